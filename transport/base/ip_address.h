@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace braid {
+
+/// An IPv6 address, or an IPv4 address in mapped form: the same sixteen bytes as a verbs GID.
+struct IpAddress {
+  using V4 = std::array<uint8_t, 4>;
+
+  static IpAddress from_v4(V4 v4) {
+    return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, v4[0], v4[1], v4[2], v4[3]}};
+  }
+  static std::optional<IpAddress> parse(std::string_view text);
+
+  bool is_v4() const { return *this == from_v4(v4()); }
+  V4 v4() const { return {bytes[12], bytes[13], bytes[14], bytes[15]}; }
+  std::string to_string() const;
+
+  bool operator==(const IpAddress&) const = default;
+
+  template <class Hash>
+  friend Hash AbslHashValue(Hash hash, const IpAddress& address) {
+    return Hash::combine_contiguous(std::move(hash), address.bytes.data(), address.bytes.size());
+  }
+
+  std::array<uint8_t, 16> bytes{};
+};
+
+/// An address and a prefix length. The address keeps its host part.
+struct IpPrefix {
+  /// Reads "ADDRESS/LENGTH", or a bare address as a prefix of full length.
+  static std::optional<IpPrefix> parse(std::string_view text);
+
+  bool contains(const IpAddress& other) const { return rebase(other) == other; }
+
+  /// The address with this prefix and the host part of `other`.
+  IpAddress rebase(const IpAddress& other) const;
+
+  std::string to_string() const;
+
+  IpAddress address;
+  int bits = 128;  // Counted in the mapped form, so an IPv4 /24 is 120.
+};
+
+}  // namespace braid

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+namespace braid {
+
+/// A queue with access by position. Unlike std::deque it holds no memory until it is first used,
+/// and allocates only on reaching a new high-water mark.
+template <class T>
+class Ring {
+ public:
+  size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  T& operator[](size_t index) { return slots_[(head_ + index) & mask_]; }
+  const T& operator[](size_t index) const { return slots_[(head_ + index) & mask_]; }
+  T& front() { return slots_[head_]; }
+  const T& front() const { return slots_[head_]; }
+
+  void push_back(T value) {
+    if (size_ == slots_.size()) grow();
+    (*this)[size_++] = std::move(value);
+  }
+
+  T pop_front() {
+    T value = std::move(slots_[head_]);
+    head_ = (head_ + 1) & mask_;
+    --size_;
+    return value;
+  }
+
+  template <class Predicate>
+  void erase_if(Predicate unwanted) {
+    for (size_t left = size_; left > 0; --left) {
+      T value = pop_front();
+      if (!unwanted(value)) push_back(std::move(value));
+    }
+  }
+
+ private:
+  void grow() {
+    std::vector<T> larger(std::max<size_t>(4, 2 * size_));
+    for (size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);
+    slots_ = std::move(larger);
+    head_ = 0;
+    mask_ = slots_.size() - 1;
+  }
+
+  std::vector<T> slots_;
+  size_t head_ = 0;
+  size_t size_ = 0;
+  size_t mask_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#include "transport/congestion/profile.h"
+
+#include "transport/congestion/loss_aware.h"
+
+namespace braid {
+
+std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& host) {
+  Profile profile;
+  profile.name = name;
+  profile.omega = host.batching_delay;
+  profile.default_rtt = 8us + host.batching_delay;
+  profile.min_probe_delay = host.min_probe_delay;
+  profile.min_rto = host.min_rto;
+  profile.initial_rto = host.initial_rto;
+  if (name == "baseline") return profile;
+  if (name != "default") return std::nullopt;
+
+  profile.algorithm = &kLossAware;
+  profile.hint_uses_min_rtt = true;
+  profile.fwnd_floor = 1;
+  profile.shed_lossy_planes = true;
+  profile.sack = SackMode::kAdaptive;
+  profile.resend_lost_retransmissions = true;
+  profile.tail_probes = 2;
+  return profile;
+}
+
+}  // namespace braid

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "braid/congestion.h"
+#include "transport/base/time.h"
+
+namespace braid {
+
+/// When a hole in a selective acknowledgment is resent (4.6.1).
+enum class SackMode : uint8_t {
+  kImmediate,
+  kAdaptive,  // Immediate, until the network is seen to reorder a flow.
+  kDelayed,   // Once it is `reorder_tolerance` of the flow's window below MaxFSN.
+  kOff,       // Only after a timeout.
+};
+
+/// The settings of a QP that depend on the network between its ends (10.2). docs/configuration.md
+/// explains each. The initial values are those of the specification's baseline.
+struct Profile {
+  std::string name = "baseline";
+  const braid_cc_algorithm* algorithm = nullptr;
+
+  // Windows, in packets.
+  float epsilon = 1;
+  float beta = 0.5;
+  float lambda = 1;
+  uint32_t qwnd_min = 1;
+  uint32_t initial_qwnd = 128;
+  uint32_t fwnd_max = 128;
+  uint32_t fast_start_burst = 4;
+  Nanos fast_start_idle{};  // Zero for never.
+  bool skip_slow_flows = true;
+
+  // The receiver's hint.
+  float gamma = 1;
+  Nanos omega{};
+  uint32_t fwnd_floor = 2;
+  bool hint_uses_min_rtt = false;
+
+  // Flows and planes.
+  uint32_t tx_flows = 256;
+  uint32_t rx_flows = 256;
+  uint32_t average_window = 8;
+  uint32_t timeouts_per_entropy = 1;
+  uint32_t timeouts_per_plane = 2;
+  Nanos port_debounce = 5ms;
+  bool shed_lossy_planes = false;
+
+  // Loss recovery.
+  SackMode sack = SackMode::kImmediate;
+  float reorder_tolerance = 0.5;
+  bool resend_lost_retransmissions = false;
+  uint32_t tail_probes = 0;
+  Nanos min_probe_delay{};
+  Nanos default_rtt{};
+  Nanos initial_rto{};
+  Nanos min_rto{};
+  Nanos max_rto = 100ms;
+  Nanos rto_offset = 2us;
+  uint32_t rto_packets = 1;
+  uint32_t linear_timeouts = 4;
+  uint32_t max_ack_age = 64;
+  uint32_t qp_rtt_shift = 4;
+  uint32_t flow_rtt_shift = 3;
+
+  // Messages.
+  bool send_last = true;
+  Nanos request_timeout{};  // Zero for none.
+
+  uint32_t data_dscp = 24;
+  uint32_t ack_dscp = 46;
+};
+
+/// What a profile must know about the hosts that run it.
+struct HostTiming {
+  Nanos batching_delay;  // How long a packet or its acknowledgment may wait inside the hosts.
+  Nanos min_probe_delay;
+  Nanos min_rto;
+  Nanos initial_rto;
+};
+
+/// An engine with no host around it, as in the simulator.
+inline constexpr HostTiming kIdealHost{4us, 0us, 40us, 2ms};
+
+/// "default" or "baseline"; nullopt for any other name.
+std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& host);
+
+}  // namespace braid

@@ -1,0 +1,137 @@
+#include "transport/engine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "transport/wire/mcrc.h"
+
+namespace braid {
+
+Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
+
+QueuePair* Engine::create_qp(uint32_t number, uint64_t protection_domain) {
+  const auto [entry, added] = qps_.try_emplace(number);
+  if (!added) return nullptr;
+  entry->second = std::make_unique<QueuePair>(number, protection_domain, context_);
+  return entry->second.get();
+}
+
+void Engine::destroy_qp(QueuePair& qp) {
+  while (!qp.tags().empty()) qp.remove_tag(**qp.tags().begin());
+  if (qp.receiver() == nullptr || !qp.receiver()->has_received()) {
+    qps_.erase(qp.number());
+    return;
+  }
+  lingering_.push_back({context_.now + context_.settings.linger, qp.number()});
+  context_.timers.arm_by(linger_timer_, lingering_.front().until);
+}
+
+void Engine::end_lingering() {
+  while (!lingering_.empty() && lingering_.front().until <= context_.now) {
+    qps_.erase(lingering_.pop_front().number);
+  }
+  if (!lingering_.empty()) context_.timers.arm(linger_timer_, lingering_.front().until);
+}
+
+void Engine::set_link(uint8_t plane, bool up) {
+  if (std::exchange(context_.planes[plane].link_up, up) != up) on_planes_changed();
+}
+
+void Engine::set_drained(uint8_t plane, bool drained) {
+  if (std::exchange(context_.planes[plane].drained, drained) != drained) on_planes_changed();
+}
+
+// In order of number, because the table's own order would make a simulation unrepeatable.
+void Engine::on_planes_changed() {
+  context_.refresh_planes();
+  std::vector<QueuePair*> connected;
+  for (const auto& [number, qp] : qps_) {
+    if (qp->sender() != nullptr) connected.push_back(qp.get());
+  }
+  std::ranges::sort(connected, {}, &QueuePair::number);
+  for (QueuePair* qp : connected) qp->sender()->on_planes_changed();
+}
+
+void Engine::send_echo(const Path& path, const wire::Echo& echo) {
+  context_.reply({path.plane, {path.peer, context_.entropy.next()}}, context_.settings.ack_dscp,
+                 echo, echo.payload.size());
+}
+
+void Engine::settle() {
+  while (Tag* tag = context_.unsettled.pop_front()) tag->settle();
+}
+
+void Engine::run_timers() {
+  context_.timers.advance(context_.now);
+  settle();
+}
+
+size_t Engine::transmit(uint8_t plane, std::span<Datagram> burst) {
+  settle();
+  burst = burst.first(std::min(burst.size(), kMaxBurst));
+  size_t count = write_replies(plane, burst);
+  count += write_data(plane, burst.subspan(count));
+  if (context_.settings.mcrc) {
+    for (const Datagram& datagram : burst.first(count)) wire::seal(datagram.bytes());
+  }
+  settle();
+  return count;
+}
+
+// Acknowledgments go first, so that an RNR-Cancel does not overtake the BRNR that it cancels; but
+// an acknowledgment that was built early must not follow a newer one, which would make it stale.
+size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
+  Plane& plane = context_.planes[plane_index];
+  size_t count = 0;
+  while (count < burst.size() && (!plane.replies.empty() || !plane.acks.empty())) {
+    Datagram& out = burst[count];
+    const bool reply_first =
+        plane.acks.empty() ||
+        (!plane.replies.empty() &&
+         plane.replies.front().body[0] != static_cast<uint8_t>(wire::Opcode::kRnrCancel));
+    if (reply_first) {
+      const Reply reply = plane.replies.pop_front();
+      std::ranges::copy(reply.body, out.data);
+      out.size = reply.body.size() + wire::kMcrcBytes;
+      out.envelope = reply.envelope;
+      ++count;
+    } else if (const OwedAck ack = plane.acks.pop_front();
+               ack.receiver->write_ack(ack.flow, plane_index, out)) {
+      ++count;
+    }
+  }
+  return count;
+}
+
+size_t Engine::write_data(uint8_t plane, std::span<Datagram> burst) {
+  List<Lane>& lanes = context_.planes[plane].lanes;
+  std::array<OutboundMessage*, kMaxBurst> sources;
+  size_t count = 0;
+  while (count < burst.size() && !lanes.empty()) {
+    Lane& lane = *lanes.front();
+    const bool contended = lane.ready_link.next() != nullptr;
+    const size_t turn_end = std::min(burst.size(), count + context_.settings.turn_packets);
+    for (; count < turn_end; ++count) {
+      sources[count] = lane.sender->write_packet(lane, burst[count], contended);
+      if (sources[count] == nullptr) break;
+    }
+    if (count == turn_end) {
+      lanes.push_back(lane.ready_link);
+    } else {
+      lane.ready_link.unlink();
+    }
+  }
+
+  context_.counters.memory_faults += context_.copies.flush();
+  size_t kept = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (sources[i]->faulted) {
+      sources[i]->tag->on_gather_failed(*sources[i]);
+    } else if (kept++ != i) {
+      std::swap(burst[kept - 1], burst[i]);
+    }
+  }
+  return kept;
+}
+
+}  // namespace braid

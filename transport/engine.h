@@ -1,0 +1,97 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "transport/qp/context.h"
+#include "transport/qp/queue_pair.h"
+
+namespace braid {
+
+/// MetaRoCE for one device, with no I/O, clock, thread or lock of its own. Its driver repeats:
+///
+///  1. `set_time`, never going back;
+///  2. post work to Tags, and `receive` each burst that has arrived;
+///  3. `run_timers`;
+///  4. `transmit` on each plane for as long as the port has room;
+///  5. wait for a packet, new work, room in a port, or `next_deadline`.
+///
+/// Completions and copies happen inside the last three calls and `settle`, through TagListener and
+/// MemorySpace. None is left pending between calls.
+class Engine {
+ public:
+  static constexpr size_t kMaxBurst = 64;
+
+  explicit Engine(EngineSettings settings);
+
+  void set_time(Nanos now) { context_.now = now; }
+
+  /// Takes up to kMaxBurst packets. Their buffers are free again when it returns.
+  void receive(uint8_t plane, std::span<const Datagram> burst);
+
+  void run_timers();
+
+  /// Fills up to kMaxBurst buffers, each with room for EngineSettings::max_mtu plus
+  /// wire::kMaxOverheadBytes. Returns how many, having moved those to the front.
+  size_t transmit(uint8_t plane, std::span<Datagram> burst);
+
+  /// False means that `transmit` would return nothing; true, that it may not.
+  bool has_output(uint8_t plane) const { return context_.planes[plane].has_output(); }
+
+  Nanos next_deadline() { return context_.timers.next_deadline(); }
+
+  /// Reports the completions that posting or `fail_soon` has made due.
+  void settle();
+
+  /// The QP has no tag yet. Null when the number is taken.
+  QueuePair* create_qp(uint32_t number, uint64_t protection_domain);
+
+  /// Its tags go at once. Its number may stay taken for EngineSettings::linger.
+  void destroy_qp(QueuePair& qp);
+
+  RegionTable& regions() { return context_.regions; }
+  const Counters& counters() const { return context_.counters; }
+
+  void set_link(uint8_t plane, bool up);
+
+  /// A drained plane carries no new data from here, and peers are told to avoid it.
+  void set_drained(uint8_t plane, bool drained);
+  std::span<const Plane> planes() const { return context_.planes; }
+
+  /// Asks any MetaRoCE host for an echo (8.7.1). Its source QP should be one that no QP has.
+  void send_echo(const Path& path, const wire::Echo& echo);
+
+  /// Called for each echo response that is not for a QP.
+  std::function<void(const wire::Echo&, const Origin&)> on_echo_response;
+
+ private:
+  struct Lingering {
+    Nanos until;
+    uint32_t number;
+  };
+
+  void dispatch(Bytes packet, const Origin& origin);
+  QueuePair* find_qp(uint32_t number) const;
+  QueuePair* find_connected(const wire::Connection& connection);
+  void on_data(Bytes body, const Origin& origin);
+  void on_echo(const wire::Echo& echo, const Origin& origin);
+  void on_unknown_opcode(const wire::Connection& connection, const Origin& origin);
+  void make_copies();
+  size_t write_replies(uint8_t plane, std::span<Datagram> burst);
+  size_t write_data(uint8_t plane, std::span<Datagram> burst);
+  void on_planes_changed();
+  void end_lingering();
+
+  EngineContext context_;
+  absl::flat_hash_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
+  std::vector<StagedPacket> staged_;
+  Ring<Lingering> lingering_;
+  Timer linger_timer_ = Timer::calling<&Engine::end_lingering>(this);
+};
+
+}  // namespace braid

@@ -1,0 +1,166 @@
+#include <algorithm>
+
+#include "transport/engine.h"
+#include "transport/wire/mcrc.h"
+
+namespace braid {
+namespace {
+
+wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const Origin& origin) {
+  if (qp == nullptr || qp->tags().empty()) return wire::EchoState::kUnknownQp;
+  if (qp->tags().find(echo.tag) == nullptr) return wire::EchoState::kUnknownTag;
+  const auto leads_to_origin = [&](const Lane& lane) {
+    return lane.path.peer == origin.envelope.peer;
+  };
+  if (qp->sender() == nullptr || std::ranges::none_of(qp->sender()->lanes(), leads_to_origin)) {
+    return wire::EchoState::kForeignSource;
+  }
+  return echo.connection.flow < qp->receiver()->flow_limit() ? wire::EchoState::kNoError
+                                                             : wire::EchoState::kFlowUnsupported;
+}
+
+}  // namespace
+
+void Engine::receive(uint8_t plane, std::span<const Datagram> burst) {
+  settle();
+  ++context_.burst;
+  for (const Datagram& datagram : burst) dispatch(datagram.bytes(), {plane, datagram.envelope});
+
+  if (!staged_.empty()) {
+    make_copies();
+    for (Tag* tag = context_.unsettled.front(); tag != nullptr; tag = tag->unsettled_link.next()) {
+      tag->execute();
+    }
+  }
+  make_copies();
+  for (const StagedPacket& staged : staged_) staged.receiver->commit(staged);
+  staged_.clear();
+  settle();
+}
+
+void Engine::make_copies() {
+  const size_t failures = context_.copies.flush();
+  if (failures == 0) return;
+  context_.counters.memory_faults += failures;
+  for (Tag* tag = context_.unsettled.front(); tag != nullptr; tag = tag->unsettled_link.next()) {
+    tag->collect_faults();
+  }
+}
+
+void Engine::dispatch(Bytes packet, const Origin& origin) {
+  Counters& counters = context_.counters;
+  if (packet.size() < sizeof(wire::BaseHeader) + wire::kMcrcBytes) {
+    ++counters.rx_too_short;
+    return;
+  }
+  if (context_.settings.mcrc && !wire::is_intact(packet)) {
+    ++counters.rx_bad_mcrc;
+    return;
+  }
+
+  const Bytes body = packet.first(packet.size() - wire::kMcrcBytes);
+  switch (wire::classify(body)) {
+    case wire::Kind::kData:
+      on_data(body, origin);
+      break;
+    case wire::Kind::kAck: {
+      const wire::Ack ack = wire::decode_ack(body);
+      if (QueuePair* qp = find_connected(ack.connection)) qp->sender()->on_ack(ack);
+      break;
+    }
+    case wire::Kind::kRnrCancel: {
+      const wire::RnrCancel cancel = wire::decode_rnr_cancel(body);
+      if (QueuePair* qp = find_connected(cancel.connection)) qp->sender()->on_rnr_cancel(cancel);
+      break;
+    }
+    case wire::Kind::kEcho:
+      on_echo(wire::decode_echo(body), origin);
+      break;
+    case wire::Kind::kUnknownOpcode:
+      on_unknown_opcode(wire::decode_connection(body), origin);
+      break;
+    case wire::Kind::kUnknownControl:
+      ++counters.rx_unknown_opcode;
+      break;
+    case wire::Kind::kTooShort:
+      ++counters.rx_too_short;
+      break;
+    case wire::Kind::kForeignTransport:
+      ++counters.rx_foreign_transport;
+      break;
+    case wire::Kind::kWrongVersion:
+      ++counters.rx_wrong_version;
+      break;
+  }
+}
+
+QueuePair* Engine::find_qp(uint32_t number) const {
+  const auto entry = qps_.find(number);
+  return entry != qps_.end() ? entry->second.get() : nullptr;
+}
+
+QueuePair* Engine::find_connected(const wire::Connection& connection) {
+  QueuePair* qp = find_qp(connection.destination_qp);
+  if (qp == nullptr || qp->sender() == nullptr) {
+    ++context_.counters.rx_unknown_qp;
+    return nullptr;
+  }
+  if (qp->peer_number() != connection.source_qp) {
+    ++context_.counters.rx_source_qp_mismatch;
+    return nullptr;
+  }
+  return qp;
+}
+
+void Engine::on_data(Bytes body, const Origin& origin) {
+  const wire::DataPacket packet = wire::decode_data(body);
+  if (QueuePair* qp = find_connected(packet.connection)) {
+    if (Tag* tag = qp->receiver()->on_data(packet, origin)) {
+      if (packet.is_response()) qp->sender()->on_progress();
+      staged_.push_back({qp->receiver(), tag, origin, packet});
+    }
+    return;
+  }
+
+  QueuePair* qp = find_qp(packet.connection.destination_qp);
+  const bool wrong_source = qp != nullptr && qp->sender() != nullptr;
+  if (wrong_source || !context_.may_answer_stranger()) return;
+  if (qp != nullptr) qp->on_early_data(packet.connection.source_qp, origin);
+  context_.reject(origin, context_.settings.ack_dscp, packet, wire::AckStatus::kHrnr);
+}
+
+void Engine::on_unknown_opcode(const wire::Connection& connection, const Origin& origin) {
+  ++context_.counters.rx_unknown_opcode;
+  if (QueuePair* qp = find_connected(connection)) {
+    qp->receiver()->reject_unknown_opcode(connection, origin);
+    qp->fail_all_tags({.status = Status::kRemoteInvalidRequest, .by_peer_request = true});
+  }
+}
+
+void Engine::on_echo(const wire::Echo& echo, const Origin& origin) {
+  QueuePair* qp = find_qp(echo.connection.destination_qp);
+  const bool from_peer =
+      qp != nullptr && qp->sender() != nullptr && qp->peer_number() == echo.connection.source_qp;
+  if (echo.type == wire::ControlType::kEchoResponse) {
+    if (from_peer) {
+      qp->sender()->on_echo_response(echo);
+    } else if (on_echo_response) {
+      on_echo_response(echo, origin);
+    }
+    return;
+  }
+
+  // The answer is as long as the question, and must fit a transmit buffer.
+  if (echo.payload.size() > context_.settings.max_mtu) return;
+  if (!from_peer && !context_.may_answer_stranger()) return;
+  wire::Echo answer = echo;
+  answer.connection = echo.connection.reversed();
+  answer.type = wire::ControlType::kEchoResponse;
+  answer.state = state_of(qp, echo, origin);
+  answer.flow_count = qp != nullptr && qp->receiver() != nullptr ? qp->receiver()->flow_limit()
+                                                                 : context_.settings.rx_flows;
+  answer.active_ports = context_.active_port_set;
+  context_.reply(origin, context_.settings.ack_dscp, answer, echo.payload.size());
+}
+
+}  // namespace braid

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "braid/congestion.h"
+#include "transport/base/list.h"
+#include "transport/flow/rtt.h"
+#include "transport/flow/tracker.h"
+
+namespace braid {
+
+struct Lane;
+
+/// The transmit context of one flow (7.3.1).
+struct TxFlow {
+  TxFlow(uint16_t flow_id, Pool<SentPacket>& pool) : tracker(pool), id(flow_id) {}
+
+  /// Whether it may carry new data: AWND > 0, and the receiver can track one more FSN.
+  bool is_open() const { return tracker.outstanding() < window && tracker.has_room(); }
+
+  bool is_inactive() const { return window == 0 && tracker.outstanding() == 0; }
+
+  Tracker tracker;
+  RttEstimate rtt;
+  uint16_t id;
+  uint16_t window = 0;  // FWND. Only the QP's Window changes it.
+  uint16_t source_port = 0;
+  uint16_t unrequested = 0;  // Packets sent since the last that asked for an acknowledgment.
+  uint16_t forced = 0;       // Due packets that may go whatever the window says.
+  uint8_t probes = 0;        // Tail probes since the last acknowledgment.
+  uint8_t timeouts = 0;      // Timeouts since the last acknowledgment.
+  Lane* lane = nullptr;
+  Link<TxFlow> open_link{this};
+  Link<TxFlow> resend_link{this};
+
+  // Totals, which wrap; and their values when the algorithm last read them.
+  braid_cc_events events{};
+  braid_cc_events events_read{};
+};
+
+}  // namespace braid

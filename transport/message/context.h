@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/base/list.h"
+#include "transport/base/pool.h"
+#include "transport/base/timer_wheel.h"
+#include "transport/counters.h"
+#include "transport/message/copy.h"
+#include "transport/message/messages.h"
+#include "transport/message/regions.h"
+
+namespace braid {
+
+/// What all the tags of one engine share.
+struct MessageContext {
+  Nanos now{};
+  uint64_t burst = 0;  // Counts the bursts received.
+  Counters counters;
+  TimerWheel timers;
+  RegionTable regions;
+  CopyBatch copies;
+  Pool<PosnSet::Block> posn_blocks;
+  Pool<OutboundMessage> outbound;
+  Pool<InboundMessage> inbound;
+  Pool<Receive> receives;
+
+  /// Tags that may have something to complete or to fail. Messages are freed only when their tag
+  /// is settled, which is never while a copy is waiting.
+  List<Tag> unsettled;
+};
+
+/// The QP as its tags see it: what they share (table 10.1), and the flows that carry them.
+class Carrier {
+ public:
+  /// The tag may have a packet to send.
+  virtual void on_tag_ready(Tag& tag) = 0;
+
+  /// Forgets every outstanding packet of a doomed message.
+  virtual void abandon_doomed() = 0;
+
+  /// A read or an atomic has ended, so any tag may be able to start one.
+  virtual void on_read_slot_free() = 0;
+
+  virtual void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) = 0;
+
+  /// The peer sent something that 5.5 makes fatal to every tag.
+  virtual void fail_all_tags(const Failure& failure) = 0;
+
+  static constexpr uint8_t kRetryForever = 7;
+
+  uint64_t domain = 0;
+  uint32_t mtu = 1024;
+  uint8_t access = 0;  // What the peer may do.
+  uint8_t rnr_retry = kRetryForever;
+  bool send_last = true;
+  uint32_t max_reads = 1;
+  Nanos request_timeout{};  // Zero for none.
+
+  uint32_t reads = 0;      // Reads and atomics that await a response.
+  uint32_t responses = 0;  // Responses that are not acknowledged yet.
+  uint32_t held_tags = 0;  // Tags that wait out a BRNR.
+  uint64_t backlog = 0;    // Packets that have yet to be sent for the first time.
+
+ protected:
+  ~Carrier() = default;
+};
+
+}  // namespace braid

@@ -1,0 +1,65 @@
+// The engine never touches a program's memory. It names copies, a burst at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace braid {
+
+class MemorySpace;
+
+struct Copy {
+  enum class Kind : uint8_t {
+    kLoad,
+    kStore,
+    kStoreAscending,  // No aligned 8-byte word becomes visible before a lower one.
+    kFetchAdd,        // For both atomics, `buffer` is an AtomicOperands.
+    kCompareSwap,
+  };
+
+  MemorySpace* space;
+  uint64_t address;  // In the program.
+  uint8_t* buffer;   // In the engine or in a packet.
+  uint32_t length;
+  Kind kind;
+  bool dependent;     // Must not be made if an earlier copy with the same owner failed.
+  const void* owner;  // The tag.
+  bool* failed;       // Set when the copy fails or is not made.
+};
+
+struct AtomicOperands {
+  uint64_t operand;
+  uint64_t compare;
+  uint64_t original;  // Written by the copy.
+};
+
+/// One program's memory.
+class MemorySpace {
+ public:
+  /// Makes the copies in order, each visible before the next, and stops at the first that fails.
+  /// Returns how many succeeded.
+  virtual size_t perform(std::span<const Copy> copies) = 0;
+
+ protected:
+  ~MemorySpace() = default;
+};
+
+/// The copies named so far. Their buffers and flags must outlive the next flush.
+class CopyBatch {
+ public:
+  void add(const Copy& copy) { copies_.push_back(copy); }
+
+  /// Makes every copy, with one call for each program unless some fail. Returns how many failed.
+  size_t flush() { return copies_.empty() ? 0 : flush_all(); }
+
+ private:
+  size_t flush_all();
+  size_t perform(std::span<Copy> copies);
+
+  std::vector<Copy> copies_;
+  std::vector<Copy> others_;
+};
+
+}  // namespace braid

@@ -1,0 +1,25 @@
+// How an outbound message is cut into packets, and how payloads meet scatter/gather lists.
+#pragma once
+
+#include <cstdint>
+
+#include "transport/flow/tracker.h"
+#include "transport/message/context.h"
+
+namespace braid {
+
+/// Fills in the message-level fields and the padding count. Returns the size of the payload.
+uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
+                           wire::DataPacket& packet);
+
+/// Arranges for the fragment's payload to be in `payload` after the next flush of the copies.
+/// The message is marked as faulted if its memory is no longer registered, or the copy fails.
+void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carrier,
+            MessageContext& context);
+
+/// Names the copies that put `payload` at `offset` in a local buffer. False when it is not
+/// registered for writing.
+bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,
+             const Tag& owner, const Carrier& carrier, MessageContext& context);
+
+}  // namespace braid

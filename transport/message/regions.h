@@ -1,0 +1,58 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+
+#include "transport/message/copy.h"
+
+namespace braid {
+
+/// Permissions of a region or a QP, as a set of bits.
+enum Access : uint8_t {
+  kLocalRead = 0,
+  kLocalWrite = 1,
+  kRemoteWrite = 2,
+  kRemoteRead = 4,
+  kRemoteAtomic = 8,
+};
+
+/// Registered memory. One key serves as its lkey and its rkey.
+struct Region {
+  MemorySpace* space = nullptr;
+  uint64_t domain = 0;   // The protection domain.
+  uint64_t iova = 0;     // The address that requests use for the first byte,
+  uint64_t address = 0;  // and where that byte is in the program.
+  uint64_t length = 0;
+  uint8_t access = 0;
+  bool relaxed_ordering = false;
+
+  uint64_t translate(uint64_t requested) const { return address + (requested - iova); }
+};
+
+/// Consulted for every copy, so memory is never touched after its region has been removed.
+class RegionTable {
+ public:
+  /// False when the key is taken.
+  bool add(uint32_t key, const Region& region) { return regions_.try_emplace(key, region).second; }
+  void remove(uint32_t key) { regions_.erase(key); }
+  size_t size() const { return regions_.size(); }
+
+  /// The region, if it is in `domain`, covers the range and allows `access`; otherwise null. The
+  /// pointer lasts until the table changes.
+  const Region* find(uint32_t key, uint64_t domain, uint64_t address, uint64_t length,
+                     Access access) const {
+    const auto entry = regions_.find(key);
+    if (entry == regions_.end()) return nullptr;
+    const Region& region = entry->second;
+    const bool covered = address >= region.iova && length <= region.length &&
+                         address - region.iova <= region.length - length;
+    const bool allowed = region.domain == domain && (region.access & access) == access;
+    return covered && allowed ? &region : nullptr;
+  }
+
+ private:
+  absl::flat_hash_map<uint32_t, Region> regions_;
+};
+
+}  // namespace braid

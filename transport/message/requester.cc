@@ -1,0 +1,320 @@
+#include "transport/message/requester.h"
+
+#include <algorithm>
+
+#include "transport/base/serial.h"
+#include "transport/message/packetizer.h"
+#include "transport/message/tag.h"
+
+namespace braid {
+namespace {
+
+bool is_finished(const OutboundMessage& message) {
+  return !message.doomed && message.status == Status::kSuccess &&
+         message.acknowledged == message.packets &&
+         (message.answered || !expects_response(message.operation));
+}
+
+/// The first message from `message` on that needs the wire or stops the queue.
+OutboundMessage* skip_local(OutboundMessage* message) {
+  while (message != nullptr && message->packets == 0 && message->status == Status::kSuccess &&
+         !message->fenced) {
+    message = message->queue_link.next();
+  }
+  return message;
+}
+
+}  // namespace
+
+Requester::Requester(Tag& tag, Carrier& carrier, MessageContext& context, TagListener& listener)
+    : tag_(tag),
+      carrier_(carrier),
+      context_(context),
+      listener_(listener),
+      hold_(tag, carrier, context) {}
+
+Requester::~Requester() {
+  while (OutboundMessage* message = queue_.pop_front()) context_.outbound.release(message);
+}
+
+void Requester::start_at(uint32_t psn) {
+  sent_msn_end_ = next_msn_ = static_cast<uint16_t>(psn);
+  next_csn_ = psn >> 16;
+  numbered_ = true;
+}
+
+void Requester::post(const SendRequest& request) {
+  OutboundMessage* const first = &enqueue(request);
+  const uint64_t bytes = request.is_inline ? request.inline_data.size() : first->segments.bytes();
+  first->status = validate(request, first->segments, bytes);
+
+  // The wire forbids an empty plain write, so it only waits for its turn to complete.
+  const bool empty_write = request.operation == Operation::kWrite && bytes == 0;
+  if (first->status == Status::kSuccess && !empty_write) {
+    std::ranges::copy(request.inline_data, first->inline_data.begin());
+    const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * carrier_.mtu;
+    OutboundMessage* part = first;
+    for (uint64_t offset = 0;; offset += longest) {
+      part->offset = offset;
+      part->length = std::min(longest, bytes - offset);
+      part->remote_address += offset;
+      part->has_sequel = offset + longest < bytes;
+      number(*part);
+      if (!part->has_sequel) break;
+      part->completion_fenced = true;
+      part = &enqueue(request);
+      // The end of a write must appear last, and the responder orders only within one message.
+      part->fenced = part->completion_fenced = true;
+    }
+  }
+
+  if (unsent_ == nullptr) unsent_ = skip_local(first);
+  if (doomed_msn_) doom_from(first);
+  if (first->packets == 0) tag_.unsettle();
+  carrier_.on_tag_ready(tag_);
+}
+
+OutboundMessage& Requester::enqueue(const SendRequest& request) {
+  OutboundMessage& message = *context_.outbound.acquire();
+  message.tag = &tag_;
+  message.ordinal = next_ordinal_++;
+  message.id = request.id;
+  message.operation = request.operation;
+  message.signaled = request.signaled;
+  message.fenced = request.fenced;
+  message.completion_fenced = request.completion_fenced;
+  message.is_inline = request.is_inline;
+  message.immediate = request.immediate;
+  message.rkey = request.rkey;
+  message.remote_address = request.remote_address;
+  message.operand = request.operand;
+  message.compare = request.operation == Operation::kCompareSwap ? request.compare : 0;
+  if (request.segments.size() <= kMaxSegments) message.segments.assign(request.segments);
+  queue_.push_back(message.queue_link);
+  return message;
+}
+
+Status Requester::validate(const SendRequest& request, const SegmentList& segments,
+                           uint64_t bytes) const {
+  const Operation operation = request.operation;
+  if (!numbered_ || is_response(operation) || request.segments.size() > kMaxSegments ||
+      (request.is_inline && expects_response(operation))) {
+    return Status::kLocalOperation;
+  }
+  const bool splits = operation == Operation::kWrite || operation == Operation::kRead;
+  if (bytes > kMaxRequestBytes || request.inline_data.size() > kMaxInlineBytes ||
+      (!splits && packets_for(bytes, carrier_.mtu) > wire::kMaxPacketsPerMessage) ||
+      (is_atomic(operation) && bytes != kAtomicBytes)) {
+    return Status::kLocalLength;
+  }
+  const Access access = expects_response(operation) ? kLocalWrite : kLocalRead;
+  const auto registered = [&](const Segment& piece) {
+    return context_.regions.find(piece.key, carrier_.domain, piece.address, piece.length, access) !=
+           nullptr;
+  };
+  return request.is_inline || segments.for_each_piece(0, bytes, registered)
+             ? Status::kSuccess
+             : Status::kLocalProtection;
+}
+
+void Requester::number(OutboundMessage& message) {
+  message.packets =
+      expects_response(message.operation) ? 1 : packets_for(message.length, carrier_.mtu);
+  message.msn = next_msn_++;
+  if (consumes_receive(message.operation)) message.csn = next_csn_++;
+  carrier_.backlog += message.packets;
+}
+
+bool Requester::may_advance() const {
+  if (unsent_ == nullptr || unsent_->doomed || unsent_->packets == 0) return false;
+  if (unsent_->sent > 0) return true;
+  const OutboundMessage& oldest = *queue_.front();
+  return (!unsent_->fenced || unsent_ == &oldest) &&
+         unsent_->ordinal - oldest.ordinal < kMessageWindow &&
+         (!expects_response(unsent_->operation) || carrier_.reads < carrier_.max_reads);
+}
+
+Fragment Requester::take_fragment() {
+  if (hold_.has_sendable()) return hold_.take();
+
+  OutboundMessage& message = *unsent_;
+  if (message.sent == 0) start(message);
+  const Fragment fragment{&message, static_cast<uint16_t>(message.sent++)};
+  --carrier_.backlog;
+  if (message.sent == message.packets) unsent_ = skip_local(message.queue_link.next());
+  return fragment;
+}
+
+void Requester::start(OutboundMessage& message) {
+  sent_msn_end_ = message.msn + 1;
+  message.started_at = context_.now;
+  if (expects_response(message.operation)) {
+    message.response.reserve(packets_for(message.length, carrier_.mtu), context_.posn_blocks);
+    awaiting_.push_back(message.pending_link);
+    ++carrier_.reads;
+  }
+  watch_oldest();
+}
+
+void Requester::on_acknowledged(OutboundMessage& message) {
+  ++message.acknowledged;
+  hold_.on_acknowledged(message);
+  on_progress(message);
+}
+
+void Requester::on_progress(OutboundMessage& message) {
+  if (!is_finished(message)) return;
+  if (unordered_ && !message.completion_fenced) overtaking_.push_back(message.pending_link);
+  tag_.unsettle();
+}
+
+void Requester::on_refused(Fragment fragment, Nanos backoff) {
+  if (fragment.message->doomed) return;
+  if (OutboundMessage* exhausted = hold_.on_refused(fragment, backoff)) {
+    fail(*exhausted, Status::kRnrRetryExceeded);
+  }
+}
+
+bool Requester::cancel_hold() {
+  if (hold_.is_open()) return false;
+  hold_.resume();
+  return true;
+}
+
+void Requester::fail(OutboundMessage& message, Status status) {
+  if (message.doomed) return;
+  message.status = status;
+  doom_from(&message);
+}
+
+void Requester::doom_from(OutboundMessage* first) {
+  for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
+    if (std::exchange(message->doomed, true)) break;
+    if (message->packets > 0 && (!doomed_msn_ || before(message->msn, *doomed_msn_))) {
+      doomed_msn_ = message->msn;
+    }
+    carrier_.backlog -= message->packets - message->sent;
+    if (expects_response(message->operation) && message->sent > 0 && !message->answered) {
+      free_read_slot(*message);
+    }
+    message->pending_link.unlink();
+  }
+  doomed_msn_ = doomed_msn_.value_or(next_msn_);
+  hold_.drop_doomed();
+  tag_.on_doomed();
+}
+
+void Requester::free_read_slot(OutboundMessage& message) {
+  message.pending_link.unlink();
+  if (carrier_.reads-- >= carrier_.max_reads) carrier_.on_read_slot_free();
+}
+
+bool Requester::has_sent(uint16_t msn) const { return !numbered_ || before(msn, sent_msn_end_); }
+
+bool Requester::vouches_for(uint16_t msn) const {
+  return !doomed_msn_ || before(msn, *doomed_msn_);
+}
+
+OutboundMessage* Requester::find_awaiting(uint16_t msn) const {
+  OutboundMessage* message = awaiting_.front();
+  while (message != nullptr && message->msn != msn) message = message->pending_link.next();
+  return message;
+}
+
+Verdict Requester::accept_response(const wire::DataPacket& packet) {
+  // The NAK lets the responder drop the response instead of timing the whole QP out.
+  if (!vouches_for(packet.msn)) return Verdict::rejected(wire::AckStatus::kOperationalError);
+
+  OutboundMessage* message = find_awaiting(packet.msn);
+  std::optional<Bytes> payload;
+  if (message != nullptr && packet.opcode == wire::Opcode::kReadResponse) {
+    if (is_read(message->operation)) payload = exact_payload(packet, message->length, carrier_.mtu);
+  } else if (message != nullptr && is_atomic(message->operation) && packet.posn == 0) {
+    // The request may yet be sent again, but only as a duplicate that the responder discards.
+    message->operand = packet.operand;
+    payload = bytes_of(message->operand);
+  }
+  if (!payload) {
+    ++context_.counters.rx_unmatched_responses;
+    return {Verdict::Kind::kIgnored};
+  }
+  if (message->response.contains(packet.posn)) return {};
+
+  const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
+  if (!scatter(*payload, message->segments, offset, message->faulted, tag_, carrier_, context_)) {
+    fail(*message, Status::kLocalProtection);
+    return Verdict::rejected(wire::AckStatus::kOperationalError);
+  }
+  message->response.insert(packet.posn);
+  tag_.unsettle();
+  if (message->response.count() == packets_for(message->length, carrier_.mtu)) {
+    message->answered = true;
+    free_read_slot(*message);
+    on_progress(*message);
+  }
+  return {};
+}
+
+void Requester::collect_faults() {
+  OutboundMessage* message = queue_.front();
+  while (message != nullptr && !message->faulted) message = message->queue_link.next();
+  if (message != nullptr) fail(*message, Status::kLocalProtection);
+}
+
+std::optional<Status> Requester::settle() {
+  const OutboundMessage* const oldest_before = queue_.front();
+  while (OutboundMessage* message = overtaking_.front()) retire(*message, Status::kSuccess);
+  while (!queue_.empty() && is_finished(*queue_.front())) retire(*queue_.front(), Status::kSuccess);
+
+  const OutboundMessage* oldest = queue_.front();
+  if (oldest == nullptr) return std::nullopt;
+  if (oldest->status != Status::kSuccess) return oldest->status;
+  if (oldest != oldest_before) {
+    watch_oldest();
+    carrier_.on_tag_ready(tag_);  // A fence or the message window may have opened.
+  }
+  return std::nullopt;
+}
+
+bool Requester::flush(Status status) {
+  const bool had_requests = !queue_.empty();
+  while (OutboundMessage* message = queue_.front()) {
+    const bool ends_request = !message->has_sequel;
+    retire(*message, status);
+    if (ends_request) status = Status::kFlushed;
+  }
+  request_timer_.cancel();
+  return had_requests;
+}
+
+void Requester::retire(OutboundMessage& message, Status status) {
+  if (!message.has_sequel) {
+    ++unreported_;
+    if (message.signaled || status != Status::kSuccess) {
+      listener_.on_send_completion({.id = message.id,
+                                    .status = status,
+                                    .operation = message.operation,
+                                    .length = message.offset + message.length,
+                                    .requests = std::exchange(unreported_, 0)});
+    }
+  }
+  if (unsent_ == &message) unsent_ = skip_local(message.queue_link.next());
+  context_.outbound.release(&message);
+}
+
+void Requester::watch_oldest() {
+  const OutboundMessage& oldest = *queue_.front();
+  if (carrier_.request_timeout > 0ns && oldest.started_at > 0ns) {
+    context_.timers.arm(request_timer_, oldest.started_at + carrier_.request_timeout);
+  }
+}
+
+void Requester::on_request_timeout() {
+  OutboundMessage* oldest = queue_.front();
+  if (oldest != nullptr && oldest->sent > 0 &&
+      context_.now >= oldest->started_at + carrier_.request_timeout) {
+    fail(*oldest, Status::kResponseTimeout);
+  }
+}
+
+}  // namespace braid

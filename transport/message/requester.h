@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/message/context.h"
+#include "transport/message/rnr_hold.h"
+
+namespace braid {
+
+/// A tag's send queue: it turns work requests into messages, and completes them when every packet
+/// is acknowledged and any response is in memory.
+///
+/// A message that fails dooms those after it, but the ones before it still run to their end. The
+/// program therefore sees what RC would show it: successes, one error, and then flushes.
+class Requester {
+ public:
+  Requester(Tag& tag, Carrier& carrier, MessageContext& context, TagListener& listener);
+  Requester(const Requester&) = delete;
+  Requester& operator=(const Requester&) = delete;
+  ~Requester();
+
+  /// A PSN has the first CSN in its high half and the first MSN in its low half (10.3).
+  void start_at(uint32_t psn);
+  void set_unordered(bool unordered) { unordered_ = unordered; }
+
+  void post(const SendRequest& request);
+
+  bool has_fragment() const { return hold_.has_sendable() || (hold_.is_open() && may_advance()); }
+  Fragment take_fragment();
+
+  void on_acknowledged(OutboundMessage& message);
+  void on_refused(Fragment fragment, Nanos backoff);
+
+  /// False when nothing was held.
+  bool cancel_hold();
+
+  void fail(OutboundMessage& message, Status status);
+
+  /// Whether a CDMSN could have come from the peer.
+  bool has_sent(uint16_t msn) const;
+
+  Verdict accept_response(const wire::DataPacket& packet);
+
+  /// Fails the oldest message that has a failed copy.
+  void collect_faults();
+
+  /// Whether a response that was accepted in this burst may be acknowledged.
+  bool vouches_for(uint16_t msn) const;
+
+  /// Completes what it can. Returns the error when the oldest request has failed.
+  std::optional<Status> settle();
+
+  /// Completes the oldest request with `status`, and the others as flushed. Their packets must have
+  /// been abandoned. False when the queue was empty.
+  bool flush(Status status);
+
+  void doom_all() { doom_from(queue_.front()); }
+
+ private:
+  Status validate(const SendRequest& request, const SegmentList& segments, uint64_t bytes) const;
+  OutboundMessage& enqueue(const SendRequest& request);
+  void number(OutboundMessage& message);
+  bool may_advance() const;
+  void start(OutboundMessage& message);
+  void doom_from(OutboundMessage* first);
+  void on_progress(OutboundMessage& message);
+  void free_read_slot(OutboundMessage& message);
+  OutboundMessage* find_awaiting(uint16_t msn) const;
+  void retire(OutboundMessage& message, Status status);
+  void watch_oldest();
+  void on_request_timeout();
+
+  Tag& tag_;
+  Carrier& carrier_;
+  MessageContext& context_;
+  TagListener& listener_;
+  List<OutboundMessage> queue_;
+  List<OutboundMessage> awaiting_;     // Reads and atomics that are sent and not yet answered.
+  List<OutboundMessage> overtaking_;   // Finished, on an unordered queue.
+  OutboundMessage* unsent_ = nullptr;  // The first with packets that were never sent.
+  uint64_t next_ordinal_ = 0;
+  uint32_t unreported_ = 0;  // Unsignaled requests retired since the last completion.
+  uint16_t next_msn_ = 0;
+  uint16_t next_csn_ = 0;
+  uint16_t sent_msn_end_ = 0;          // One past the last MSN that has reached the wire.
+  std::optional<uint16_t> doomed_msn_;  // The first MSN that is doomed.
+  bool numbered_ = false;              // start_at has been called.
+  bool unordered_ = false;
+  RnrHold hold_;
+  Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
+};
+
+}  // namespace braid

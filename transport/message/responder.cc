@@ -1,0 +1,342 @@
+#include "transport/message/responder.h"
+
+#include <algorithm>
+
+#include "transport/message/packetizer.h"
+#include "transport/message/tag.h"
+
+namespace braid {
+namespace {
+
+using wire::AckStatus;
+using wire::Opcode;
+
+// A response counts until it is acknowledged, which is after the requester has reused its slot, so
+// this is well above the most that a requester may be given as `max_rd_atomic`.
+constexpr uint32_t kMaxResponses = 1024;
+
+// Bounds what a peer can pin by opening long messages and never finishing them.
+constexpr uint16_t kMaxBlocks = 128;
+
+/// A send is known to carry an immediate only from its last packet.
+std::optional<Operation> operation_of(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::kSend:
+    case Opcode::kSendLast:
+    case Opcode::kSendImmediateLast:
+      return Operation::kSend;
+    case Opcode::kWrite:
+      return Operation::kWrite;
+    case Opcode::kWriteImmediate:
+    case Opcode::kWriteImmediateLast:
+      return Operation::kWriteImmediate;
+    case Opcode::kRead:
+      return Operation::kRead;
+    case Opcode::kReadImmediate:
+      return Operation::kReadImmediate;
+    case Opcode::kFetchAdd:
+      return Operation::kFetchAdd;
+    case Opcode::kCompareSwap:
+      return Operation::kCompareSwap;
+    default:
+      return std::nullopt;
+  }
+}
+
+Access access_for(Operation operation) {
+  if (is_write(operation)) return kRemoteWrite;
+  return is_read(operation) ? kRemoteRead : kRemoteAtomic;
+}
+
+/// The most packets that a send into this buffer can have.
+uint32_t packet_limit(const Receive& receive, uint32_t mtu) {
+  return std::min<uint64_t>(receive.segments.bytes() / mtu + 1, wire::kMaxPacketsPerMessage);
+}
+
+Responder::Fault memory_fault(const InboundMessage& message) {
+  if (!is_send(message.operation)) return {message.msn, AckStatus::kAccessError};
+  return {message.msn, AckStatus::kOperationalError, message.receive, Status::kLocalProtection};
+}
+
+}  // namespace
+
+Responder::Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, Carrier& carrier,
+                     MessageContext& context)
+    : tag_(tag),
+      receives_(receives),
+      responses_(responses),
+      carrier_(carrier),
+      context_(context),
+      window_(context.inbound),
+      placer_(tag, window_, carrier, context) {}
+
+Verdict Responder::accept(const wire::DataPacket& packet) {
+  if (const Verdict verdict = confirm(packet.msn); verdict.kind != Verdict::Kind::kAccepted) {
+    return verdict;
+  }
+  const int position = window_.position_of(packet.msn);
+  if (position < 0 || position >= kMessageWindow) {
+    ++context_.counters.rx_msn_out_of_range;
+    return {Verdict::Kind::kNoBuffer};
+  }
+  const std::optional<Operation> operation = operation_of(packet.opcode);
+  if (!operation) return reject({.msn = packet.msn, .fatal_to_qp = true});
+
+  if (window_.at(position) == nullptr) {
+    const Verdict verdict = open(packet, *operation);
+    if (verdict.kind != Verdict::Kind::kAccepted) return verdict;
+  }
+  InboundMessage& message = *window_.at(position);
+  message.burst = context_.burst;
+  if (message.is_whole()) return {};  // A duplicate within this burst, or under a second FSN.
+  if (is_send(message.operation) && is_send(*operation)) return place_send(message, packet);
+  if (message.operation != *operation) return reject({packet.msn});
+  if (is_write(*operation)) return place_write(message, packet);
+  message.immediate = packet.immediate;
+  on_placed(message, packet);
+  return {};
+}
+
+Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
+  if (const std::optional<Fault> fault = check(packet, operation)) return reject(*fault);
+  if (expects_response(operation) && carrier_.responses >= kMaxResponses) {
+    return {Verdict::Kind::kBusy};
+  }
+  Receive* receive = nullptr;
+  if (consumes_receive(operation)) {
+    receive = receives_.find(packet.csn);
+    if (receive == nullptr) {
+      tag_.want_receive(packet.csn);
+      return {Verdict::Kind::kNoBuffer};
+    }
+    if (receive->matched) return reject({packet.msn});
+  }
+  uint32_t packets = 1;
+  if (is_send(operation)) packets = packet_limit(*receive, carrier_.mtu);
+  if (is_write(operation)) packets = packets_for(packet.length, carrier_.mtu);
+  const bool needs_block = packets > PosnSet::kInlinePackets;
+  if (needs_block && blocks_ >= kMaxBlocks && packet.msn != window_.first_msn()) {
+    return {Verdict::Kind::kNoBuffer};
+  }
+
+  InboundMessage& message = window_.open(packet.msn);
+  message.operation = operation;
+  message.packets = is_send(operation) ? InboundMessage::kUnknown : packets;
+  message.length = is_atomic(operation) ? kAtomicBytes : packet.length;
+  message.remote_address = packet.address;
+  message.rkey = packet.rkey;
+  message.atomic = {packet.operand, packet.compare, 0};
+  message.receive = receive;
+  message.arrived.reserve(packets, context_.posn_blocks);
+  if (needs_block) ++blocks_;
+  if (receive != nullptr) receive->matched = true;
+  return {};
+}
+
+// Keys are checked again at each copy, since the region may have gone by then.
+std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
+                                                 Operation operation) const {
+  if (is_send(operation)) return std::nullopt;
+  const bool empty_write = packet.length == 0 && is_write(operation);
+  if (empty_write && packet.opcode != Opcode::kWriteImmediateLast) {
+    ++context_.counters.rx_forbidden_empty;
+    return Fault{.msn = packet.msn, .fatal_to_qp = true};
+  }
+  if (is_atomic(operation) && packet.address % kAtomicBytes != 0) {
+    return Fault{.msn = packet.msn, .fatal_to_qp = true};
+  }
+  if (packets_for(packet.length, carrier_.mtu) > wire::kMaxPacketsPerMessage ||
+      (expects_response(operation) && packet.posn != 0)) {
+    return Fault{packet.msn};
+  }
+  const Access access = access_for(operation);
+  const uint32_t length = is_atomic(operation) ? kAtomicBytes : packet.length;
+  if (length == 0) return std::nullopt;
+  if ((carrier_.access & access) == 0 ||
+      context_.regions.find(packet.rkey, carrier_.domain, packet.address, length, access) ==
+          nullptr) {
+    return Fault{packet.msn, AckStatus::kAccessError};
+  }
+  return std::nullopt;
+}
+
+Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& packet) {
+  const Fault too_long{send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalLength};
+  const uint64_t capacity = send.receive->segments.bytes();
+  const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
+  Bytes payload = packet.payload;
+  if (offset > capacity || payload.size() > carrier_.mtu) return reject(too_long);
+
+  bool last = packet.opcode != Opcode::kSend || payload.size() < carrier_.mtu;
+  // A full buffer ends the message only where Send Last is off; otherwise more may be on its way.
+  if (!carrier_.send_last && offset + payload.size() >= capacity) last = true;
+  if (offset + payload.size() > capacity) {
+    const bool only_padding = last && packet.padding == 0 && offset + payload.size() <= capacity + 3;
+    if (!only_padding) return reject(too_long);
+    payload = payload.first(capacity - offset);
+  }
+
+  if (send.arrived.contains(packet.posn)) return {};
+  if (packet.posn >= send.packets || (last && packet.posn < send.posn_end)) {
+    return reject({send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalOperation});
+  }
+  if (!scatter(payload, send.receive->segments, offset, send.faulted, tag_, carrier_, context_)) {
+    return reject(memory_fault(send));
+  }
+  if (last) {
+    send.packets = packet.posn + 1;
+    send.length = offset + payload.size();
+    send.immediate = packet.immediate;
+    if (packet.opcode == Opcode::kSendImmediateLast) send.operation = Operation::kSendImmediate;
+  }
+  on_placed(send, packet);
+  return {};
+}
+
+Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& packet) {
+  const std::optional<Bytes> payload = exact_payload(packet, write.length, carrier_.mtu);
+  const bool last = packet.posn + 1U == write.packets;
+  const bool with_immediate = packet.opcode == Opcode::kWriteImmediateLast;
+  if (!payload || packet.address != write.remote_address || packet.rkey != write.rkey ||
+      packet.length != write.length ||
+      with_immediate != (last && write.operation == Operation::kWriteImmediate)) {
+    return reject({write.msn});
+  }
+  if (write.arrived.contains(packet.posn)) return {};
+  if (write.length > 0) {
+    const Region* region = region_of(write);
+    if (region == nullptr) return reject(memory_fault(write));
+    if (write.arrived.count() == 0) WritePlacer::begin(write, *region);
+    placer_.place(write, *region, packet.posn * carrier_.mtu, *payload);
+  }
+  if (with_immediate) write.immediate = packet.immediate;
+  on_placed(write, packet);
+  return {};
+}
+
+void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packet) {
+  message.arrived.insert(packet.posn);
+  message.posn_end = std::max(message.posn_end, packet.posn + 1U);
+  tag_.unsettle();
+  if (!message.is_whole()) return;
+  if (message.arrived.has_block()) --blocks_;
+  message.arrived.release();
+  became_whole_.push_back(message.whole_link);
+}
+
+// The key must still name the memory that the write began in, not a newer region with that key.
+const Region* Responder::region_of(const InboundMessage& message) const {
+  const Region* region = context_.regions.find(message.rkey, carrier_.domain, message.remote_address,
+                                               message.length, access_for(message.operation));
+  const bool moved = region != nullptr && message.address != 0 &&
+                     region->translate(message.remote_address) != message.address;
+  return moved ? nullptr : region;
+}
+
+bool Responder::may_overtake(const InboundMessage& message) const {
+  if (unordered_) return message.receive == nullptr || !message.receive->completion_fenced;
+  return is_write(message.operation) && !message.strict;
+}
+
+void Responder::execute() {
+  for (auto* each = became_whole_.front(); each != nullptr; each = each->whole_link.next()) {
+    if (may_overtake(*each)) execute(*each);
+  }
+  if (became_whole_.empty()) return;
+  for (int position = 0;; ++position) {
+    InboundMessage* message = window_.at(position);
+    if (message == nullptr || !message->is_whole()) break;
+    execute(*message);
+  }
+}
+
+void Responder::execute(InboundMessage& message) {
+  if (message.executed || confirm(message.msn).kind != Verdict::Kind::kAccepted) return;
+  const bool atomic = is_atomic(message.operation);
+  if (atomic || message.tail_bytes > 0) {
+    const Region* region = region_of(message);
+    if (region == nullptr) {
+      message.faulted = true;
+      collect_faults();
+      return;
+    }
+    if (atomic) {
+      const bool adds = message.operation == Operation::kFetchAdd;
+      context_.copies.add({.space = region->space,
+                           .address = region->translate(message.remote_address),
+                           .buffer = bytes_of(message.atomic).data(),
+                           .length = kAtomicBytes,
+                           .kind = adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap,
+                           .dependent = true,
+                           .owner = &tag_,
+                           .failed = &message.faulted});
+    } else {
+      placer_.store_tail(message, *region);
+    }
+  }
+  message.executed = true;
+}
+
+void Responder::collect_faults() {
+  for (int position = 0; position < window_.size(); ++position) {
+    const InboundMessage* message = window_.at(position);
+    if (message == nullptr || !message->faulted) continue;
+    Fault fault = memory_fault(*message);
+    fault.retroactive = message->burst != context_.burst;
+    reject(fault);
+    return;
+  }
+}
+
+Verdict Responder::reject(const Fault& fault) {
+  if (!fault_ || before(fault.msn, fault_->msn)) fault_ = fault;
+  tag_.unsettle();
+  return Verdict::rejected(fault.nak);
+}
+
+Verdict Responder::confirm(uint16_t msn) const {
+  if (fault_ && (msn == fault_->msn || fault_->retroactive)) return Verdict::rejected(fault_->nak);
+  if (closed_ || (fault_ && before(fault_->msn, msn))) {
+    return Verdict::rejected(AckStatus::kOperationalError);
+  }
+  return {};
+}
+
+std::optional<Responder::Fault> Responder::deliver() {
+  const auto deliverable = [&](const InboundMessage* message) {
+    return message != nullptr && message->executed &&
+           (!fault_ || before(message->msn, fault_->msn));
+  };
+  while (InboundMessage* message = became_whole_.pop_front()) {
+    if (unordered_ && deliverable(message) && may_overtake(*message)) deliver(*message);
+  }
+  while (deliverable(window_.at(0))) {
+    deliver(*window_.at(0));
+    window_.pop();
+    placer_.on_pop();
+  }
+  if (!fault_) return std::nullopt;
+  const bool reached = fault_->msn == window_.first_msn() && responses_.empty();
+  return reached || fault_->retroactive ? fault_ : std::nullopt;
+}
+
+void Responder::deliver(InboundMessage& message) {
+  if (std::exchange(message.delivered, true)) return;
+  if (message.receive != nullptr) {
+    message.receive->completion.operation = message.operation;
+    message.receive->completion.length = message.length;
+    message.receive->completion.immediate = message.immediate;
+  }
+  if (expects_response(message.operation)) {
+    responses_.answer(message);
+  } else if (message.receive != nullptr) {
+    receives_.finish(*message.receive);
+  }
+}
+
+void Responder::close() {
+  closed_ = true;
+  window_.clear();
+}
+
+}  // namespace braid

@@ -1,0 +1,77 @@
+#include "transport/message/responses.h"
+
+#include "transport/message/tag.h"
+
+namespace braid {
+
+void Responses::answer(const InboundMessage& request) {
+  OutboundMessage& response = *context_.outbound.acquire();
+  response.tag = &tag_;
+  response.msn = request.msn;
+  response.receive = request.receive;
+  if (is_read(request.operation)) {
+    const Segment source{request.remote_address, request.length, request.rkey};
+    response.operation = Operation::kReadResponse;
+    response.length = request.length;
+    response.segments.assign({&source, 1});
+  } else {
+    response.operation = Operation::kAtomicResponse;
+    response.operand = request.atomic.original;
+  }
+  response.packets = packets_for(response.length, carrier_.mtu);
+  all_.push_back(response.queue_link);
+  unsent_.push_back(response.pending_link);
+  carrier_.backlog += response.packets;
+  ++carrier_.responses;
+  carrier_.on_tag_ready(tag_);
+}
+
+Fragment Responses::take_fragment() {
+  OutboundMessage& response = *unsent_.front();
+  const Fragment fragment{&response, static_cast<uint16_t>(response.sent++)};
+  --carrier_.backlog;
+  if (response.sent == response.packets) response.pending_link.unlink();
+  return fragment;
+}
+
+void Responses::on_acknowledged(OutboundMessage& response) {
+  if (++response.acknowledged < response.packets) return;
+  ended_.push_back(response.pending_link);
+  tag_.unsettle();
+}
+
+void Responses::drop(OutboundMessage& response) {
+  if (std::exchange(response.doomed, true)) return;
+  carrier_.backlog -= response.packets - response.sent;
+  ended_.push_back(response.pending_link);
+  tag_.on_doomed();
+}
+
+void Responses::doom_all() {
+  for (OutboundMessage* each = all_.front(); each != nullptr; each = each->queue_link.next()) {
+    drop(*each);
+  }
+}
+
+std::optional<Status> Responses::settle() {
+  while (OutboundMessage* response = ended_.front()) {
+    if (response->faulted) return Status::kRemoteAccess;
+    if (response->receive != nullptr) {
+      if (response->doomed) return Status::kRemoteOperation;
+      receives_.finish(*response->receive);
+    }
+    release(*response);
+  }
+  return std::nullopt;
+}
+
+void Responses::clear() {
+  while (OutboundMessage* response = all_.front()) release(*response);
+}
+
+void Responses::release(OutboundMessage& response) {
+  --carrier_.responses;
+  context_.outbound.release(&response);
+}
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "transport/flow/tracker.h"
+#include "transport/message/context.h"
+#include "transport/message/receive_queue.h"
+
+namespace braid {
+
+/// The answers to a tag's reads and atomics, from when they are owed until they are acknowledged.
+class Responses {
+ public:
+  Responses(Tag& tag, ReceiveQueue& receives, Carrier& carrier, MessageContext& context)
+      : tag_(tag), receives_(receives), carrier_(carrier), context_(context) {}
+  Responses(const Responses&) = delete;
+  Responses& operator=(const Responses&) = delete;
+  ~Responses() { clear(); }
+
+  /// A read's data is fetched packet by packet, as each is sent.
+  void answer(const InboundMessage& request);
+
+  bool empty() const { return all_.empty(); }
+  bool has_fragment() const { return !unsent_.empty(); }
+  Fragment take_fragment();
+
+  void on_acknowledged(OutboundMessage& response);
+
+  /// Gives up a response that the requester no longer wants, or that cannot be read.
+  void drop(OutboundMessage& response);
+  void doom_all();
+
+  /// Frees the responses that have ended, whose packets must have been abandoned if they are
+  /// doomed. Returns the error when one of them takes the tag down with it.
+  std::optional<Status> settle();
+
+  void clear();
+
+ private:
+  void release(OutboundMessage& response);
+
+  Tag& tag_;
+  ReceiveQueue& receives_;
+  Carrier& carrier_;
+  MessageContext& context_;
+  List<OutboundMessage> all_;
+  List<OutboundMessage> unsent_;
+  List<OutboundMessage> ended_;
+};
+
+}  // namespace braid

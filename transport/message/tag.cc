@@ -1,0 +1,177 @@
+#include "transport/message/tag.h"
+
+#include "transport/base/serial.h"
+
+namespace braid {
+namespace {
+
+Status status_of(wire::AckStatus nak) {
+  if (nak == wire::AckStatus::kInvalidRequest) return Status::kRemoteInvalidRequest;
+  return nak == wire::AckStatus::kAccessError ? Status::kRemoteAccess : Status::kRemoteOperation;
+}
+
+}  // namespace
+
+Tag::Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener& listener)
+    : carrier_(carrier),
+      context_(context),
+      listener_(listener),
+      receives_(context.receives, listener),
+      responses_(*this, receives_, carrier, context),
+      responder_(*this, receives_, responses_, carrier, context),
+      requester_(*this, carrier, context, listener),
+      number_(number) {}
+
+void Tag::start_receiving_at(uint32_t psn) {
+  responder_.start_at(static_cast<uint16_t>(psn));
+  receives_.start_at(psn >> 16);
+}
+
+void Tag::set_unordered(bool sends, bool receives) {
+  requester_.set_unordered(sends);
+  responder_.set_unordered(receives);
+  receives_.set_unordered(receives);
+}
+
+void Tag::post(const ReceiveRequest& request) {
+  receives_.post(request);
+  if (failed_ || wanted_csn_) unsettle();
+}
+
+bool Tag::has_fragment(bool requests_held) const {
+  return responses_.has_fragment() ||
+         (!requests_held && (!returned_.empty() || requester_.has_fragment()));
+}
+
+Fragment Tag::take_fragment(bool requests_held) {
+  if (!requests_held && !returned_.empty()) return returned_.pop_front();
+  if (!responses_.has_fragment()) return requester_.take_fragment();
+  responses_turn_ = !responses_turn_;
+  const bool request = !responses_turn_ && !requests_held && requester_.has_fragment();
+  return request ? requester_.take_fragment() : responses_.take_fragment();
+}
+
+void Tag::on_acknowledged(const Fragment& fragment) {
+  OutboundMessage& message = *fragment.message;
+  if (is_response(message.operation)) {
+    responses_.on_acknowledged(message);
+  } else {
+    requester_.on_acknowledged(message);
+  }
+}
+
+void Tag::on_refused(const Fragment& fragment, Nanos backoff) {
+  if (is_response(fragment.message->operation)) {
+    on_returned(fragment);
+  } else {
+    requester_.on_refused(fragment, backoff);
+  }
+}
+
+void Tag::on_returned(const Fragment& fragment) {
+  if (fragment.message->doomed) return;
+  returned_.push_back(fragment);
+  carrier_.on_tag_ready(*this);
+}
+
+void Tag::on_rejected(OutboundMessage& message, wire::AckStatus nak) {
+  if (is_response(message.operation)) {
+    responses_.drop(message);
+  } else {
+    requester_.fail(message, status_of(nak));
+  }
+}
+
+void Tag::on_gather_failed(OutboundMessage& message) {
+  if (is_response(message.operation)) {
+    responses_.drop(message);
+  } else {
+    requester_.fail(message, Status::kLocalProtection);
+  }
+}
+
+Verdict Tag::accept(const wire::DataPacket& packet) {
+  return packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
+}
+
+void Tag::collect_faults() {
+  requester_.collect_faults();
+  responder_.collect_faults();
+}
+
+Verdict Tag::confirm(uint16_t msn, bool is_response) const {
+  if (!is_response) return responder_.confirm(msn);
+  return requester_.vouches_for(msn) ? Verdict{}
+                                     : Verdict::rejected(wire::AckStatus::kOperationalError);
+}
+
+void Tag::want_receive(uint16_t csn) {
+  if (!wanted_csn_) listener_.on_receive_wanted(true);
+  if (!wanted_csn_ || before(csn, *wanted_csn_)) wanted_csn_ = csn;
+}
+
+void Tag::cancel_rnr_if_posted() {
+  if (!wanted_csn_ || before(posted_csn(), *wanted_csn_)) return;
+  wanted_csn_.reset();
+  listener_.on_receive_wanted(false);
+  carrier_.send_rnr_cancel(number_, posted_csn());
+}
+
+void Tag::fail_soon(const Failure& failure) {
+  if (!ordered_failure_) ordered_failure_ = failure;
+  unsettle();
+}
+
+void Tag::settle() {
+  if (failed_) {
+    requester_.flush(Status::kFlushed);
+    receives_.flush(nullptr, Status::kFlushed);
+    return;
+  }
+  abandon_doomed();
+  const std::optional<Status> unanswerable = responses_.settle();
+  const std::optional<Responder::Fault> fault = responder_.deliver();
+  const std::optional<Status> unsendable = requester_.settle();
+
+  if (unsendable) {
+    fail({*unsendable});
+  } else if (fault) {
+    const Failure failure{.status = status_of(fault->nak), .by_peer_request = true};
+    fail(failure, fault->receive, fault->receive_status);
+    if (fault->fatal_to_qp) carrier_.fail_all_tags(failure);
+  } else if (unanswerable) {
+    fail({.status = *unanswerable, .by_peer_request = true});
+  } else if (ordered_failure_) {
+    fail(*ordered_failure_);
+  } else {
+    cancel_rnr_if_posted();
+  }
+}
+
+void Tag::abandon_doomed() {
+  if (!std::exchange(has_doomed_packets_, false)) return;
+  returned_.erase_if([](const Fragment& fragment) { return fragment.message->doomed; });
+  carrier_.abandon_doomed();
+}
+
+void Tag::abandon_everything() {
+  requester_.doom_all();
+  responses_.doom_all();
+  abandon_doomed();
+}
+
+void Tag::fail(Failure failure, const Receive* culprit, Status culprit_status) {
+  failed_ = true;
+  abandon_everything();
+  responses_.clear();
+  responder_.close();
+
+  const bool blames_request = !failure.by_peer_request;
+  const bool had_request = requester_.flush(blames_request ? failure.status : Status::kFlushed);
+  receives_.flush(culprit, culprit_status);
+  failure.completed = (blames_request && had_request) || culprit != nullptr;
+  if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
+  listener_.on_failure(failure);
+}
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/base/ring.h"
+#include "transport/message/context.h"
+#include "transport/message/receive_queue.h"
+#include "transport/message/requester.h"
+#include "transport/message/responder.h"
+#include "transport/message/responses.h"
+
+namespace braid {
+
+/// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6).
+class Tag {
+ public:
+  Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener& listener);
+
+  uint8_t number() const { return number_; }
+  bool failed() const { return failed_; }
+  TagListener& listener() const { return listener_; }
+
+  // Set before the QP is connected.
+  void start_sending_at(uint32_t psn) { requester_.start_at(psn); }
+  void start_receiving_at(uint32_t psn);
+  void set_unordered(bool sends, bool receives);
+
+  // What the program asks for. In the error state, requests are flushed.
+  void post(const SendRequest& request) { requester_.post(request); }
+  void post(const ReceiveRequest& request);
+
+  // Transmission. An HRNR holds requests but not responses.
+  bool has_fragment(bool requests_held) const;
+  Fragment take_fragment(bool requests_held);
+  void on_acknowledged(const Fragment& fragment);
+  void on_refused(const Fragment& fragment, Nanos backoff);
+  void on_rejected(OutboundMessage& message, wire::AckStatus nak);
+
+  /// Takes back data that must be sent under a new FSN, with no back-off.
+  void on_returned(const Fragment& fragment);
+
+  /// The message's payload could not be read.
+  void on_gather_failed(OutboundMessage& message);
+
+  // Reception, in the order that Responder describes.
+  Verdict accept(const wire::DataPacket& packet);
+  void execute() { responder_.execute(); }
+  void collect_faults();
+  Verdict confirm(uint16_t msn, bool is_response) const;
+
+  /// A message was refused for want of this receive; posting it sends an RNR-Cancel.
+  void want_receive(uint16_t csn);
+
+  uint16_t cdmsn() const { return responder_.cdmsn(); }
+  uint16_t posted_csn() const { return receives_.highest_csn(); }
+  bool has_sent(uint16_t msn) const { return requester_.has_sent(msn); }
+  bool cancel_hold() { return requester_.cancel_hold(); }
+
+  /// Asks for a call to `settle` once no copy is waiting.
+  void unsettle() { context_.unsettled.enlist(unsettled_link); }
+
+  /// Some messages are doomed. Their packets are abandoned at the next `settle`, and not at once,
+  /// because a flow may be in the middle of reporting on them.
+  void on_doomed() {
+    has_doomed_packets_ = true;
+    unsettle();
+  }
+
+  /// Asks to enter the error state at the next `settle`.
+  void fail_soon(const Failure& failure);
+
+  /// Reports the completions that are due, or enters the error state.
+  void settle();
+
+  /// Dooms every message, so that the QP can abandon their packets before the tag is destroyed.
+  void abandon_everything();
+
+  Link<Tag> unsettled_link{this};
+  Link<Tag> ready_link{this};
+
+ private:
+  void fail(Failure failure, const Receive* culprit = nullptr,
+            Status culprit_status = Status::kFlushed);
+  void abandon_doomed();
+  void cancel_rnr_if_posted();
+
+  Carrier& carrier_;
+  MessageContext& context_;
+  TagListener& listener_;
+  ReceiveQueue receives_;
+  Responses responses_;
+  Responder responder_;
+  Requester requester_;
+  Ring<Fragment> returned_;
+  std::optional<uint16_t> wanted_csn_;
+  std::optional<Failure> ordered_failure_;
+  uint8_t number_;
+  bool failed_ = false;
+  bool has_doomed_packets_ = false;
+  bool responses_turn_ = true;  // Requests and responses alternate, so neither can starve the other.
+};
+
+}  // namespace braid

@@ -1,0 +1,106 @@
+#include "transport/message/write_placer.h"
+
+#include <algorithm>
+#include <bitset>
+#include <optional>
+
+namespace braid {
+namespace {
+
+constexpr uint32_t kCacheLineBytes = 64;
+constexpr uint32_t kWordBytes = 8;
+
+/// One bit for each byte of a copy.
+using ByteMask = std::bitset<wire::kMaxMtu>;
+
+/// Marks the bytes of `copy` that `newer` has already placed.
+void mark_placed(const InboundMessage& newer, const Copy& copy, uint32_t mtu,
+                 std::optional<ByteMask>& mask) {
+  const uint32_t placeable = newer.length - (newer.executed ? 0 : newer.tail_bytes);
+  const uint64_t end = std::min(copy.address + copy.length, newer.address + placeable);
+  for (uint64_t from = std::max(copy.address, newer.address); from < end;) {
+    const uint64_t posn = (from - newer.address) / mtu;
+    const uint64_t to = std::min(end, newer.address + (posn + 1) * mtu);
+    if (newer.is_whole() || newer.arrived.contains(posn)) {
+      if (!mask) mask.emplace();
+      *mask |= ~ByteMask() >> (mask->size() - (to - from)) << (from - copy.address);
+    }
+    from = to;
+  }
+}
+
+Copy part_of(Copy copy, uint32_t from, uint32_t to) {
+  copy.address += from;
+  copy.buffer += from;
+  copy.length = to - from;
+  return copy;
+}
+
+}  // namespace
+
+void WritePlacer::begin(InboundMessage& write, const Region& region) {
+  write.address = region.translate(write.remote_address);
+  write.strict = !region.relaxed_ordering;
+  write.tail_bytes = write.strict && write.length <= InboundMessage::kMaxTailBytes
+                         ? write.length
+                         : std::min(write.length, kCacheLineBytes);
+}
+
+void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t offset,
+                        Bytes payload) {
+  const uint32_t tail_offset = write.length - write.tail_bytes;
+  const auto size = static_cast<uint32_t>(payload.size());
+  const uint32_t body = std::clamp(tail_offset, offset, offset + size) - offset;
+  if (body < size) {
+    std::ranges::copy(payload.subspan(body), &write.tail[offset + body - tail_offset]);
+  }
+  if (body == 0) return;
+  store(write, {.space = region.space,
+                .address = write.address + offset,
+                .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
+                .length = body,
+                .kind = Copy::Kind::kStore,
+                .owner = &tag_,
+                .failed = &write.faulted});
+}
+
+void WritePlacer::store_tail(InboundMessage& write, const Region& region) {
+  const Copy tail{.space = region.space,
+                  .address = write.address + write.length - write.tail_bytes,
+                  .buffer = write.tail.data(),
+                  .length = write.tail_bytes,
+                  .kind = write.strict ? Copy::Kind::kStoreAscending : Copy::Kind::kStore,
+                  .dependent = true,
+                  .owner = &tag_,
+                  .failed = &write.faulted};
+  if (write.strict || tail.length <= kWordBytes) {
+    store(write, tail);
+    return;
+  }
+  // Even with relaxed ordering, programs poll the very last byte.
+  store(write, part_of(tail, 0, tail.length - kWordBytes));
+  store(write, part_of(tail, tail.length - kWordBytes, tail.length));
+}
+
+void WritePlacer::store(InboundMessage& write, const Copy& copy) {
+  const int position = window_.position_of(write.msn);
+  std::optional<ByteMask> overwritten;
+  for (int later = position + 1; write.strict && later < placed_end_; ++later) {
+    const InboundMessage* newer = window_.at(later);
+    if (newer != nullptr && is_write(newer->operation)) {
+      mark_placed(*newer, copy, carrier_.mtu, overwritten);
+    }
+  }
+  placed_end_ = std::max(placed_end_, position + 1);
+  if (!overwritten) {
+    context_.copies.add(copy);
+    return;
+  }
+  for (uint32_t from = 0, to = 0; from < copy.length; from = to) {
+    const bool skip = overwritten->test(from);
+    while (to < copy.length && overwritten->test(to) == skip) ++to;
+    if (!skip) context_.copies.add(part_of(copy, from, to));
+  }
+}
+
+}  // namespace braid

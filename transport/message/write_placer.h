@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/message/context.h"
+#include "transport/message/inbound_window.h"
+
+namespace braid {
+
+/// Places the packets of writes as they arrive, yet shows a program that polls memory what RC would:
+///
+///  - The tail of a write is held back, and stored after the rest.
+///  - In a region without relaxed ordering, a write of up to 512 bytes is all tail and appears in
+///    ascending order, and a late packet leaves alone the bytes that a newer write has placed.
+///
+/// The Responder decides when a tail may be stored.
+class WritePlacer {
+ public:
+  WritePlacer(const Tag& tag, const InboundWindow& window, const Carrier& carrier,
+              MessageContext& context)
+      : tag_(tag), window_(window), carrier_(carrier), context_(context) {}
+
+  /// Fixes where the write goes and how much of it is tail.
+  static void begin(InboundMessage& write, const Region& region);
+
+  void place(InboundMessage& write, const Region& region, uint32_t offset, Bytes payload);
+  void store_tail(InboundMessage& write, const Region& region);
+
+  /// The window has moved on by one message.
+  void on_pop() { placed_end_ -= placed_end_ > 0 ? 1 : 0; }
+
+ private:
+  void store(InboundMessage& write, const Copy& copy);
+
+  const Tag& tag_;
+  const InboundWindow& window_;
+  const Carrier& carrier_;
+  MessageContext& context_;
+  int placed_end_ = 0;  // No message at or after this position in the window has placed a byte.
+};
+
+}  // namespace braid

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace braid {
+
+/// Hands out UDP source ports from 49152 to 65535 in turn, so each is reused as late as can be (7.1).
+class EntropyCounter {
+ public:
+  explicit EntropyCounter(uint16_t start) : counter_(start) {}
+
+  uint16_t next() { return kFirstPort | counter_++; }
+
+ private:
+  static constexpr uint16_t kFirstPort = 0xc000;
+
+  uint16_t counter_;
+};
+
+}  // namespace braid

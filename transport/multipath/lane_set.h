@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "transport/congestion/profile.h"
+#include "transport/multipath/lane.h"
+
+namespace braid {
+
+/// Which of a QP's lanes may be used, and which flow belongs on which (7.5). Each `on_` call returns
+/// whether the usable set changed, after which flows must be placed again.
+class LaneSet {
+ public:
+  /// Enough to fail 17 times in 18 on a plane that loses 30% in one direction.
+  static constexpr uint8_t kProbesToRecover = 8;
+
+  /// `base` is a hash of the connection: it spreads the low-numbered flows of different QPs.
+  LaneSet(Sender& sender, std::span<const Path> paths, uint32_t base, const Profile& profile);
+
+  std::span<Lane> all() { return lanes_; }
+  std::span<const Lane> all() const { return lanes_; }
+  uint32_t usable_count() const { return usable_count_; }
+  bool has_suspects() const;
+
+  /// Where a flow belongs while every lane works, and the lowest flow that belongs on a lane.
+  Lane& home_of(uint32_t flow) { return lanes_[(base_ + flow) % lanes_.size()]; }
+  uint32_t first_flow_of(const Lane& lane) const;
+
+  /// The flow's home if that is usable, else where it is now if that is, else a substitute.
+  Lane& place(const TxFlow& flow);
+
+  /// One bit for each of this host's planes that may transmit.
+  bool on_local_planes(uint16_t ready);
+
+  /// An acknowledgment came for a flow on `lane`, with the peer's active port set.
+  bool on_acknowledgment(Lane& lane, uint16_t active_ports, uint32_t delivered, uint32_t lost,
+                         Nanos now);
+
+  /// Nothing has come back on the lane through several timeouts.
+  bool on_silence(Lane& lane);
+
+  /// A suspect lane is used again once enough echoes in a row have come back over it.
+  bool on_probe_answered(Lane& lane);
+
+  bool on_peer_ports(uint16_t active_ports, Nanos now);
+
+ private:
+  bool is_much_lossier(const Lane& lane) const;
+  bool refresh();
+
+  const Profile& profile_;
+  std::vector<Lane> lanes_;
+  uint32_t base_;
+  uint32_t failovers_ = 0;
+  uint32_t usable_count_;
+  uint16_t local_ready_ = UINT16_MAX;
+  uint16_t peer_ports_ = 0;  // The last active port set that was applied in full.
+};
+
+}  // namespace braid

@@ -1,0 +1,78 @@
+#include "transport/qp/context.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// 100,000 replies a second, in bursts of up to 256.
+constexpr Nanos kStrangerReplyCost = 10us;
+constexpr Nanos kStrangerAllowance = 256 * kStrangerReplyCost;
+
+uint64_t& counter_for(wire::AckStatus status, Counters& counters) {
+  switch (status) {
+    case wire::AckStatus::kHrnr:
+      return counters.tx_hrnr;
+    case wire::AckStatus::kFlowUnsupported:
+      return counters.tx_nak_flow_unsupported;
+    case wire::AckStatus::kInvalidRequest:
+      return counters.tx_nak_invalid_request;
+    case wire::AckStatus::kAccessError:
+      return counters.tx_nak_access_error;
+    default:
+      return counters.tx_nak_operational_error;
+  }
+}
+
+}  // namespace
+
+EngineContext::EngineContext(EngineSettings engine_settings)
+    : settings(std::move(engine_settings)),
+      planes(settings.plane_gbps.size()),
+      entropy(static_cast<uint16_t>(settings.seed)) {
+  for (size_t i = 0; i < planes.size(); ++i) planes[i].gbps = settings.plane_gbps[i];
+  refresh_planes();
+}
+
+void EngineContext::refresh_planes() {
+  ready_planes = 0;
+  link_gbps = 0;
+  for (size_t i = 0; i < planes.size(); ++i) {
+    if (!planes[i].link_up || planes[i].drained) continue;
+    ready_planes |= 1U << i;
+    link_gbps += planes[i].gbps;
+  }
+  // QPs within this host work even when no link does.
+  if (link_gbps == 0) link_gbps = planes[0].gbps;
+  active_port_set = planes.size() > 1 ? ready_planes : 0;
+  capacity_gbps = std::min(link_gbps, settings.capacity_gbps);
+}
+
+void EngineContext::reject(const Origin& origin, uint32_t dscp, const wire::DataPacket& packet,
+                           wire::AckStatus status, uint16_t supported_flows) {
+  ++counter_for(status, counters);
+  const bool hrnr = status == wire::AckStatus::kHrnr;
+  reply(origin, dscp,
+        wire::Ack{.connection = packet.connection.reversed(),
+                  .status = status,
+                  .backoff_code = hrnr ? wire::backoff_code(settings.hrnr_backoff) : uint8_t{0},
+                  .tag = packet.tag,
+                  .cumulative_fsn = packet.fsn,
+                  .max_fsn = packet.fsn,
+                  .cdmsn = packet.msn,
+                  .active_ports = active_port_set,
+                  .permitted_gbps = supported_flows,
+                  .echoed_timestamp = packet.timestamp});
+}
+
+bool EngineContext::may_answer_stranger() {
+  const Nanos paid_until = std::max(strangers_paid_until_, now) + kStrangerReplyCost;
+  if (paid_until > now + kStrangerAllowance) {
+    ++counters.tx_replies_suppressed;
+    return false;
+  }
+  strangers_paid_until_ = paid_until;
+  return true;
+}
+
+}  // namespace braid

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "transport/congestion/fair_share.h"
+#include "transport/flow/tx_flow.h"
+#include "transport/message/context.h"
+#include "transport/multipath/entropy.h"
+#include "transport/qp/plane.h"
+#include "transport/qp/settings.h"
+#include "transport/wire/codec.h"
+
+namespace braid {
+
+/// Where a packet came from, and so where its answer goes: back out of the same plane to the same
+/// address, from the same source port (7.1.1).
+struct Origin {
+  uint8_t plane = 0;
+  Envelope envelope;
+};
+
+/// What all the QPs of one engine share.
+struct EngineContext : MessageContext {
+  explicit EngineContext(EngineSettings engine_settings);
+
+  /// Recomputes what follows from the planes' states.
+  void refresh_planes();
+
+  /// Queues an acknowledgment, an RNR-Cancel or an echo.
+  template <class Packet>
+  void reply(const Origin& to, uint32_t dscp, const Packet& packet, size_t payload_bytes = 0) {
+    Ring<Reply>& replies = planes[to.plane].replies;
+    if (replies.size() >= Plane::kMaxReplies) {
+      ++counters.tx_replies_suppressed;
+      return;
+    }
+    Reply reply{{to.envelope.peer, to.envelope.source_port, static_cast<uint8_t>(dscp)}};
+    reply.body.resize(wire::kMaxAckBytes + payload_bytes);
+    reply.body.resize(wire::encode(packet, reply.body.data()));
+    replies.push_back(std::move(reply));
+  }
+
+  /// Sends an HRNR or an error NAK that names `packet`.
+  void reject(const Origin& origin, uint32_t dscp, const wire::DataPacket& packet,
+              wire::AckStatus status, uint16_t supported_flows = 0);
+
+  /// Takes one of the replies that may go to peers that have no connected QP here.
+  bool may_answer_stranger();
+
+  const EngineSettings settings;
+  std::vector<Plane> planes;
+  uint16_t ready_planes = 0;
+  uint16_t active_port_set = 0;  // As acknowledgments carry it: zero with one plane.
+  uint32_t link_gbps = 0;        // Of the ready planes together.
+  uint32_t capacity_gbps = 0;    // The same, capped by what the engine can take in.
+  EntropyCounter entropy;
+  FairShare fair_share;
+  Pool<SentPacket> sent_packets;
+  Pool<TxFlow> tx_flows;
+
+ private:
+  Nanos strangers_paid_until_{};
+};
+
+}  // namespace braid

@@ -1,0 +1,98 @@
+#include "transport/qp/queue_pair.h"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+namespace braid {
+
+QueuePair::QueuePair(uint32_t number, uint64_t protection_domain, EngineContext& context)
+    : context_(context), number_(number) {
+  domain = protection_domain;
+}
+
+QueuePair::~QueuePair() {
+  while (!tags_.empty()) remove_tag(**tags_.begin());
+}
+
+Tag* QueuePair::add_tag(uint8_t number, TagListener& listener) {
+  if (tags_.find(number) != nullptr) return nullptr;
+  Carrier& carrier = *this;
+  return &tags_.add(std::make_unique<Tag>(number, carrier, context_, listener));
+}
+
+void QueuePair::remove_tag(Tag& tag) {
+  tag.abandon_everything();
+  if (receiver_) receiver_->on_tag_removed(tag);
+  tags_.remove(tag);
+}
+
+Tag& QueuePair::reset_tag(Tag& tag) {
+  const uint8_t number = tag.number();
+  TagListener& listener = tag.listener();
+  remove_tag(tag);
+  return *add_tag(number, listener);
+}
+
+void QueuePair::reset() {
+  std::vector<Tag*> old;
+  for (const auto& tag : tags_) old.push_back(tag.get());
+  for (Tag* tag : old) reset_tag(*tag);
+  sender_.reset();
+  receiver_.reset();
+  early_.reset();
+  access = 0;
+}
+
+void QueuePair::set_brnr_backoff(Nanos backoff) {
+  brnr_backoff_ = backoff;
+  if (receiver_) receiver_->set_brnr_backoff(backoff);
+}
+
+void QueuePair::connect(const Peer& peer) {
+  peer_number_ = peer.qp_number;
+  mtu = peer.mtu;
+  send_last = peer.profile->send_last;
+  request_timeout = peer.profile->request_timeout;
+  Carrier& carrier = *this;
+  sender_.emplace(number_, peer, tags_, carrier, context_);
+  Receiver& receiver = receiver_.emplace(number_, peer, tags_, context_);
+  receiver.set_brnr_backoff(brnr_backoff_);
+
+  if (early_ && early_->qp_number == peer.qp_number) {
+    const Tag* first = tags_.find(0);
+    receiver.send_rnr_cancel(0, first != nullptr ? first->posted_csn() : 0, &early_->origin);
+  }
+}
+
+void QueuePair::set_retry_limits(const RetryLimits& limits) {
+  rnr_retry = limits.rnr_retry;
+  max_reads = std::max(limits.max_reads, 1U);
+  if (sender_) sender_->set_patience(limits.timeout, limits.retry_count);
+}
+
+void QueuePair::fail_all_tags(const Failure& failure) {
+  for (const auto& tag : tags_) {
+    if (!tag->failed()) tag->fail_soon(failure);
+  }
+}
+
+void QueuePair::on_tag_ready(Tag& tag) {
+  tags_.mark_ready(tag);
+  if (sender_) sender_->wake();
+}
+
+void QueuePair::abandon_doomed() {
+  if (sender_) sender_->abandon_doomed();
+}
+
+void QueuePair::on_read_slot_free() {
+  for (const auto& tag : tags_) tags_.mark_ready(*tag);
+  if (sender_) sender_->wake();
+}
+
+void QueuePair::send_rnr_cancel(uint8_t tag, uint16_t posted_csn) {
+  if (receiver_) receiver_->send_rnr_cancel(tag, posted_csn);
+}
+
+}  // namespace braid

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/qp/context.h"
+#include "transport/qp/receiver.h"
+#include "transport/qp/sender.h"
+#include "transport/qp/tag_set.h"
+
+namespace braid {
+
+/// One end of a connection: its tags and, once it has a peer, the flows that they share. The caller
+/// keeps the verbs state machine; here a QP is only connected or not, and each tag failed or not.
+class QueuePair final : private Carrier {
+ public:
+  QueuePair(uint32_t number, uint64_t protection_domain, EngineContext& context);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  uint32_t number() const { return number_; }
+  const TagSet& tags() const { return tags_; }
+
+  /// Null when the number is taken.
+  Tag* add_tag(uint8_t number, TagListener& listener);
+
+  /// Its requests are dropped without completions, and its memory is not touched again.
+  void remove_tag(Tag& tag);
+
+  /// Starts a tag afresh with no requests and no error. References to it become invalid.
+  Tag& reset_tag(Tag& tag);
+
+  /// Forgets the peer and starts every tag afresh. References to the tags become invalid.
+  void reset();
+
+  void set_access(uint8_t allowed) { access = allowed; }
+  void set_brnr_backoff(Nanos backoff);
+  void connect(const Peer& peer);
+  void set_retry_limits(const RetryLimits& limits);
+  void fail_all_tags(const Failure& failure) override;
+
+  /// Null until connected.
+  Sender* sender() { return sender_ ? &*sender_ : nullptr; }
+  const Sender* sender() const { return sender_ ? &*sender_ : nullptr; }
+  Receiver* receiver() { return receiver_ ? &*receiver_ : nullptr; }
+  const Receiver* receiver() const { return receiver_ ? &*receiver_ : nullptr; }
+  uint32_t peer_number() const { return peer_number_; }
+
+  /// Data came before `connect`, and was answered with an HRNR that `connect` will cancel.
+  void on_early_data(uint32_t source_qp, const Origin& origin) { early_ = {source_qp, origin}; }
+
+ private:
+  struct EarlySender {
+    uint32_t qp_number;
+    Origin origin;
+  };
+
+  void on_tag_ready(Tag& tag) override;
+  void abandon_doomed() override;
+  void on_read_slot_free() override;
+  void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
+
+  EngineContext& context_;
+  const uint32_t number_;
+  uint32_t peer_number_ = 0;
+  Nanos brnr_backoff_ = 640us;
+  std::optional<EarlySender> early_;
+  TagSet tags_;
+  std::optional<Receiver> receiver_;
+  std::optional<Sender> sender_;
+};
+
+}  // namespace braid

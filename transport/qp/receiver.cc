@@ -1,0 +1,180 @@
+#include "transport/qp/receiver.h"
+
+#include <algorithm>
+
+namespace braid {
+
+using wire::AckStatus;
+
+Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context)
+    : tags_(tags),
+      context_(context),
+      profile_(*peer.profile),
+      local_qp_(local_qp),
+      remote_qp_(peer.qp_number) {}
+
+Receiver::~Receiver() {
+  context_.fair_share.leave(share_);
+  if (std::ranges::none_of(flows_, &Flow::ack_owed)) return;
+  for (Plane& plane : context_.planes) {
+    plane.acks.erase_if([this](const OwedAck& ack) { return ack.receiver == this; });
+  }
+}
+
+Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
+  Counters& counters = context_.counters;
+  const uint16_t flow_id = packet.connection.flow;
+  if (flow_id >= profile_.rx_flows) {
+    context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kFlowUnsupported, flow_limit());
+    return nullptr;
+  }
+  if (flow_id >= flows_.size()) flows_.resize(flow_id + 1);
+  Flow& flow = flows_[flow_id];
+
+  if (const auto arrival = flow.tracker.classify(packet.fsn, packet.una);
+      arrival != RxFlow::Arrival::kNew) {
+    const bool duplicate = arrival == RxFlow::Arrival::kDuplicate;
+    ++(duplicate ? counters.rx_duplicates : counters.rx_out_of_window);
+    if (duplicate && packet.retransmission) ++counters.rx_spurious_retransmits;
+    note_arrival(flow, packet, origin);
+    owe_ack(flow_id);
+    return nullptr;
+  }
+
+  // With no tag left the QP has been destroyed, and only lingers for the duplicates above.
+  Tag* tag = tags_.find(packet.tag);
+  const Verdict verdict = tag != nullptr  ? tag->accept(packet)
+                          : tags_.empty() ? Verdict{Verdict::Kind::kBusy}
+                                          : Verdict{Verdict::Kind::kNoBuffer};
+  switch (verdict.kind) {
+    case Verdict::Kind::kAccepted:
+      flow.tracker.clear_before(packet.una);
+      return tag;
+    case Verdict::Kind::kNoBuffer:
+      flow.tracker.clear_before(packet.una);
+      flow.tracker.mark_refused(packet.fsn);
+      last_refused_flow_ = flow_id;
+      note_arrival(flow, packet, origin);
+      owe_ack(flow_id);
+      break;
+    case Verdict::Kind::kBusy:
+      context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kHrnr);
+      break;
+    case Verdict::Kind::kRejected:
+      context_.reject(origin, profile_.ack_dscp, packet, verdict.nak);
+      break;
+    case Verdict::Kind::kIgnored:
+      break;
+  }
+  return nullptr;
+}
+
+void Receiver::commit(const StagedPacket& staged) {
+  const wire::DataPacket& packet = staged.packet;
+  const Verdict verdict = staged.tag->confirm(packet.msn, packet.is_response());
+  if (verdict.kind != Verdict::Kind::kAccepted) {
+    context_.reject(staged.origin, profile_.ack_dscp, packet, verdict.nak);
+    return;
+  }
+
+  Counters& counters = context_.counters;
+  const uint16_t flow_id = packet.connection.flow;
+  Flow& flow = flows_[flow_id];
+  const bool was_in_order = flow.tracker.in_order();
+  if (flow.tracker.mark_received(packet.fsn)) {
+    ++counters.rx_data_packets;
+    counters.rx_payload_bytes += packet.payload.size();
+    received_bytes_ += packet.payload.size();
+    if (packet.retransmission) ++counters.rx_needed_retransmits;
+  } else {
+    ++counters.rx_duplicates;
+    if (packet.retransmission) ++counters.rx_spurious_retransmits;
+  }
+  note_arrival(flow, packet, staged.origin);
+  context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);
+
+  if (staged.origin.envelope.ecn == Ecn::kCongested) {
+    ++counters.rx_ce_marks;
+    // The count is about to overflow its four bits, so this acknowledgment cannot wait.
+    if (++flow.ce_count == wire::kMaxCeCount) {
+      context_.reply(flow.origin, profile_.ack_dscp, make_ack(flow_id));
+      return;
+    }
+  }
+  if (packet.ack_request || !was_in_order || !flow.tracker.in_order()) owe_ack(flow_id);
+}
+
+void Receiver::reject_unknown_opcode(const wire::Connection& connection, const Origin& origin) {
+  wire::DataPacket presumed{.connection = connection};
+  if (connection.flow < flows_.size()) presumed.fsn = flows_[connection.flow].tracker.next_fsn();
+  if (const Tag* tag = tags_.find(0)) presumed.msn = tag->cdmsn() + 1;
+  context_.reject(origin, profile_.ack_dscp, presumed, AckStatus::kInvalidRequest);
+}
+
+void Receiver::note_arrival(Flow& flow, const wire::DataPacket& packet, const Origin& origin) {
+  flow.origin = origin;
+  flow.timestamp = packet.timestamp;
+  flow.tag = packet.tag;
+}
+
+void Receiver::owe_ack(uint16_t flow_id) {
+  Flow& flow = flows_[flow_id];
+  if (std::exchange(flow.ack_owed, true)) return;
+  context_.planes[flow.origin.plane].acks.push_back({this, flow_id});
+}
+
+uint16_t Receiver::hint() {
+  return context_.fair_share.hint_for(share_, context_.capacity_gbps, context_.now);
+}
+
+wire::Ack Receiver::make_ack(uint16_t flow_id) {
+  Flow& flow = flows_[flow_id];
+  const Tag* tag = tags_.find(flow.tag);
+  if (tag == nullptr && !tags_.empty()) tag = tags_.begin()->get();
+  wire::Ack ack{.connection = {flow_id, remote_qp_, local_qp_},
+                .ce_count = std::exchange(flow.ce_count, 0),
+                .tag = tag != nullptr ? tag->number() : last_tag_,
+                .cdmsn = tag != nullptr ? tag->cdmsn() : last_cdmsn_,
+                .active_ports = context_.active_port_set,
+                .permitted_gbps = hint(),
+                .echoed_timestamp = flow.timestamp};
+  flow.tracker.describe(ack);
+
+  Counters& counters = context_.counters;
+  ++counters.tx_acks;
+  if (ack.ce_count > 0) ++counters.tx_acks_with_ce;
+  if (ack.status == AckStatus::kSelective) ++counters.tx_sacks;
+  if (ack.status == AckStatus::kBrnr) {
+    ++counters.tx_brnr;
+    ack.backoff_code = backoff_code_;
+  }
+  return ack;
+}
+
+bool Receiver::write_ack(uint16_t flow_id, uint8_t plane, Datagram& out) {
+  Flow& flow = flows_[flow_id];
+  flow.ack_owed = false;
+  if (flow.origin.plane != plane) {
+    owe_ack(flow_id);
+    return false;
+  }
+  out.envelope = {flow.origin.envelope.peer, flow.origin.envelope.source_port,
+                  static_cast<uint8_t>(profile_.ack_dscp)};
+  out.size = wire::encode(make_ack(flow_id), out.data) + wire::kMcrcBytes;
+  return true;
+}
+
+void Receiver::on_tag_removed(const Tag& tag) {
+  last_tag_ = tag.number();
+  last_cdmsn_ = tag.cdmsn();
+  context_.fair_share.leave(share_);
+}
+
+void Receiver::send_rnr_cancel(uint8_t tag, uint16_t posted_csn, const Origin* to) {
+  ++context_.counters.tx_rnr_cancels;
+  const auto flows = static_cast<uint8_t>(std::min<uint32_t>(flow_limit(), UINT8_MAX));
+  context_.reply(to != nullptr ? *to : flows_[last_refused_flow_].origin, profile_.ack_dscp,
+                 wire::RnrCancel{{0, remote_qp_, local_qp_}, flows, tag, posted_csn, hint()});
+}
+
+}  // namespace braid

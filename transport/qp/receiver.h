@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "transport/flow/rx_flow.h"
+#include "transport/qp/context.h"
+#include "transport/qp/tag_set.h"
+
+namespace braid {
+
+class Receiver;
+
+/// A packet that its tag has accepted, waiting to hear whether its copies succeeded.
+struct StagedPacket {
+  Receiver* receiver;
+  Tag* tag;
+  Origin origin;
+  wire::DataPacket packet;
+};
+
+/// The receiving half of a connected QP's reliability layer: it lets each FSN through once, and
+/// acknowledges (4.2).
+class Receiver {
+ public:
+  Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context);
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  ~Receiver();
+
+  void set_brnr_backoff(Nanos backoff) { backoff_code_ = wire::backoff_code(backoff); }
+  uint32_t flow_limit() const { return profile_.rx_flows; }
+  bool has_received() const { return !flows_.empty(); }
+  uint64_t received_bytes() const { return received_bytes_; }
+
+  /// Returns the packet's tag if it accepted the packet, which must then be committed.
+  Tag* on_data(const wire::DataPacket& packet, const Origin& origin);
+
+  /// Marks the packet as received, unless one of its copies failed.
+  void commit(const StagedPacket& staged);
+
+  /// Answers a packet of which only the base header can be read (5.5.2).
+  void reject_unknown_opcode(const wire::Connection& connection, const Origin& origin);
+
+  /// Writes the acknowledgment that is owed on a flow. False when it must leave by another plane,
+  /// where it has then been queued.
+  bool write_ack(uint16_t flow_id, uint8_t plane, Datagram& out);
+
+  /// Keeps the tag's CDMSN for the acknowledgments that a QP with no tags still sends.
+  void on_tag_removed(const Tag& tag);
+
+  /// It goes back the way that the last refused packet came, unless `to` says otherwise.
+  void send_rnr_cancel(uint8_t tag, uint16_t posted_csn, const Origin* to = nullptr);
+
+ private:
+  struct Flow {
+    RxFlow tracker;
+    Origin origin;
+    uint32_t timestamp = 0;
+    uint8_t tag = 0;
+    uint8_t ce_count = 0;
+    bool ack_owed = false;
+  };
+
+  static void note_arrival(Flow& flow, const wire::DataPacket& packet, const Origin& origin);
+  void owe_ack(uint16_t flow_id);
+  wire::Ack make_ack(uint16_t flow_id);
+  uint16_t hint();
+
+  const TagSet& tags_;
+  EngineContext& context_;
+  const Profile& profile_;
+  const uint32_t local_qp_;
+  const uint32_t remote_qp_;
+  std::vector<Flow> flows_;  // Grows to the highest flow seen.
+  FairShare::Sender share_;
+  uint64_t received_bytes_ = 0;
+  uint16_t last_refused_flow_ = 0;
+  uint16_t last_cdmsn_ = 0;
+  uint8_t last_tag_ = 0;
+  uint8_t backoff_code_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,65 @@
+#include "transport/qp/recovery.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+constexpr int kRoundTripsToForgetReordering = 16;
+
+}  // namespace
+
+void Recovery::limit_initial_rto(Nanos limit) { initial_rto_ = std::min(initial_rto_, limit); }
+
+LossPolicy Recovery::policy_for(const TxFlow& flow) const {
+  const float tolerance = profile_.sack == SackMode::kDelayed ? profile_.reorder_tolerance : 0;
+  return {.by_sack = profile_.sack != SackMode::kOff,
+          .again = profile_.resend_lost_retransmissions,
+          .fsn_slack = static_cast<int>(tolerance * static_cast<float>(flow.window)),
+          .time_slack = reordering_};
+}
+
+// The allowance grows by an eighth of a round trip in each round trip that shows a needless
+// retransmission, and shrinks slowly once they stop.
+void Recovery::on_acknowledgment(const AckOutcome& outcome, Nanos now) {
+  if (profile_.sack != SackMode::kAdaptive || (!outcome.reordered && reordering_ == 0ns)) return;
+  const Nanos round_trip = qp_rtt_.smoothed();
+  const Nanos unchanged_for = now - reordering_changed_at_;
+  if (outcome.reordered && unchanged_for >= round_trip) {
+    reordering_ = std::min(reordering_ + round_trip / 8, round_trip);
+    reordering_changed_at_ = now;
+  } else if (unchanged_for >= kRoundTripsToForgetReordering * round_trip) {
+    reordering_ = std::max(reordering_ - round_trip / 32 - 1ns, 0ns);
+    reordering_changed_at_ = now;
+  }
+}
+
+Nanos Recovery::rto_of(const TxFlow& flow) const {
+  const RttEstimate& rtt = rtt_of(flow);
+  const Nanos rto = rtt.known() ? std::max({rtt.overdue_after() + profile_.rto_offset, rtt.latest(),
+                                            profile_.min_rto})
+                                : initial_rto_;
+  const int doublings = std::clamp(flow.timeouts - static_cast<int>(profile_.linear_timeouts), 0, 16);
+  return std::min(rto * (1 << doublings), profile_.max_rto);
+}
+
+Nanos Recovery::deadline_of(const TxFlow& flow) const {
+  if (flow.tracker.in_network() == 0 || flow.forced > 0) return kNever;
+  if (!probes_next(flow)) return flow.tracker.last_sent_at() + rto_of(flow);
+
+  // A flow with a small window is measured seldom, so the QP's estimate may be the fresher one.
+  const RttEstimate& rtt = rtt_of(flow);
+  const Nanos expected = std::max(rtt.smoothed(), qp_rtt_.smoothed());
+  const Nanos margin = std::max(expected / 4, 4 * qp_rtt_.deviation()) + reordering_;
+  return flow.tracker.last_sent_at() +
+         std::min(std::max(expected + margin, profile_.min_probe_delay), profile_.max_rto);
+}
+
+bool Recovery::is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const {
+  if (!flow.tracker.may_have_wrapped_since(echoed)) return false;
+  const RttEstimate& rtt = rtt_of(flow);
+  return now - echoed >
+         std::min(2 * profile_.max_rto, profile_.max_ack_age * (rtt.smoothed() + rtt.deviation()));
+}
+
+}  // namespace braid

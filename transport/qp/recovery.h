@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/congestion/profile.h"
+#include "transport/flow/tx_flow.h"
+
+namespace braid {
+
+/// Decides when a QP takes a packet for lost: by a hole, a tail probe or a timeout (4.5 to 4.7).
+class Recovery {
+ public:
+  Recovery(const Profile& profile, const RttEstimate& qp_rtt)
+      : profile_(profile), qp_rtt_(qp_rtt), initial_rto_(profile.initial_rto) {}
+
+  /// Before the first measurement, the timeout is no longer than the QP's own (10.4).
+  void limit_initial_rto(Nanos limit);
+
+  LossPolicy policy_for(const TxFlow& flow) const;
+
+  /// Learns how much the network reorders.
+  void on_acknowledgment(const AckOutcome& outcome, Nanos now);
+
+  /// When the flow's timer expires; kNever when it has nothing in the network.
+  Nanos deadline_of(const TxFlow& flow) const;
+
+  /// Whether that expiry is a tail probe and not yet a timeout.
+  bool probes_next(const TxFlow& flow) const {
+    return flow.probes < profile_.tail_probes && qp_rtt_.known();
+  }
+
+  /// The age condition of 4.2.3, waived while the FSN space cannot have wrapped.
+  bool is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const;
+
+ private:
+  const RttEstimate& rtt_of(const TxFlow& flow) const {
+    return flow.rtt.known() ? flow.rtt : qp_rtt_;
+  }
+  Nanos rto_of(const TxFlow& flow) const;
+
+  const Profile& profile_;
+  const RttEstimate& qp_rtt_;
+  Nanos initial_rto_;
+  Nanos reordering_{};  // How late a packet may be without counting as lost.
+  Nanos reordering_changed_at_{};
+};
+
+}  // namespace braid

@@ -1,0 +1,261 @@
+#include "transport/qp/sender.h"
+
+#include <algorithm>
+
+#include "transport/message/packetizer.h"
+
+namespace braid {
+namespace {
+
+// For a QP that only responds, and so was never given a timeout.
+constexpr Nanos kDefaultPatience = 30s;
+
+// A flow asks for about this many acknowledgments in each round trip.
+constexpr uint32_t kAcksPerWindow = 4;
+
+// Makes up for timers and ports that run a little late, without allowing a real burst.
+constexpr Nanos kPacingSlack = 1us;
+
+uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
+  const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
+  const uint64_t once = joined * 0x9e3779b97f4a7c15;
+  return ((once ^ once >> 32) * 0xd6e8feb86659fd93) >> 32;
+}
+
+}  // namespace
+
+Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
+               EngineContext& context)
+    : tags_(tags),
+      carrier_(carrier),
+      context_(context),
+      profile_(*peer.profile),
+      local_qp_(local_qp),
+      remote_qp_(peer.qp_number),
+      lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
+      flow_limit_(profile_.tx_flows),
+      window_(profile_, peer.mtu, *this, context.counters),
+      recovery_(profile_, window_.rtt()),
+      patience_(kDefaultPatience) {
+  lanes_.on_local_planes(context.ready_planes);
+}
+
+Sender::~Sender() {
+  for (TxFlow* flow : flows_) context_.tx_flows.release(flow);
+}
+
+void Sender::set_patience(Nanos timeout, uint8_t retry_count) {
+  patience_ = timeout * (retry_count + 1);
+  if (timeout > 0ns) recovery_.limit_initial_rto(timeout);
+}
+
+void Sender::wake() {
+  const std::span<Lane> lanes = lanes_.all();
+  for (size_t i = 0; i < lanes.size(); ++i) {
+    Lane& lane = lanes_.home_of(i);
+    const bool may_start = window_.was_in_fast_start() || outstanding_ == 0;
+    if (!lane.open.empty() || (lane.usable && may_start)) schedule(lane);
+  }
+}
+
+TxFlow& Sender::flow_at(uint32_t id) {
+  while (flows_.size() <= id) {
+    TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
+    flow->source_port = context_.entropy.next();
+    flow->lane = &lanes_.place(*flow);
+    flows_.push_back(flow);
+  }
+  return *flows_[id];
+}
+
+TxFlow* Sender::activate_flow() {
+  const auto usable = std::span(flows_).first(std::min<size_t>(flows_.size(), flow_limit_));
+  const auto found = std::ranges::find_if(usable, &TxFlow::is_inactive);
+  if (found == usable.end()) return flows_.size() < flow_limit_ ? &flow_at(flows_.size()) : nullptr;
+  TxFlow& flow = **found;
+  flow.source_port = context_.entropy.next();
+  flow.rtt = {};
+  return &flow;
+}
+
+void Sender::enlist(TxFlow& flow) {
+  Lane& lane = *flow.lane;
+  if (flow.tracker.due() > 0) {
+    lane.resending.enlist(flow.resend_link);
+    schedule(lane);
+  }
+  if (!flow.is_open()) return;
+  if (!flow.open_link.linked()) {
+    lane.open.push_back(flow.open_link);
+    ++lane.open_count;
+  }
+  if (tags_.any_ready()) schedule(lane);
+}
+
+void Sender::delist(TxFlow& flow) {
+  if (flow.open_link.linked()) --flow.lane->open_count;
+  flow.open_link.unlink();
+}
+
+OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, bool contended) {
+  OutboundMessage* resent = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
+  return resent != nullptr ? resent : write_new(lane, out, contended);
+}
+
+// A flow that may not resend now leaves the list; its next acknowledgment or timer brings it back.
+OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
+  while (TxFlow* flow = lane.resending.pop_front()) {
+    Tracker& tracker = flow->tracker;
+    // A lost packet's place in the window is its own, unless the window has shrunk meanwhile.
+    if (flow->forced == 0 && tracker.in_network() >= std::max<uint32_t>(flow->window, 1)) continue;
+    SentPacket* packet = tracker.next_due([this](const SentPacket& each) {
+      return !requests_held_ || is_response(each.message->operation);
+    });
+    if (packet == nullptr) {
+      flow->forced = 0;
+      watch(*flow);
+      continue;
+    }
+
+    tracker.resend(*packet, context_.now);
+    flow->forced = std::min<uint32_t>(std::max(flow->forced - 1, 0), tracker.due());
+    if (tracker.due() > 0) lane.resending.push_back(flow->resend_link);
+
+    Counters& counters = context_.counters;
+    ++counters.tx_retransmits;
+    if (packet->last == Resend::kHole) ++counters.tx_sack_retransmits;
+    if (packet->last == Resend::kProbe) ++counters.tx_tail_probes;
+    if (packet->last == Resend::kTimeout) ++counters.tx_timeout_retransmits;
+    if (packet->last != Resend::kHrnr) {
+      window_.on_retransmission(*flow, packet->last == Resend::kTimeout);
+    }
+    write(*flow, *packet, true, out);
+    watch(*flow);
+    return packet->message;
+  }
+  return nullptr;
+}
+
+OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
+  Tag* tag = tags_.next_ready(requests_held_);
+  if (tag == nullptr || is_paced()) return nullptr;
+  if (outstanding_ == 0) {
+    window_.on_flight_begins(context_.now);
+    if (carrier_.reads == 0 || carrier_.held_tags > 0) progress_at_ = context_.now;
+  }
+  TxFlow* flow = open_flow(lane);
+  if (flow == nullptr) return nullptr;
+
+  const Fragment fragment = tag->take_fragment(requests_held_);
+  tags_.end_turn(*tag);
+  const SentPacket& sent = flow->tracker.send(fragment, context_.now);
+  ++outstanding_;
+
+  // A packet may leave the asking to the next on its flow only if that is sure to follow soon: the
+  // flow must come round again before the message ends or the QP loses its turn.
+  const uint32_t rest_of_message = fragment.message->packets - fragment.posn - 1;
+  const bool ack_request = contended || !flow->is_open() || window_.was_in_fast_start() ||
+                           rest_of_message <= lane.open_count * lanes_.usable_count() ||
+                           ++flow->unrequested >= flow->window / kAcksPerWindow;
+  const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
+  pace(out.size);
+
+  // A turn is an MTU's worth, so that a run of small messages shares one acknowledgment.
+  lane.turn_bytes += payload_bytes + wire::kMaxOverheadBytes;
+  if (lane.turn_bytes >= carrier_.mtu || !flow->is_open()) {
+    lane.turn_bytes = 0;
+    delist(*flow);
+    enlist(*flow);
+  }
+  if (flow->tracker.in_network() == 1) watch(*flow);
+  if (lane_probe_interval_ > 0ns && context_.now >= next_lane_probe_at_) probe_lanes();
+  return fragment.message;
+}
+
+TxFlow* Sender::open_flow(Lane& lane) {
+  while (TxFlow* flow = lane.open.front()) {
+    if (flow->is_open()) return flow;
+    delist(*flow);
+  }
+  return lane.usable && window_.in_fast_start(context_.now) ? fast_start_flow(lane) : nullptr;
+}
+
+// The lane's flows take a burst each, and then a packet each in turn (figure 6.3).
+TxFlow* Sender::fast_start_flow(Lane& lane) {
+  const uint32_t stride = lanes_.all().size();
+  const uint32_t first = lanes_.first_flow_of(lane);
+  // A lane with no flow of its own may be standing in for the home of flow 0.
+  if (first >= flow_limit_) return flow_at(0).lane == &lane ? widen(flow_at(0)) : nullptr;
+
+  const uint32_t count = (flow_limit_ - first + stride - 1) / stride;
+  if (window_.qwnd() == 0) {
+    for (Lane& each : lanes_.all()) each.fast_start_step = 0;
+  }
+  TxFlow& flow = flow_at(first + lane.fast_start_step % count * stride);
+  if (flow.window + 1U >= profile_.fast_start_burst) ++lane.fast_start_step;
+  return widen(flow);
+}
+
+TxFlow* Sender::widen(TxFlow& flow) {
+  if (flow.window >= profile_.fwnd_max) return nullptr;
+  window_.widen_in_fast_start(flow);
+  return flow.is_open() ? &flow : nullptr;
+}
+
+bool Sender::is_paced() {
+  if (context_.now >= next_send_at_) return false;
+  context_.timers.arm_by(pace_timer_, next_send_at_);
+  return true;
+}
+
+void Sender::pace(uint32_t bytes) {
+  const float gbps = window_.rate_limit_gbps();
+  if (gbps <= 0) return;
+  const Nanos gap(static_cast<int64_t>(std::min(static_cast<float>(8 * bytes) / gbps, 1e9F)));
+  next_send_at_ = std::max(next_send_at_, context_.now - kPacingSlack) + gap;
+}
+
+uint32_t Sender::desired_gbps() const {
+  if (carrier_.backlog < window_.qwnd()) return 0;
+  if (window_.was_in_fast_start() || !window_.rtt().known()) return context_.link_gbps;
+  const float bits = static_cast<float>(window_.qwnd()) * static_cast<float>(8 * carrier_.mtu);
+  const float gbps = bits / static_cast<float>(window_.rtt().smoothed().count() + 1);
+  return static_cast<uint32_t>(std::clamp(gbps, 1.0F, static_cast<float>(context_.link_gbps)));
+}
+
+uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out) {
+  wire::DataPacket packet{.connection = {flow.id, remote_qp_, local_qp_},
+                          .tag = sent.message->tag->number(),
+                          .ack_request = ack_request,
+                          .retransmission = sent.last != Resend::kNo,
+                          .timeout = sent.last == Resend::kTimeout,
+                          .fsn = sent.fsn,
+                          .una = flow.tracker.una(),
+                          .desired_gbps = desired_gbps(),
+                          .timestamp = static_cast<uint32_t>(sent.sent_at.count())};
+  const uint32_t payload_bytes = describe_fragment(sent.fragment(), carrier_, packet);
+  uint8_t* payload = out.data + wire::encode_headers(packet, out.data);
+  gather(sent.fragment(), {payload, payload_bytes}, carrier_, context_);
+  store(payload + payload_bytes, uint32_t{0});  // The padding; the mCRC's place takes the rest.
+
+  out.size = payload - out.data + payload_bytes + packet.padding + wire::kMcrcBytes;
+  out.envelope = {flow.lane->path.peer, flow.source_port, static_cast<uint8_t>(profile_.data_dscp)};
+  if (ack_request) flow.unrequested = 0;
+  ++context_.counters.tx_data_packets;
+  context_.counters.tx_payload_bytes += payload_bytes;
+  sent_bytes_ += payload_bytes;
+  return payload_bytes;
+}
+
+void Sender::abandon_doomed() {
+  for (TxFlow* flow : flows_) {
+    outstanding_ -= flow->tracker.outstanding();
+    flow->tracker.abandon([](const SentPacket& packet) { return packet.message->doomed; });
+    outstanding_ += flow->tracker.outstanding();
+    flow->forced = std::min<uint32_t>(flow->forced, flow->tracker.due());
+    enlist(*flow);
+    watch(*flow);
+  }
+}
+
+}  // namespace braid

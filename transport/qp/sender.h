@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "transport/congestion/window.h"
+#include "transport/multipath/lane_set.h"
+#include "transport/qp/context.h"
+#include "transport/qp/recovery.h"
+#include "transport/qp/tag_set.h"
+
+namespace braid {
+
+/// The sending half of a connected QP's reliability layer: it sprays its tags' packets over flows,
+/// and sends them again until they are accounted for.
+///
+/// sender.cc has the way out, sender_acks.cc the way back, and sender_timers.cc what silence does.
+class Sender final : private FlowSupply {
+ public:
+  Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
+         EngineContext& context);
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  ~Sender();
+
+  /// The QP fails after `timeout` x (`retry_count` + 1) without progress (10.4).
+  void set_patience(Nanos timeout, uint8_t retry_count);
+
+  /// A tag may have something to send.
+  void wake();
+
+  /// Writes the lane's next packet, names the copies for its payload, and returns its message. Null
+  /// when the lane has nothing to send. `contended` says that other QPs wait for the same plane.
+  OutboundMessage* write_packet(Lane& lane, Datagram& out, bool contended);
+
+  void on_ack(const wire::Ack& ack);
+  void on_rnr_cancel(const wire::RnrCancel& cancel);
+  void on_echo_response(const wire::Echo& echo);
+  void on_planes_changed();
+
+  /// A response has arrived, which shows that the peer is alive.
+  void on_progress() { progress_at_ = context_.now; }
+
+  void abandon_doomed();
+
+  std::span<TxFlow* const> flows() const override { return flows_; }
+  std::span<const Lane> lanes() const { return lanes_.all(); }
+  const Window& window() const { return window_; }
+  uint32_t outstanding() const { return outstanding_; }
+  uint64_t sent_bytes() const { return sent_bytes_; }
+
+ private:
+  // The way out.
+  TxFlow* activate_flow() override;
+  uint32_t fewest_flows() const override { return lanes_.usable_count(); }
+  void on_window_opened(TxFlow& flow) override { enlist(flow); }
+  TxFlow& flow_at(uint32_t id);
+  void enlist(TxFlow& flow);
+  void delist(TxFlow& flow);
+  void schedule(Lane& lane) { context_.planes[lane.path.plane].lanes.enlist(lane.ready_link); }
+  OutboundMessage* write_retransmission(Lane& lane, Datagram& out);
+  OutboundMessage* write_new(Lane& lane, Datagram& out, bool contended);
+  TxFlow* open_flow(Lane& lane);
+  TxFlow* fast_start_flow(Lane& lane);
+  TxFlow* widen(TxFlow& flow);
+  bool is_paced();
+  void pace(uint32_t bytes);
+  uint32_t desired_gbps() const;
+  uint32_t write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out);
+
+  // The way back.
+  bool is_acceptable(const TxFlow* flow, const wire::Ack& ack, Nanos echoed);
+  Nanos time_of(uint32_t timestamp) const;
+  void on_rejection(TxFlow& flow, const wire::Ack& ack);
+  void hold_requests(TxFlow& flow, Nanos backoff, const OutboundMessage& offender);
+  void release_requests();
+  void limit_flows(uint32_t count);
+
+  // Silence.
+  void watch(const TxFlow& flow);
+  void on_timer();
+  void on_flow_timer(TxFlow& flow);
+  void force_timeout(TxFlow& flow);
+  Nanos give_up_deadline() const;
+  void on_lanes_changed();
+  void probe_lanes();
+  void send_lane_probe(Lane& lane);
+
+  TagSet& tags_;
+  Carrier& carrier_;
+  EngineContext& context_;
+  const Profile& profile_;
+  const uint32_t local_qp_;
+  const uint32_t remote_qp_;
+  LaneSet lanes_;
+  std::vector<TxFlow*> flows_;  // Grows as flows are first used.
+  uint32_t flow_limit_;
+  Window window_;
+  Recovery recovery_;
+
+  uint32_t outstanding_ = 0;  // Over all flows.
+  uint64_t sent_bytes_ = 0;
+  bool requests_held_ = false;  // By an HRNR.
+  Nanos patience_;              // Zero for no limit.
+  Nanos progress_at_{};
+  Nanos next_send_at_{};
+  Nanos lane_probe_interval_{};  // Zero while no lane is suspect.
+  Nanos next_lane_probe_at_{};
+
+  Timer timer_ = Timer::calling<&Sender::on_timer>(this);  // No later than any flow's deadline.
+  Timer pace_timer_ = Timer::calling<&Sender::wake>(this);
+  Timer hold_timer_ = Timer::calling<&Sender::release_requests>(this);
+};
+
+}  // namespace braid

@@ -1,0 +1,138 @@
+#include <algorithm>
+
+#include "transport/qp/sender.h"
+
+namespace braid {
+namespace {
+
+constexpr Nanos kFirstLaneProbeInterval = 200us;
+constexpr Nanos kLongestLaneProbeInterval = 100ms;
+
+}  // namespace
+
+// Sending only moves a flow's deadline later, so the timer is left to find that out when it fires.
+void Sender::watch(const TxFlow& flow) {
+  context_.timers.arm_by(timer_, std::min(recovery_.deadline_of(flow), give_up_deadline()));
+}
+
+Nanos Sender::give_up_deadline() const {
+  const bool waiting = outstanding_ > 0 || carrier_.reads > 0;
+  return waiting && patience_ > 0ns ? progress_at_ + patience_ : kNever;
+}
+
+void Sender::on_timer() {
+  const Nanos now = context_.now;
+  // Time during which this host was not running is not held against the peer.
+  progress_at_ = std::min(now, progress_at_ + std::max(now - timer_.deadline() - 1ms, 0ns));
+  // A read behind a message that waits out a BRNR cannot be answered yet.
+  if (outstanding_ == 0 && carrier_.held_tags > 0) progress_at_ = now;
+  if (give_up_deadline() <= now) {
+    carrier_.fail_all_tags({Status::kRetryExceeded});
+    return;
+  }
+
+  for (TxFlow* flow : flows_) {
+    if (recovery_.deadline_of(*flow) <= now) on_flow_timer(*flow);
+  }
+  Nanos next = give_up_deadline();
+  for (const TxFlow* flow : flows_) next = std::min(next, recovery_.deadline_of(*flow));
+  context_.timers.arm(timer_, next);
+}
+
+void Sender::on_flow_timer(TxFlow& flow) {
+  Tracker& tracker = flow.tracker;
+  if (requests_held_) {
+    // Requests wait for the hold to end, and have not failed; only responses can time out.
+    tracker.make_due([](const SentPacket& each) { return !is_response(each.message->operation); },
+                     Resend::kHrnr);
+    if (tracker.in_network() == 0) return;
+  }
+  if (recovery_.probes_next(flow)) {
+    ++flow.probes;
+    tracker.probe();
+    flow.forced = 1;
+    enlist(flow);
+    return;
+  }
+
+  const bool lane_silent = flow.lane->heard_at < tracker.last_sent_at();
+  flow.timeouts += flow.timeouts < UINT8_MAX ? 1 : 0;
+  force_timeout(flow);
+  window_.on_timeout(flow, flow.forced);
+  if (flow.timeouts % profile_.timeouts_per_entropy == 0) {
+    flow.source_port = context_.entropy.next();
+    ++context_.counters.entropy_changes;
+  }
+  enlist(flow);
+  if (flow.timeouts % profile_.timeouts_per_plane == 0 && lane_silent &&
+      lanes_.on_silence(*flow.lane)) {
+    on_lanes_changed();
+  }
+}
+
+void Sender::force_timeout(TxFlow& flow) {
+  flow.forced = std::min(profile_.rto_packets, flow.tracker.outstanding());
+  flow.tracker.time_out(flow.forced);
+}
+
+void Sender::on_planes_changed() {
+  if (lanes_.on_local_planes(context_.ready_planes)) on_lanes_changed();
+}
+
+void Sender::on_lanes_changed() {
+  for (TxFlow* flow : flows_) {
+    Lane& lane = lanes_.place(*flow);
+    if (&lane == flow->lane) continue;
+    const Lane& old = *flow->lane;
+    if (!old.usable) ++context_.counters.plane_failovers;
+    // What went into a dead plane will not be heard of again, so there is no point in waiting.
+    if (old.suspect || !context_.planes[old.path.plane].link_up) force_timeout(*flow);
+    delist(*flow);
+    flow->resend_link.unlink();
+    flow->lane = &lane;
+    flow->rtt = {};
+    flow->probes = flow->timeouts = 0;
+    enlist(*flow);
+    watch(*flow);
+  }
+  wake();
+
+  if (!lanes_.has_suspects()) {
+    lane_probe_interval_ = 0ns;
+  } else if (lane_probe_interval_ == 0ns) {
+    lane_probe_interval_ = kFirstLaneProbeInterval;
+  }
+}
+
+// Runs when data is sent and the interval has passed, so an idle QP sends no probes.
+void Sender::probe_lanes() {
+  for (Lane& lane : lanes_.all()) {
+    if (!lane.suspect) continue;
+    lane.good_probes = 0;
+    send_lane_probe(lane);
+  }
+  const Nanos round_trips = 2 * LaneSet::kProbesToRecover * window_.rtt().smoothed();
+  next_lane_probe_at_ = context_.now + std::max(lane_probe_interval_, round_trips);
+  lane_probe_interval_ = std::min(lane_probe_interval_ * 5 / 4, kLongestLaneProbeInterval);
+}
+
+void Sender::send_lane_probe(Lane& lane) {
+  const auto index = static_cast<uint16_t>(&lane - lanes_.all().data());
+  context_.reply({lane.path.plane, {lane.path.peer, context_.entropy.next()}}, profile_.data_dscp,
+                 wire::Echo{.connection = {0, remote_qp_, local_qp_},
+                            .identifier = static_cast<uint16_t>(index << 8 | lane.good_probes),
+                            .timestamp = static_cast<uint32_t>(context_.now.count()),
+                            .flow_count = static_cast<uint16_t>(flow_limit_),
+                            .active_ports = context_.active_port_set});
+}
+
+void Sender::on_echo_response(const wire::Echo& echo) {
+  const size_t index = echo.identifier >> 8;
+  if (index >= lanes_.all().size()) return;
+  Lane& lane = lanes_.all()[index];
+  if (!lane.suspect || (echo.identifier & 0xff) != lane.good_probes) return;
+  if (lanes_.on_probe_answered(lane)) on_lanes_changed();
+  if (lane.suspect) send_lane_probe(lane);
+}
+
+}  // namespace braid

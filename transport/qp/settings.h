@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "transport/base/time.h"
+#include "transport/congestion/profile.h"
+#include "transport/multipath/lane.h"
+
+namespace braid {
+
+struct EngineSettings {
+  /// The line rate of each plane; there are 1 to 16.
+  std::vector<uint32_t> plane_gbps{100};
+
+  /// The most that this engine can take in, whatever its links. It caps the hints (6.3.1).
+  uint32_t capacity_gbps = UINT16_MAX;
+
+  /// Packets that a QP may send before the next QP has a turn.
+  uint32_t turn_packets = 1;
+
+  /// Starts the source-port counter and spreads QPs over planes.
+  uint32_t seed = 0;
+
+  /// Off only where no payload exists, as in the simulator; the four bytes are still counted.
+  bool mcrc = true;
+
+  /// The largest MTU that the transmit buffers have room for.
+  uint32_t max_mtu = wire::kMaxMtu;
+
+  // For replies that belong to no QP.
+  Nanos hrnr_backoff = 1ms;
+  uint32_t ack_dscp = 46;
+  uint32_t rx_flows = 256;
+
+  /// A destroyed QP goes on acknowledging duplicates for this long. Without that, a program that
+  /// exits on its last receive makes the sender fail whenever the last acknowledgment is lost.
+  Nanos linger = 2s;
+};
+
+/// What a QP needs to receive: the attributes of the move to RTR.
+struct Peer {
+  uint32_t qp_number = 0;
+  uint32_t mtu = 4096;
+  std::vector<Path> paths;           // 1 to 16.
+  const Profile* profile = nullptr;  // Outlives the QP.
+};
+
+/// What a QP needs to send requests: the attributes of the move to RTS.
+struct RetryLimits {
+  Nanos timeout{};  // Zero for no limit.
+  uint8_t retry_count = 7;
+  uint8_t rnr_retry = 7;  // 7 for no limit.
+  uint32_t max_reads = 16;
+};
+
+}  // namespace braid

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "transport/message/tag.h"
+
+namespace braid {
+
+/// A QP's tags, and whose turn it is to send.
+class TagSet {
+ public:
+  Tag* find(uint8_t number) const {
+    if (number < tags_.size() && tags_[number]->number() == number) return tags_[number].get();
+    const auto found = std::ranges::lower_bound(tags_, number, {}, &Tag::number);
+    return found != tags_.end() && (*found)->number() == number ? found->get() : nullptr;
+  }
+
+  Tag& add(std::unique_ptr<Tag> tag) {
+    const auto position = std::ranges::lower_bound(tags_, tag->number(), {}, &Tag::number);
+    return **tags_.insert(position, std::move(tag));
+  }
+
+  void remove(const Tag& tag) {
+    std::erase_if(tags_, [&](const auto& each) { return each.get() == &tag; });
+  }
+
+  bool empty() const { return tags_.empty(); }
+  auto begin() const { return tags_.begin(); }
+  auto end() const { return tags_.end(); }
+
+  bool any_ready() const { return !ready_.empty(); }
+  void mark_ready(Tag& tag) { ready_.enlist(tag.ready_link); }
+
+  /// The tag whose turn it is, or null. A tag with nothing to send loses its place.
+  Tag* next_ready(bool requests_held) {
+    while (!ready_.empty() && !ready_.front()->has_fragment(requests_held)) ready_.pop_front();
+    return ready_.front();
+  }
+
+  void end_turn(Tag& tag) { ready_.push_back(tag.ready_link); }
+
+ private:
+  List<Tag> ready_;
+  std::vector<std::unique_ptr<Tag>> tags_;  // By number.
+};
+
+}  // namespace braid

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "transport/base/bytes.h"
+#include "transport/base/ip_address.h"
+
+namespace braid {
+
+/// The ECN field of the IP header.
+enum class Ecn : uint8_t { kNotCapable = 0, kEct1 = 1, kEct0 = 2, kCongested = 3 };
+
+/// What the IP and UDP headers say about a packet, apart from this host's own address and port.
+struct Envelope {
+  IpAddress peer;
+  uint16_t source_port = 0;  // The flow's entropy.
+  uint8_t dscp = 0;
+  Ecn ecn = Ecn::kEct0;
+};
+
+/// A UDP payload on its way into or out of the engine, in a buffer that the port owns.
+struct Datagram {
+  Envelope envelope;
+  uint8_t* data = nullptr;
+  uint32_t size = 0;
+  void* buffer = nullptr;  // The port's handle; the engine only carries it along.
+
+  MutableBytes bytes() const { return {data, size}; }
+};
+
+}  // namespace braid
