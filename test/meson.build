@@ -1,0 +1,25 @@
+gtest = [
+  dependency('gtest_main', include_type: 'system'),
+  dependency('gmock', include_type: 'system'),
+]
+
+test_support = declare_dependency(
+  link_with: static_library(
+    'test_support',
+    'support/fake_host.cc',
+    'support/test_bed.cc',
+    'support/workload.cc',
+    dependencies: [transport, gtest],
+  ),
+  dependencies: [transport, gtest],
+)
+
+test(
+  'transport',
+  executable(
+    'transport_test',
+    'transport/random_test.cc',
+    dependencies: test_support,
+  ),
+  timeout: 600,
+)

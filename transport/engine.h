@@ -47,6 +47,7 @@ class Engine {
 
   /// Reports the completions that posting or `fail_soon` has made due.
   void settle();
+  bool is_unsettled() const { return !context_.unsettled.empty(); }
 
   /// The QP has no tag yet. Null when the number is taken.
   QueuePair* create_qp(uint32_t number, uint64_t protection_domain);
@@ -56,6 +57,12 @@ class Engine {
 
   RegionTable& regions() { return context_.regions; }
   const Counters& counters() const { return context_.counters; }
+
+  /// Messages and packets that are being tracked: zero once all work has ended.
+  size_t messages_in_use() const {
+    return context_.outbound.in_use() + context_.inbound.in_use() + context_.sent_packets.in_use() +
+           context_.posn_blocks.in_use();
+  }
 
   void set_link(uint8_t plane, bool up);
 

@@ -10,6 +10,12 @@ namespace braid {
 
 class MemorySpace;
 
+struct AtomicOperands {
+  uint64_t operand;
+  uint64_t compare;
+  uint64_t original;  // Written by the copy.
+};
+
 struct Copy {
   enum class Kind : uint8_t {
     kLoad,
@@ -27,12 +33,16 @@ struct Copy {
   bool dependent;     // Must not be made if an earlier copy with the same owner failed.
   const void* owner;  // The tag.
   bool* failed;       // Set when the copy fails or is not made.
-};
 
-struct AtomicOperands {
-  uint64_t operand;
-  uint64_t compare;
-  uint64_t original;  // Written by the copy.
+  bool is_atomic() const { return kind >= Kind::kFetchAdd; }
+
+  /// Records what an atomic found, and returns what it leaves behind.
+  uint64_t apply_atomic(uint64_t found) const {
+    auto& operands = *reinterpret_cast<AtomicOperands*>(buffer);
+    operands.original = found;
+    if (kind == Kind::kFetchAdd) return found + operands.operand;
+    return found == operands.compare ? operands.operand : found;
+  }
 };
 
 /// One program's memory.

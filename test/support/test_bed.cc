@@ -1,0 +1,213 @@
+#include "test/support/test_bed.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "transport/wire/mcrc.h"
+
+namespace braid::test {
+namespace {
+
+EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
+  return {.plane_gbps = std::vector<uint32_t>(options.planes, options.gbps),
+          .seed = static_cast<uint32_t>(options.seed * 2 + host)};
+}
+
+}  // namespace
+
+std::optional<wire::DataPacket> Flight::data() const {
+  return kind() == wire::Kind::kData ? std::optional(wire::decode_data(body())) : std::nullopt;
+}
+
+std::optional<wire::Ack> Flight::ack() const {
+  return kind() == wire::Kind::kAck ? std::optional(wire::decode_ack(body())) : std::nullopt;
+}
+
+std::vector<uint8_t> encode(wire::DataPacket packet) {
+  if (packet.padding == 0) packet.padding = wire::padding_for(packet.payload.size());
+  std::vector<uint8_t> body(wire::kMaxPacketBytes);
+  body.resize(wire::encode_headers(packet, body.data()));
+  body.insert(body.end(), packet.payload.begin(), packet.payload.end());
+  body.resize(body.size() + packet.padding);
+  return body;
+}
+
+std::vector<uint8_t> encode(const wire::Ack& ack) {
+  std::vector<uint8_t> body(wire::kMaxAckBytes);
+  body.resize(wire::encode(ack, body.data()));
+  return body;
+}
+
+TestBed::TestBed(Options bed_options)
+    : options(std::move(bed_options)),
+      profile_of_b(options.profile),
+      a(1, settings_for(options, 0)),
+      b(2, settings_for(options, 1)),
+      now(options.start),
+      random_(options.seed),
+      transmit_buffers_(Engine::kMaxBurst * wire::kMaxPacketBytes) {
+  link_free_at_.fill(std::vector<Nanos>(options.planes));
+  skip(0ns);
+}
+
+void TestBed::connect(FakeHost& on, QueuePair& qp, uint32_t peer_qp) {
+  const bool is_a = &on == &a;
+  Peer peer{peer_qp, options.mtu, {}, is_a ? &options.profile : &profile_of_b};
+  for (uint8_t plane = 0; plane < options.planes; ++plane) {
+    peer.paths.push_back({plane, (is_a ? b : a).address(plane)});
+  }
+  for (const auto& tag : qp.tags()) {
+    tag->start_receiving_at(options.psn);
+    tag->start_sending_at(options.psn);
+  }
+  qp.connect(peer);
+  qp.set_retry_limits(options.limits);
+}
+
+void TestBed::connect(Endpoint& on_a, Endpoint& on_b) {
+  connect(a, *on_a.qp, on_b.qp->number());
+  connect(b, *on_b.qp, on_a.qp->number());
+}
+
+bool TestBed::run_until(const std::function<bool()>& done, Nanos limit) {
+  const Nanos end = now + limit;
+  while (!done()) {
+    if (now >= end) return false;
+    step(end);
+  }
+  return true;
+}
+
+void TestBed::run_for(Nanos time) {
+  run_until([] { return false; }, time);
+}
+
+bool TestBed::await_sends(const Endpoint& endpoint, size_t count) {
+  return run_until([&] { return endpoint.sends.size() >= count; });
+}
+
+bool TestBed::await_receives(const Endpoint& endpoint, size_t count) {
+  return run_until([&] { return endpoint.receives.size() >= count; });
+}
+
+void TestBed::skip(Nanos time) {
+  now += time;
+  for (FakeHost* each : {&a, &b}) {
+    each->engine.set_time(now);
+    each->engine.run_timers();
+  }
+}
+
+// Time stands still in a step that may have caused completions, so the caller can react to them.
+void TestBed::step(Nanos limit) {
+  Nanos next = limit;
+  for (int from = 0; from < 2; ++from) {
+    Engine& engine = host(from).engine;
+    if (engine.is_unsettled()) next = now;
+    engine.settle();
+    for (uint8_t plane = 0; plane < options.planes; ++plane) {
+      Nanos& free_at = link_free_at_[from][plane];
+      const size_t burst = options.poll_interval > 0ns ? 8 : 1;
+      for (Flight& flight : transmit(from, plane, free_at <= now ? burst : 0)) {
+        free_at = std::max(free_at, now) + Nanos(8 * (flight.bytes.size() + 66) / options.gbps);
+        launch(std::move(flight), free_at + options.one_way);
+      }
+      if (engine.has_output(plane)) next = std::min(next, std::max(free_at, now));
+    }
+    next = std::min(next, engine.next_deadline());
+  }
+  if (!in_flight_.empty()) next = std::min(next, in_flight_.begin()->first);
+
+  now = std::max(now, next);
+  for (FakeHost* each : {&a, &b}) each->engine.set_time(now);
+  deliver();
+  skip(0ns);
+}
+
+std::vector<Flight> TestBed::transmit(int from, uint8_t plane, size_t most) {
+  if (most == 0 || !host(from).engine.has_output(plane)) return {};
+  std::vector<Datagram> burst(most);
+  for (size_t i = 0; i < most; ++i) burst[i].data = &transmit_buffers_[i * wire::kMaxPacketBytes];
+  burst.resize(host(from).engine.transmit(plane, burst));
+
+  std::vector<Flight> flights;
+  flights.reserve(burst.size());
+  for (const Datagram& datagram : burst) {
+    flights.push_back(
+        {from, plane, datagram.envelope, {datagram.data, datagram.data + datagram.size}, now});
+  }
+  return flights;
+}
+
+std::vector<Flight> TestBed::take_output(FakeHost& from) {
+  std::vector<Flight> all;
+  for (uint8_t plane = 0; plane < options.planes; ++plane) {
+    while (from.engine.has_output(plane)) {
+      std::ranges::move(transmit(&from == &a ? 0 : 1, plane, Engine::kMaxBurst),
+                        std::back_inserter(all));
+    }
+  }
+  return all;
+}
+
+bool TestBed::chance(double probability) {
+  return probability > 0 && std::uniform_real_distribution<>()(random_) < probability;
+}
+
+void TestBed::launch(Flight flight, Nanos arrival) {
+  EXPECT_EQ(flight.envelope.peer, host(1 - flight.from).address(flight.plane));
+  if (tamper) tamper(flight);
+  if (flight.dropped || chance(faults.loss)) return;
+  if (chance(faults.mark)) flight.envelope.ecn = Ecn::kCongested;
+  if (chance(faults.corrupt)) flight.bytes[random_() % flight.bytes.size()] ^= 1 << random_() % 8;
+
+  const auto schedule = [&](Flight copy, bool late) {
+    Nanos at = arrival + copy.delay;
+    if (late) at += Nanos(random_() % (6 * options.one_way.count()));
+    if (options.poll_interval > 0ns) at += options.poll_interval - at % options.poll_interval;
+    in_flight_.emplace(at, std::move(copy));
+  };
+  if (chance(faults.duplicate)) schedule(flight, chance(0.5));
+  schedule(std::move(flight), chance(faults.reorder));
+}
+
+void TestBed::deliver() {
+  std::vector<Flight> burst;
+  while (!in_flight_.empty() && in_flight_.begin()->first <= now) {
+    burst.push_back(std::move(in_flight_.extract(in_flight_.begin()).mapped()));
+  }
+  const auto link_of = [](const Flight& flight) { return std::pair(flight.from, flight.plane); };
+  std::ranges::stable_sort(burst, {}, link_of);
+  for (std::span<Flight> rest = burst; !rest.empty();) {
+    const size_t on_link = std::ranges::count(rest, link_of(rest[0]), link_of);
+    const size_t count = std::min(on_link, Engine::kMaxBurst);
+    deliver(host(1 - rest[0].from), rest[0].plane, rest.first(count));
+    rest = rest.subspan(count);
+  }
+}
+
+void TestBed::deliver(FakeHost& to, uint8_t plane, std::span<Flight> flights) {
+  std::vector<Datagram> burst;
+  for (Flight& flight : flights) {
+    Envelope envelope = flight.envelope;
+    envelope.peer = host(flight.from).address(plane);
+    burst.push_back({envelope, flight.bytes.data(), static_cast<uint32_t>(flight.bytes.size())});
+  }
+  to.engine.receive(plane, burst);
+}
+
+void TestBed::inject(FakeHost& to, const std::vector<std::vector<uint8_t>>& bodies, Ecn ecn) {
+  std::vector<Flight> flights;
+  for (const std::vector<uint8_t>& body : bodies) {
+    Flight& flight = flights.emplace_back();
+    flight.from = &to == &a ? 1 : 0;
+    flight.envelope = {.source_port = 50000, .ecn = ecn};
+    flight.bytes = body;
+    flight.bytes.resize(body.size() + wire::kMcrcBytes);
+    wire::seal(flight.bytes);
+  }
+  deliver(to, 0, flights);
+}
+
+}  // namespace braid::test
