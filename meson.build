@@ -22,4 +22,6 @@ includes = include_directories('.', 'include')
 install_subdir('include/braid', install_dir: get_option('includedir'))
 
 subdir('transport')
+subdir('drivers')
+subdir('perf')
 subdir('test')

@@ -14,12 +14,5 @@ test_support = declare_dependency(
   dependencies: [transport, gtest],
 )
 
-test(
-  'transport',
-  executable(
-    'transport_test',
-    'transport/random_test.cc',
-    dependencies: test_support,
-  ),
-  timeout: 600,
-)
+subdir('transport')
+subdir('sim')

@@ -60,26 +60,26 @@ struct braid_cc_qp {
   uint32_t flow_count; /* flows 0 to flow_count - 1 can be read */
   uint64_t backlog;    /* packets that have yet to be sent for the first time */
   struct braid_cc_events events;
-  const struct braid_cc_parameters *profile; /* the parameters as configured */
+  const struct braid_cc_parameters* profile; /* the parameters as configured */
 
   /* Inputs that the algorithm may change. A new `qwnd` is shared among the flows, so that it stays
    * the sum of their windows. */
   uint32_t qwnd;
-  struct braid_cc_parameters *parameters;
+  struct braid_cc_parameters* parameters;
 
-  void *state;        /* BRAID_CC_STATE_BYTES for this QP, aligned to 8, zero at first */
-  uint64_t *counters; /* BRAID_CC_COUNTERS for the device, shown by `braid status --json` */
+  void* state;        /* BRAID_CC_STATE_BYTES for this QP, aligned to 8, zero at first */
+  uint64_t* counters; /* BRAID_CC_COUNTERS for the device, shown by `braid status --json` */
 
   /* Reading a flow clears its events. Setting its window changes `qwnd` by the same amount. */
-  void (*read_flow)(struct braid_cc_qp *qp, uint32_t flow, struct braid_cc_flow *out);
-  void (*set_fwnd)(struct braid_cc_qp *qp, uint32_t flow, uint32_t fwnd);
-  void *engine; /* for those two functions */
+  void (*read_flow)(struct braid_cc_qp* qp, uint32_t flow, struct braid_cc_flow* out);
+  void (*set_fwnd)(struct braid_cc_qp* qp, uint32_t flow, uint32_t fwnd);
+  void* engine; /* for those two functions */
 };
 
 struct braid_cc_algorithm {
   uint32_t version; /* BRAID_CC_VERSION */
-  const char *name;
-  void (*evaluate)(struct braid_cc_qp *qp);
+  const char* name;
+  void (*evaluate)(struct braid_cc_qp* qp);
 };
 
 #ifdef __cplusplus

@@ -58,9 +58,8 @@ testing::AssertionResult same_bytes(Bytes actual, Bytes expected) {
     return testing::AssertionSuccess();
   }
   const size_t at = std::ranges::mismatch(actual, expected).in1 - actual.begin();
-  return testing::AssertionFailure()
-         << "byte " << at << " of " << actual.size() << " is " << int{actual[at]} << ", not "
-         << int{expected[at]};
+  return testing::AssertionFailure() << "byte " << at << " of " << actual.size() << " is "
+                                     << int{actual[at]} << ", not " << int{expected[at]};
 }
 
 Workload::Workload(uint64_t seed, const Shape& shape)
@@ -110,12 +109,13 @@ std::vector<Extent> Workload::allocate(uint64_t& end, uint32_t length, uint32_t 
 }
 
 void Workload::add_step(Operation operation, uint32_t length, const Shape& shape) {
-  Step step{.operation = operation,
-            .length = length,
-            .signaled = pick(0, 3) != 0 || steps_.size() % 16 == 0,
-            .fenced = pick(0, 30) == 0,
-            .is_inline = !expects_response(operation) && length <= kMaxInlineBytes && pick(0, 1) == 0,
-            .immediate = static_cast<uint32_t>(random_())};
+  Step step{
+      .operation = operation,
+      .length = length,
+      .signaled = pick(0, 3) != 0 || steps_.size() % 16 == 0,
+      .fenced = pick(0, 30) == 0,
+      .is_inline = !expects_response(operation) && length <= kMaxInlineBytes && pick(0, 1) == 0,
+      .immediate = static_cast<uint32_t>(random_())};
   step.local = allocate(local_end_, length, is_atomic(operation) ? 1 : pick(1, 4));
   if (is_atomic(operation)) {
     step.contended = true;
@@ -178,7 +178,8 @@ testing::AssertionResult Workload::on_send_completion(const Completion& completi
          << completion.length << " bytes and status: " << describe(completion.status);
 }
 
-testing::AssertionResult Workload::on_receive_completion(const Completion& completion, Bytes remote) {
+testing::AssertionResult Workload::on_receive_completion(const Completion& completion,
+                                                         Bytes remote) {
   for (; next_receive_ < steps_.size(); ++next_receive_) {
     const Step& step = steps_[next_receive_];
     if (completion.status != Status::kSuccess) break;
@@ -198,9 +199,9 @@ testing::AssertionResult Workload::on_receive_completion(const Completion& compl
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure()
-         << "the receive of step " << next_receive_ << " was due, but that of step " << completion.id
-         << " completed with " << completion.length << " bytes, immediate " << completion.immediate
-         << " and status: " << describe(completion.status);
+         << "the receive of step " << next_receive_ << " was due, but that of step "
+         << completion.id << " completed with " << completion.length << " bytes, immediate "
+         << completion.immediate << " and status: " << describe(completion.status);
 }
 
 testing::AssertionResult Workload::check_memory(Bytes local, Bytes remote) const {

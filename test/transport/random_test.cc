@@ -15,7 +15,8 @@ namespace {
 std::vector<Segment> segments_of(const std::vector<Extent>& extents, const Buffer& buffer) {
   std::vector<Segment> segments;
   segments.reserve(extents.size());
-  for (const Extent& extent : extents) segments.push_back(buffer.segment(extent.offset, extent.length));
+  for (const Extent& extent : extents)
+    segments.push_back(buffer.segment(extent.offset, extent.length));
   return segments;
 }
 
@@ -78,7 +79,9 @@ class Stream {
   }
 
   bool finished() const { return workload_.finished(); }
-  testing::AssertionResult check() const { return workload_.check_memory(local_.bytes, remote_.bytes); }
+  testing::AssertionResult check() const {
+    return workload_.check_memory(local_.bytes, remote_.bytes);
+  }
 
  private:
   Workload workload_;

@@ -73,12 +73,13 @@ AckOutcome Tracker::apply(const wire::Ack& ack, Nanos echoed, const LossPolicy& 
   SentPacket* packet = first_;
   while (packet != nullptr && (ends_timeout || !before(ack.max_fsn, packet->fsn))) {
     const int bit = ahead(packet->fsn, ack.cumulative_fsn) - 1;
-    const bool listed = bit >= 0 && bit < wire::BitVector::kBits && !before(ack.max_fsn, packet->fsn);
+    const bool listed =
+        bit >= 0 && bit < wire::BitVector::kBits && !before(ack.max_fsn, packet->fsn);
     const bool refused = listed && ack.refused.test(bit);
     if (refused || bit < 0 || (listed && ack.received.test(bit))) {
       ++(refused ? outcome.refused : outcome.delivered);
-      outcome.reordered |= packet->last == Resend::kHole ? echoed < packet->sent_at
-                                                         : packet->due == Resend::kHole;
+      outcome.reordered |=
+          packet->last == Resend::kHole ? echoed < packet->sent_at : packet->due == Resend::kHole;
       const Fragment fragment = packet->fragment();
       packet = remove(previous, packet);
       settled(fragment, !refused);

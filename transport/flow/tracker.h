@@ -74,7 +74,9 @@ class Tracker {
   uint32_t in_network() const { return outstanding_ - due_; }
 
   /// Whether the next FSN still fits the receiver's bit vector.
-  bool has_room() const { return static_cast<uint16_t>(next_fsn_ - una()) < wire::BitVector::kBits; }
+  bool has_room() const {
+    return static_cast<uint16_t>(next_fsn_ - una()) < wire::BitVector::kBits;
+  }
 
   Nanos last_sent_at() const { return last_sent_at_; }
 

@@ -83,9 +83,9 @@ class Requester {
   uint32_t unreported_ = 0;  // Unsignaled requests retired since the last completion.
   uint16_t next_msn_ = 0;
   uint16_t next_csn_ = 0;
-  uint16_t sent_msn_end_ = 0;          // One past the last MSN that has reached the wire.
+  uint16_t sent_msn_end_ = 0;           // One past the last MSN that has reached the wire.
   std::optional<uint16_t> doomed_msn_;  // The first MSN that is doomed.
-  bool numbered_ = false;              // start_at has been called.
+  bool numbered_ = false;               // start_at has been called.
   bool unordered_ = false;
   RnrHold hold_;
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);

@@ -171,7 +171,8 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   // A full buffer ends the message only where Send Last is off; otherwise more may be on its way.
   if (!carrier_.send_last && offset + payload.size() >= capacity) last = true;
   if (offset + payload.size() > capacity) {
-    const bool only_padding = last && packet.padding == 0 && offset + payload.size() <= capacity + 3;
+    const bool only_padding =
+        last && packet.padding == 0 && offset + payload.size() <= capacity + 3;
     if (!only_padding) return reject(too_long);
     payload = payload.first(capacity - offset);
   }
@@ -226,8 +227,9 @@ void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packe
 
 // The key must still name the memory that the write began in, not a newer region with that key.
 const Region* Responder::region_of(const InboundMessage& message) const {
-  const Region* region = context_.regions.find(message.rkey, carrier_.domain, message.remote_address,
-                                               message.length, access_for(message.operation));
+  const Region* region =
+      context_.regions.find(message.rkey, carrier_.domain, message.remote_address, message.length,
+                            access_for(message.operation));
   const bool moved = region != nullptr && message.address != 0 &&
                      region->translate(message.remote_address) != message.address;
   return moved ? nullptr : region;

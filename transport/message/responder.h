@@ -21,8 +21,8 @@ namespace braid {
 /// The copies are made after steps 1 and 2, followed by `collect_faults` if any failed.
 class Responder {
  public:
-  /// A request that cannot be carried out. It and all later ones are answered with NAKs, but earlier
-  /// ones are still served, so that the tag fails at the point where RC would.
+  /// A request that cannot be carried out. It and all later ones are answered with NAKs, but
+  /// earlier ones are still served, so that the tag fails at the point where RC would.
   struct Fault {
     uint16_t msn = 0;
     wire::AckStatus nak = wire::AckStatus::kInvalidRequest;

@@ -43,7 +43,8 @@ OutboundMessage* RnrHold::on_refused(Fragment fragment, Nanos backoff) {
   } else if (state_ == State::kOpen || state_ == State::kProbeSent) {
     ++attempts_;
   }
-  if (carrier_.rnr_retry != Carrier::kRetryForever && attempts_ > carrier_.rnr_retry) return &oldest;
+  if (carrier_.rnr_retry != Carrier::kRetryForever && attempts_ > carrier_.rnr_retry)
+    return &oldest;
 
   enter(State::kHeld);
   context_.timers.arm(backoff_, context_.now + backoff);

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-/// A requester's recovery from BRNR (4.10): it keeps the refused data, waits out the back-off, sends
-/// one packet as a probe, and resumes when that is accepted or the hold is cancelled.
+/// A requester's recovery from BRNR (4.10): it keeps the refused data, waits out the back-off,
+/// sends one packet as a probe, and resumes when that is accepted or the hold is cancelled.
 class RnrHold {
  public:
   RnrHold(Tag& tag, Carrier& carrier, MessageContext& context)

@@ -98,7 +98,8 @@ class Tag {
   uint8_t number_;
   bool failed_ = false;
   bool has_doomed_packets_ = false;
-  bool responses_turn_ = true;  // Requests and responses alternate, so neither can starve the other.
+  bool responses_turn_ =
+      true;  // Requests and responses alternate, so neither can starve the other.
 };
 
 }  // namespace braid

@@ -76,9 +76,9 @@ struct SendRequest {
   uint64_t id = 0;
   Operation operation = Operation::kSend;
   bool signaled = true;
-  bool fenced = false;            // Starts only when everything before it has completed.
+  bool fenced = false;             // Starts only when everything before it has completed.
   bool completion_fenced = false;  // Completes in order even on an unordered queue.
-  bool is_inline = false;         // The payload is `inline_data`, not `segments`.
+  bool is_inline = false;          // The payload is `inline_data`, not `segments`.
   uint32_t immediate = 0;
   uint32_t rkey = 0;
   uint64_t remote_address = 0;

@@ -7,7 +7,8 @@
 
 namespace braid {
 
-/// Places the packets of writes as they arrive, yet shows a program that polls memory what RC would:
+/// Places the packets of writes as they arrive, yet shows a program that polls memory what RC
+/// would:
 ///
 ///  - The tail of a write is held back, and stored after the rest.
 ///  - In a region without relaxed ordering, a write of up to 512 bytes is all tail and appears in

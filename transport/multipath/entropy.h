@@ -4,7 +4,8 @@
 
 namespace braid {
 
-/// Hands out UDP source ports from 49152 to 65535 in turn, so each is reused as late as can be (7.1).
+/// Hands out UDP source ports from 49152 to 65535 in turn, so each is reused as late as can be
+/// (7.1).
 class EntropyCounter {
  public:
   explicit EntropyCounter(uint16_t start) : counter_(start) {}

@@ -32,7 +32,8 @@ Lane& LaneSet::place(const TxFlow& flow) {
   // Counting down from the base sends different QPs to different substitutes (7.5.4).
   for (;;) {
     failovers_ = failovers_ % lanes_.size() + 1;
-    if (Lane& substitute = home_of(lanes_.size() - failovers_); substitute.usable) return substitute;
+    if (Lane& substitute = home_of(lanes_.size() - failovers_); substitute.usable)
+      return substitute;
   }
 }
 

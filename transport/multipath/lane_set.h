@@ -9,8 +9,8 @@
 
 namespace braid {
 
-/// Which of a QP's lanes may be used, and which flow belongs on which (7.5). Each `on_` call returns
-/// whether the usable set changed, after which flows must be placed again.
+/// Which of a QP's lanes may be used, and which flow belongs on which (7.5). Each `on_` call
+/// returns whether the usable set changed, after which flows must be placed again.
 class LaneSet {
  public:
   /// Enough to fail 17 times in 18 on a plane that loses 30% in one direction.

@@ -36,10 +36,12 @@ void Recovery::on_acknowledgment(const AckOutcome& outcome, Nanos now) {
 
 Nanos Recovery::rto_of(const TxFlow& flow) const {
   const RttEstimate& rtt = rtt_of(flow);
-  const Nanos rto = rtt.known() ? std::max({rtt.overdue_after() + profile_.rto_offset, rtt.latest(),
-                                            profile_.min_rto})
-                                : initial_rto_;
-  const int doublings = std::clamp(flow.timeouts - static_cast<int>(profile_.linear_timeouts), 0, 16);
+  const Nanos rto =
+      rtt.known()
+          ? std::max({rtt.overdue_after() + profile_.rto_offset, rtt.latest(), profile_.min_rto})
+          : initial_rto_;
+  const int doublings =
+      std::clamp(flow.timeouts - static_cast<int>(profile_.linear_timeouts), 0, 16);
   return std::min(rto * (1 << doublings), profile_.max_rto);
 }
 

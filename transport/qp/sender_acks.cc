@@ -105,7 +105,8 @@ void Sender::on_ack(const wire::Ack& ack) {
                       now);
   if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
   recovery_.on_acknowledgment(outcome, now);
-  if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome.delivered, outcome.lost, now)) {
+  if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome.delivered, outcome.lost,
+                               now)) {
     on_lanes_changed();
   }
 
@@ -139,8 +140,8 @@ void Sender::hold_requests(TxFlow& flow, Nanos backoff, const OutboundMessage& o
   }
   requests_held_ = true;
   context_.timers.arm(hold_timer_, context_.now + backoff);
-  flow.tracker.make_due([](const SentPacket& each) { return !is_response(each.message->operation); },
-                        Resend::kHrnr);
+  flow.tracker.make_due(
+      [](const SentPacket& each) { return !is_response(each.message->operation); }, Resend::kHrnr);
 }
 
 void Sender::release_requests() {

@@ -104,8 +104,8 @@ class Cursor {
 };
 
 uint8_t* store_base(uint8_t* out, Opcode opcode, const Connection& connection) {
-  return store(out, BaseHeader{opcode, 0, connection.flow, connection.destination_qp,
-                               connection.source_qp});
+  return store(
+      out, BaseHeader{opcode, 0, connection.flow, connection.destination_qp, connection.source_qp});
 }
 
 uint8_t* store_bit_vector(uint8_t* out, const BitVector& vector) {
@@ -254,9 +254,9 @@ size_t encode_headers(const DataPacket& packet, uint8_t* out) {
 size_t encode(const Ack& ack, uint8_t* out) {
   const uint8_t status = static_cast<uint8_t>(ack.status) | ack.backoff_code;
   uint8_t* end = store_base(out, Opcode::kAck, ack.connection);
-  end = store(end, AckHeader{ack.ce_count, ack.tag, ack.cumulative_fsn, ack.max_fsn, status, 0,
-                             ack.cdmsn, ack.active_ports, 0, ack.permitted_gbps,
-                             ack.echoed_timestamp});
+  end = store(
+      end, AckHeader{ack.ce_count, ack.tag, ack.cumulative_fsn, ack.max_fsn, status, 0, ack.cdmsn,
+                     ack.active_ports, 0, ack.permitted_gbps, ack.echoed_timestamp});
   if (ack.status == AckStatus::kSelective || ack.status == AckStatus::kBrnr) {
     end = store_bit_vector(end, ack.received);
   }
@@ -273,7 +273,8 @@ size_t encode(const RnrCancel& cancel, uint8_t* out) {
 
 size_t encode(const Echo& echo, uint8_t* out) {
   uint8_t* end = store_base(out, Opcode::kUnreliableControl, echo.connection);
-  end = store(end, ControlHeader{static_cast<uint16_t>(echo.type), echo.identifier, echo.timestamp});
+  end =
+      store(end, ControlHeader{static_cast<uint16_t>(echo.type), echo.identifier, echo.timestamp});
   end = store(end, EchoHeader{echo.tag, echo.state, echo.flow_count, 0, echo.active_ports});
   end = std::copy(echo.payload.begin(), echo.payload.end(), end);
   end = std::fill_n(end, padding_for(echo.payload.size()), 0);

@@ -158,7 +158,8 @@ struct EchoHeader {
 
 static_assert(sizeof(BaseHeader) == 12 && sizeof(DataHeader) == 20 && sizeof(RemoteHeader) == 16);
 static_assert(sizeof(AtomicHeader) == 28 && sizeof(AckHeader) == 20);
-static_assert(sizeof(RnrCancelHeader) == 8 && sizeof(ControlHeader) == 8 && sizeof(EchoHeader) == 8);
+static_assert(sizeof(RnrCancelHeader) == 8 && sizeof(ControlHeader) == 8 &&
+              sizeof(EchoHeader) == 8);
 
 inline constexpr size_t kMcrcBytes = 4;
 inline constexpr size_t kBitVectorBytes = 32;

@@ -1,0 +1,186 @@
+// The requests on the daemon's socket. Each is answered by one message: an errno, and on success
+// its Reply. Old shims live on in container images, so types are never renumbered, structures grow
+// only at the end, and a new field's zero keeps the old behaviour.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+
+namespace braid::channel {
+
+inline constexpr uint32_t kOldestVersion = 1;
+inline constexpr uint32_t kNewestVersion = 1;
+
+// What one open device may hold. The QP limit counts tags.
+inline constexpr uint32_t kMaxQueues = 65536;
+inline constexpr uint32_t kMaxCqs = 65536;
+inline constexpr uint32_t kMaxDomains = 65536;
+inline constexpr uint32_t kMaxRegions = 1 << 20;
+inline constexpr uint32_t kMaxChannels = 1024;
+inline constexpr uint32_t kMaxQueueDepth = 16384;
+inline constexpr uint32_t kMaxCqDepth = 1 << 20;
+inline constexpr uint32_t kMaxReads = 128;
+
+/// The low half of a CQ's or a queue's handle is a table index; the high half tells its uses apart.
+constexpr uint32_t slot_of(uint32_t handle) { return handle & 0xffff; }
+
+/// A verbs QP number carries the tag in its top byte (10.6.1).
+inline constexpr int kTagShift = 24;
+inline constexpr uint32_t kQpNumberMask = (1U << kTagShift) - 1;
+
+enum class Type : uint32_t {
+  kHello = 1,
+  kCommand = 2,  // The body is JSON, and so is the content of the reply's first descriptor.
+  kDescribeDevice = 3,
+  kOpenDevice = 4,
+  kCreateDomain = 5,
+  kDestroyDomain = 6,
+  kRegister = 7,
+  kDeregister = 8,
+  kCreateChannel = 9,
+  kDestroyChannel = 10,
+  kCreateCq = 11,
+  kDestroyCq = 12,
+  kCreateQp = 13,
+  kModifyQp = 14,
+  kQueryQp = 15,
+  kDestroyQp = 16,
+};
+
+struct Nothing {};
+
+struct Handle {
+  uint32_t handle;
+};
+
+/// Must come first. The errno is EPROTONOSUPPORT when the two sides have no version in common.
+struct Hello {
+  static constexpr Type kType = Type::kHello;
+  struct Reply {
+    uint32_t version;
+    uint32_t device_count;
+  };
+
+  uint32_t oldest_version;
+  uint32_t newest_version;
+};
+
+struct DeviceInfo {
+  std::array<char, IBV_SYSFS_NAME_MAX> name;
+  ibv_gid gid;
+  uint64_t guid;  // In network order.
+  uint32_t max_mtu;
+  uint32_t gbps;
+  uint32_t link_up;
+};
+
+struct DescribeDevice {
+  static constexpr Type kType = Type::kDescribeDevice;
+  using Reply = DeviceInfo;
+
+  uint32_t index;
+};
+
+/// Ties the connection to a device. It may bring the client's /proc/self/mem. The reply brings the
+/// Doorbell, the eventfd that wakes the worker, and a pipe of AsyncEvents.
+struct OpenDevice {
+  static constexpr Type kType = Type::kOpenDevice;
+  struct Reply {
+    uint32_t index;
+    uint32_t shares_cores;  // The worker has no core of its own, so pollers should give way.
+  };
+
+  std::array<char, IBV_SYSFS_NAME_MAX> name;
+  uint64_t readable_address;  // For the daemon to find out how it can reach the client's memory.
+};
+
+template <Type kind>
+struct Destroy {
+  static constexpr Type kType = kind;
+  using Reply = Nothing;
+
+  uint32_t handle;
+};
+
+struct CreateDomain {
+  static constexpr Type kType = Type::kCreateDomain;
+  using Reply = Handle;
+};
+
+/// The handle is the region's key.
+struct Register {
+  static constexpr Type kType = Type::kRegister;
+  using Reply = Handle;
+
+  uint64_t address;
+  uint64_t length;
+  uint64_t iova;
+  uint32_t domain;
+  uint32_t access;
+};
+
+/// The reply brings a pipe, which carries the handle of each CQ that has an event.
+struct CreateChannel {
+  static constexpr Type kType = Type::kCreateChannel;
+  using Reply = Handle;
+};
+
+/// The reply brings the CqLayout's memory.
+struct CreateCq {
+  static constexpr Type kType = Type::kCreateCq;
+  struct Reply {
+    uint32_t handle;
+    uint32_t depth;
+  };
+
+  uint32_t depth;
+  uint32_t channel;  // Zero for none.
+};
+
+/// The reply brings the QueueLayout's memory.
+struct CreateQp {
+  static constexpr Type kType = Type::kCreateQp;
+  struct Reply {
+    uint32_t handle;
+    uint32_t qp_number;
+    ibv_qp_cap capacity;
+  };
+
+  uint32_t domain;
+  uint32_t send_cq;
+  uint32_t receive_cq;
+  ibv_qp_cap capacity;
+  uint32_t adds_tag;  // If so, `tagged_number` names an existing QP and the new tag.
+  uint32_t tagged_number;
+};
+
+struct ModifyQp {
+  static constexpr Type kType = Type::kModifyQp;
+  using Reply = Nothing;
+
+  uint32_t handle;
+  uint32_t mask;
+  ibv_qp_attr attributes;
+};
+
+struct QueryQp {
+  static constexpr Type kType = Type::kQueryQp;
+  using Reply = ibv_qp_attr;
+
+  uint32_t handle;
+};
+
+using DestroyDomain = Destroy<Type::kDestroyDomain>;
+using Deregister = Destroy<Type::kDeregister>;
+using DestroyChannel = Destroy<Type::kDestroyChannel>;
+using DestroyCq = Destroy<Type::kDestroyCq>;
+using DestroyQp = Destroy<Type::kDestroyQp>;
+
+struct AsyncEvent {
+  ibv_event_type type;
+  uint32_t handle;  // Of the CQ or the queue, if the type has one.
+};
+
+}  // namespace braid::channel

@@ -1,0 +1,156 @@
+// The memory that a client shares with the daemon. The daemon trusts none of it: it keeps its own
+// copy of every size and position, and reads each entry once before checking it.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "drivers/channel/protocol.h"
+#include "transport/message/work.h"
+
+namespace braid::channel {
+
+inline constexpr size_t kCacheLine = 64;
+
+/// Tells the worker which of a client's queues have new entries, so that idle ones cost nothing.
+///
+/// The client publishes its entries, rings, and then looks at `worker_asleep`; the worker sets
+/// that, and then collects once more. All of it is sequentially consistent, so one sees the other.
+struct Doorbell {
+  static constexpr uint32_t kWords = kMaxQueues / 64;
+  static constexpr uint32_t kWordsPerGroup = kWords / 64;
+
+  void ring(uint32_t slot) {
+    set(words[slot / 64], slot % 64);
+    set(groups, slot / 64 / kWordsPerGroup);
+  }
+
+  bool rung() const { return groups.load() != 0; }
+
+  template <class Visitor>
+  void collect(Visitor visit) {
+    for (uint64_t left = groups.exchange(0); left != 0; left &= left - 1) {
+      const uint32_t first = std::countr_zero(left) * kWordsPerGroup;
+      for (uint32_t word = first; word < first + kWordsPerGroup; ++word) {
+        uint64_t bits = words[word].load() != 0 ? words[word].exchange(0) : 0;
+        for (; bits != 0; bits &= bits - 1) visit(word * 64 + std::countr_zero(bits));
+      }
+    }
+  }
+
+  alignas(kCacheLine) std::atomic<uint32_t> worker_asleep;  // Whoever clears it wakes the worker.
+  alignas(kCacheLine) std::atomic<uint64_t> groups;
+  std::array<std::atomic<uint64_t>, kWords> words;
+
+ private:
+  static void set(std::atomic<uint64_t>& word, uint32_t bit) {
+    if (((word.load() >> bit) & 1) == 0) word.fetch_or(uint64_t{1} << bit);
+  }
+};
+
+/// Followed by its Segments or its inline data.
+struct SendEntry {
+  static constexpr uint8_t kSignaled = 1;
+  static constexpr uint8_t kFenced = 2;
+  static constexpr uint8_t kInline = 4;
+  static constexpr uint8_t kCompletionFenced = 8;
+
+  uint64_t id;
+  uint64_t remote_address;
+  uint64_t operand;
+  uint64_t compare;
+  uint32_t rkey;
+  uint32_t immediate;
+  Operation operation;
+  uint8_t flags;
+  uint16_t count;  // Of segments, or of inline bytes.
+  uint32_t reserved;
+};
+
+/// Followed by its Segments.
+struct ReceiveEntry {
+  static constexpr uint32_t kCompletionFenced = 1;
+
+  uint64_t id;
+  uint32_t count;
+  uint32_t flags;
+};
+
+static_assert(sizeof(SendEntry) + sizeof(Segment) == kCacheLine && sizeof(ReceiveEntry) == 16);
+static_assert(sizeof(Segment) == sizeof(ibv_sge) &&
+              offsetof(Segment, key) == offsetof(ibv_sge, lkey));
+
+struct QueueHeader {
+  // Written by the client: how many entries it has ever posted.
+  alignas(kCacheLine) std::atomic<uint32_t> sends_posted;
+  std::atomic<uint32_t> receives_posted;
+
+  // Written by the daemon.
+  alignas(kCacheLine) std::atomic<ibv_qp_state> state;
+  std::atomic<uint32_t> receive_wanted;  // Only then is a new receive worth waking the worker for.
+};
+
+/// Where things are in the memory of one QP or tag: the header, the send ring, the receive ring.
+class QueueLayout {
+ public:
+  explicit constexpr QueueLayout(const ibv_qp_cap& capacity)
+      : send_mask_(std::bit_ceil(capacity.max_send_wr) - 1),
+        receive_mask_(std::bit_ceil(capacity.max_recv_wr) - 1),
+        send_stride_(send_stride(capacity)),
+        receive_stride_(sizeof(ReceiveEntry) + capacity.max_recv_sge * sizeof(Segment)) {}
+
+  static constexpr uint32_t send_stride(const ibv_qp_cap& capacity) {
+    const size_t room =
+        std::max<size_t>(capacity.max_send_sge * sizeof(Segment), capacity.max_inline_data);
+    return (sizeof(SendEntry) + room + kCacheLine - 1) / kCacheLine * kCacheLine;
+  }
+
+  size_t send_offset(uint32_t position) const {
+    return sizeof(QueueHeader) + size_t{position & send_mask_} * send_stride_;
+  }
+  size_t receive_offset(uint32_t position) const {
+    return send_offset(send_mask_) + send_stride_ +
+           size_t{position & receive_mask_} * receive_stride_;
+  }
+  size_t bytes() const { return receive_offset(receive_mask_) + receive_stride_; }
+
+ private:
+  uint32_t send_mask_;
+  uint32_t receive_mask_;
+  uint32_t send_stride_;
+  uint32_t receive_stride_;
+};
+
+struct alignas(kCacheLine) CqEntry {
+  ibv_wc completion;
+  uint32_t queue;          // Its handle. The client zeroes it to discard the entry.
+  uint32_t sends_retired;  // Zero for a receive.
+  uint32_t reserved;
+  std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
+};
+static_assert(sizeof(CqEntry) == kCacheLine);
+
+/// Followed by a power of two of CqEntries. Written by the client, except that the daemon disarms.
+struct CqHeader {
+  static constexpr uint32_t kArmed = 1;
+  static constexpr uint32_t kArmedForSolicited = 2;
+
+  static constexpr size_t bytes_for(uint32_t depth) {
+    return sizeof(CqHeader) + std::bit_ceil(depth) * sizeof(CqEntry);
+  }
+
+  CqEntry& entry(uint32_t position, uint32_t depth) {
+    return reinterpret_cast<CqEntry*>(this + 1)[position & (std::bit_ceil(depth) - 1)];
+  }
+
+  alignas(kCacheLine) std::atomic<uint32_t> consumed;
+  alignas(kCacheLine) std::atomic<uint32_t> armed;
+};
+
+}  // namespace braid::channel

@@ -1,0 +1,55 @@
+// Messages and descriptors over the daemon's Unix socket. Needs only the C library, so the shims
+// use it too. Failures are reported as an errno.
+#pragma once
+
+#include <sys/un.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+
+#include "drivers/os/fd.h"
+#include "transport/base/bytes.h"
+
+namespace braid::channel {
+
+inline constexpr const char* kSocketVariable = "BRAID_SOCKET";
+inline constexpr const char* kDefaultSocket = "/run/braid/braidd.sock";
+inline constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
+
+/// $BRAID_SOCKET, or the default.
+const char* socket_path();
+
+/// The path is no longer than kMaxSocketPath.
+sockaddr_un address_of(const char* path);
+
+int connect_to(const char* path, Fd& connection);
+
+/// One message: a request's type or a reply's errno, a body, and some descriptors.
+struct Message {
+  static constexpr size_t kMaxBodyBytes = 2048;
+  static constexpr size_t kMaxFds = 3;
+
+  /// A body that is shorter than T comes from an older peer, and reads as if padded with zeros.
+  template <class T>
+  T body_as() const {
+    T value{};
+    std::memcpy(static_cast<void*>(&value), body.data(), size < sizeof value ? size : sizeof value);
+    return value;
+  }
+
+  uint32_t code = 0;
+  size_t size = 0;
+  std::array<uint8_t, kMaxBodyBytes> body;
+  std::array<Fd, kMaxFds> fds;
+};
+
+/// Never waits: a peer that leaves its messages unread gets EAGAIN. Negative descriptors are left
+/// out.
+int send_message(int socket, uint32_t code, Bytes body, std::initializer_list<int> fds = {});
+
+/// ECONNRESET when the peer has gone.
+int receive_message(int socket, Message& message);
+
+}  // namespace braid::channel

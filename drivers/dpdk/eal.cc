@@ -1,0 +1,108 @@
+#include "drivers/dpdk/eal.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_log.h>
+#include <rte_pci.h>
+#include <sched.h>
+#include <spdlog/spdlog.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <mutex>
+
+#include "drivers/dpdk/ethdev.h"
+#include "drivers/os/error.h"
+
+namespace braid::dpdk {
+namespace {
+
+constexpr size_t kBaseMemoryMiB = 32;
+
+std::mutex logged_error_mutex;
+std::string logged_error;
+
+// DPDK's own lines are shown only at the debug level. The one that explains a failure becomes part
+// of our message instead.
+ssize_t on_log(void* /*cookie*/, const char* text, size_t size) {
+  const std::string line(absl::StripAsciiWhitespace({text, size}));
+  spdlog::debug("DPDK: {}", line);
+  const std::lock_guard lock(logged_error_mutex);
+  if (logged_error.empty() && rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR)) {
+    logged_error = line;
+  }
+  return static_cast<ssize_t>(size);
+}
+
+std::optional<rte_pci_addr> pci_address(std::string_view device) {
+  rte_pci_addr address{};
+  const std::string name(device.substr(0, device.find(',')));
+  return rte_pci_addr_parse(name.c_str(), &address) == 0 ? std::optional(address) : std::nullopt;
+}
+
+void require_pci_device(const rte_pci_addr& address) {
+  std::array<char, PCI_PRI_STR_SIZE> name{};
+  rte_pci_device_name(&address, name.data(), name.size());
+  if (!std::filesystem::exists(std::filesystem::path("/sys/bus/pci/devices") / name.data())) {
+    throw std::runtime_error(absl::StrCat("this host has no PCI device ", name.data()));
+  }
+}
+
+int first_cpu(const cpu_set_t& cpus) {
+  int cpu = 0;
+  while (CPU_ISSET(cpu, &cpus) == 0) ++cpu;
+  return cpu;
+}
+
+}  // namespace
+
+bool is_pci(std::string_view device) { return pci_address(device).has_value(); }
+
+std::string take_logged_error() {
+  const std::lock_guard lock(logged_error_mutex);
+  return logged_error.empty() ? "" : absl::StrCat(" (DPDK: ", std::exchange(logged_error, {}), ")");
+}
+
+Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
+  cpu_set_t cpus;
+  checked(sched_getaffinity(0, sizeof cpus, &cpus), "sched_getaffinity");
+  std::vector<std::string> arguments{"braidd", "--no-shconf", "--no-telemetry", "--lcores",
+                                     absl::StrCat("0@", first_cpu(cpus))};
+  bool any_pci = false;
+  size_t memory_mib = kBaseMemoryMiB;
+  for (const PortSettings& port : ports) {
+    memory_mib += (Ethdev::memory_bytes(port) >> 20) + 1;
+    if (const auto address = pci_address(port.device)) {
+      require_pci_device(*address);
+      arguments.insert(arguments.end(), {"--allow", port.device});
+      any_pci = true;
+    }
+  }
+  // With no allow list, the EAL would probe every PCI device, the host's own NIC included.
+  if (!any_pci) arguments.emplace_back("--no-pci");
+  if (settings.hugepages.value_or(any_pci)) {
+    arguments.emplace_back("--in-memory");
+  } else {
+    arguments.insert(arguments.end(), {"--no-huge", "-m", absl::StrCat(memory_mib)});
+  }
+  arguments.insert(arguments.end(), settings.extra_arguments.begin(),
+                   settings.extra_arguments.end());
+
+  std::vector<char*> argv;
+  argv.reserve(arguments.size());
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  rte_openlog_stream(fopencookie(nullptr, "w", {.write = on_log}));
+  if (rte_eal_init(static_cast<int>(argv.size()), argv.data()) < 0) {
+    throw std::runtime_error(
+        absl::StrCat("DPDK would not start: ", rte_strerror(rte_errno), take_logged_error()));
+  }
+  // The EAL has pinned this thread, and threads started from it would inherit that.
+  checked(sched_setaffinity(0, sizeof cpus, &cpus), "sched_setaffinity");
+}
+
+Eal::~Eal() { rte_eal_cleanup(); }
+
+}  // namespace braid::dpdk

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "drivers/port/port.h"
+
+namespace braid::dpdk {
+
+struct EalSettings {
+  std::optional<bool> hugepages;  // By default, only for PCI devices.
+  std::vector<std::string> extra_arguments;
+};
+
+/// Whether the device string begins with a PCI address, as opposed to a vdev's name.
+bool is_pci(std::string_view device);
+
+/// DPDK's environment, which a process can have once. It touches only the devices of `ports`.
+class Eal {
+ public:
+  Eal(const EalSettings& settings, std::span<const PortSettings> ports);
+  Eal(const Eal&) = delete;
+  Eal& operator=(const Eal&) = delete;
+  ~Eal();
+};
+
+/// The first error that DPDK has logged since the last call, as " (DPDK: ...)", or nothing.
+std::string take_logged_error();
+
+}  // namespace braid::dpdk

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "drivers/os/fd.h"
+#include "transport/message/copy.h"
+
+namespace braid {
+
+/// Another process's memory, reached with one system call for each run of loads or stores.
+class ProcessMemory final : public MemorySpace {
+ public:
+  enum class Route : uint8_t {
+    kCrossMemoryAttach,  // process_vm_readv and process_vm_writev.
+    kMemoryFile,         // The process's own /proc/self/mem: slower, but it needs no privilege.
+  };
+
+  /// `memory_file` is needed only for its route.
+  ProcessMemory(Route route, pid_t pid, Fd memory_file);
+
+  Route route() const { return route_; }
+
+  /// Whether the route works at all, tried on an address that the process says is readable.
+  bool can_read(uint64_t address);
+
+  size_t perform(std::span<const Copy> copies) override;
+
+ private:
+  size_t perform_run(std::span<const Copy> copies, size_t& attempted);
+  bool perform_atomic(const Copy& copy);
+  void add(const Copy& copy);
+  size_t transfer(bool store);
+
+  const Route route_;
+  const pid_t pid_;
+  const Fd memory_file_;
+
+  // The kernel pins pages once for each remote element, and copies once for each local element, in
+  // order. So remote elements are merged for speed, and local ones never, to keep stores in order.
+  std::vector<iovec> local_;
+  std::vector<iovec> remote_;
+};
+
+}  // namespace braid

@@ -1,0 +1,93 @@
+#include "drivers/net/frame.h"
+
+#include <absl/strings/str_format.h>
+
+namespace braid::net {
+namespace {
+
+constexpr uint16_t kDontFragment = 0x4000;
+constexpr uint16_t kFragmentMask = 0x3fff;
+
+uint32_t sum_words(Bytes bytes) {
+  uint32_t sum = bytes.size() % 2 != 0 ? bytes.back() << 8 : 0;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) sum += load<Be16>(&bytes[at]);
+  return sum;
+}
+
+}  // namespace
+
+std::string to_string(const MacAddress& mac) {
+  return absl::StrFormat("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
+                         mac[5]);
+}
+
+uint16_t checksum(Bytes bytes, uint32_t partial_sum) {
+  uint32_t sum = partial_sum + sum_words(bytes);
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return ~sum;
+}
+
+uint16_t ipv6_checksum(const IpPacket& packet) {
+  return checksum(packet.payload, sum_words(packet.source.bytes) +
+                                      sum_words(packet.destination.bytes) + packet.payload.size() +
+                                      packet.protocol);
+}
+
+std::optional<IpPacket> parse_ipv4(MutableBytes packet) {
+  if (packet.size() < sizeof(Ipv4Header)) return std::nullopt;
+  const auto header = load<Ipv4Header>(packet.data());
+  const size_t header_bytes = size_t{4} * (header.version_and_words & 0x0f);
+  if (header.version_and_words >> 4 != 4 || header_bytes < sizeof header ||
+      header.length < header_bytes || header.length > packet.size() ||
+      (header.fragment & kFragmentMask) != 0 || checksum(packet.first(header_bytes)) != 0) {
+    return std::nullopt;
+  }
+  return IpPacket{IpAddress::from_v4(header.source),
+                  IpAddress::from_v4(header.destination),
+                  header.protocol,
+                  header.traffic_class,
+                  header.hop_limit,
+                  packet.subspan(header_bytes, header.length - header_bytes)};
+}
+
+std::optional<IpPacket> parse_ipv6(MutableBytes packet) {
+  if (packet.size() < sizeof(Ipv6Header)) return std::nullopt;
+  const auto header = load<Ipv6Header>(packet.data());
+  const IpAddress source{header.source};
+  const IpAddress destination{header.destination};
+  if (header.version_class_and_label >> 28 != 6 || source.is_v4() || destination.is_v4() ||
+      header.payload_length > packet.size() - sizeof header) {
+    return std::nullopt;
+  }
+  return IpPacket{source,           destination,
+                  header.protocol,  static_cast<uint8_t>(header.version_class_and_label >> 20),
+                  header.hop_limit, packet.subspan(sizeof header, header.payload_length)};
+}
+
+MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to) {
+  const auto payload_bytes = static_cast<uint16_t>(packet.payload.size());
+  uint8_t* ip = packet.payload.data() - ip_header_bytes(packet.source);
+  const bool v4 = packet.source.is_v4();
+  if (v4) {
+    Ipv4Header header{0x45,
+                      packet.traffic_class,
+                      static_cast<uint16_t>(sizeof header + payload_bytes),
+                      0,
+                      kDontFragment,
+                      packet.hop_limit,
+                      packet.protocol,
+                      0,
+                      packet.source.v4(),
+                      packet.destination.v4()};
+    header.checksum = checksum(bytes_of(header));
+    store(ip, header);
+  } else {
+    store(ip, Ipv6Header{6U << 28 | packet.traffic_class << 20, payload_bytes, packet.protocol,
+                         packet.hop_limit, packet.source.bytes, packet.destination.bytes});
+  }
+  uint8_t* frame = ip - sizeof(EthernetHeader);
+  store(frame, EthernetHeader{to, from, v4 ? kEtherTypeIpv4 : kEtherTypeIpv6});
+  return {frame, packet.payload.data() + payload_bytes};
+}
+
+}  // namespace braid::net

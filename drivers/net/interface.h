@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "drivers/net/frame.h"
+#include "drivers/net/neighbours.h"
+#include "drivers/port/port.h"
+
+namespace braid::net {
+
+/// As much of an IP stack as one UDP port on one address needs.
+class Interface {
+ public:
+  /// The most that `wrap` puts before a datagram.
+  static constexpr size_t kMaxHeaderBytes =
+      sizeof(EthernetHeader) + sizeof(Ipv6Header) + sizeof(UdpHeader);
+
+  Interface(const PortSettings& settings, const MacAddress& mac, PortCounters& counters,
+            Neighbours::SendFrame send);
+
+  /// Fills in the datagram if the frame holds one for us. Any other frame is dealt with here.
+  bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now);
+
+  bool is_local(const IpAddress& peer) const { return peer == address_.address; }
+
+  /// The peer itself or the gateway; null when there is no route.
+  const IpAddress* next_hop(const IpAddress& peer) const;
+
+  /// Writes the headers before the datagram and returns the frame. It is empty when there is no
+  /// route, and while the next hop's MAC address is unknown.
+  MutableBytes wrap(const Datagram& datagram, Nanos now);
+
+  Neighbours& neighbours() { return neighbours_; }
+
+ private:
+  bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
+
+  const IpPrefix address_;
+  const std::optional<IpAddress> gateway_;
+  const uint16_t udp_port_;
+  const MacAddress mac_;
+  PortCounters& counters_;
+  Neighbours neighbours_;
+
+  // A burst mostly goes to one peer, and has one time.
+  IpAddress last_peer_;
+  MacAddress last_mac_{};
+  Nanos last_resolved_at_ = kNever;
+};
+
+}  // namespace braid::net

@@ -1,0 +1,181 @@
+#include "drivers/net/neighbours.h"
+
+#include <algorithm>
+
+namespace braid::net {
+namespace {
+
+constexpr Nanos kAskAgainAfter = 20ms;
+constexpr Nanos kConfirmAfter = 30s;
+constexpr Nanos kConfirmAgainAfter = 1s;
+
+constexpr uint16_t kArpEthernet = 1;
+constexpr uint16_t kArpRequest = 1;
+constexpr uint16_t kArpReply = 2;
+
+struct ArpMessage {
+  Be16 hardware;
+  Be16 protocol;
+  uint8_t mac_bytes;
+  uint8_t address_bytes;
+  Be16 operation;
+  MacAddress sender_mac;
+  IpAddress::V4 sender;
+  MacAddress target_mac;
+  IpAddress::V4 target;
+};
+
+constexpr uint8_t kSolicitation = 135;
+constexpr uint8_t kAdvertisement = 136;
+constexpr uint8_t kSolicitedFlag = 0x40;
+constexpr uint8_t kOverrideFlag = 0x20;
+constexpr uint8_t kSourceMacOption = 1;
+constexpr uint8_t kTargetMacOption = 2;
+constexpr uint8_t kOnLinkHopLimit = 255;
+constexpr size_t kOptionUnitBytes = 8;
+constexpr IpAddress kAllNodes{{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+
+struct DiscoveryMessage {
+  uint8_t type;
+  uint8_t code;
+  Be16 checksum;
+  std::array<uint8_t, 4> flags;
+  std::array<uint8_t, 16> target;
+};
+
+struct MacOption {
+  uint8_t type;
+  uint8_t units;
+  MacAddress mac;
+};
+
+static_assert(sizeof(ArpMessage) == 28 && sizeof(DiscoveryMessage) == 24 && sizeof(MacOption) == 8);
+
+IpAddress solicited_node_group(const IpAddress& address) {
+  const auto& b = address.bytes;
+  return {{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, b[13], b[14], b[15]}};
+}
+
+MacAddress multicast_mac(const IpAddress& group) {
+  const auto& b = group.bytes;
+  return {0x33, 0x33, b[12], b[13], b[14], b[15]};
+}
+
+/// False when the options are malformed; `mac` is left alone when the option is absent.
+bool find_mac_option(Bytes options, uint8_t type, MacAddress& mac) {
+  while (!options.empty()) {
+    if (options.size() < kOptionUnitBytes) return false;
+    const auto option = load<MacOption>(options.data());
+    if (option.units == 0 || option.units * kOptionUnitBytes > options.size()) return false;
+    if (option.type == type) mac = option.mac;
+    options = options.subspan(option.units * kOptionUnitBytes);
+  }
+  return true;
+}
+
+}  // namespace
+
+const MacAddress* Neighbours::resolve(const IpAddress& neighbour, Nanos now) {
+  Entry* entry = entry_for(neighbour, true);
+  if (now >= entry->next_question_at) {
+    entry->next_question_at = now + (entry->known ? kConfirmAgainAfter : kAskAgainAfter);
+    ask(neighbour);
+  }
+  return entry->known ? &entry->mac : nullptr;
+}
+
+Neighbours::Entry* Neighbours::entry_for(const IpAddress& neighbour, bool create) {
+  if (const auto found = entries_.find(neighbour); found != entries_.end()) return &found->second;
+  if (!create) return nullptr;
+  // Only a flood fills the table. Real neighbours are learnt again within a round trip.
+  if (entries_.size() >= kMaxEntries) entries_.clear();
+  return &entries_[neighbour];
+}
+
+void Neighbours::learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now) {
+  const bool is_group = (mac[0] & 1) != 0;
+  Entry* entry = is_group || neighbour == address_ ? nullptr : entry_for(neighbour, create);
+  if (entry == nullptr) return;
+  news_ |= !entry->known;
+  *entry = {mac, true, now + kConfirmAfter};
+}
+
+void Neighbours::ask(const IpAddress& neighbour) {
+  if (address_.is_v4()) {
+    send_arp(kArpRequest, neighbour, kBroadcastMac);
+  } else {
+    const IpAddress group = solicited_node_group(neighbour);
+    send_discovery(kSolicitation, 0, neighbour, group, multicast_mac(group));
+  }
+}
+
+void Neighbours::announce() {
+  if (address_.is_v4()) {
+    send_arp(kArpRequest, address_, kBroadcastMac);
+  } else {
+    send_discovery(kAdvertisement, kOverrideFlag, address_, kAllNodes, multicast_mac(kAllNodes));
+  }
+}
+
+bool Neighbours::on_arp(Bytes message, Nanos now) {
+  if (message.size() < sizeof(ArpMessage)) return false;
+  const auto arp = load<ArpMessage>(message.data());
+  if (arp.hardware != kArpEthernet || arp.protocol != kEtherTypeIpv4 ||
+      arp.mac_bytes != sizeof(MacAddress) || arp.address_bytes != sizeof(IpAddress::V4)) {
+    return false;
+  }
+  const IpAddress sender = IpAddress::from_v4(arp.sender);
+  const bool for_us = IpAddress::from_v4(arp.target) == address_;
+  learn(sender, arp.sender_mac, for_us, now);
+  if (for_us && arp.operation == kArpRequest) send_arp(kArpReply, sender, arp.sender_mac);
+  return true;
+}
+
+bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
+  if (packet.payload.empty()) return false;
+  const uint8_t type = packet.payload[0];
+  if (type != kSolicitation && type != kAdvertisement) return true;
+  MacAddress mac = frame_source;
+  if (packet.payload.size() < sizeof(DiscoveryMessage) || packet.hop_limit != kOnLinkHopLimit ||
+      ipv6_checksum(packet) != 0 ||
+      !find_mac_option(packet.payload.subspan(sizeof(DiscoveryMessage)),
+                       type == kSolicitation ? kSourceMacOption : kTargetMacOption, mac)) {
+    return false;
+  }
+
+  const IpAddress target{load<DiscoveryMessage>(packet.payload.data()).target};
+  if (type == kAdvertisement) {
+    learn(target, mac, false, now);
+  } else if (target == address_ && packet.source == IpAddress{}) {
+    announce();  // Another host is checking whether the address is free.
+  } else if (target == address_ && !address_.is_v4()) {
+    learn(packet.source, mac, true, now);
+    send_discovery(kAdvertisement, kSolicitedFlag | kOverrideFlag, address_, packet.source, mac);
+  }
+  return true;
+}
+
+void Neighbours::send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to) {
+  std::array<uint8_t, 60> frame{};  // The shortest that Ethernet allows.
+  store(
+      store(frame.data(), EthernetHeader{to, mac_, kEtherTypeArp}),
+      ArpMessage{kArpEthernet, kEtherTypeIpv4, sizeof(MacAddress), sizeof(IpAddress::V4), operation,
+                 mac_, address_.v4(), operation == kArpReply ? to : MacAddress{}, target.v4()});
+  send_(frame);
+}
+
+void Neighbours::send_discovery(uint8_t type, uint8_t flags, const IpAddress& target,
+                                const IpAddress& destination, const MacAddress& to) {
+  constexpr size_t kMessageBytes = sizeof(DiscoveryMessage) + sizeof(MacOption);
+  std::array<uint8_t, sizeof(EthernetHeader) + sizeof(Ipv6Header) + kMessageBytes> frame{};
+  const IpPacket packet{address_, destination,     kProtocolIcmpv6,
+                        0,        kOnLinkHopLimit, MutableBytes(frame).last(kMessageBytes)};
+  DiscoveryMessage message{type, 0, 0, {flags}, target.bytes};
+  store(store(packet.payload.data(), message),
+        MacOption{type == kSolicitation ? kSourceMacOption : kTargetMacOption, 1, mac_});
+  message.checksum = ipv6_checksum(packet);
+  store(packet.payload.data(), message);
+  send_(prepend_headers(packet, mac_, to));
+}
+
+}  // namespace braid::net

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "drivers/os/fd.h"
+#include "transport/base/time.h"
+
+namespace braid {
+
+/// An epoll set, whose events carry the descriptor.
+class Poller {
+ public:
+  Poller();
+
+  void add(int fd, uint32_t events = EPOLLIN);
+  void remove(int fd);
+
+  /// Empty when the time ran out or a signal came. The span lasts until the next wait.
+  std::span<const epoll_event> wait(Nanos limit = kNever);
+
+ private:
+  Fd epoll_;
+  bool has_fine_timeouts_ = true;
+  std::array<epoll_event, 32> events_;
+};
+
+}  // namespace braid

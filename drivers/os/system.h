@@ -1,0 +1,50 @@
+// Small wrappers over Linux. Those that can fail throw std::system_error.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "drivers/os/fd.h"
+#include "drivers/os/mapping.h"
+#include "transport/base/time.h"
+
+namespace braid {
+
+inline Nanos monotonic_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+/// Not guessable from earlier results.
+uint32_t secure_random();
+
+/// Zeroed memory to share with another process, which cannot shrink it under our mapping.
+struct SharedMemory {
+  SharedMemory(const char* name, size_t bytes);
+
+  Fd fd;
+  Mapping mapping;
+};
+
+/// Writing never blocks, whatever the holder of the reading end does.
+struct EventPipe {
+  EventPipe();
+
+  Fd reader;
+  Fd writer;
+};
+
+/// Readable once the process has ended. Empty when there is no such process.
+Fd open_process(pid_t pid);
+
+/// False when the time passes first.
+bool await_readable(int fd, Nanos limit);
+
+std::string read_all(int fd);
+void write_all(int fd, std::string_view text);
+std::string read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace braid

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "transport/base/time.h"
+#include "transport/wire/datagram.h"
+#include "transport/wire/format.h"
+
+namespace braid {
+
+class CaptureWriter;
+
+struct PortSettings {
+  std::string device;  // A PCI address or a vdev string.
+  IpPrefix address;
+  std::optional<IpAddress> gateway;
+  uint32_t link_mtu = 4200;
+  uint32_t descriptors = 1024;  // In each ring, or as near as the device allows.
+  uint16_t udp_port = wire::kDefaultUdpPort;
+  bool interrupts = false;  // Whether the worker wants to sleep.
+
+  /// The largest QP MTU whose packets fit the link; zero when none does.
+  uint32_t max_qp_mtu() const {
+    const uint32_t overhead = (address.address.is_v4() ? 28 : 48) + wire::kMaxOverheadBytes;
+    uint32_t mtu = wire::kMaxMtu;
+    while (mtu >= wire::kMinMtu && mtu + overhead > link_mtu) mtu /= 2;
+    return mtu >= wire::kMinMtu ? mtu : 0;
+  }
+};
+
+#define BRAID_PORT_COUNTERS(X)                                                                   \
+  X(tx_frames, "Frames sent")                                                                    \
+  X(tx_frame_bytes, "Bytes in those frames")                                                     \
+  X(tx_unroutable, "Packets dropped because the peer is off the subnet and there is no gateway") \
+  X(tx_unresolved, "Packets dropped because the next hop did not answer ARP or a solicitation")  \
+  X(tx_stalled, "Frames dropped because the device took none for 50 ms")                         \
+  X(tx_no_buffers, "Times that sending had to wait for a packet buffer")                         \
+  X(rx_frames, "Frames received")                                                                \
+  X(rx_frame_bytes, "Bytes in those frames")                                                     \
+  X(rx_foreign_frames, "Frames ignored because they were for another address, protocol or port") \
+  X(rx_malformed_frames, "Frames dropped for a broken Ethernet, IP, UDP, ARP or ICMPv6 header")  \
+  X(injected_losses, "Packets dropped by fault injection")                                       \
+  X(injected_reorders, "Packets held back by fault injection")                                   \
+  X(injected_duplicates, "Packets repeated by fault injection")                                  \
+  X(injected_corruptions, "Packets given a wrong bit by fault injection")                        \
+  X(injected_marks, "Packets marked by the injected bottleneck")                                 \
+  X(injected_overflows, "Packets dropped because the injected bottleneck or delay line was full")
+
+struct PortCounters {
+#define BRAID_DECLARE(name, meaning) uint64_t name = 0;
+  BRAID_PORT_COUNTERS(BRAID_DECLARE)
+#undef BRAID_DECLARE
+};
+
+struct PortCounterInfo {
+  std::string_view name;
+  std::string_view meaning;
+  uint64_t PortCounters::* value;
+};
+
+#define BRAID_DESCRIBE(name, meaning) PortCounterInfo{#name, meaning, &PortCounters::name},
+inline constexpr std::array kPortCounterInfo{BRAID_PORT_COUNTERS(BRAID_DESCRIBE)};
+#undef BRAID_DESCRIBE
+
+/// One plane's way to the network. A datagram addressed to the port itself comes back through it.
+/// After construction, only the worker's thread calls it.
+class Port {
+ public:
+  static constexpr size_t kBurst = 32;
+
+  /// How many received datagrams the caller may keep before it releases them.
+  static constexpr size_t kMaxHeld = 4096;
+
+  virtual ~Port() = default;
+
+  /// Called on the worker's thread before anything else.
+  virtual void attach_thread() {}
+
+  /// Fills up to kBurst datagrams and returns how many. Each keeps its buffer until released.
+  virtual size_t receive(std::span<Datagram> burst, Nanos now) = 0;
+
+  /// Datagrams whose `buffer` is null are skipped.
+  virtual void release(std::span<const Datagram> datagrams) = 0;
+
+  /// Empty datagrams to fill, which may be reordered. There are none while the port is backed up.
+  virtual std::span<Datagram> transmit_buffers(Nanos now) = 0;
+
+  /// Sends the first `count` of them.
+  virtual void send(size_t count, Nanos now) = 0;
+
+  /// Tries again to send what the device had no room for. True while some remains.
+  virtual bool flush(Nanos now) = 0;
+
+  /// Called about every 100 ms. Returns whether the link is up.
+  virtual bool maintain(Nanos now) = 0;
+
+  /// Becomes readable, edge-triggered, when a packet arrives while wake-ups are on. It is -1 for a
+  /// port that has to be polled.
+  virtual int wake_fd() const = 0;
+  virtual void set_wakeups(bool on) = 0;
+
+  /// Zero when the device does not know.
+  virtual uint32_t link_gbps() const = 0;
+
+  PortCounters counters;
+  CaptureWriter* capture = nullptr;  // Is shown every frame.
+};
+
+}  // namespace braid
