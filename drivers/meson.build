@@ -9,12 +9,24 @@ verbs_headers = dependency('libibverbs', kwargs: system).partial_dependency(
   includes: true,
 )
 
-driver_dependencies = [transport, absl_format, spdlog, json, verbs_headers, dependency('threads')]
+driver_dependencies = [
+  transport,
+  absl_format,
+  spdlog,
+  json,
+  verbs_headers,
+  dependency('fmt', kwargs: system),
+  dependency('yaml-cpp', kwargs: system),
+  dependency('threads'),
+]
 
 drivers = declare_dependency(
   link_with: static_library(
     'drivers',
     'channel/socket.cc',
+    'config/profile.cc',
+    'config/units.cc',
+    'config/yaml.cc',
     'memory/process_memory.cc',
     'net/frame.cc',
     'net/interface.cc',

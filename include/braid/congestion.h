@@ -76,6 +76,10 @@ struct braid_cc_qp {
   void* engine; /* for those two functions */
 };
 
+/* A profile's `algorithm` may be the path of a shared library, which defines one of these under
+ * this name. */
+#define BRAID_CC_SYMBOL "braid_congestion_control"
+
 struct braid_cc_algorithm {
   uint32_t version; /* BRAID_CC_VERSION */
   const char* name;

@@ -1,0 +1,96 @@
+#include "drivers/config/profile.h"
+
+#include <dlfcn.h>
+
+#include "drivers/os/format.h"
+#include "transport/congestion/loss_aware.h"
+#include "transport/wire/format.h"
+
+namespace braid::yaml {
+namespace {
+
+using wire::kMaxFlows;
+constexpr uint32_t kMaxWindow = 1 << 20;
+constexpr uint32_t kMaxDscp = 63;
+
+// The library stays loaded for as long as the process runs.
+const braid_cc_algorithm* load_algorithm(const Value& path) {
+  void* library = dlopen(path.text().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) path.fail(dlerror());
+  const auto* algorithm = static_cast<braid_cc_algorithm*>(dlsym(library, BRAID_CC_SYMBOL));
+  if (algorithm == nullptr || algorithm->evaluate == nullptr) {
+    path.fail("the library defines no " BRAID_CC_SYMBOL);
+  }
+  if (algorithm->version == 0 || algorithm->version > BRAID_CC_VERSION) {
+    path.fail(format("the library needs version {} of the interface, and this is version {}",
+                     algorithm->version, BRAID_CC_VERSION));
+  }
+  return algorithm;
+}
+
+const braid_cc_algorithm* read_algorithm(const Value& value) {
+  if (value.text().find('/') != std::string::npos) return load_algorithm(value);
+  return value.one_of({"none", kLossAware.name}) == 0 ? nullptr : &kLossAware;
+}
+
+}  // namespace
+
+std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
+  const auto read_base = [&p, host](const Value& value) {
+    const std::optional<Profile> base = builtin_profile(value.text(), host);
+    if (!base) value.fail("the built-in profiles are default and baseline");
+    p = *base;
+  };
+  return {
+      {"base", read_base},
+      {"algorithm", [&p](const Value& value) { p.algorithm = read_algorithm(value); }},
+      number_field("epsilon", p.epsilon, 0, 1024),
+      number_field("beta", p.beta, 0, 1),
+      number_field("lambda", p.lambda, 0, 1),
+      integer_field("qwnd_min", p.qwnd_min, 1, kMaxWindow),
+      integer_field("initial_qwnd", p.initial_qwnd, 1, kMaxWindow),
+      integer_field("fwnd_max", p.fwnd_max, 1, 256),
+      integer_field("fast_start_burst", p.fast_start_burst, 1, 256),
+      time_field("fast_start_idle", p.fast_start_idle, 0s, 3600s),
+      boolean_field("skip_slow_flows", p.skip_slow_flows),
+      number_field("gamma", p.gamma, 0.01, 64),
+      time_field("omega", p.omega, 0s, 1s),
+      integer_field("fwnd_floor", p.fwnd_floor, 0, 256),
+      boolean_field("hint_uses_min_rtt", p.hint_uses_min_rtt),
+      integer_field("tx_flows", p.tx_flows, 1, kMaxFlows),
+      integer_field("rx_flows", p.rx_flows, 1, kMaxFlows),
+      integer_field("average_window", p.average_window, 1, 256),
+      integer_field("timeouts_per_entropy", p.timeouts_per_entropy, 1, 255),
+      integer_field("timeouts_per_plane", p.timeouts_per_plane, 1, 255),
+      time_field("port_debounce", p.port_debounce, 0s, 10s),
+      boolean_field("shed_lossy_planes", p.shed_lossy_planes),
+      choice_field("sack", p.sack, {"immediate", "adaptive", "delayed", "off"}),
+      number_field("reorder_tolerance", p.reorder_tolerance, 0, 1),
+      boolean_field("resend_lost_retransmissions", p.resend_lost_retransmissions),
+      integer_field("tail_probes", p.tail_probes, 0, 16),
+      time_field("min_probe_delay", p.min_probe_delay, 0s, 1s),
+      time_field("default_rtt", p.default_rtt, 1us, 1s),
+      time_field("initial_rto", p.initial_rto, 1us, 1s),
+      time_field("min_rto", p.min_rto, 1us, 1s),
+      time_field("max_rto", p.max_rto, 1us, 1s),
+      time_field("rto_offset", p.rto_offset, 0s, 1s),
+      integer_field("rto_packets", p.rto_packets, 1, 256),
+      integer_field("linear_timeouts", p.linear_timeouts, 0, 200),
+      integer_field("max_ack_age", p.max_ack_age, 1, 65535),
+      integer_field("qp_rtt_shift", p.qp_rtt_shift, 0, 8),
+      integer_field("flow_rtt_shift", p.flow_rtt_shift, 0, 8),
+      boolean_field("send_last", p.send_last),
+      time_field("request_timeout", p.request_timeout, 0s, 3600s),
+      integer_field("data_dscp", p.data_dscp, 0, kMaxDscp),
+      integer_field("ack_dscp", p.ack_dscp, 0, kMaxDscp),
+  };
+}
+
+void check_profile(const Profile& profile, const Value& where) {
+  if (profile.min_rto > profile.max_rto) where.fail("min_rto is above max_rto");
+  if (profile.qwnd_min > profile.tx_flows * profile.fwnd_max) {
+    where.fail("qwnd_min is more than tx_flows windows of fwnd_max can hold");
+  }
+}
+
+}  // namespace braid::yaml

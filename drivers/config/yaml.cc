@@ -1,0 +1,218 @@
+#include "drivers/config/yaml.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <numeric>
+#include <span>
+#include <sstream>
+
+#include "drivers/config/units.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+
+namespace braid::yaml {
+namespace {
+
+constexpr int kMaxMergeDepth = 8;
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i <= b.size(); ++i) {
+      const size_t replaced = diagonal + (absl::ascii_tolower(letter) == b[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+std::string quoted(const std::string& text) {
+  constexpr size_t kLongest = 60;
+  return format("'{}{}'", absl::CHexEscape(text.substr(0, kLongest)),
+                text.size() > kLongest ? "..." : "");
+}
+
+std::string advice_for(const std::string& unknown, const std::vector<Field>& fields) {
+  const auto distance = [&](const Field& field) { return edit_distance(unknown, field.key); };
+  const Field& nearest = *std::ranges::min_element(fields, {}, distance);
+  if (distance(nearest) <= 1 + nearest.key.size() / 4) {
+    return format("did you mean '{}'?", nearest.key);
+  }
+  std::vector<std::string_view> keys(fields.size());
+  std::ranges::transform(fields, keys.begin(), &Field::key);
+  return format("the keys here are {}", fmt::join(keys, ", "));
+}
+
+template <class T>
+std::optional<T> within(std::optional<T> value, T least, T most) {
+  return value && *value >= least && *value <= most ? value : std::nullopt;
+}
+
+}  // namespace
+
+Value::Value(const YAML::Node& node, std::string source, int line, std::string path)
+    : node_(std::make_shared<YAML::Node>(node)),
+      source_(std::move(source)),
+      line_(line),
+      path_(std::move(path)) {}
+
+Value Value::load(const std::filesystem::path& file) {
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kMaxFileBytes + 1, '\0');
+  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
+  if (!stream.is_open() || stream.bad()) {
+    throw UsageError(format("cannot read {}: {}", file.string(), std::strerror(errno)));
+  }
+  text.resize(stream.gcount());
+  if (text.size() > kMaxFileBytes) throw UsageError(file.string() + " is larger than 1 MiB");
+  return parse(text, file.string());
+}
+
+Value Value::parse(const std::string& text, const std::string& source) {
+  try {
+    // One document at a time: yaml-cpp's LoadAll never returns on some broken input.
+    std::istringstream stream(text);
+    const Value root(YAML::Load(stream), source, 1, "");
+    if (root.node_->IsNull()) root.fail("the file is empty");
+    return root;
+  } catch (const YAML::Exception& error) {
+    throw UsageError(format("{}:{}: not valid YAML: {}", source, error.mark.line + 1,
+                            absl::CHexEscape(error.msg)));
+  }
+}
+
+void Value::fail(const std::string& cause) const {
+  throw UsageError(
+      format("{}:{}: {}{}{}", source_, line_, path_, path_.empty() ? "" : ": ", cause));
+}
+
+template <class T>
+T Value::require(std::optional<T> parsed, const std::string& expected) const {
+  if (!parsed) fail(format("expected {}, not {}", expected, quoted(text())));
+  return *parsed;
+}
+
+bool Value::is_scalar() const { return node_->IsScalar(); }
+
+std::string Value::text() const {
+  if (node_->IsNull()) fail("it has no value");
+  if (!is_scalar()) fail("expected a single value, not a list or a mapping");
+  return node_->Scalar();
+}
+
+bool Value::boolean() const {
+  bool value = false;
+  const bool valid = YAML::convert<bool>::decode(YAML::Node(absl::AsciiStrToLower(text())), value);
+  return require(valid ? std::optional(value) : std::nullopt, "true or false");
+}
+
+uint64_t Value::integer(uint64_t least, uint64_t most) const {
+  constexpr double kLargestExact = 0x1p53;
+  const std::optional<double> value = within(parse_number(text()), 0.0, kLargestExact);
+  std::optional<uint64_t> whole;
+  if (value && *value == std::floor(*value)) whole = static_cast<uint64_t>(*value);
+  return require(within(whole, least, most), format("a whole number from {} to {}", least, most));
+}
+
+double Value::number(double least, double most) const {
+  return require(within(parse_number(text()), least, most),
+                 format("a number from {} to {}", least, most));
+}
+
+Nanos Value::time(Nanos least, Nanos most) const {
+  return require(within(parse_time(text()), least, most),
+                 format("a time with its unit (ns, us, ms or s) from {} to {}", format_time(least),
+                        format_time(most)));
+}
+
+double Value::gbps(double least, double most) const {
+  return require(within(parse_gbps(text()), least, most),
+                 format("bits a second with a unit (M, G or T) from {}G to {}G", least, most));
+}
+
+uint64_t Value::bytes(uint64_t least, uint64_t most) const {
+  return require(within(parse_bytes(text()), least, most),
+                 format("a size (such as 4096 or 1MiB) from {} to {} bytes", least, most));
+}
+
+double Value::probability() const {
+  return require(within(parse_percent(text()), 0.0, 1.0),
+                 "a percentage from 0% to 100%, with its %");
+}
+
+IpAddress Value::address() const { return require(IpAddress::parse(text()), "an IP address"); }
+
+IpPrefix Value::prefix() const {
+  return require(IpPrefix::parse(text()), "an IP address and prefix length, such as 10.1.0.5/24");
+}
+
+size_t Value::one_of(const std::vector<std::string_view>& words) const {
+  const size_t index = std::ranges::find(words, absl::AsciiStrToLower(text())) - words.begin();
+  return require(index < words.size() ? std::optional(index) : std::nullopt,
+                 format("one of {}", fmt::join(words, ", ")));
+}
+
+std::vector<Value> Value::list(size_t fewest, size_t most) const {
+  if (!node_->IsSequence() && !node_->IsNull()) fail("expected a list");
+  if (node_->size() < fewest || node_->size() > most) {
+    fail(format("expected {} to {} entries, not {}", fewest, most, node_->size()));
+  }
+  std::vector<Value> items;
+  for (const YAML::Node& item : *node_) {
+    items.push_back({item, source_, item.Mark().line + 1, format("{}[{}]", path_, items.size())});
+  }
+  return items;
+}
+
+// A merge key ("<<: *anchor") adds its entries after the mapping's own, which therefore win.
+void Value::collect(std::vector<std::pair<std::string, Value>>& entries, int depth) const {
+  if (!node_->IsMap() && !node_->IsNull()) fail("expected keys and values");
+  if (depth > kMaxMergeDepth) fail("merge keys are nested too deeply");
+  const size_t first = entries.size();
+  std::optional<Value> merged;
+  for (const auto& entry : *node_) {
+    const int line = entry.first.Mark().line + 1;
+    const Value key(entry.first, source_, line, path_);
+    const std::string name = key.text();
+    const auto own = std::span(entries).subspan(first);
+    const auto same = [&](const auto& other) { return other.first == name; };
+    if (std::ranges::any_of(own, same) || (name == "<<" && merged)) {
+      key.fail(format("the key {} is given twice", quoted(name)));
+    }
+    if (name == "<<") {
+      merged.emplace(Value(entry.second, source_, line, path_));
+    } else {
+      entries.emplace_back(name, Value(entry.second, source_, line, path_));
+    }
+  }
+  if (merged) merged->collect(entries, depth + 1);
+}
+
+void Value::read(const std::vector<Field>& fields) const {
+  std::vector<std::pair<std::string, Value>> entries;
+  collect(entries, 0);
+  for (const auto& [key, value] : entries) {
+    if (std::ranges::find(fields, key, &Field::key) == fields.end()) {
+      value.fail(format("unknown key {}; {}", quoted(key), advice_for(key, fields)));
+    }
+  }
+  for (const Field& field : fields) {
+    const auto entry = std::ranges::find(entries, field.key, &std::pair<std::string, Value>::first);
+    if (entry != entries.end()) {
+      entry->second.path_ += format("{}{}", path_.empty() ? "" : ".", field.key);
+      field.read(entry->second);
+    } else if (field.required) {
+      fail(format("the key '{}' is missing", field.key));
+    }
+  }
+}
+
+}  // namespace braid::yaml

@@ -1,0 +1,116 @@
+// Reads YAML strictly. Every fault is a UsageError of one line that names the file, the line, the
+// key and the cause.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "transport/base/ip_address.h"
+#include "transport/base/time.h"
+
+namespace YAML {  // NOLINT(readability-identifier-naming): yaml-cpp's.
+class Node;
+}
+
+namespace braid::yaml {
+
+class Value;
+
+/// A key that a mapping may have, and what to do with its value.
+struct Field {
+  std::string_view key;
+  std::function<void(const Value&)> read;
+  bool required = false;
+};
+
+inline constexpr bool kRequired = true;
+
+/// One node of a document. Ranges include both ends.
+class Value {
+ public:
+  static constexpr size_t kMaxFileBytes = 1 << 20;
+
+  static Value load(const std::filesystem::path& file);
+
+  /// `source` stands for the file's name in messages.
+  static Value parse(const std::string& text, const std::string& source);
+
+  [[noreturn]] void fail(const std::string& cause) const;
+
+  bool is_scalar() const;
+  std::string text() const;
+  bool boolean() const;
+  uint64_t integer(uint64_t least, uint64_t most) const;
+  double number(double least, double most) const;
+  Nanos time(Nanos least, Nanos most) const;
+  double gbps(double least, double most) const;
+  uint64_t bytes(uint64_t least, uint64_t most) const;
+  IpAddress address() const;
+  IpPrefix prefix() const;
+
+  /// A percentage, as a fraction. It needs its sign, since a bare 0.1 could mean either.
+  double probability() const;
+
+  /// The index of the word, in any case.
+  size_t one_of(const std::vector<std::string_view>& words) const;
+
+  std::vector<Value> list(size_t fewest, size_t most) const;
+
+  /// Reads a mapping, in the order of `fields` and not of the file, so that a later field may
+  /// depend on an earlier one. Unknown and repeated keys are faults.
+  void read(const std::vector<Field>& fields) const;
+
+ private:
+  Value(const YAML::Node& node, std::string source, int line, std::string path);
+
+  template <class T>
+  T require(std::optional<T> parsed, const std::string& expected) const;
+  void collect(std::vector<std::pair<std::string, Value>>& entries, int depth) const;
+
+  std::shared_ptr<const YAML::Node> node_;
+  std::string source_;
+  int line_;
+  std::string path_;  // Such as "devices[0].name".
+};
+
+// Fields that store their value.
+
+template <class Integer>
+Field integer_field(std::string_view key, Integer& to, uint64_t least, uint64_t most) {
+  return {key, [=, &to](const Value& v) { to = static_cast<Integer>(v.integer(least, most)); }};
+}
+
+template <class Real>
+Field number_field(std::string_view key, Real& to, double least, double most) {
+  return {key, [=, &to](const Value& v) { to = static_cast<Real>(v.number(least, most)); }};
+}
+
+template <class Flag>
+Field boolean_field(std::string_view key, Flag& to) {
+  return {key, [&to](const Value& v) { to = v.boolean(); }};
+}
+
+inline Field time_field(std::string_view key, Nanos& to, Nanos least, Nanos most) {
+  return {key, [=, &to](const Value& v) { to = v.time(least, most); }};
+}
+
+inline Field probability_field(std::string_view key, double& to) {
+  return {key, [&to](const Value& v) { to = v.probability(); }};
+}
+
+/// `words` are in the order of the enumerators.
+template <class Enum>
+Field choice_field(std::string_view key, Enum& to, std::vector<std::string_view> words) {
+  return {key, [words = std::move(words), &to](const Value& v) {
+            to = static_cast<Enum>(v.one_of(words));
+          }};
+}
+
+}  // namespace braid::yaml
