@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -40,6 +41,10 @@ std::string quoted(const std::string& text) {
                 text.size() > kLongest ? "..." : "");
 }
 
+std::string joined(const std::vector<std::string_view>& words) {
+  return absl::StrJoin(words, ", ", absl::StreamFormatter());
+}
+
 std::string advice_for(const std::string& unknown, const std::vector<Field>& fields) {
   const auto distance = [&](const Field& field) { return edit_distance(unknown, field.key); };
   const Field& nearest = *std::ranges::min_element(fields, {}, distance);
@@ -48,7 +53,7 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   }
   std::vector<std::string_view> keys(fields.size());
   std::ranges::transform(fields, keys.begin(), &Field::key);
-  return format("the keys here are {}", fmt::join(keys, ", "));
+  return format("the keys here are {}", joined(keys));
 }
 
 template <class T>
@@ -157,7 +162,7 @@ IpPrefix Value::prefix() const {
 size_t Value::one_of(const std::vector<std::string_view>& words) const {
   const size_t index = std::ranges::find(words, absl::AsciiStrToLower(text())) - words.begin();
   return require(index < words.size() ? std::optional(index) : std::nullopt,
-                 format("one of {}", fmt::join(words, ", ")));
+                 format("one of {}", joined(words)));
 }
 
 std::vector<Value> Value::list(size_t fewest, size_t most) const {
