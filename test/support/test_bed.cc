@@ -11,7 +11,15 @@ namespace {
 
 EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
   return {.plane_gbps = std::vector<uint32_t>(options.planes, options.gbps),
+          .capacity_gbps = options.capacity_gbps,
           .seed = static_cast<uint32_t>(options.seed * 2 + host)};
+}
+
+template <class Packet>
+std::vector<uint8_t> encode_whole(const Packet& packet) {
+  std::vector<uint8_t> body(wire::kMaxPacketBytes);
+  body.resize(wire::encode(packet, body.data()));
+  return body;
 }
 
 }  // namespace
@@ -33,11 +41,9 @@ std::vector<uint8_t> encode(wire::DataPacket packet) {
   return body;
 }
 
-std::vector<uint8_t> encode(const wire::Ack& ack) {
-  std::vector<uint8_t> body(wire::kMaxAckBytes);
-  body.resize(wire::encode(ack, body.data()));
-  return body;
-}
+std::vector<uint8_t> encode(const wire::Ack& ack) { return encode_whole(ack); }
+std::vector<uint8_t> encode(const wire::RnrCancel& cancel) { return encode_whole(cancel); }
+std::vector<uint8_t> encode(const wire::Echo& echo) { return encode_whole(echo); }
 
 TestBed::TestBed(Options bed_options)
     : options(std::move(bed_options)),

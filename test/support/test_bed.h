@@ -40,10 +40,13 @@ struct Faults {
 /// Two engines joined by a link for each plane, in virtual time.
 class TestBed {
  public:
+  static constexpr uint32_t kDefaultMtu = 1024;
+
   struct Options {
-    uint32_t mtu = 1024;
+    uint32_t mtu = kDefaultMtu;
     uint8_t planes = 1;
     uint32_t gbps = 100;
+    uint32_t capacity_gbps = UINT16_MAX;
     Nanos one_way = 4us;
     Nanos start = 1ms;
     Nanos poll_interval{};  // Packets arrive in bursts this far apart.
@@ -103,5 +106,7 @@ class TestBed {
 /// The body of a data packet, with its padding.
 std::vector<uint8_t> encode(wire::DataPacket packet);
 std::vector<uint8_t> encode(const wire::Ack& ack);
+std::vector<uint8_t> encode(const wire::RnrCancel& cancel);
+std::vector<uint8_t> encode(const wire::Echo& echo);
 
 }  // namespace braid::test
