@@ -19,6 +19,9 @@ add_project_arguments(
 
 includes = include_directories('.', 'include')
 
+library_directory = 'lib/braid'
+data_directory = 'share/braid'
+
 install_subdir('include/braid', install_dir: get_option('includedir'))
 
 subdir('transport')

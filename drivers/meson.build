@@ -4,14 +4,15 @@ json = dependency('nlohmann_json', kwargs: system)
 absl_format = dependency('absl_str_format', kwargs: system)
 
 # Only the headers: the shim is the library, and the daemon calls no verbs.
-verbs_headers = dependency('libibverbs', kwargs: system).partial_dependency(
-  compile_args: true,
-  includes: true,
-)
+libibverbs = dependency('libibverbs', kwargs: system)
+verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true)
+
+subdir('verbs')
 
 driver_dependencies = [
   transport,
   absl_format,
+  dependency('absl_node_hash_map', kwargs: system),
   spdlog,
   json,
   verbs_headers,
@@ -20,6 +21,17 @@ driver_dependencies = [
   dependency('threads'),
 ]
 
+layout = static_library(
+  'layout',
+  'os/layout.cc',
+  cpp_args: [
+    '-DBRAID_BIN_TO_LIBRARIES="../@0@"'.format(library_directory),
+    '-DBRAID_BIN_TO_DATA="../@0@"'.format(data_directory),
+    '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),
+  ],
+  include_directories: includes,
+)
+
 drivers = declare_dependency(
   link_with: static_library(
     'drivers',
@@ -27,14 +39,26 @@ drivers = declare_dependency(
     'config/profile.cc',
     'config/units.cc',
     'config/yaml.cc',
+    'device/client.cc',
+    'device/completion_queue.cc',
+    'device/device.cc',
+    'device/paths.cc',
+    'device/qp.cc',
+    'device/telemetry.cc',
+    'device/verbs_codes.cc',
+    'device/work_queue.cc',
+    'device/worker.cc',
     'memory/process_memory.cc',
     'net/frame.cc',
     'net/interface.cc',
     'net/neighbours.cc',
     'os/poller.cc',
+    'os/process.cc',
+    'os/scheduling.cc',
     'os/system.cc',
     'port/capture.cc',
     'port/impairment.cc',
+    link_with: layout,
     dependencies: driver_dependencies,
   ),
   dependencies: driver_dependencies,

@@ -1,12 +1,14 @@
-// The requests on the daemon's socket. Each is answered by one message: an errno, and on success
-// its Reply. Old shims live on in container images, so types are never renumbered, structures grow
-// only at the end, and a new field's zero keeps the old behaviour.
+// The requests on the daemon's socket. Each is answered by one message: zero and its Reply, or an
+// errno and a sentence. Old shims live on in container images, so types are never renumbered,
+// structures grow only at the end, and a new field's zero keeps the old behaviour.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <array>
 #include <cstdint>
+
+#include "braid/verbs.h"
 
 namespace braid::channel {
 
@@ -27,7 +29,7 @@ inline constexpr uint32_t kMaxReads = 128;
 constexpr uint32_t slot_of(uint32_t handle) { return handle & 0xffff; }
 
 /// A verbs QP number carries the tag in its top byte (10.6.1).
-inline constexpr int kTagShift = 24;
+inline constexpr int kTagShift = BRAID_TAG_SHIFT;
 inline constexpr uint32_t kQpNumberMask = (1U << kTagShift) - 1;
 
 enum class Type : uint32_t {
@@ -47,6 +49,11 @@ enum class Type : uint32_t {
   kModifyQp = 14,
   kQueryQp = 15,
   kDestroyQp = 16,
+  kQueryPlane = 17,
+  kSetQpOptions = 18,
+  kQueryQpTelemetry = 19,
+  kQueryFlow = 20,
+  kCloseDevice = 21,
 };
 
 struct Nothing {};
@@ -94,6 +101,12 @@ struct OpenDevice {
 
   std::array<char, IBV_SYSFS_NAME_MAX> name;
   uint64_t readable_address;  // For the daemon to find out how it can reach the client's memory.
+};
+
+/// Closing the socket does as much, but does not say when it is done.
+struct CloseDevice {
+  static constexpr Type kType = Type::kCloseDevice;
+  using Reply = Nothing;
 };
 
 template <Type kind>
@@ -170,6 +183,36 @@ struct QueryQp {
   using Reply = ibv_qp_attr;
 
   uint32_t handle;
+};
+
+struct QueryPlane {
+  static constexpr Type kType = Type::kQueryPlane;
+  using Reply = braid_plane_info;
+
+  uint32_t index;
+};
+
+struct SetQpOptions {
+  static constexpr Type kType = Type::kSetQpOptions;
+  using Reply = Nothing;
+
+  uint32_t handle;
+  braid_qp_options options;
+};
+
+struct QueryQpTelemetry {
+  static constexpr Type kType = Type::kQueryQpTelemetry;
+  using Reply = braid_qp_info;
+
+  uint32_t handle;
+};
+
+struct QueryFlow {
+  static constexpr Type kType = Type::kQueryFlow;
+  using Reply = braid_flow_info;
+
+  uint32_t handle;
+  uint32_t flow;
 };
 
 using DestroyDomain = Destroy<Type::kDestroyDomain>;

@@ -130,7 +130,7 @@ class QueueLayout {
 struct alignas(kCacheLine) CqEntry {
   ibv_wc completion;
   uint32_t queue;          // Its handle. The client zeroes it to discard the entry.
-  uint32_t sends_retired;  // Zero for a receive.
+  uint32_t sends_retired;  // How many send entries it frees; zero for a receive.
   uint32_t reserved;
   std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
 };

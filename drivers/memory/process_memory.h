@@ -38,7 +38,7 @@ class ProcessMemory final : public MemorySpace {
 
   const Route route_;
   const pid_t pid_;
-  const Fd memory_file_;
+  Fd memory_file_;
 
   // The kernel pins pages once for each remote element, and copies once for each local element, in
   // order. So remote elements are merged for speed, and local ones never, to keep stores in order.

@@ -24,6 +24,10 @@ struct PortSettings {
   uint16_t udp_port = wire::kDefaultUdpPort;
   bool interrupts = false;  // Whether the worker wants to sleep.
 
+  bool reaches(const IpAddress& peer) const {
+    return address.contains(peer) || (gateway && gateway->is_v4() == peer.is_v4());
+  }
+
   /// The largest QP MTU whose packets fit the link; zero when none does.
   uint32_t max_qp_mtu() const {
     const uint32_t overhead = (address.address.is_v4() ? 28 : 48) + wire::kMaxOverheadBytes;

@@ -1,0 +1,259 @@
+#include "drivers/device/client.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/eventfd.h>
+#include <sys/vfs.h>
+
+#include <bit>
+
+#include "drivers/device/telemetry.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+
+namespace braid::device {
+namespace {
+
+using channel::Type;
+using Route = ProcessMemory::Route;
+
+constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
+constexpr uint32_t kHarmlessAccess =
+    IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
+
+// The fast route goes by pid, so it is only for a process that could be reached by that process's
+// own user. The other is a file that the client opened itself, and is from /proc so that it cannot
+// be one that blocks the worker for ever.
+ProcessMemory reach(const Identity& identity, uint64_t readable_address, Fd memory_file) {
+  if (identity.pid != 0 && identity.uid == geteuid()) {
+    ProcessMemory memory(Route::kCrossMemoryAttach, identity.pid, Fd());
+    if (memory.can_read(readable_address)) return memory;
+  }
+  struct statfs filesystem{};
+  const bool from_proc =
+      fstatfs(memory_file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
+  ProcessMemory memory(Route::kMemoryFile, identity.pid, std::move(memory_file));
+  require(from_proc && memory.can_read(readable_address),
+          "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
+          EACCES);
+  return memory;
+}
+
+ibv_qp_cap grant(ibv_qp_cap asked) {
+  require(std::max(asked.max_send_wr, asked.max_recv_wr) <= channel::kMaxQueueDepth &&
+              std::max(asked.max_send_sge, asked.max_recv_sge) <= kMaxSegments &&
+              asked.max_inline_data <= kMaxInlineBytes,
+          "the QP's capacity is above the device's limits");
+  // The rest of the entry's last cache line comes free.
+  const uint32_t room = channel::QueueLayout::send_stride(asked) - sizeof(channel::SendEntry);
+  asked.max_inline_data = std::min(room, kMaxInlineBytes);
+  return asked;
+}
+
+template <class T>
+std::unique_ptr<T> take_unused(HandleTable<T>& table, uint32_t handle) {
+  table.at(handle).require_unused();
+  return table.take(handle);
+}
+
+}  // namespace
+
+Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file)
+    : device_(device),
+      worker_(device.worker()),
+      identity_(std::move(identity)),
+      memory_(reach(identity_, readable_address, std::move(memory_file))),
+      doorbell_memory_("braid-doorbell", sizeof(channel::Doorbell)),
+      wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
+      owner_{format("{} (pid {}) on {}", identity_.program, identity_.pid, device.settings().name),
+             AsyncEvents(std::move(event_pipe_.writer))} {
+  doorbell = &doorbell_memory_.mapping.as<channel::Doorbell>();
+  wake_fd = wake_.get();
+  worker_.call([this] { worker_.attach(*this); });
+}
+
+Client::~Client() {
+  std::vector<Mapping> rings;
+  worker_.call([&] {
+    worker_.detach(*this);
+    queues_.for_each([&](WorkQueue& queue) {
+      rings.push_back(queue.take_memory());
+      queues_.take(queue.handle());
+    });
+    for (const auto& [key, domain] : regions_) worker_.engine().regions().remove(key);
+  });
+}
+
+Answer Client::welcome(uint32_t device_index) {
+  return Answer(channel::OpenDevice::Reply{device_index, device_.settings().shares_cores()},
+                std::move(doorbell_memory_.fd),
+                Fd(checked(fcntl(wake_fd, F_DUPFD_CLOEXEC, 0), "dup")),
+                std::move(event_pipe_.reader));
+}
+
+void Client::take_work() {
+  doorbell->collect([this](uint32_t slot) {
+    if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
+  });
+}
+
+Answer Client::serve(const channel::Message& request) {
+  const uint32_t handle = request.body_as<channel::Handle>().handle;
+  switch (static_cast<Type>(request.code)) {
+    case Type::kCreateDomain:
+      return Answer(channel::Handle{domains_.emplace(device_.next_domain_id()).handle});
+    case Type::kDestroyDomain:
+      take_unused(domains_, handle);
+      return {};
+    case Type::kRegister:
+      return add_region(request.body_as<channel::Register>());
+    case Type::kDeregister:
+      remove_region(handle);
+      return {};
+    case Type::kCreateChannel:
+      return create_channel();
+    case Type::kDestroyChannel:
+      take_unused(channels_, handle);
+      return {};
+    case Type::kCreateCq:
+      return create_cq(request.body_as<channel::CreateCq>());
+    case Type::kDestroyCq:
+      take_unused(cqs_, handle);
+      return {};
+    case Type::kCreateQp:
+      return create_qp(request.body_as<channel::CreateQp>());
+    case Type::kDestroyQp:
+      destroy_qp(handle);
+      return {};
+    case Type::kQueryPlane: {
+      const std::vector<braid_plane_info> planes = device_.describe_planes();
+      const uint32_t index = request.body_as<channel::QueryPlane>().index;
+      require(index < planes.size(), "there is no such plane", ENOENT);
+      return Answer(planes[index]);
+    }
+    default:
+      break;
+  }
+  Answer answer;
+  worker_.call([&] { answer = serve_qp(request); });
+  return answer;
+}
+
+Answer Client::serve_qp(const channel::Message& request) {
+  const auto queue = [&]() -> WorkQueue& {
+    return queues_.at(request.body_as<channel::Handle>().handle);
+  };
+  const auto sender = [&]() -> const Sender& {
+    const Sender* connected = queue().qp()->engine_qp().sender();
+    require(connected != nullptr, "the QP is not connected", ENOTCONN);
+    return *connected;
+  };
+  switch (static_cast<Type>(request.code)) {
+    case Type::kModifyQp: {
+      const auto modify = request.body_as<channel::ModifyQp>();
+      queue().qp()->modify(queue(), modify.attributes, modify.mask);
+      return {};
+    }
+    case Type::kQueryQp:
+      return Answer(queue().qp()->query(queue()));
+    case Type::kSetQpOptions:
+      queue().qp()->set_options(queue(), request.body_as<channel::SetQpOptions>().options);
+      return {};
+    case Type::kQueryQpTelemetry:
+      sender();
+      return Answer(telemetry_of(*queue().qp()));
+    case Type::kQueryFlow: {
+      const uint32_t flow = request.body_as<channel::QueryFlow>().flow;
+      require(flow < sender().flows().size(), "there is no such flow", ENOENT);
+      return Answer(telemetry_of(*sender().flows()[flow]));
+    }
+    default:
+      throw Refusal(EOPNOTSUPP, "the daemon does not know this request");
+  }
+}
+
+Answer Client::add_region(const channel::Register& request) {
+  Domain& domain = domains_.at(request.domain);
+  require((request.access & ~(kPermissions | kHarmlessAccess)) == 0,
+          "the device does not offer those access flags", EOPNOTSUPP);
+  require(
+      (request.access & (kRemoteWrite | kRemoteAtomic)) == 0 || (request.access & kLocalWrite) != 0,
+      "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE");
+  require(request.length <= ~request.address && request.length <= ~request.iova,
+          "the region wraps around the address space");
+  require(regions_.size() < channel::kMaxRegions, "the client has too many regions", ENOMEM);
+
+  const Region region{.space = &memory_,
+                      .domain = domain.id,
+                      .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
+                      .address = request.address,
+                      .length = request.length,
+                      .access = static_cast<uint8_t>(request.access & kPermissions),
+                      .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0};
+  uint32_t key = 0;
+  for (bool added = false; !added;) {
+    key = std::max(secure_random(), 1U);
+    worker_.call([&] { added = worker_.engine().regions().add(key, region); });
+  }
+  regions_.try_emplace(key, domain);
+  return Answer(channel::Handle{key});
+}
+
+void Client::remove_region(uint32_t key) {
+  require(regions_.erase(key) != 0, "there is no such region");
+  worker_.call([&] { worker_.engine().regions().remove(key); });
+}
+
+Answer Client::create_channel() {
+  EventPipe pipe;
+  const uint32_t handle = channels_.emplace(std::move(pipe.writer)).handle;
+  return Answer(channel::Handle{handle}, std::move(pipe.reader));
+}
+
+Answer Client::create_cq(const channel::CreateCq& request) {
+  require(request.depth >= 1 && request.depth <= channel::kMaxCqDepth,
+          "the CQ's depth is outside the device's limits");
+  CompletionChannel* events = request.channel != 0 ? &channels_.at(request.channel) : nullptr;
+  const uint32_t depth = std::bit_ceil(request.depth);
+  SharedMemory memory("braid-cq", channel::CqHeader::bytes_for(depth));
+  const CompletionQueue& cq = cqs_.emplace(std::move(memory.mapping), depth, events, owner_.events);
+  return Answer(channel::CreateCq::Reply{cq.handle(), depth}, std::move(memory.fd));
+}
+
+Answer Client::create_qp(const channel::CreateQp& request) {
+  Domain& domain = domains_.at(request.domain);
+  const ibv_qp_cap capacity = grant(request.capacity);
+  SharedMemory memory("braid-qp", channel::QueueLayout(capacity).bytes());
+  channel::CreateQp::Reply reply{};
+  worker_.call([&] {
+    const bool adds_tag = request.adds_tag != 0;
+    const WorkQueue& queue = queues_.emplace(WorkQueue::Parts{
+        .qp = adds_tag ? find_qp(request.tagged_number & channel::kQpNumberMask, domain)
+                       : std::make_shared<Qp>(worker_.engine(), device_.settings(), domain),
+        .tag = static_cast<uint8_t>(adds_tag ? request.tagged_number >> channel::kTagShift : 0),
+        .memory = std::move(memory.mapping),
+        .capacity = capacity,
+        .send_cq = cqs_.at(request.send_cq),
+        .receive_cq = cqs_.at(request.receive_cq),
+        .owner = owner_});
+    reply = {queue.handle(), queue.qp_number(), capacity};
+  });
+  return Answer(reply, std::move(memory.fd));
+}
+
+std::shared_ptr<Qp> Client::find_qp(uint32_t number, const Domain& domain) const {
+  std::shared_ptr<Qp> found;
+  queues_.for_each([&](const WorkQueue& queue) {
+    if (queue.qp()->number() == number) found = queue.qp();
+  });
+  require(found != nullptr, "source_qpn names none of this client's QPs");
+  require(&found->domain() == &domain, "a tag is in its QP's protection domain");
+  return found;
+}
+
+void Client::destroy_qp(uint32_t handle) {
+  Mapping rings;
+  worker_.call([&] { rings = queues_.take(handle)->take_memory(); });
+}
+
+}  // namespace braid::device

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <absl/container/node_hash_map.h>
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+
+#include "drivers/channel/socket.h"
+#include "drivers/device/device.h"
+#include "drivers/device/qp.h"
+#include "drivers/memory/process_memory.h"
+#include "drivers/os/system.h"
+
+namespace braid::device {
+
+/// The process at the other end of a connection, as the kernel names it.
+struct Identity {
+  pid_t pid = 0;  // Zero when it is outside our PID namespace.
+  uid_t uid = 0;
+  std::string program;
+};
+
+/// A successful reply.
+struct Answer {
+  Answer() = default;
+
+  template <class Reply, class... Fds>
+  explicit Answer(Reply reply, Fds... descriptors)
+      : body(bytes_of(reply).begin(), bytes_of(reply).end()), fds{std::move(descriptors)...} {}
+
+  std::vector<uint8_t> body;
+  std::array<Fd, channel::Message::kMaxFds> fds;
+};
+
+/// One open device and everything made on it, all of which ends with it. The control thread calls
+/// it, and goes through the worker for whatever the worker reads.
+class Client final : private WorkSource {
+ public:
+  Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file);
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client();
+
+  /// The reply to OpenDevice. Called once.
+  Answer welcome(uint32_t device_index);
+
+  /// Throws a Refusal, or a std::system_error when the daemon lacks a resource.
+  Answer serve(const channel::Message& request);
+
+  Device& device() const { return device_; }
+  const Identity& identity() const { return identity_; }
+  ProcessMemory::Route memory_route() const { return memory_.route(); }
+  size_t region_count() const { return regions_.size(); }
+  const HandleTable<WorkQueue>& queues() const { return queues_; }
+  void raise(ibv_event_type type) const { owner_.events.raise({type, 0}); }
+
+ private:
+  void take_work() override;
+
+  Answer add_region(const channel::Register& request);
+  void remove_region(uint32_t key);
+  Answer create_channel();
+  Answer create_cq(const channel::CreateCq& request);
+  Answer create_qp(const channel::CreateQp& request);
+  std::shared_ptr<Qp> find_qp(uint32_t number, const Domain& domain) const;
+  void destroy_qp(uint32_t handle);
+  Answer serve_qp(const channel::Message& request);
+
+  Device& device_;
+  Worker& worker_;
+  const Identity identity_;
+  ProcessMemory memory_;
+  SharedMemory doorbell_memory_;
+  Fd wake_;
+  EventPipe event_pipe_;
+  Owner owner_;
+
+  // Each may use those before it.
+  HandleTable<Domain> domains_{channel::kMaxDomains};
+  absl::node_hash_map<uint32_t, Use<Domain>> regions_;
+  HandleTable<CompletionChannel> channels_{channel::kMaxChannels};
+  HandleTable<CompletionQueue> cqs_{channel::kMaxCqs};
+  HandleTable<WorkQueue> queues_{channel::kMaxQueues};
+};
+
+}  // namespace braid::device

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "drivers/channel/protocol.h"
+#include "drivers/device/refusal.h"
+
+namespace braid::device {
+
+/// One client's objects of one kind. A handle is never zero, and a stale one finds nothing.
+template <class T>
+class HandleTable {
+ public:
+  explicit HandleTable(uint32_t limit) : limit_(limit) {}
+
+  /// Constructs T(handle, arguments...).
+  template <class... Arguments>
+  T& emplace(Arguments&&... arguments) {
+    if (free_.empty()) {
+      require(slots_.size() < limit_, "the client has too many of these", ENOMEM);
+      free_.push_back(slots_.size());
+      slots_.push_back({free_.back(), nullptr});
+    }
+    Slot& slot = slots_[free_.back()];
+    slot.handle += slot.handle >= kLastUse ? 2 * kUse : kUse;
+    slot.object = std::make_unique<T>(slot.handle, std::forward<Arguments>(arguments)...);
+    free_.pop_back();
+    return *slot.object;
+  }
+
+  T& at(uint32_t handle) const {
+    const uint32_t index = channel::slot_of(handle);
+    require(in_slot(index) != nullptr && slots_[index].handle == handle, "there is no such object");
+    return *slots_[index].object;
+  }
+
+  T* in_slot(uint32_t index) const {
+    return index < slots_.size() ? slots_[index].object.get() : nullptr;
+  }
+
+  /// Returns the object, so that the caller chooses where it is destroyed.
+  std::unique_ptr<T> take(uint32_t handle) {
+    at(handle);
+    free_.push_back(channel::slot_of(handle));
+    return std::move(slots_[free_.back()].object);
+  }
+
+  size_t size() const { return slots_.size() - free_.size(); }
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.object != nullptr) visit(*slot.object);
+    }
+  }
+
+ private:
+  static constexpr uint32_t kUse = 0x10000;
+  static constexpr uint32_t kLastUse = 0xffff0000;
+
+  struct Slot {
+    uint32_t handle;
+    std::unique_ptr<T> object;
+  };
+
+  uint32_t limit_;
+  std::vector<Slot> slots_;
+  std::vector<uint32_t> free_;
+};
+
+/// An object that cannot be destroyed while others use it.
+class Shared {
+ public:
+  void require_unused() const { require(users_ == 0, "it is still in use", EBUSY); }
+
+ private:
+  template <class T>
+  friend class Use;
+
+  uint32_t users_ = 0;
+};
+
+/// A reference that counts as a use.
+template <class T>
+class Use {
+ public:
+  explicit Use(T& object) : object_(object) { ++object_.users_; }
+  Use(const Use&) = delete;
+  Use& operator=(const Use&) = delete;
+  ~Use() { --object_.users_; }
+
+  T& operator*() const { return object_; }
+  T* operator->() const { return &object_; }
+
+ private:
+  T& object_;
+};
+
+}  // namespace braid::device

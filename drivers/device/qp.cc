@@ -1,0 +1,263 @@
+#include "drivers/device/qp.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "drivers/device/verbs_codes.h"
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+
+namespace braid::device {
+namespace {
+
+constexpr uint32_t kPsns = IBV_QP_SQ_PSN | IBV_QP_RQ_PSN;
+constexpr uint32_t kPortAttributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+constexpr uint32_t kRunningAttributes = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+
+struct Transition {
+  ibv_qp_state from;
+  ibv_qp_state to;
+  uint32_t required;
+  uint32_t optional;
+};
+
+// As ibv_modify_qp(3) has them, with paths in INIT (10.8) and early PSNs (10.3).
+constexpr auto kTransitions = std::to_array<Transition>({
+    {IBV_QPS_RESET, IBV_QPS_INIT, kPortAttributes, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPortAttributes | IBV_QP_AV | kPsns},
+    {IBV_QPS_INIT, IBV_QPS_RTR,
+     IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+         IBV_QP_MIN_RNR_TIMER,
+     IBV_QP_AV | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
+    {IBV_QPS_RTR, IBV_QPS_RTS,
+     IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
+     kRunningAttributes},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kRunningAttributes},
+});
+
+void check_transition(ibv_qp_state from, ibv_qp_state to, uint32_t mask) {
+  require(to != IBV_QPS_SQD, "the device does not drain send queues", EOPNOTSUPP);
+  require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT)) == 0,
+          "the device has no alternate paths or rate limits", EOPNOTSUPP);
+  Transition rule{from, to, 0, 0};
+  if (to != IBV_QPS_RESET && to != IBV_QPS_ERR) {
+    const auto* found = std::ranges::find_if(
+        kTransitions, [&](const Transition& each) { return each.from == from && each.to == to; });
+    if (found == kTransitions.end()) {
+      throw Refusal(EINVAL,
+                    format("a QP cannot go from {} to {}", state_name(from), state_name(to)));
+    }
+    rule = *found;
+  }
+  const uint32_t missing = rule.required & ~mask;
+  const uint32_t surplus =
+      mask & ~(rule.required | rule.optional | IBV_QP_STATE | IBV_QP_CUR_STATE);
+  if (missing != 0 || surplus != 0) {
+    throw Refusal(EINVAL, format("the move from {} to {} {} attribute mask {:#x}", state_name(from),
+                                 state_name(to), missing != 0 ? "needs" : "does not take",
+                                 missing != 0 ? missing : surplus));
+  }
+}
+
+uint32_t bytes_of_mtu(ibv_mtu mtu) { return 128U << mtu; }
+
+// Not guessable, so that a stranger cannot aim at a QP. Numbers 0 and 1 mean other things in verbs,
+// and all ones is multicast.
+QueuePair& create_in(Engine& engine, const Domain& domain) {
+  constexpr int kAttempts = 64;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const uint32_t number = 2 + secure_random() % (channel::kQpNumberMask - 2);
+    if (QueuePair* qp = engine.create_qp(number, domain.id)) return *qp;
+  }
+  throw Refusal(ENOMEM, "the device has run out of QP numbers");
+}
+
+}  // namespace
+
+Qp::Qp(Engine& engine, const DeviceSettings& device, Domain& domain)
+    : engine_(engine), device_(device), domain_(domain), qp_(create_in(engine, domain)) {}
+
+Qp::~Qp() { engine_.destroy_qp(qp_); }
+
+Tag& Qp::join(WorkQueue& queue, uint8_t tag, TagListener& listener) {
+  require(attributes_.qp_state == IBV_QPS_RESET, "tags are added while the QP is in RESET");
+  Tag* added = qp_.add_tag(tag, listener);
+  require(added != nullptr, "the QP already has that tag", EEXIST);
+  queues_.push_back(&queue);
+  return *added;
+}
+
+void Qp::leave(WorkQueue& queue) {
+  qp_.remove_tag(queue.tag());
+  std::erase(queues_, &queue);
+}
+
+void Qp::modify(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+  const ibv_qp_state from = queue.state();
+  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : from;
+  require((mask & IBV_QP_CUR_STATE) == 0 || attributes.cur_qp_state == from,
+          "cur_qp_state is not the QP's state");
+  if (queue.tag().number() != 0) {
+    modify_tag(queue, attributes, mask);
+    return;
+  }
+
+  check_transition(from, to, mask);
+  check_values(attributes, mask);
+  std::vector<Path> paths;
+  if (to == IBV_QPS_RTR) paths = choose_paths(attributes, mask);
+  if (to == IBV_QPS_INIT && (mask & IBV_QP_AV) != 0) paths_.add(attributes.ah_attr, device_);
+
+  // Nothing below is refused.
+  set_psns(queue, attributes, mask);
+  remember(attributes, mask);
+  attributes_.qp_state = to;
+  if (to == IBV_QPS_RESET) {
+    reset();
+  } else if (to == IBV_QPS_ERR) {
+    qp_.fail_all_tags({});
+    engine_.settle();
+  } else if (to != from) {
+    for (WorkQueue* each : queues_) each->advance_to(to);
+    if (to == IBV_QPS_RTR) connect(std::move(paths));
+    if (to == IBV_QPS_RTS) set_retry_limits();
+  }
+}
+
+// A tag fails alone, and so can be reset alone and brought back as far as the QP has come.
+void Qp::modify_tag(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+  set_psns(queue, attributes, mask);
+  if ((mask & IBV_QP_STATE) == 0) return;
+  const ibv_qp_state to = attributes.qp_state;
+  if (to == IBV_QPS_RESET) {
+    queue.restart(qp_.reset_tag(queue.tag()));
+  } else if (to == IBV_QPS_ERR) {
+    queue.tag().fail_soon({});
+    engine_.settle();
+  } else {
+    require(
+        to <= IBV_QPS_RTS && queue.state() != IBV_QPS_ERR && attributes_.qp_state != IBV_QPS_ERR,
+        "the tag cannot go to that state");
+    queue.advance_to(std::min(to, attributes_.qp_state));
+  }
+}
+
+void Qp::set_psns(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+  const bool receives = (mask & IBV_QP_RQ_PSN) != 0;
+  const bool sends = (mask & IBV_QP_SQ_PSN) != 0;
+  require((!receives || queue.state() < IBV_QPS_RTR) && (!sends || queue.state() < IBV_QPS_RTS),
+          "a tag's PSNs are set before the QP moves to RTR and RTS");
+  if (receives) queue.receive_psn = attributes.rq_psn;
+  if (sends) queue.send_psn = attributes.sq_psn;
+}
+
+void Qp::check_values(const ibv_qp_attr& attributes, uint32_t mask) const {
+  const auto check = [mask](uint32_t attribute, bool valid, const char* why) {
+    require((mask & attribute) == 0 || valid, why);
+  };
+  check(IBV_QP_PORT, attributes.port_num == 1, "the device has only port 1");
+  check(IBV_QP_PKEY_INDEX, attributes.pkey_index == 0, "the device has only P_Key 0");
+  check(IBV_QP_PATH_MTU,
+        attributes.path_mtu >= IBV_MTU_256 && attributes.path_mtu <= BRAID_MTU_8192 &&
+            bytes_of_mtu(attributes.path_mtu) <= device_.max_mtu(),
+        "path_mtu is not an MTU that fits the device's links");
+  check(IBV_QP_TIMEOUT, attributes.timeout < 32, "timeout is above 31");
+  check(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32, "min_rnr_timer is above 31");
+  check(IBV_QP_RETRY_CNT, attributes.retry_cnt < 8, "retry_cnt is above 7");
+  check(IBV_QP_RNR_RETRY, attributes.rnr_retry < 8, "rnr_retry is above 7");
+  check(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic <= channel::kMaxReads,
+        "max_rd_atomic is above the device's limit");
+  check(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic <= channel::kMaxReads,
+        "max_dest_rd_atomic is above the device's limit");
+}
+
+void Qp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
+  const auto keep = [&](uint32_t attribute, auto field) {
+    if ((mask & attribute) != 0) attributes_.*field = attributes.*field;
+  };
+  keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  keep(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  keep(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  keep(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  keep(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  keep(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  keep(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  keep(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  keep(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  qp_.set_access(attributes_.qp_access_flags & (kRemoteWrite | kRemoteRead | kRemoteAtomic));
+  qp_.set_brnr_backoff(rnr_time_of(attributes_.min_rnr_timer));
+}
+
+std::vector<Path> Qp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const {
+  const bool has_vector = (mask & IBV_QP_AV) != 0;
+  if (paths_.empty()) {
+    require(has_vector, "the move to RTR needs IBV_QP_AV");
+    return paths_to(peer_of(attributes.ah_attr, device_), device_);
+  }
+  PathList all = paths_;
+  if (has_vector) all.add(attributes.ah_attr, device_);
+  return all.paths(device_);
+}
+
+void Qp::connect(std::vector<Path> paths) {
+  if (profile_ == nullptr) profile_ = &profile_for(paths.front().peer, device_);
+  qp_.connect({.qp_number = attributes_.dest_qp_num & channel::kQpNumberMask,
+               .mtu = bytes_of_mtu(attributes_.path_mtu),
+               .paths = std::move(paths),
+               .profile = profile_});
+}
+
+// A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).
+void Qp::set_retry_limits() {
+  const Nanos timeout = timeout_of(attributes_.timeout);
+  qp_.set_retry_limits({.timeout = timeout == 0ns ? 0ns : std::max(timeout, profile_->initial_rto),
+                        .retry_count = attributes_.retry_cnt,
+                        .rnr_retry = attributes_.rnr_retry,
+                        .max_reads = attributes_.max_rd_atomic});
+}
+
+void Qp::reset() {
+  qp_.reset();
+  for (WorkQueue* queue : queues_) {
+    queue->restart(*qp_.tags().find(queue->qp_number() >> channel::kTagShift));
+  }
+  attributes_ = {};
+  paths_ = {};
+  profile_ = nullptr;
+}
+
+ibv_qp_attr Qp::query(const WorkQueue& queue) const {
+  ibv_qp_attr attributes = attributes_;
+  attributes.qp_state = attributes.cur_qp_state = queue.state();
+  attributes.rq_psn = queue.receive_psn;
+  attributes.sq_psn = queue.send_psn;
+  attributes.cap = queue.capacity();
+  return attributes;
+}
+
+void Qp::set_options(WorkQueue& queue, const braid_qp_options& options) {
+  require(queue.state() <= IBV_QPS_INIT, "options are set before RTR");
+  require((options.flags & ~(BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES)) == 0,
+          "unknown flags", EOPNOTSUPP);
+  const std::string_view name(options.profile, strnlen(options.profile, sizeof options.profile));
+  if (!name.empty()) {
+    require(qp_.sender() == nullptr, "the profile is chosen before RTR");
+    const auto found = std::ranges::find_if(
+        device_.profiles, [&](const ProfileRule& rule) { return rule.profile.name == name; });
+    require(found != device_.profiles.end(), "there is no such profile", ENOENT);
+    profile_ = &found->profile;
+  }
+  queue.tag().set_unordered((options.flags & BRAID_QP_UNORDERED_SENDS) != 0,
+                            (options.flags & BRAID_QP_UNORDERED_RECEIVES) != 0);
+}
+
+std::string Qp::describe_peer() const {
+  if (qp_.sender() == nullptr) return "not connected";
+  return format("to QP {:#x} at {}", qp_.peer_number(),
+                qp_.sender()->lanes().front().path.peer.to_string());
+}
+
+}  // namespace braid::device

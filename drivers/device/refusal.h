@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+
+namespace braid::device {
+
+/// A client's request that is not carried out, and has changed nothing.
+class Refusal : public std::runtime_error {
+ public:
+  Refusal(int error_number, const std::string& why)
+      : std::runtime_error(why), error(error_number) {}
+
+  int error;
+};
+
+inline void require(bool condition, const char* why, int error = EINVAL) {
+  if (!condition) throw Refusal(error, why);
+}
+
+}  // namespace braid::device

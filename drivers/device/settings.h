@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/port/impairment.h"
+#include "drivers/port/port.h"
+#include "transport/congestion/profile.h"
+
+namespace braid::device {
+
+enum class Idle : uint8_t { kAdaptive, kSpin };
+
+/// A worker that sleeps, or shares its core, adds far more to a round trip than one that spins.
+constexpr HostTiming timing_of(Idle idle) {
+  return idle == Idle::kSpin ? HostTiming{100us, 100us, 1ms, 5ms}
+                             : HostTiming{200us, 200us, 5ms, 10ms};
+}
+
+struct PlaneSettings {
+  PortSettings port;
+  uint32_t gbps = 0;                     // Zero to ask the device.
+  std::optional<IpPrefix> plane_prefix;  // A peer's address here is its GID's host part under this.
+  FaultSettings faults;
+  uint64_t fault_seed = 1;
+};
+
+/// A profile, and the peers that get it unless their program names another.
+struct ProfileRule {
+  Profile profile;
+  std::vector<IpPrefix> destinations;
+};
+
+struct DeviceSettings {
+  std::string name;
+  Idle idle = Idle::kAdaptive;
+  std::optional<int> cpu;
+  uint32_t capacity_gbps = 50;  // What one worker can take in.
+  std::vector<PlaneSettings> planes;
+  std::vector<ProfileRule> profiles;  // The first is for peers that no rule names.
+
+  /// The largest QP MTU that fits every plane.
+  uint32_t max_mtu() const {
+    uint32_t mtu = wire::kMaxMtu;
+    for (const PlaneSettings& plane : planes) mtu = std::min(mtu, plane.port.max_qp_mtu());
+    return mtu;
+  }
+
+  bool shares_cores() const { return idle == Idle::kAdaptive && !cpu; }
+};
+
+}  // namespace braid::device

@@ -1,0 +1,226 @@
+#include "drivers/device/worker.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "drivers/os/error.h"
+#include "drivers/os/scheduling.h"
+#include "drivers/os/system.h"
+
+namespace braid::device {
+namespace {
+
+constexpr uint32_t kDefaultGbps = 100;
+constexpr Nanos kMaintenanceInterval = 100ms;
+
+// A copy from one program is far cheaper by the burst, so QPs take turns in runs.
+constexpr uint32_t kTurnPackets = 16;
+
+// The acknowledgment that a timer waits for may be among the packets not read yet.
+constexpr uint32_t kMaxBurstsBeforeTimers = 64;
+
+// Polling on a shared core keeps the program that we wait for from running.
+constexpr Nanos kLingerOnSharedCore = 0us;
+constexpr Nanos kLingerOnOwnCore = 1ms;
+
+constexpr Nanos kShortestSleep = 5us;
+constexpr Nanos kBackedUpPollInterval = 20us;
+constexpr Nanos kShortestPollInterval = 20us;
+constexpr Nanos kLongestPollInterval = 1ms;
+
+std::deque<Worker::Plane> planes_of(const DeviceSettings& settings,
+                                    std::vector<std::unique_ptr<Port>> ports) {
+  std::deque<Worker::Plane> planes;
+  for (auto& port : ports) planes.emplace_back(std::move(port), settings.planes[planes.size()]);
+  return planes;
+}
+
+EngineSettings engine_settings(const DeviceSettings& settings,
+                               const std::deque<Worker::Plane>& planes) {
+  const Profile& profile = settings.profiles.front().profile;
+  EngineSettings engine{.plane_gbps = {},
+                        .capacity_gbps = settings.capacity_gbps,
+                        .turn_packets = kTurnPackets,
+                        .seed = secure_random(),
+                        .max_mtu = settings.max_mtu(),
+                        .ack_dscp = profile.ack_dscp,
+                        .rx_flows = profile.rx_flows};
+  for (const PlaneSettings& plane : settings.planes) {
+    const uint32_t gbps =
+        plane.gbps != 0 ? plane.gbps : planes[engine.plane_gbps.size()].port->link_gbps();
+    engine.plane_gbps.push_back(gbps != 0 ? gbps : kDefaultGbps);
+  }
+  return engine;
+}
+
+}  // namespace
+
+Worker::Plane::Plane(std::unique_ptr<Port> opened, const PlaneSettings& settings)
+    : port(std::move(opened)), impairment(*port, settings.fault_seed) {
+  impairment.configure(settings.faults);
+}
+
+Worker::Worker(const DeviceSettings& settings, std::vector<std::unique_ptr<Port>> ports)
+    : idle_(settings.idle),
+      linger_(settings.shares_cores() ? kLingerOnSharedCore : kLingerOnOwnCore),
+      planes_(planes_of(settings, std::move(ports))),
+      engine_(engine_settings(settings, planes_)),
+      call_fd_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
+  poller_.add(call_fd_.get(), EPOLLIN | EPOLLET);
+  for (const Plane& plane : planes_) {
+    if (plane.port->wake_fd() >= 0) poller_.add(plane.port->wake_fd(), EPOLLIN | EPOLLET);
+  }
+  thread_ = std::thread([this, name = settings.name, cpu = settings.cpu] {
+    name_this_thread(name);
+    if (cpu) pin_this_thread(*cpu);
+    if (idle_ == Idle::kAdaptive) ask_for_prompt_wakeups();
+    run();
+  });
+}
+
+Worker::~Worker() {
+  call([this] { stopping_ = true; });
+  thread_.join();
+}
+
+void Worker::call(absl::FunctionRef<void()> task) {
+  std::packaged_task<void()> packaged(task);
+  std::future<void> done = packaged.get_future();
+  call_.store(&packaged, std::memory_order_release);
+  eventfd_write(call_fd_.get(), 1);
+  done.get();
+}
+
+void Worker::attach(WorkSource& source) {
+  poller_.add(source.wake_fd, EPOLLIN | EPOLLET);
+  sources_.push_back(&source);
+}
+
+void Worker::detach(WorkSource& source) {
+  poller_.remove(source.wake_fd);
+  std::erase(sources_, &source);
+}
+
+void Worker::run() {
+  for (const Plane& plane : planes_) plane.port->attach_thread();
+  while (!stopping_) {
+    read_clock();
+    if (now_ >= maintain_at_) maintain();
+    bool busy = receive();
+    busy |= take_work();
+    if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
+    busy |= transmit();
+    busy |= serve_call();
+
+    if (busy) {
+      busy_at_ = now_;
+      if (wakeups_on_) set_wakeups(false);
+    } else if (idle_ == Idle::kAdaptive && now_ - busy_at_ >= linger_) {
+      rest();
+    }
+  }
+}
+
+void Worker::read_clock() {
+  now_ = monotonic_now();
+  engine_.set_time(now_);
+}
+
+bool Worker::take_work() {
+  bool any = false;
+  for (WorkSource* source : sources_) {
+    if (!source->doorbell->rung()) continue;
+    source->take_work();
+    any = true;
+  }
+  return any;
+}
+
+bool Worker::receive() {
+  size_t most = 0;
+  std::array<Datagram, Port::kBurst> buffers;
+  for (size_t index = 0; index < planes_.size(); ++index) {
+    Plane& plane = planes_[index];
+    const auto burst = std::span(buffers).first(plane.impairment.receive(buffers, now_));
+    if (burst.empty()) continue;
+    // A receive that was posted before these packets were sent must be found by them.
+    take_work();
+    engine_.receive(index, burst);
+    plane.port->release(burst);
+    most = std::max(most, burst.size());
+  }
+  full_bursts_ = most > Port::kBurst / 2 ? full_bursts_ + 1 : 0;
+  return most > 0;
+}
+
+bool Worker::transmit() {
+  bool any = false;
+  engine_.settle();
+  for (size_t index = 0; index < planes_.size(); ++index) {
+    Plane& plane = planes_[index];
+    if (!engine_.has_output(index)) {
+      plane.backed_up = plane.port->flush(now_);
+      continue;
+    }
+    const std::span<Datagram> buffers = plane.port->transmit_buffers(now_);
+    plane.backed_up = buffers.empty();
+    if (plane.backed_up) continue;
+    read_clock();  // For the packets' timestamps.
+    plane.port->send(engine_.transmit(index, buffers), now_);
+    any = true;
+  }
+  return any;
+}
+
+bool Worker::serve_call() {
+  if (call_.load(std::memory_order_relaxed) == nullptr) return false;
+  // Moved here because the caller's copy ends as soon as the result is set.
+  std::packaged_task<void()> task = std::move(*call_.exchange(nullptr, std::memory_order_acquire));
+  take_work();
+  task();
+  return true;
+}
+
+void Worker::maintain() {
+  maintain_at_ = now_ + kMaintenanceInterval;
+  for (size_t index = 0; index < planes_.size(); ++index) {
+    engine_.set_link(index, planes_[index].port->maintain(now_));
+  }
+}
+
+// It sleeps only after a whole pass has found nothing with the wake-ups already on.
+void Worker::rest() {
+  if (!wakeups_on_) {
+    set_wakeups(true);
+    return;
+  }
+  const Nanos time_left = next_deadline() - now_;
+  if (time_left < kShortestSleep) return;
+  poller_.wait(time_left);
+  set_wakeups(false);
+}
+
+void Worker::set_wakeups(bool on) {
+  wakeups_on_ = on;
+  for (const Plane& plane : planes_) plane.port->set_wakeups(on);
+  for (WorkSource* source : sources_) source->doorbell->worker_asleep.store(on ? 1 : 0);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+Nanos Worker::next_deadline() {
+  Nanos deadline = std::min(maintain_at_, engine_.next_deadline());
+  for (const Plane& plane : planes_) {
+    deadline = std::min(deadline, plane.impairment.next_deadline());
+    if (plane.backed_up) deadline = std::min(deadline, now_ + kBackedUpPollInterval);
+    if (plane.port->wake_fd() < 0) {
+      const Nanos quiet = now_ - busy_at_;
+      deadline = std::min(
+          deadline, now_ + std::clamp(quiet / 8, kShortestPollInterval, kLongestPollInterval));
+    }
+  }
+  return deadline;
+}
+
+}  // namespace braid::device

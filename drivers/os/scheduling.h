@@ -1,0 +1,18 @@
+// How the kernel treats the calling thread. What the kernel refuses is left as it was.
+#pragma once
+
+#include <string>
+
+namespace braid {
+
+/// Whether this process is allowed on that CPU.
+bool may_run_on(int cpu);
+
+void pin_this_thread(int cpu);
+void name_this_thread(const std::string& name);
+
+/// Precise timeouts and, since Linux 6.12, a short time slice, which lets a thread that wakes take
+/// the core from one that spins. Neither needs a privilege.
+void ask_for_prompt_wakeups();
+
+}  // namespace braid

@@ -1,0 +1,130 @@
+// Finding, opening and closing devices.
+
+#include "drivers/verbs/context.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <cstdio>
+#include <span>
+
+namespace braid::shim {
+namespace {
+
+constexpr size_t kMaxDevices = 64;
+
+pthread_mutex_t devices_mutex = PTHREAD_MUTEX_INITIALIZER;
+std::array<Device, kMaxDevices> devices;
+uint32_t devices_known = 0;
+
+Device* remember(const char* socket, const channel::DeviceInfo& info) {
+  const Lock lock(devices_mutex);
+  for (Device& known : std::span(devices).first(devices_known)) {
+    if (known.info.name == info.name && known.info.guid == info.guid &&
+        std::strcmp(known.socket.data(), socket) == 0) {
+      return &known;
+    }
+  }
+  if (devices_known == kMaxDevices) return nullptr;
+  Device& device = devices[devices_known];
+  device.index = devices_known++;
+  device.info = info;
+  snprintf(device.socket.data(), device.socket.size(), "%s", socket);
+
+  ibv_device& verbs = device.verbs;
+  verbs.node_type = IBV_NODE_CA;
+  verbs.transport_type = IBV_TRANSPORT_IB;
+  snprintf(verbs.name, sizeof verbs.name, "%s", info.name.data());
+  // UCX wants /dev/infiniband/<dev_name> to be a character device, and never opens it.
+  snprintf(verbs.dev_name, sizeof verbs.dev_name, "../null");
+  snprintf(verbs.dev_path, sizeof verbs.dev_path, BRAID_DEVICE_PATH);
+  snprintf(verbs.ibdev_path, sizeof verbs.ibdev_path, "/sys/class/infiniband/%s", info.name.data());
+  return &device;
+}
+
+int open_on_daemon(Context& context, const Device& device) {
+  if (const int error = context.daemon.connect(device.socket.data())) return error;
+  // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
+  if (context.daemon.pid() > 0) prctl(PR_SET_PTRACER, context.daemon.pid());
+  const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
+  auto opened = context.daemon.call(
+      channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());
+  if (opened.error != 0) return opened.error;
+
+  context.doorbell_memory = Mapping(opened.fds[0].get(), sizeof(channel::Doorbell));
+  if (!context.doorbell_memory) return errno;
+  context.wake = std::move(opened.fds[1]);
+  context.events = std::move(opened.fds[2]);
+  context.index = opened.reply.index;
+  context.shares_cores = opened.reply.shares_cores != 0;
+  return 0;
+}
+
+}  // namespace
+
+void Context::wake_worker() const {
+  std::atomic<uint32_t>& asleep = doorbell().worker_asleep;
+  if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake.get(), 1);
+}
+
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+ibv_device** ibv_get_device_list(int* num_devices) {
+  Daemon daemon;
+  const char* socket = channel::socket_path();
+  const uint32_t offered = daemon.connect(socket) == 0 ? daemon.device_count() : 0;
+  auto** list = static_cast<ibv_device**>(std::calloc(offered + 1, sizeof(void*)));
+  if (list == nullptr) return null_with(ENOMEM);
+
+  int count = 0;
+  for (uint32_t index = 0; index < offered; ++index) {
+    const auto described = daemon.call(channel::DescribeDevice{index});
+    Device* device = described.error == 0 ? remember(socket, described.reply) : nullptr;
+    if (device != nullptr) list[count++] = &device->verbs;
+  }
+  if (num_devices != nullptr) *num_devices = count;
+  return list;
+}
+
+void ibv_free_device_list(ibv_device** list) { std::free(static_cast<void*>(list)); }
+
+const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+int ibv_get_device_index(ibv_device* device) { return static_cast<int>(Device::of(device).index); }
+
+__be64 ibv_get_device_guid(ibv_device* device) { return Device::of(device).info.guid; }
+
+ibv_context* ibv_open_device(ibv_device* device) {
+  Owned<Context> context = make<Context>();
+  if (context == nullptr) return null_with(ENOMEM);
+  if (const int error = open_on_daemon(*context, Device::of(device))) return null_with(error);
+
+  verbs_context& verbs = context->verbs;
+  verbs.sz = sizeof verbs;
+  verbs.context = {.device = device,
+                   .cmd_fd = context->daemon.fd(),
+                   .async_fd = context->events.get(),
+                   .num_comp_vectors = 1,
+                   .mutex = PTHREAD_MUTEX_INITIALIZER,
+                   .abi_compat = __VERBS_ABI_IS_EXTENDED};
+  install_queries(verbs);
+  install_cq_operations(verbs);
+  install_extended_cq(verbs);
+  install_qp_operations(verbs);
+  install_posting(verbs);
+  install_extensions(verbs);
+  return &context.release()->verbs.context;
+}
+
+// The daemon frees whatever the program has left, and is done with its memory before this returns.
+int ibv_close_device(ibv_context* context) {
+  Context& closing = Context::of(context);
+  closing.reported_fatal = true;
+  closing.daemon.call(channel::CloseDevice{});
+  closing.release();
+  return 0;
+}

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+
+#include "drivers/channel/rings.h"
+#include "drivers/os/mapping.h"
+#include "drivers/verbs/daemon.h"
+#include "drivers/verbs/support.h"
+
+namespace braid::shim {
+
+struct Cq;
+struct Qp;
+
+/// Lasts as long as the process, since programs keep the pointer after freeing the list.
+struct Device {
+  static Device& of(ibv_device* device) { return *reinterpret_cast<Device*>(device); }
+
+  ibv_device verbs;
+  channel::DeviceInfo info;
+  uint32_t index;
+  std::array<char, channel::kMaxSocketPath + 1> socket;
+};
+
+struct Context {
+  static Context& of(ibv_context* context) {
+    return *reinterpret_cast<Context*>(verbs_get_ctx(context));
+  }
+
+  const Device& device() const { return Device::of(verbs.context.device); }
+
+  /// Tells the worker of new entries. It takes a system call only to wake it.
+  void ring(uint32_t queue) const { doorbell().ring(channel::slot_of(queue)); }
+  void wake_worker() const;
+
+  /// A thread may still wait for an event when another closes the device.
+  void retain() { references.fetch_add(1); }
+  void release() {
+    if (references.fetch_sub(1) == 1) Dispose()(this);
+  }
+
+  channel::Doorbell& doorbell() const { return doorbell_memory.as<channel::Doorbell>(); }
+
+  verbs_context verbs{};
+  Daemon daemon;
+  Mapping doorbell_memory;
+  Fd wake;
+  Fd events;
+  uint32_t index = 0;  // The daemon's number for the device.
+  bool shares_cores = false;
+  std::atomic<bool> has_tags = false;
+  std::atomic<bool> reported_fatal = false;
+  std::atomic<uint32_t> references = 1;
+
+  // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
+  // entry for it, so that polling can look it up without that lock.
+  pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+  std::array<Cq*, channel::kMaxCqs> cqs;
+  std::array<Qp*, channel::kMaxQueues> qps;
+};
+
+// Each file fills in its own part of the tables of operations.
+void install_queries(verbs_context& verbs);
+void install_cq_operations(verbs_context& verbs);
+void install_extended_cq(verbs_context& verbs);
+void install_qp_operations(verbs_context& verbs);
+void install_posting(verbs_context& verbs);
+void install_extensions(verbs_context& verbs);
+
+/// Blocks until the program has acknowledged as many events as it was given.
+template <class Object>
+void await_acknowledgments(Object& object, const uint32_t& acknowledged, uint32_t given) {
+  const Lock lock(object.mutex);
+  while (acknowledged != given) pthread_cond_wait(&object.cond, &object.mutex);
+}
+
+template <class Object>
+void acknowledge(Object& object, uint32_t& acknowledged, uint32_t count) {
+  const Lock lock(object.mutex);
+  acknowledged += count;
+  pthread_cond_broadcast(&object.cond);
+}
+
+}  // namespace braid::shim

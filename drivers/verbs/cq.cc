@@ -1,0 +1,171 @@
+// Completion queues and their channels.
+
+#include "drivers/verbs/cq.h"
+
+#include <sched.h>
+
+#include "drivers/verbs/qp.h"
+
+namespace braid::shim {
+namespace {
+
+struct CompletionChannel {
+  static CompletionChannel& of(ibv_comp_channel* channel) {
+    return *reinterpret_cast<CompletionChannel*>(channel);
+  }
+
+  ibv_comp_channel verbs;
+  uint32_t handle;
+  Fd pipe;
+};
+
+int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
+  Cq& cq = Cq::of(verbs);
+  int count = 0;
+  {
+    const Lock lock(cq.polling);
+    while (count < room && cq.pop(completions[count])) ++count;
+  }
+  if (count == 0) cq.give_way();
+  return count;
+}
+
+int req_notify_cq(ibv_cq* verbs, int solicited_only) {
+  using channel::CqHeader;
+  Cq::of(verbs).header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited
+                                                            : CqHeader::kArmed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return 0;
+}
+
+}  // namespace
+
+bool Cq::pop(ibv_wc& completion) {
+  for (;;) {
+    const channel::CqEntry& entry = header().entry(consumed, depth);
+    if (entry.sequence.load(std::memory_order_acquire) != consumed + 1) return false;
+    const uint32_t queue = entry.queue;
+    const uint32_t sends = entry.sends_retired;
+    completion = entry.completion;
+    header().consumed.store(++consumed, std::memory_order_release);
+    if (queue == 0) continue;
+    Qp& qp = *context->qps[channel::slot_of(queue)];
+    sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
+    return true;
+  }
+}
+
+void Cq::give_way() const {
+  if (context->shares_cores) sched_yield();
+}
+
+void Cq::discard(uint32_t queue) {
+  const Lock lock(polling);
+  for (uint32_t position = consumed;; ++position) {
+    channel::CqEntry& entry = header().entry(position, depth);
+    if (entry.sequence.load(std::memory_order_acquire) != position + 1) return;
+    if (entry.queue == queue) entry.queue = 0;
+  }
+}
+
+void install_cq_operations(verbs_context& verbs) {
+  verbs.context.ops.poll_cq = poll_cq;
+  verbs.context.ops.req_notify_cq = req_notify_cq;
+}
+
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  Owned<CompletionChannel> made = make<CompletionChannel>();
+  if (made == nullptr) return null_with(ENOMEM);
+  auto created = Context::of(context).daemon.call(channel::CreateChannel{});
+  if (created.error != 0) return null_with(created.error);
+  made->handle = created.reply.handle;
+  made->pipe = std::move(created.fds[0]);
+  made->verbs = {context, made->pipe.get(), 0};
+  return &made.release()->verbs;
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  CompletionChannel& own = CompletionChannel::of(channel);
+  const int error =
+      Context::of(channel->context).daemon.destroy<channel::DestroyChannel>(own.handle);
+  if (error == 0) Dispose()(&own);
+  return result(error);
+}
+
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int comp_vector) {
+  if (comp_vector != 0 || (channel != nullptr && channel->context != context)) {
+    return null_with(EINVAL);
+  }
+  Context& owner = Context::of(context);
+  Owned<Cq> cq = make<Cq>();
+  if (cq == nullptr) return null_with(ENOMEM);
+  const auto created = owner.daemon.call(channel::CreateCq{
+      static_cast<uint32_t>(cqe), channel != nullptr ? CompletionChannel::of(channel).handle : 0});
+  if (created.error != 0) return null_with(created.error);
+
+  const auto [handle, depth] = created.reply;
+  cq->memory = Mapping(created.fds[0].get(), channel::CqHeader::bytes_for(depth));
+  if (!cq->memory) {
+    owner.daemon.destroy<channel::DestroyCq>(handle);
+    return null_with(ENOMEM);
+  }
+  cq->context = &owner;
+  cq->depth = depth;
+  cq->verbs() = {context,
+                 channel,
+                 cq_context,
+                 handle,
+                 static_cast<int>(depth),
+                 PTHREAD_MUTEX_INITIALIZER,
+                 PTHREAD_COND_INITIALIZER};
+
+  const Lock lock(owner.tables);
+  if (channel != nullptr) ++channel->refcnt;
+  owner.cqs[channel::slot_of(handle)] = cq.get();
+  return &cq.release()->verbs();
+}
+
+int ibv_destroy_cq(ibv_cq* cq) {
+  Cq& own = Cq::of(cq);
+  Context& context = *own.context;
+  {
+    // Held across the call, since another thread may be given the slot as soon as it is free.
+    const Lock lock(context.tables);
+    if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
+      return result(error);
+    }
+    context.cqs[channel::slot_of(cq->handle)] = nullptr;
+    if (cq->channel != nullptr) --cq->channel->refcnt;
+  }
+  await_acknowledgments(*cq, cq->comp_events_completed, own.completion_events);
+  await_acknowledgments(*cq, cq->async_events_completed, own.async_events);
+  Dispose()(&own);
+  return 0;
+}
+
+int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  Context& context = Context::of(channel->context);
+  for (;;) {
+    uint32_t handle = 0;
+    const ssize_t size = read(channel->fd, &handle, sizeof handle);
+    if (size != sizeof handle) return minus_one_with(size < 0 ? errno : EIO);
+
+    const Lock lock(context.tables);
+    Cq* found = context.cqs[channel::slot_of(handle)];
+    if (found == nullptr || found->verbs().handle != handle) continue;  // It has been destroyed.
+    ++found->completion_events;
+    *cq = &found->verbs();
+    *cq_context = found->verbs().cq_context;
+    return 0;
+  }
+}
+
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
+  acknowledge(*cq, cq->comp_events_completed, nevents);
+}

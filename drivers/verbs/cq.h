@@ -1,0 +1,37 @@
+#pragma once
+
+#include "drivers/verbs/context.h"
+
+namespace braid::shim {
+
+struct Cq {
+  static Cq& of(ibv_cq* cq) { return *reinterpret_cast<Cq*>(cq); }
+  static Cq& of(ibv_cq_ex* cq) { return *reinterpret_cast<Cq*>(cq); }
+
+  ibv_cq& verbs() { return *ibv_cq_ex_to_cq(&extended); }
+  channel::CqHeader& header() const { return memory.as<channel::CqHeader>(); }
+
+  /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
+  bool pop(ibv_wc& completion);
+
+  /// Called after a poll that found nothing, without `polling`.
+  void give_way() const;
+
+  /// Drops the completions of a queue that has been reset or destroyed.
+  void discard(uint32_t queue);
+
+  ibv_cq_ex extended{};
+  Context* context = nullptr;
+  Mapping memory;
+  uint32_t depth = 0;
+
+  pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t consumed = 0;
+  ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.
+
+  // Events given to the program, under the context's `tables`.
+  uint32_t completion_events = 0;
+  uint32_t async_events = 0;
+};
+
+}  // namespace braid::shim

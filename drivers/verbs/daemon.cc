@@ -1,0 +1,68 @@
+#include "drivers/verbs/daemon.h"
+
+#include <sys/socket.h>
+
+#include <cstdarg>
+#include <cstdio>
+
+#include "drivers/verbs/support.h"
+
+namespace braid::shim {
+namespace {
+
+using channel::Type;
+
+// Programs probe the other calls and expect refusals. These end a job, and EINVAL alone says
+// little.
+bool deserves_explaining(Type type) {
+  return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp;
+}
+
+}  // namespace
+
+void complain(const char* format, ...) {
+  std::array<char, 512> line;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line.data(), line.size(), format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "braid: %s\n", line.data());
+}
+
+int Daemon::connect(const char* path) {
+  own_pid_ = getpid();
+  if (const int error = channel::connect_to(path, socket_)) {
+    complain("no RDMA device: cannot reach braidd at %s: %s (start it, or set %s)", path,
+             strerror(error), channel::kSocketVariable);
+    return error;
+  }
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) pid_ = peer.pid;
+
+  const auto hello = call(channel::Hello{channel::kOldestVersion, channel::kNewestVersion});
+  if (hello.error == EIO) complain("no RDMA device: braidd at %s closed the connection", path);
+  device_count_ = hello.reply.device_count;
+  return hello.error;
+}
+
+int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {
+  if (getpid() != own_pid_) return EIO;
+  // A thread cancelled between the two halves would leave its answer for the next caller.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  int error = 0;
+  {
+    const Lock lock(mutex_);
+    error = channel::send_message(socket_.get(), static_cast<uint32_t>(type), request, {fd});
+    if (error == 0) error = channel::receive_message(socket_.get(), answer);
+  }
+  if (error == 0 && answer.code != 0 && deserves_explaining(type)) {
+    complain("%.*s", static_cast<int>(answer.size), reinterpret_cast<char*>(answer.body.data()));
+  }
+  pthread_setcancelstate(cancel_state, nullptr);
+  if (error != 0) return error == EMFILE ? EMFILE : EIO;
+  return static_cast<int>(answer.code);
+}
+
+}  // namespace braid::shim

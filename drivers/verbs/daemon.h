@@ -1,0 +1,60 @@
+#pragma once
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include <array>
+
+#include "drivers/channel/protocol.h"
+#include "drivers/channel/socket.h"
+
+namespace braid::shim {
+
+/// Prints "braid: ..." as one line on standard error.
+[[gnu::format(printf, 1, 2)]] void complain(const char* format, ...);
+
+template <class Request>
+struct Outcome {
+  int error = 0;
+  typename Request::Reply reply{};
+  std::array<Fd, channel::Message::kMaxFds> fds;
+};
+
+/// A connection to braidd. Any thread may call it.
+class Daemon {
+ public:
+  /// Returns an errno, having said on standard error what is wrong.
+  int connect(const char* path);
+
+  int fd() const { return socket_.get(); }
+  pid_t pid() const { return pid_; }
+  uint32_t device_count() const { return device_count_; }
+
+  /// The error is EIO when the daemon has gone, and in the child of a fork, where the connection is
+  /// still the parent's.
+  template <class Request>
+  Outcome<Request> call(Request request, int fd = -1) {
+    channel::Message answer;
+    const int error = exchange(Request::kType, bytes_of(request), fd, answer);
+    if (error != 0) return {error};
+    return {0, answer.body_as<typename Request::Reply>(), std::move(answer.fds)};
+  }
+
+  /// What cannot be reached no longer needs destroying, so that a program can always clean up.
+  template <class Request>
+  int destroy(uint32_t handle) {
+    const int error = call(Request{handle}).error;
+    return error == EIO ? 0 : error;
+  }
+
+ private:
+  int exchange(channel::Type type, Bytes request, int fd, channel::Message& answer);
+
+  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+  Fd socket_;
+  pid_t pid_ = 0;
+  pid_t own_pid_ = 0;
+  uint32_t device_count_ = 0;
+};
+
+}  // namespace braid::shim

@@ -1,0 +1,46 @@
+// The calls behind <braid/verbs.h>.
+
+#include "drivers/verbs/qp.h"
+
+namespace braid::shim {
+namespace {
+
+template <class Request>
+int fetch(ibv_context* context, const Request& request, void* out, size_t size) {
+  const auto fetched = Context::of(context).daemon.call(request);
+  if (fetched.error == 0) copy_sized(out, size, fetched.reply);
+  return result(fetched.error);
+}
+
+int query_plane(ibv_context* context, uint32_t plane, braid_plane_info* info, size_t size) {
+  return fetch(context, channel::QueryPlane{plane}, info, size);
+}
+
+int set_qp_options(ibv_qp* qp, const braid_qp_options* options, size_t size) {
+  channel::SetQpOptions request{qp->handle};
+  std::memcpy(&request.options, options, std::min(size, sizeof request.options));
+  return result(Context::of(qp->context).daemon.call(request).error);
+}
+
+int query_qp(ibv_qp* qp, braid_qp_info* info, size_t size) {
+  return fetch(qp->context, channel::QueryQpTelemetry{qp->handle}, info, size);
+}
+
+int query_flow(ibv_qp* qp, uint32_t flow, braid_flow_info* info, size_t size) {
+  return fetch(qp->context, channel::QueryFlow{qp->handle, flow}, info, size);
+}
+
+int post_recv_fenced(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return Qp::of(qp).post_receives(request, bad, channel::ReceiveEntry::kCompletionFenced);
+}
+
+braid_ops operations{sizeof operations, query_plane, set_qp_options,
+                     query_qp,          query_flow,  post_recv_fenced};
+
+}  // namespace
+
+void install_extensions(verbs_context& verbs) {
+  verbs.priv = reinterpret_cast<verbs_ex_private*>(&operations);
+}
+
+}  // namespace braid::shim

@@ -1,0 +1,81 @@
+// Protection domains and memory regions.
+
+#include <sys/mman.h>
+
+#include "drivers/verbs/context.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+namespace braid::shim {
+namespace {
+
+// Nothing is pinned, but a page that is absent would stall the worker, and one that is not ordinary
+// memory (a GPU's, say) is better refused now than at the first transfer.
+bool fault_in(uint64_t address, uint64_t length, bool writable) {
+  if (length == 0) return true;
+  const uint64_t in_page = address % getpagesize();
+  void* const start = reinterpret_cast<void*>(address - in_page);
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  if (length > ~address) return false;
+  if (TEMP_FAILURE_RETRY(madvise(start, in_page + length, advice)) == 0) return true;
+  // Before Linux 5.14, we can only check that the range is mapped.
+  const bool advice_known = madvise(nullptr, 0, advice) == 0;
+  return !advice_known && msync(start, in_page + length, MS_ASYNC) == 0;
+}
+
+}  // namespace
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  Owned<ibv_pd> pd = make<ibv_pd>();
+  if (pd == nullptr) return null_with(ENOMEM);
+  const auto created = Context::of(context).daemon.call(channel::CreateDomain{});
+  if (created.error != 0) return null_with(created.error);
+  *pd = {context, created.reply.handle};
+  return pd.release();
+}
+
+int ibv_dealloc_pd(ibv_pd* pd) {
+  const int error = Context::of(pd->context).daemon.destroy<channel::DestroyDomain>(pd->handle);
+  if (error == 0) Dispose()(pd);
+  return result(error);
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0) return null_with(EOPNOTSUPP);
+  const auto address = reinterpret_cast<uint64_t>(addr);
+  if (!fault_in(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0)) return null_with(EFAULT);
+  Owned<ibv_mr> mr = make<ibv_mr>();
+  if (mr == nullptr) return null_with(ENOMEM);
+  const auto registered =
+      Context::of(pd->context)
+          .daemon.call(channel::Register{address, length, iova, pd->handle, access});
+  if (registered.error != 0) return null_with(registered.error);
+  const uint32_t key = registered.reply.handle;
+  *mr = {pd->context, pd, addr, length, key, key, key};
+  return mr.release();
+}
+
+ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uint64_t>(addr), access);
+}
+
+int ibv_dereg_mr(ibv_mr* mr) {
+  const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
+  if (error == 0) Dispose()(mr);
+  return result(error);
+}
+
+// The daemon goes through the program's page tables, so copy-on-write cannot mislead it.
+int ibv_fork_init() { return 0; }
+ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
+extern "C" int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }
+extern "C" int ibv_dofork_range(void* /*base*/, size_t /*size*/) { return 0; }

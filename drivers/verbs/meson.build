@@ -1,0 +1,42 @@
+# The shim goes into other people's processes, so it needs only the C library: it is linked as C,
+# and anything that wanted the C++ runtime would fail to link.
+shim_arguments = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
+
+real_library = libibverbs.get_variable('libdir') / 'libibverbs.so.1'
+private_symbols = custom_target(
+  output: ['private.c', 'private.map'],
+  command: [find_program('private-symbols'), real_library, '@OUTPUT@'],
+)
+
+verbs_shim = shared_library(
+  'ibverbs',
+  '../channel/socket.cc',
+  'context.cc',
+  'cq.cc',
+  'cq_extended.cc',
+  'daemon.cc',
+  'events.cc',
+  'extensions.cc',
+  'memory.cc',
+  'names.cc',
+  'post.cc',
+  'post_extended.cc',
+  'qp.cc',
+  'query.cc',
+  'unsupported.c',
+  private_symbols[0],
+  soversion: '1',
+  cpp_args: shim_arguments,
+  link_language: 'c',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'libibverbs.map',
+    '-Wl,--version-script=' + private_symbols[1].full_path(),
+    '-Wl,-Bsymbolic',
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: ['libibverbs.map', private_symbols[1]],
+  include_directories: includes,
+  dependencies: verbs_headers,
+  install: true,
+  install_dir: library_directory,
+)

@@ -1,0 +1,157 @@
+// Posting work requests. Nothing here makes a system call while the worker is awake.
+
+#include <optional>
+
+#include "drivers/verbs/qp.h"
+
+namespace braid::shim {
+namespace {
+
+using channel::ReceiveEntry;
+using channel::SendEntry;
+
+std::optional<Operation> operation_of(ibv_wr_opcode opcode) {
+  switch (opcode) {
+    case IBV_WR_RDMA_WRITE:
+      return Operation::kWrite;
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      return Operation::kWriteImmediate;
+    case IBV_WR_SEND:
+      return Operation::kSend;
+    case IBV_WR_SEND_WITH_IMM:
+      return Operation::kSendImmediate;
+    case IBV_WR_RDMA_READ:
+      return Operation::kRead;
+    case BRAID_WR_RDMA_READ_WITH_IMM:
+      return Operation::kReadImmediate;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      return Operation::kCompareSwap;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      return Operation::kFetchAdd;
+    default:
+      return std::nullopt;
+  }
+}
+
+void set_target(SendEntry& entry, const ibv_send_wr& request) {
+  entry.immediate = request.imm_data;
+  if (is_atomic(entry.operation)) {
+    const auto& atomic = request.wr.atomic;
+    entry.remote_address = atomic.remote_addr;
+    entry.rkey = atomic.rkey;
+    entry.compare = atomic.compare_add;
+    entry.operand = entry.operation == Operation::kFetchAdd ? atomic.compare_add : atomic.swap;
+  } else if (!is_send(entry.operation)) {
+    entry.remote_address = request.wr.rdma.remote_addr;
+    entry.rkey = request.wr.rdma.rkey;
+  }
+}
+
+int set_payload(const Qp& qp, SendEntry& entry, const ibv_send_wr& request) {
+  const std::span<const ibv_sge> segments(request.sg_list, request.num_sge);
+  // The flag means nothing to a read or an atomic, and programs leave it on.
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || expects_response(entry.operation)) {
+    return qp.set_segments(entry, segments);
+  }
+  for (const ibv_sge& segment : segments) {
+    const auto* data = reinterpret_cast<const void*>(segment.addr);
+    if (const int error = qp.append_inline(entry, data, segment.length)) return error;
+  }
+  return 0;
+}
+
+int write_send(Qp& qp, const ibv_send_wr& request) {
+  const std::optional<Operation> operation = operation_of(request.opcode);
+  if (!operation) return EOPNOTSUPP;
+  if (request.num_sge < 0) return EINVAL;
+  SendEntry* entry = nullptr;
+  if (const int error = qp.begin_send(*operation, request.wr_id, request.send_flags, entry)) {
+    return error;
+  }
+  set_target(*entry, request);
+  const int error = set_payload(qp, *entry, request);
+  if (error != 0) --qp.sends.written;
+  return error;
+}
+
+int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad) {
+  Qp& qp = Qp::of(verbs);
+  const Lock lock(qp.sends.posting);
+  int error = 0;
+  while (request != nullptr && (error = write_send(qp, *request)) == 0) request = request->next;
+  qp.publish_sends();
+  if (error != 0 && bad != nullptr) *bad = request;
+  return result(error);
+}
+
+int write_receive(Qp& qp, const ibv_recv_wr& request, uint32_t flags) {
+  const auto count = static_cast<uint32_t>(request.num_sge);
+  if (qp.header().state.load(std::memory_order_relaxed) == IBV_QPS_RESET ||
+      count > qp.capacity.max_recv_sge) {
+    return EINVAL;
+  }
+  if (!qp.receives.has_room(qp.capacity.max_recv_wr)) return ENOMEM;
+  uint8_t* at = qp.memory.data() + qp.layout.receive_offset(qp.receives.written++);
+  at = store(at, ReceiveEntry{request.wr_id, count, flags});
+  for (const ibv_sge& segment : std::span(request.sg_list, count)) at = store(at, segment);
+  return 0;
+}
+
+int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return Qp::of(verbs).post_receives(request, bad, 0);
+}
+
+}  // namespace
+
+int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*& entry) {
+  if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) return EINVAL;
+  if (!sends.has_room(capacity.max_send_wr)) return ENOMEM;
+  entry = reinterpret_cast<SendEntry*>(memory.data() + layout.send_offset(sends.written++));
+  *entry = {.id = id, .operation = operation};
+  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendEntry::kSignaled;
+  if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendEntry::kFenced;
+  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) entry->flags |= SendEntry::kCompletionFenced;
+  return 0;
+}
+
+int Qp::set_segments(SendEntry& entry, std::span<const ibv_sge> segments) const {
+  if (segments.size() > capacity.max_send_sge) return EINVAL;
+  auto* at = reinterpret_cast<uint8_t*>(&entry + 1);
+  for (const ibv_sge& segment : segments) at = store(at, segment);
+  entry.count = segments.size();
+  return 0;
+}
+
+int Qp::append_inline(SendEntry& entry, const void* data, size_t length) const {
+  if (length > capacity.max_inline_data - entry.count) return EINVAL;
+  std::copy_n(static_cast<const uint8_t*>(data), length,
+              reinterpret_cast<uint8_t*>(&entry + 1) + entry.count);
+  entry.count += length;
+  entry.flags |= SendEntry::kInline;
+  return 0;
+}
+
+void Qp::publish_sends() {
+  header().sends_posted.store(sends.written);
+  context->ring(verbs().handle);
+  context->wake_worker();
+}
+
+int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
+  const Lock lock(receives.posting);
+  int error = 0;
+  while (first != nullptr && (error = write_receive(*this, *first, flags)) == 0)
+    first = first->next;
+  header().receives_posted.store(receives.written);
+  context->ring(verbs().handle);
+  if (header().receive_wanted.load() != 0) context->wake_worker();
+  if (error != 0 && bad != nullptr) *bad = first;
+  return result(error);
+}
+
+void install_posting(verbs_context& verbs) {
+  verbs.context.ops.post_send = post_send;
+  verbs.context.ops.post_recv = post_recv;
+}
+
+}  // namespace braid::shim

@@ -1,0 +1,168 @@
+// Creating, changing and destroying QPs.
+
+#include "drivers/verbs/qp.h"
+
+#include "drivers/verbs/cq.h"
+
+namespace braid::shim {
+namespace {
+
+constexpr uint32_t kKnownAttributes =
+    IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+
+int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::CreateQp& request) {
+  const uint32_t flags =
+      (init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? init.create_flags : 0;
+  if ((init.comp_mask & ~kKnownAttributes) != 0 || (flags & ~IBV_QP_CREATE_SOURCE_QPN) != 0 ||
+      (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_DRIVER) || init.srq != nullptr) {
+    return EOPNOTSUPP;
+  }
+  const auto belongs = [context](const auto* object) {
+    return object != nullptr && object->context == context;
+  };
+  if ((init.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs(init.pd) || !belongs(init.send_cq) ||
+      !belongs(init.recv_cq)) {
+    return EINVAL;
+  }
+  request = {.domain = init.pd->handle,
+             .send_cq = init.send_cq->handle,
+             .receive_cq = init.recv_cq->handle,
+             .capacity = init.cap,
+             .adds_tag = flags != 0,
+             .tagged_number = flags != 0 ? init.source_qpn : 0};
+  return 0;
+}
+
+ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
+  channel::CreateQp request{};
+  if (const int error = describe(verbs, *init, request)) return null_with(error);
+  Owned<Qp> qp = make<Qp>();
+  if (qp == nullptr) return null_with(ENOMEM);
+  if ((init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
+      !install_builders(qp->extended, init->send_ops_flags)) {
+    return null_with(EOPNOTSUPP);
+  }
+
+  Context& context = Context::of(verbs);
+  const auto created = context.daemon.call(request);
+  if (created.error != 0) return null_with(created.error);
+  qp->context = &context;
+  qp->capacity = init->cap = created.reply.capacity;
+  qp->layout = channel::QueueLayout(qp->capacity);
+  qp->signals_all = init->sq_sig_all != 0;
+  qp->memory = Mapping(created.fds[0].get(), qp->layout.bytes());
+  if (!qp->memory) {
+    context.daemon.destroy<channel::DestroyQp>(created.reply.handle);
+    return null_with(ENOMEM);
+  }
+  qp->verbs() = {.context = verbs,
+                 .qp_context = init->qp_context,
+                 .pd = init->pd,
+                 .send_cq = init->send_cq,
+                 .recv_cq = init->recv_cq,
+                 .handle = created.reply.handle,
+                 .qp_num = created.reply.qp_number,
+                 .state = IBV_QPS_RESET,
+                 .qp_type = init->qp_type,
+                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                 .cond = PTHREAD_COND_INITIALIZER};
+
+  const Lock lock(context.tables);
+  context.qps[channel::slot_of(created.reply.handle)] = qp.get();
+  if (request.adds_tag != 0) context.has_tags = true;
+  return &qp.release()->verbs();
+}
+
+void discard_completions(const ibv_qp& qp) {
+  Cq::of(qp.send_cq).discard(qp.handle);
+  Cq::of(qp.recv_cq).discard(qp.handle);
+}
+
+void forget_work(Qp& qp) {
+  discard_completions(qp.verbs());
+  qp.sends.retired = qp.sends.written;
+  qp.receives.retired = qp.receives.written;
+}
+
+// Resetting tag 0 resets the others too.
+void on_reset(Qp& qp) {
+  const uint32_t number = qp.verbs().qp_num;
+  if (number > channel::kQpNumberMask || !qp.context->has_tags) {
+    forget_work(qp);
+    return;
+  }
+  const Lock lock(qp.context->tables);
+  for (Qp* other : qp.context->qps) {
+    if (other != nullptr && (other->verbs().qp_num & channel::kQpNumberMask) == number) {
+      forget_work(*other);
+    }
+  }
+}
+
+}  // namespace
+
+void install_qp_operations(verbs_context& verbs) { verbs.create_qp_ex = create_qp_ex; }
+
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  ibv_qp_init_attr_ex init{.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd};
+  std::memcpy(&init, qp_init_attr, offsetof(ibv_qp_init_attr_ex, comp_mask));
+  ibv_qp* qp = create_qp_ex(pd->context, &init);
+  qp_init_attr->cap = init.cap;
+  return qp;
+}
+
+ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  ibv_qp_ex& extended = Qp::of(qp).extended;
+  return extended.wr_start != nullptr ? &extended : null_with(EOPNOTSUPP);
+}
+
+// Programs built before `rate_limit` was added have a shorter structure.
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+  Qp& own = Qp::of(qp);
+  channel::ModifyQp request{qp->handle, static_cast<uint32_t>(attr_mask)};
+  std::memcpy(&request.attributes, attr, offsetof(ibv_qp_attr, rate_limit));
+  if (const int error = own.context->daemon.call(request).error) return result(error);
+  qp->state = own.header().state.load();
+  if ((attr_mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET) on_reset(own);
+  return 0;
+}
+
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
+  const Qp& own = Qp::of(qp);
+  const auto queried = own.context->daemon.call(channel::QueryQp{qp->handle});
+  if (queried.error != 0) return result(queried.error);
+  std::memcpy(attr, &queried.reply, offsetof(ibv_qp_attr, rate_limit));
+  qp->state = attr->qp_state;
+  if (init_attr != nullptr) {
+    *init_attr = {qp->qp_context, qp->send_cq, qp->recv_cq,    qp->srq,
+                  own.capacity,   qp->qp_type, own.signals_all};
+  }
+  return 0;
+}
+
+int ibv_destroy_qp(ibv_qp* qp) {
+  Qp& own = Qp::of(qp);
+  Context& context = *own.context;
+  {
+    // Held across the call, since another thread may be given the slot as soon as it is free.
+    const Lock lock(context.tables);
+    if (const int error = context.daemon.destroy<channel::DestroyQp>(qp->handle)) {
+      return result(error);
+    }
+    discard_completions(*qp);
+    context.qps[channel::slot_of(qp->handle)] = nullptr;
+  }
+  await_acknowledgments(*qp, qp->events_completed, own.async_events);
+  Dispose()(&own);
+  return 0;
+}
+
+// Only the tail of a write is ordered, which is less than this call would promise.
+int ibv_query_qp_data_in_order(ibv_qp* /*qp*/, ibv_wr_opcode /*op*/, uint32_t /*flags*/) {
+  return 0;
+}

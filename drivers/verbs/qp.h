@@ -1,0 +1,59 @@
+#pragma once
+
+#include <span>
+
+#include "drivers/verbs/context.h"
+
+namespace braid::shim {
+
+/// The program's end of one ring. As on a NIC, a place is free again when its completion is polled.
+struct WorkRing {
+  bool has_room(uint32_t capacity) const {
+    return written - retired.load(std::memory_order_acquire) < capacity;
+  }
+
+  /// Only the one CQ that the ring reports to calls this, under its lock.
+  void retire(uint32_t count) {
+    retired.store(retired.load(std::memory_order_relaxed) + count, std::memory_order_release);
+  }
+
+  pthread_mutex_t posting = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t written = 0;  // Entries, ever, including those that are not published yet.
+  std::atomic<uint32_t> retired = 0;
+};
+
+/// A QP, or one more tag of it.
+struct Qp {
+  static Qp& of(ibv_qp* qp) { return *reinterpret_cast<Qp*>(qp); }
+  static Qp& of(ibv_qp_ex* qp) { return *reinterpret_cast<Qp*>(qp); }
+
+  ibv_qp& verbs() { return extended.qp_base; }
+  channel::QueueHeader& header() const { return memory.as<channel::QueueHeader>(); }
+
+  // Writing a send entry, with `sends.posting` held. Each returns an errno.
+  int begin_send(Operation operation, uint64_t id, unsigned flags, channel::SendEntry*& entry);
+  int set_segments(channel::SendEntry& entry, std::span<const ibv_sge> segments) const;
+  int append_inline(channel::SendEntry& entry, const void* data, size_t length) const;
+  void publish_sends();
+
+  int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
+
+  ibv_qp_ex extended{};
+  Context* context = nullptr;
+  Mapping memory;
+  ibv_qp_cap capacity{};
+  channel::QueueLayout layout{capacity};
+  bool signals_all = false;
+  WorkRing sends;
+  WorkRing receives;
+  uint32_t async_events = 0;  // Given to the program, under the context's `tables`.
+
+  // Between ibv_wr_start and ibv_wr_complete.
+  channel::SendEntry* building = nullptr;
+  int building_error = 0;
+};
+
+/// Gives the QP its ibv_wr_* calls, unless it asks for an operation that the device lacks.
+bool install_builders(ibv_qp_ex& qp, uint64_t operations);
+
+}  // namespace braid::shim

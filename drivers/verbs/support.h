@@ -1,0 +1,70 @@
+// What the shims use in place of the C++ runtime, which they must not need.
+#pragma once
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <new>
+
+namespace braid::shim {
+
+struct Dispose {
+  template <class T>
+  void operator()(T* object) const {
+    object->~T();
+    std::free(object);
+  }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Dispose>;
+
+/// Null when there is no memory. What T does not initialise is zero, and costs nothing until used.
+template <class T>
+Owned<T> make() {
+  static_assert(alignof(T) <= alignof(std::max_align_t));
+  void* memory = std::calloc(1, sizeof(T));
+  return Owned<T>(memory != nullptr ? new (memory) T : nullptr);
+}
+
+class Lock {
+ public:
+  explicit Lock(pthread_mutex_t& mutex) : mutex_(mutex) { pthread_mutex_lock(&mutex_); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { pthread_mutex_unlock(&mutex_); }
+
+ private:
+  pthread_mutex_t& mutex_;
+};
+
+// The three ways in which these libraries fail.
+
+inline std::nullptr_t null_with(int error) {
+  errno = error;
+  return nullptr;
+}
+
+inline int minus_one_with(int error) {
+  errno = error;
+  return -1;
+}
+
+/// Some callers read errno even after a call that returns it.
+inline int result(int error) {
+  if (error != 0) errno = error;
+  return error;
+}
+
+/// Fills a structure whose size is that of the caller's headers, older or newer than ours.
+template <class T>
+void copy_sized(void* to, size_t size, const T& from) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &from, std::min(size, sizeof from));
+}
+
+}  // namespace braid::shim

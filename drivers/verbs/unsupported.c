@@ -1,0 +1,55 @@
+/* What the device does not offer. Each symbol must exist, since programs are linked with BIND_NOW,
+ * and fails in the way that its manual page describes. No argument is read, so none is declared. */
+
+#include <errno.h>
+#include <stddef.h>
+
+#define FAILS(type, name, value) \
+  type name(void) {              \
+    errno = EOPNOTSUPP;          \
+    return value;                \
+  }
+#define RETURNS_NULL(name) FAILS(void*, name, NULL)
+#define RETURNS_ERRNO(name) FAILS(int, name, EOPNOTSUPP)
+#define RETURNS_MINUS_ONE(name) FAILS(int, name, -1)
+#define DOES_NOTHING(name) \
+  void name(void) {}
+
+RETURNS_NULL(ibv_alloc_buf)
+RETURNS_NULL(ibv_alloc_dmah)
+RETURNS_NULL(ibv_create_ah)
+RETURNS_NULL(ibv_create_ah_from_wc)
+RETURNS_NULL(ibv_create_srq)
+RETURNS_NULL(ibv_import_device)
+RETURNS_NULL(ibv_import_dm)
+RETURNS_NULL(ibv_import_mr)
+RETURNS_NULL(ibv_import_pd)
+RETURNS_NULL(ibv_reg_buf_mr)
+RETURNS_NULL(ibv_reg_dmabuf_mr)
+RETURNS_NULL(ibv_reg_mr_ex)
+
+RETURNS_ERRNO(ibv_attach_mcast)
+RETURNS_ERRNO(ibv_dealloc_dmah)
+RETURNS_ERRNO(ibv_destroy_ah)
+RETURNS_ERRNO(ibv_destroy_srq)
+RETURNS_ERRNO(ibv_detach_mcast)
+RETURNS_ERRNO(ibv_modify_srq)
+RETURNS_ERRNO(ibv_query_ece)
+RETURNS_ERRNO(ibv_query_srq)
+RETURNS_ERRNO(ibv_resize_cq)
+RETURNS_ERRNO(ibv_set_ece)
+
+RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
+RETURNS_MINUS_ONE(ibv_init_ah_from_wc)
+RETURNS_MINUS_ONE(ibv_rereg_mr)
+RETURNS_MINUS_ONE(ibv_resolve_eth_l2_from_gid)
+
+/* These take what only the kernel, or a call above, could have made. */
+DOES_NOTHING(ibv_copy_ah_attr_from_kern)
+DOES_NOTHING(ibv_copy_path_rec_from_kern)
+DOES_NOTHING(ibv_copy_path_rec_to_kern)
+DOES_NOTHING(ibv_copy_qp_attr_from_kern)
+DOES_NOTHING(ibv_free_buf)
+DOES_NOTHING(ibv_unimport_dm)
+DOES_NOTHING(ibv_unimport_mr)
+DOES_NOTHING(ibv_unimport_pd)
