@@ -31,6 +31,8 @@ namespace braid {
   X(rx_ce_marks, "Data packets that arrived with a congestion mark")                             \
   X(rx_needed_retransmits, "Retransmissions received whose data was missing")                    \
   X(rx_spurious_retransmits, "Retransmissions received whose data had already arrived")          \
+  X(rx_needed_timeouts, "Of the needed retransmissions, those sent because of a timeout")        \
+  X(rx_spurious_timeouts, "Of the spurious retransmissions, those sent because of a timeout")    \
   X(rx_duplicates, "Data packets dropped because their FSN had already arrived")                 \
   X(rx_out_of_window, "Data packets dropped because their FSN was too far ahead")                \
   X(rx_msn_out_of_range, "Data packets refused because their MSN cannot be tracked")             \

@@ -52,9 +52,13 @@ void Engine::on_planes_changed() {
   for (QueuePair* qp : connected) qp->sender()->on_planes_changed();
 }
 
-void Engine::send_echo(const Path& path, const wire::Echo& echo) {
+bool Engine::send_echo(const Path& path, const wire::Echo& echo) {
+  if (path.plane >= context_.planes.size() || echo.payload.size() > context_.settings.max_mtu) {
+    return false;
+  }
   context_.reply({path.plane, {path.peer, context_.entropy.next()}}, context_.settings.ack_dscp,
                  echo, echo.payload.size());
+  return true;
 }
 
 void Engine::settle() {

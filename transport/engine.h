@@ -71,7 +71,8 @@ class Engine {
   std::span<const Plane> planes() const { return context_.planes; }
 
   /// Asks any MetaRoCE host for an echo (8.7.1). Its source QP should be one that no QP has.
-  void send_echo(const Path& path, const wire::Echo& echo);
+  /// False when there is no such plane, or the payload is longer than EngineSettings::max_mtu.
+  bool send_echo(const Path& path, const wire::Echo& echo);
 
   /// Called for each echo response that is not for a QP.
   std::function<void(const wire::Echo&, const Origin&)> on_echo_response;

@@ -65,7 +65,7 @@ void Engine::dispatch(Bytes packet, const Origin& origin) {
       break;
     case wire::Kind::kAck: {
       const wire::Ack ack = wire::decode_ack(body);
-      if (QueuePair* qp = find_connected(ack.connection)) qp->sender()->on_ack(ack);
+      if (QueuePair* qp = find_connected(ack.connection)) qp->on_ack(ack);
       break;
     }
     case wire::Kind::kRnrCancel: {

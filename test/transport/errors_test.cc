@@ -235,6 +235,22 @@ TEST(Flush, CoversBothQueuesAndLaterPostsUntilAReset) {
   EXPECT_TRUE(pair.arrived(600 * kMtu));
 }
 
+TEST(Flush, TellsWhichRequestsWereFullyExecuted) {
+  Pair pair;
+  pair.tamper = [](Flight& flight) { flight.dropped = flight.data() && flight.data()->msn != 1; };
+  for (int i = 0; i < 3; ++i) {
+    pair.responder.receive(pair.remote.whole());
+    pair.requester.send(pair.local.segment(0, 8));
+  }
+  pair.run_for(100us);
+  for (Endpoint* each : {&pair.requester, &pair.responder}) each->qp->fail_all_tags({});
+  pair.run_for(1us);
+  for (const std::vector<Completion>& flushed : {pair.requester.sends, pair.responder.receives}) {
+    EXPECT_THAT(column(flushed, &Completion::status), Each(kFlushed));
+    EXPECT_THAT(column(flushed, &Completion::fully_executed), ElementsAre(false, true, false));
+  }
+}
+
 TEST(Flush, OneTagCanBeResetWhileTheOthersGoOn) {
   TwoTags pair;
   pair.requester.write(pair.local.whole(), {pair.remote.address(), 0, 0xbad});
@@ -286,12 +302,13 @@ TEST(FailedCopy, FailsTheRequestAtWhicheverEndItHappens) {
     bool at_requester;
     Status expected;
   };
-  for (const Case& each : {Case{Operation::kWrite, true, kLocalProtection},
-                           Case{Operation::kRead, true, kLocalProtection},
-                           Case{Operation::kFetchAdd, true, kLocalProtection},
-                           Case{Operation::kWrite, false, kRemoteAccess},
-                           Case{Operation::kSend, false, kRemoteOperation},
-                           Case{Operation::kFetchAdd, false, kRemoteAccess}}) {
+  for (const Case& each :
+       {Case{Operation::kWrite, true, kLocalProtection},
+        Case{Operation::kRead, true, kLocalProtection},
+        Case{Operation::kFetchAdd, true, kLocalProtection},
+        Case{Operation::kWrite, false, kRemoteAccess}, Case{Operation::kRead, false, kRemoteAccess},
+        Case{Operation::kSend, false, kRemoteOperation},
+        Case{Operation::kFetchAdd, false, kRemoteAccess}}) {
     SCOPED_TRACE(testing::Message()
                  << static_cast<int>(each.operation) << " " << each.at_requester);
     TwoTags pair;
@@ -309,6 +326,19 @@ TEST(FailedCopy, FailsTheRequestAtWhicheverEndItHappens) {
     EXPECT_GE(host.engine.counters().memory_faults, 1);
     EXPECT_TRUE(pair.other_tag_works());
   }
+}
+
+TEST(FailedCopy, TheNakForAnUnreadableReadNamesAStaleFsn) {
+  Pair pair;
+  pair.b.memory.unmapped = pair.remote.bytes;
+  wire::DataPacket read = pair.request(Opcode::kRead, 0);
+  read.length = 8;
+  read.fsn = read.una = 40;
+  const std::vector<wire::Ack> acks = pair.offer({read});
+  ASSERT_THAT(statuses(acks), ElementsAre(AckStatus::kInOrder, AckStatus::kAccessError));
+  EXPECT_EQ(acks[1].max_fsn, 39);
+  EXPECT_EQ(acks[1].cdmsn, 0);
+  EXPECT_THAT(column(pair.responder.failures, &Failure::status), ElementsAre(kRemoteAccess));
 }
 
 TEST(FailedCopy, AHeldTailThatFailsLetsNoSuccessThrough) {

@@ -143,7 +143,7 @@ TEST(Acknowledgment, IsSentUnaskedForAHoleItsFillingAndADuplicate) {
   const wire::DataPacket second = unasking(pair.write_packet(0, 0, 9 * kMtu, 1));
   EXPECT_THAT(statuses(pair.offer({second})), ElementsAre(AckStatus::kSelective));
 
-  first.retransmission = true;
+  first.retransmission = first.timeout = true;
   for (int arrival = 0; arrival < 2; ++arrival) {
     const std::vector<wire::Ack> acks = pair.offer({first});
     ASSERT_THAT(statuses(acks), ElementsAre(AckStatus::kInOrder));
@@ -153,6 +153,8 @@ TEST(Acknowledgment, IsSentUnaskedForAHoleItsFillingAndADuplicate) {
   EXPECT_EQ(pair.counted_by_b().tx_sacks, 1);
   EXPECT_EQ(pair.counted_by_b().rx_needed_retransmits, 1);
   EXPECT_EQ(pair.counted_by_b().rx_spurious_retransmits, 1);
+  EXPECT_EQ(pair.counted_by_b().rx_needed_timeouts, 1);
+  EXPECT_EQ(pair.counted_by_b().rx_spurious_timeouts, 1);
 }
 
 TEST(Acknowledgment, ReportsEveryMarkWithoutOverflowingItsCount) {
@@ -167,6 +169,36 @@ TEST(Acknowledgment, ReportsEveryMarkWithoutOverflowingItsCount) {
   EXPECT_THAT(column(pair.offer({pair.write_packet(0, 0, 99 * kMtu, 40)}), &wire::Ack::ce_count),
               ElementsAre(0));
   EXPECT_EQ(pair.counted_by_b().tx_acks_with_ce, 3);
+}
+
+TEST(Acknowledgment, CountsTheMarksOfDuplicateAndRefusedPackets) {
+  Pair pair;
+  const wire::DataPacket write = pair.write_packet(0, 0, 8);
+  pair.offer({write});
+  EXPECT_THAT(
+      column(pair.offer({write, pair.send_packet(1, 0, 8)}, Ecn::kCongested), &wire::Ack::ce_count),
+      ElementsAre(2));
+}
+
+TEST(Acknowledgment, IsSentUnaskedAtTheEndOfAMessage) {
+  Pair pair;
+  EXPECT_THAT(pair.offer({unasking(pair.write_packet(0, 0, 2 * kMtu, 0))}), IsEmpty());
+  EXPECT_THAT(
+      column(pair.offer({unasking(pair.write_packet(0, 0, 2 * kMtu, 1))}), &wire::Ack::cdmsn),
+      ElementsAre(0));
+}
+
+TEST(Acknowledgment, CarriesTheCdmsnOfEveryTagThatAdvanced) {
+  Pair pair({}, Pair::kUnconnected);
+  for (const uint8_t tag : {1, 2, 3}) pair.b.add_tag(*pair.responder.qp, tag);
+  pair.connect();
+  std::vector<wire::DataPacket> burst;
+  for (const uint8_t tag : {0, 1, 2}) burst.emplace_back(pair.write_packet(0, 0, 8)).tag = tag;
+  const std::vector<wire::Ack> acks = pair.offer(burst);
+  EXPECT_THAT(column(acks, &wire::Ack::tag), ElementsAre(2, 0, 1));
+  EXPECT_THAT(column(acks, &wire::Ack::cdmsn), Each(0));
+  EXPECT_THAT(column(pair.offer({burst[0]}), &wire::Ack::tag), ElementsAre(0))
+      << "a duplicate's own";
 }
 
 TEST(Acknowledgment, CdmsnCountsOnlyMessagesDeliveredInOrder) {
@@ -244,6 +276,15 @@ TEST(Echo, ComesBackOnEveryPlaneWithItsPayload) {
   }
   pair.run_for(100us);
   EXPECT_THAT(planes, ElementsAre(0, 1, 2));
+}
+
+TEST(Echo, IsNotSentWithoutAPlaneOrABufferForIt) {
+  Pair pair;
+  const Bytes payload = Bytes(pair.local.bytes).first(wire::kMaxMtu + 1);
+  EXPECT_FALSE(pair.a.engine.send_echo({1, pair.b.address(1)}, {}));
+  EXPECT_FALSE(pair.a.engine.send_echo({0, pair.b.address(0)}, {.payload = payload}));
+  EXPECT_TRUE(pair.a.engine.send_echo({0, pair.b.address(0)}, {.payload = payload.subspan(1)}));
+  EXPECT_THAT(pair.take_output(pair.a), SizeIs(1));
 }
 
 TEST(Echo, ReportsOnTheQpTagAndFlowThatItNames) {

@@ -256,5 +256,22 @@ TEST(Hrnr, AnswersReadsBeyondTheRespondersLimit) {
   EXPECT_THAT(pair.responder.failures, IsEmpty());
 }
 
+TEST(Hrnr, IsCancelledOnceTheResponsesHaveDrained) {
+  Pair pair({.limits = {.timeout = 10ms, .max_reads = 4096}}, Pair::kUnconnected);
+  Endpoint& other = pair.a.add_tag(*pair.requester.qp, 1);
+  pair.b.add_tag(*pair.responder.qp, 1);
+  pair.connect();
+  for (int i = 0; i < 700; ++i) {
+    for (Endpoint* each : {&pair.requester, &other}) {
+      each->read(pair.local.segment(0, 4 * kMtu), pair.remote.whole());
+    }
+  }
+  ASSERT_TRUE(pair.await_sends(pair.requester, 700) && pair.await_sends(other, 700));
+  EXPECT_GT(pair.counted_by_a().rx_hrnr, 0);
+  EXPECT_GT(pair.counted_by_a().rx_rnr_cancels, 0);
+  EXPECT_LT(pair.now - pair.options.start, EngineSettings().hrnr_backoff);
+  EXPECT_EQ(pair.counted_by_a().queue_failures, 0);
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -42,7 +42,14 @@ class Carrier {
   /// A read or an atomic has ended, so any tag may be able to start one.
   virtual void on_read_slot_free() = 0;
 
+  /// The tag's CDMSN has advanced.
+  virtual void on_delivered(Tag& tag) = 0;
+
   virtual void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) = 0;
+  virtual void cancel_hrnr() = 0;
+
+  /// Tells the peer that a read, which it has seen acknowledged, cannot be answered after all.
+  virtual void reject_read(uint8_t tag, uint16_t msn) = 0;
 
   /// The peer sent something that 5.5 makes fatal to every tag.
   virtual void fail_all_tags(const Failure& failure) = 0;
@@ -61,6 +68,7 @@ class Carrier {
   uint32_t responses = 0;  // Responses that are not acknowledged yet.
   uint32_t held_tags = 0;  // Tags that wait out a BRNR.
   uint64_t backlog = 0;    // Packets that have yet to be sent for the first time.
+  bool peer_held = false;  // By an HRNR, because there were too many responses.
 
  protected:
   ~Carrier() = default;

@@ -44,6 +44,7 @@ void ReceiveQueue::flush(const Receive* culprit, Status status) {
     Receive*& receive = receives_.front();
     if (receive == nullptr) continue;
     receive->completion.status = receive == culprit ? status : Status::kFlushed;
+    receive->completion.fully_executed |= receive->done;
     report(receive);
   }
 }

@@ -9,11 +9,13 @@
 namespace braid {
 namespace {
 
-bool is_finished(const OutboundMessage& message) {
-  return !message.doomed && message.status == Status::kSuccess &&
+bool is_executed(const OutboundMessage& message) {
+  return message.status == Status::kSuccess && !message.faulted &&
          message.acknowledged == message.packets &&
          (message.answered || !expects_response(message.operation));
 }
+
+bool is_finished(const OutboundMessage& message) { return !message.doomed && is_executed(message); }
 
 /// The first message from `message` on that needs the wire or stops the queue.
 OutboundMessage* skip_local(OutboundMessage* message) {
@@ -187,6 +189,12 @@ void Requester::fail(OutboundMessage& message, Status status) {
   doom_from(&message);
 }
 
+bool Requester::fail_read(uint16_t msn) {
+  OutboundMessage* message = find_awaiting(msn);
+  if (message != nullptr) fail(*message, Status::kRemoteAccess);
+  return message != nullptr;
+}
+
 void Requester::doom_from(OutboundMessage* first) {
   for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
     if (std::exchange(message->doomed, true)) break;
@@ -291,11 +299,13 @@ void Requester::retire(OutboundMessage& message, Status status) {
   if (!message.has_sequel) {
     ++unreported_;
     if (message.signaled || status != Status::kSuccess) {
-      listener_.on_send_completion({.id = message.id,
-                                    .status = status,
-                                    .operation = message.operation,
-                                    .length = message.offset + message.length,
-                                    .requests = std::exchange(unreported_, 0)});
+      listener_.on_send_completion(
+          {.id = message.id,
+           .status = status,
+           .operation = message.operation,
+           .length = message.offset + message.length,
+           .requests = std::exchange(unreported_, 0),
+           .fully_executed = status == Status::kFlushed && is_executed(message)});
     }
   }
   if (unsent_ == &message) unsent_ = skip_local(message.queue_link.next());

@@ -37,6 +37,9 @@ class Requester {
 
   void fail(OutboundMessage& message, Status status);
 
+  /// The responder could not fetch the data. False when no such read awaits its response.
+  bool fail_read(uint16_t msn);
+
   /// Whether a CDMSN could have come from the peer.
   bool has_sent(uint16_t msn) const;
 

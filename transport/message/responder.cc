@@ -11,10 +11,6 @@ namespace {
 using wire::AckStatus;
 using wire::Opcode;
 
-// A response counts until it is acknowledged, which is after the requester has reused its slot, so
-// this is well above the most that a requester may be given as `max_rd_atomic`.
-constexpr uint32_t kMaxResponses = 1024;
-
 // Bounds what a peer can pin by opening long messages and never finishing them.
 constexpr uint16_t kMaxBlocks = 128;
 
@@ -99,7 +95,8 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
 
 Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   if (const std::optional<Fault> fault = check(packet, operation)) return reject(*fault);
-  if (expects_response(operation) && carrier_.responses >= kMaxResponses) {
+  if (expects_response(operation) && carrier_.responses >= Responses::kMaxPerQp) {
+    carrier_.peer_held = true;
     return {Verdict::Kind::kBusy};
   }
   Receive* receive = nullptr;
@@ -338,6 +335,13 @@ void Responder::deliver(InboundMessage& message) {
 
 void Responder::close() {
   closed_ = true;
+  for (int position = 0; position < window_.size(); ++position) {
+    const InboundMessage* message = window_.at(position);
+    // One that was delivered out of order has given its receive up.
+    if (message == nullptr || message->delivered || message->receive == nullptr) continue;
+    message->receive->completion.fully_executed =
+        message->is_whole() && !message->faulted && !is_read(message->operation);
+  }
   window_.clear();
 }
 

@@ -55,14 +55,19 @@ void Responses::doom_all() {
 
 std::optional<Status> Responses::settle() {
   while (OutboundMessage* response = ended_.front()) {
-    if (response->faulted) return Status::kRemoteAccess;
+    if (response->faulted) {
+      response->pending_link.unlink();  // It stays, and fails the tag when it is the oldest.
+      continue;
+    }
     if (response->receive != nullptr) {
       if (response->doomed) return Status::kRemoteOperation;
       receives_.finish(*response->receive);
     }
     release(*response);
   }
-  return std::nullopt;
+  if (all_.empty() || !all_.front()->faulted) return std::nullopt;
+  carrier_.reject_read(tag_.number(), all_.front()->msn);
+  return Status::kRemoteAccess;
 }
 
 void Responses::clear() {

@@ -9,6 +9,10 @@ namespace braid {
 /// The answers to a tag's reads and atomics, from when they are owed until they are acknowledged.
 class Responses {
  public:
+  /// A response counts until it is acknowledged, which is after the requester has reused its slot,
+  /// so this is well above the most that a requester may be given as `max_rd_atomic`.
+  static constexpr uint32_t kMaxPerQp = 1024;
+
   Responses(Tag& tag, ReceiveQueue& receives, Carrier& carrier, MessageContext& context)
       : tag_(tag), receives_(receives), carrier_(carrier), context_(context) {}
   Responses(const Responses&) = delete;

@@ -130,7 +130,9 @@ void Tag::settle() {
   }
   abandon_doomed();
   const std::optional<Status> unanswerable = responses_.settle();
+  const uint16_t old_cdmsn = cdmsn();
   const std::optional<Responder::Fault> fault = responder_.deliver();
+  if (cdmsn() != old_cdmsn) carrier_.on_delivered(*this);
   const std::optional<Status> unsendable = requester_.settle();
 
   if (unsendable) {
@@ -146,6 +148,7 @@ void Tag::settle() {
   } else {
     cancel_rnr_if_posted();
   }
+  if (carrier_.peer_held && carrier_.responses <= Responses::kMaxPerQp / 2) carrier_.cancel_hrnr();
 }
 
 void Tag::abandon_doomed() {

@@ -55,6 +55,7 @@ class Tag {
   uint16_t cdmsn() const { return responder_.cdmsn(); }
   uint16_t posted_csn() const { return receives_.highest_csn(); }
   bool has_sent(uint16_t msn) const { return requester_.has_sent(msn); }
+  bool fail_read(uint16_t msn) { return requester_.fail_read(msn); }
   bool cancel_hold() { return requester_.cancel_hold(); }
 
   /// Asks for a call to `settle` once no copy is waiting.
@@ -78,6 +79,7 @@ class Tag {
 
   Link<Tag> unsettled_link{this};
   Link<Tag> ready_link{this};
+  Link<Tag> unannounced_link{this};
 
  private:
   void fail(Failure failure, const Receive* culprit = nullptr,
@@ -98,8 +100,7 @@ class Tag {
   uint8_t number_;
   bool failed_ = false;
   bool has_doomed_packets_ = false;
-  bool responses_turn_ =
-      true;  // Requests and responses alternate, so neither can starve the other.
+  bool responses_turn_ = true;  // They alternate with requests, so that neither starves.
 };
 
 }  // namespace braid

@@ -101,6 +101,10 @@ struct Completion {
   uint32_t length = 0;
   uint32_t immediate = 0;
   uint32_t requests = 1;  // This one, and the unsignaled ones since the last completion.
+
+  /// Qualifies kFlushed as "Complete - flushed" (5.3.3): all its packets had arrived, and it waited
+  /// only for an earlier message. The held tail of such a write may never have been stored.
+  bool fully_executed = false;
 };
 
 /// Why a tag entered the error state.

@@ -7,7 +7,7 @@
 namespace braid {
 
 QueuePair::QueuePair(uint32_t number, uint64_t protection_domain, EngineContext& context)
-    : context_(context), number_(number) {
+    : context_(context), number_(number), brnr_backoff_(context.settings.brnr_backoff) {
   domain = protection_domain;
 }
 
@@ -42,6 +42,7 @@ void QueuePair::reset() {
   receiver_.reset();
   early_.reset();
   access = 0;
+  peer_held = false;
 }
 
 void QueuePair::set_brnr_backoff(Nanos backoff) {
@@ -60,8 +61,7 @@ void QueuePair::connect(const Peer& peer) {
   receiver.set_brnr_backoff(brnr_backoff_);
 
   if (early_ && early_->qp_number == peer.qp_number) {
-    const Tag* first = tags_.find(0);
-    receiver.send_rnr_cancel(0, first != nullptr ? first->posted_csn() : 0, &early_->origin);
+    receiver.send_rnr_cancel(0, posted_csn_of_tag_zero(), &early_->origin);
   }
 }
 
@@ -74,6 +74,17 @@ void QueuePair::set_retry_limits(const RetryLimits& limits) {
 void QueuePair::fail_all_tags(const Failure& failure) {
   for (const auto& tag : tags_) {
     if (!tag->failed()) tag->fail_soon(failure);
+  }
+}
+
+// The NAK of Receiver::reject_read is stale by its FSN, and names its read by tag and MSN alone.
+void QueuePair::on_ack(const wire::Ack& ack) {
+  const std::span<TxFlow* const> flows = sender_->flows();
+  if (ack.status != wire::AckStatus::kAccessError || ack.connection.flow >= flows.size() ||
+      flows[ack.connection.flow]->tracker.check(ack) != Tracker::Validity::kStale) {
+    sender_->on_ack(ack);
+  } else if (Tag* tag = tags_.find(ack.tag); tag != nullptr && tag->fail_read(ack.cdmsn)) {
+    ++context_.counters.rx_nak_access_error;
   }
 }
 
@@ -94,5 +105,19 @@ void QueuePair::on_read_slot_free() {
 void QueuePair::send_rnr_cancel(uint8_t tag, uint16_t posted_csn) {
   if (receiver_) receiver_->send_rnr_cancel(tag, posted_csn);
 }
+
+void QueuePair::cancel_hrnr() {
+  peer_held = false;
+  send_rnr_cancel(0, posted_csn_of_tag_zero());
+}
+
+uint16_t QueuePair::posted_csn_of_tag_zero() const {
+  const Tag* tag = tags_.find(0);
+  return tag != nullptr ? tag->posted_csn() : 0;
+}
+
+void QueuePair::on_delivered(Tag& tag) { receiver_->announce(tag); }
+
+void QueuePair::reject_read(uint8_t tag, uint16_t msn) { receiver_->reject_read(tag, msn); }
 
 }  // namespace braid

@@ -47,6 +47,9 @@ class QueuePair final : private Carrier {
   const Receiver* receiver() const { return receiver_ ? &*receiver_ : nullptr; }
   uint32_t peer_number() const { return peer_number_; }
 
+  /// The QP is connected, and the acknowledgment is from its peer.
+  void on_ack(const wire::Ack& ack);
+
   /// Data came before `connect`, and was answered with an HRNR that `connect` will cancel.
   void on_early_data(uint32_t source_qp, const Origin& origin) { early_ = {source_qp, origin}; }
 
@@ -59,12 +62,16 @@ class QueuePair final : private Carrier {
   void on_tag_ready(Tag& tag) override;
   void abandon_doomed() override;
   void on_read_slot_free() override;
+  void on_delivered(Tag& tag) override;
   void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
+  void cancel_hrnr() override;
+  void reject_read(uint8_t tag, uint16_t msn) override;
+  uint16_t posted_csn_of_tag_zero() const;
 
   EngineContext& context_;
   const uint32_t number_;
   uint32_t peer_number_ = 0;
-  Nanos brnr_backoff_ = 640us;
+  Nanos brnr_backoff_;
   std::optional<EarlySender> early_;
   TagSet tags_;
   std::optional<Receiver> receiver_;

@@ -15,14 +15,13 @@ Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, Engi
 
 Receiver::~Receiver() {
   context_.fair_share.leave(share_);
-  if (std::ranges::none_of(flows_, &Flow::ack_owed)) return;
+  if (acks_owed_ == 0) return;
   for (Plane& plane : context_.planes) {
     plane.acks.erase_if([this](const OwedAck& ack) { return ack.receiver == this; });
   }
 }
 
 Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
-  Counters& counters = context_.counters;
   const uint16_t flow_id = packet.connection.flow;
   if (flow_id >= profile_.rx_flows) {
     context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kFlowUnsupported, flow_limit());
@@ -33,11 +32,9 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
 
   if (const auto arrival = flow.tracker.classify(packet.fsn, packet.una);
       arrival != RxFlow::Arrival::kNew) {
-    const bool duplicate = arrival == RxFlow::Arrival::kDuplicate;
-    ++(duplicate ? counters.rx_duplicates : counters.rx_out_of_window);
-    if (duplicate && packet.retransmission) ++counters.rx_spurious_retransmits;
-    note_arrival(flow, packet, origin);
-    owe_ack(flow_id);
+    if (arrival == RxFlow::Arrival::kDuplicate) count_duplicate(packet);
+    if (arrival == RxFlow::Arrival::kOutOfWindow) ++context_.counters.rx_out_of_window;
+    note_arrival(packet, origin, true);
     return nullptr;
   }
 
@@ -54,10 +51,11 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
       flow.tracker.clear_before(packet.una);
       flow.tracker.mark_refused(packet.fsn);
       last_refused_flow_ = flow_id;
-      note_arrival(flow, packet, origin);
-      owe_ack(flow_id);
+      note_arrival(packet, origin, true);
       break;
     case Verdict::Kind::kBusy:
+      last_refused_flow_ = flow_id;
+      flow.origin = origin;
       context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kHrnr);
       break;
     case Verdict::Kind::kRejected:
@@ -86,22 +84,36 @@ void Receiver::commit(const StagedPacket& staged) {
     counters.rx_payload_bytes += packet.payload.size();
     received_bytes_ += packet.payload.size();
     if (packet.retransmission) ++counters.rx_needed_retransmits;
+    if (packet.timeout) ++counters.rx_needed_timeouts;
   } else {
-    ++counters.rx_duplicates;
-    if (packet.retransmission) ++counters.rx_spurious_retransmits;
+    count_duplicate(packet);
   }
-  note_arrival(flow, packet, staged.origin);
+  last_accepted_flow_ = flow_id;
+  last_accepted_una_ = packet.una;
   context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);
+  note_arrival(packet, staged.origin,
+               packet.ack_request || !was_in_order || !flow.tracker.in_order());
+}
 
-  if (staged.origin.envelope.ecn == Ecn::kCongested) {
-    ++counters.rx_ce_marks;
-    // The count is about to overflow its four bits, so this acknowledgment cannot wait.
-    if (++flow.ce_count == wire::kMaxCeCount) {
-      context_.reply(flow.origin, profile_.ack_dscp, make_ack(flow_id));
-      return;
-    }
-  }
-  if (packet.ack_request || !was_in_order || !flow.tracker.in_order()) owe_ack(flow_id);
+void Receiver::count_duplicate(const wire::DataPacket& packet) {
+  Counters& counters = context_.counters;
+  ++counters.rx_duplicates;
+  if (packet.retransmission) ++counters.rx_spurious_retransmits;
+  if (packet.timeout) ++counters.rx_spurious_timeouts;
+}
+
+void Receiver::announce(Tag& tag) {
+  unannounced_.enlist(tag.unannounced_link);
+  if (acks_owed_ == 0) owe_ack(last_accepted_flow_);
+}
+
+void Receiver::reject_read(uint8_t tag, uint16_t msn) {
+  const wire::DataPacket request{.connection = {last_accepted_flow_, local_qp_, remote_qp_},
+                                 .tag = tag,
+                                 .fsn = static_cast<uint16_t>(last_accepted_una_ - 1),
+                                 .msn = msn};
+  context_.reject(flows_[last_accepted_flow_].origin, profile_.ack_dscp, request,
+                  AckStatus::kAccessError);
 }
 
 void Receiver::reject_unknown_opcode(const wire::Connection& connection, const Origin& origin) {
@@ -111,15 +123,27 @@ void Receiver::reject_unknown_opcode(const wire::Connection& connection, const O
   context_.reject(origin, profile_.ack_dscp, presumed, AckStatus::kInvalidRequest);
 }
 
-void Receiver::note_arrival(Flow& flow, const wire::DataPacket& packet, const Origin& origin) {
+void Receiver::note_arrival(const wire::DataPacket& packet, const Origin& origin, bool needs_ack) {
+  const uint16_t flow_id = packet.connection.flow;
+  Flow& flow = flows_[flow_id];
   flow.origin = origin;
   flow.timestamp = packet.timestamp;
   flow.tag = packet.tag;
+  if (origin.envelope.ecn == Ecn::kCongested) {
+    ++context_.counters.rx_ce_marks;
+    // The count is about to overflow its four bits, so this acknowledgment cannot wait.
+    if (++flow.ce_count == wire::kMaxCeCount) {
+      context_.reply(origin, profile_.ack_dscp, make_ack(flow_id));
+      return;
+    }
+  }
+  if (needs_ack) owe_ack(flow_id);
 }
 
 void Receiver::owe_ack(uint16_t flow_id) {
   Flow& flow = flows_[flow_id];
   if (std::exchange(flow.ack_owed, true)) return;
+  ++acks_owed_;
   context_.planes[flow.origin.plane].acks.push_back({this, flow_id});
 }
 
@@ -129,8 +153,9 @@ uint16_t Receiver::hint() {
 
 wire::Ack Receiver::make_ack(uint16_t flow_id) {
   Flow& flow = flows_[flow_id];
-  const Tag* tag = tags_.find(flow.tag);
+  Tag* tag = tags_.find(flow.tag);
   if (tag == nullptr && !tags_.empty()) tag = tags_.begin()->get();
+  if (tag != nullptr) tag->unannounced_link.unlink();
   wire::Ack ack{.connection = {flow_id, remote_qp_, local_qp_},
                 .ce_count = std::exchange(flow.ce_count, 0),
                 .tag = tag != nullptr ? tag->number() : last_tag_,
@@ -154,6 +179,7 @@ wire::Ack Receiver::make_ack(uint16_t flow_id) {
 bool Receiver::write_ack(uint16_t flow_id, uint8_t plane, Datagram& out) {
   Flow& flow = flows_[flow_id];
   flow.ack_owed = false;
+  --acks_owed_;
   if (flow.origin.plane != plane) {
     owe_ack(flow_id);
     return false;
@@ -161,6 +187,11 @@ bool Receiver::write_ack(uint16_t flow_id, uint8_t plane, Datagram& out) {
   out.envelope = {flow.origin.envelope.peer, flow.origin.envelope.source_port,
                   static_cast<uint8_t>(profile_.ack_dscp)};
   out.size = wire::encode(make_ack(flow_id), out.data) + wire::kMcrcBytes;
+  // An acknowledgment has room for one tag's CDMSN, so the others take one more each.
+  if (acks_owed_ == 0 && !unannounced_.empty()) {
+    flow.tag = unannounced_.front()->number();
+    owe_ack(flow_id);
+  }
   return true;
 }
 

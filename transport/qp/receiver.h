@@ -42,6 +42,13 @@ class Receiver {
   /// Answers a packet of which only the base header can be read (5.5.2).
   void reject_unknown_opcode(const wire::Connection& connection, const Origin& origin);
 
+  /// Sees to it that an acknowledgment carries the tag's new CDMSN.
+  void announce(Tag& tag);
+
+  /// Sends an access-error NAK for a read whose request was acknowledged. It names an FSN that the
+  /// peer has settled, so a peer that does not look at its MSN discards it as stale.
+  void reject_read(uint8_t tag, uint16_t msn);
+
   /// Writes the acknowledgment that is owed on a flow. False when it must leave by another plane,
   /// where it has then been queued.
   bool write_ack(uint16_t flow_id, uint8_t plane, Datagram& out);
@@ -62,7 +69,8 @@ class Receiver {
     bool ack_owed = false;
   };
 
-  static void note_arrival(Flow& flow, const wire::DataPacket& packet, const Origin& origin);
+  void note_arrival(const wire::DataPacket& packet, const Origin& origin, bool needs_ack);
+  void count_duplicate(const wire::DataPacket& packet);
   void owe_ack(uint16_t flow_id);
   wire::Ack make_ack(uint16_t flow_id);
   uint16_t hint();
@@ -73,8 +81,12 @@ class Receiver {
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
   std::vector<Flow> flows_;  // Grows to the highest flow seen.
+  List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
   FairShare::Sender share_;
   uint64_t received_bytes_ = 0;
+  uint16_t acks_owed_ = 0;
+  uint16_t last_accepted_flow_ = 0;
+  uint16_t last_accepted_una_ = 0;
   uint16_t last_refused_flow_ = 0;
   uint16_t last_cdmsn_ = 0;
   uint8_t last_tag_ = 0;

@@ -28,6 +28,9 @@ struct EngineSettings {
   /// The largest MTU that the transmit buffers have room for.
   uint32_t max_mtu = wire::kMaxMtu;
 
+  /// What a BRNR asks the peer to wait, until the QP is given a time of its own.
+  Nanos brnr_backoff = 640us;
+
   // For replies that belong to no QP.
   Nanos hrnr_backoff = 1ms;
   uint32_t ack_dscp = 46;
