@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "drivers/channel/protocol.h"
+#include "drivers/channel/socket.h"
+
+namespace braid::cli {
+
+using Json = nlohmann::ordered_json;
+
+/// A connection to a daemon, for commands. What it refuses as invalid is a UsageError.
+class Control {
+ public:
+  explicit Control(std::string socket = channel::socket_path());
+
+  Json call(const Json& request);
+  Json status() { return call({{"command", "status"}}); }
+
+  /// The descriptor that came with the last reply, if any.
+  Fd take_attachment() { return std::move(attachment_); }
+
+  /// Readable once the daemon has gone.
+  int fd() const { return socket_.get(); }
+
+ private:
+  channel::Message exchange(channel::Type type, Bytes body);
+
+  std::string path_;
+  Fd socket_;
+  Fd attachment_;
+};
+
+/// The process that listens at `socket`, even one that is stopped; zero when there is none.
+pid_t daemon_at(const std::string& socket);
+
+}  // namespace braid::cli

@@ -1,0 +1,62 @@
+// A cluster on this machine, with its state in one directory.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/os/process.h"
+
+namespace braid::cli {
+
+struct LabOptions {
+  uint32_t nodes = 2;
+  uint32_t planes = 1;
+  std::string wire = "vhost";
+  bool ipv6 = false;
+  uint32_t mtu = 4200;
+  std::string settings;  // A file with more top-level keys for every daemon.
+  std::optional<pid_t> owner;
+};
+
+/// Those that are not given stay as they are.
+struct FaultChanges {
+  std::optional<uint32_t> node;
+  std::optional<uint32_t> plane;
+  std::optional<double> loss;
+  std::optional<double> reorder;
+  std::optional<double> duplicate;
+  std::optional<double> corrupt;
+  std::optional<Nanos> delay;
+  std::optional<double> rate_gbps;
+};
+
+class Lab {
+ public:
+  /// The one in $BRAID_LAB, or in the user's default place. It need not be up.
+  Lab();
+
+  /// Returns when every link is up. If it fails or is interrupted, nothing is left.
+  void up(const LabOptions& options);
+  void down();
+
+  std::string address(uint32_t node) const;
+  pid_t pid(uint32_t node) const;
+  Environment environment(uint32_t node) const;
+  void set_faults(const FaultChanges& changes) const;
+
+ private:
+  std::filesystem::path file(uint32_t node, const char* extension) const;
+  std::vector<std::string> addresses() const;
+  void prepare_directory() const;
+  void start(const LabOptions& options) const;
+  Process start_daemon(uint32_t node, const LabOptions& options) const;
+
+  std::filesystem::path directory_;
+};
+
+}  // namespace braid::cli

@@ -1,0 +1,65 @@
+#include "apps/braid/lab_plan.h"
+
+#include <nlohmann/json.hpp>
+
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+#include "transport/wire/format.h"
+
+namespace braid::cli {
+namespace {
+
+// Small enough for the ring and its buffers to stay in the cache.
+constexpr int kVhostRing = 256;
+
+// JSON's strings are YAML's too.
+std::string quoted(const std::string& text) { return nlohmann::json(text).dump(); }
+
+}  // namespace
+
+LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
+    : options_(std::move(options)), directory_(std::move(directory)), network_(secure_random()) {
+  if (options_.nodes != 2) throw UsageError("the vhost wire joins exactly 2 nodes");
+  if (directory_.string().find_first_of(",=") != std::string::npos) {
+    throw UsageError("DPDK cannot use a lab directory with ',' or '=' in its path; set BRAID_LAB");
+  }
+}
+
+std::string LabPlan::address(uint32_t node, uint32_t plane) const {
+  if (options_.ipv6)
+    return format("fd00:{:x}:{:x}::{:x}", network_ % 0xffff + 1, plane + 1, node + 1);
+  const uint32_t first_subnet = (network_ >> 16) % (256 / wire::kMaxPlanes) * wire::kMaxPlanes;
+  return format("127.{}.{}.{}", 2 + network_ % 250, first_subnet + plane, node + 1);
+}
+
+std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
+  const std::string socket = directory_ / format("plane{}.vhost", plane);
+  return node == 0 ? format("net_vhost{},iface={}", plane, socket)
+                   : format("net_virtio_user{},path={},packed_vq=1,in_order=1,queue_size={}", plane,
+                            socket, kVhostRing);
+}
+
+std::string LabPlan::port(uint32_t node, uint32_t plane) const {
+  const std::string subnet = format("{}/{}", address(node, plane), options_.ipv6 ? 64 : 24);
+  return format(
+      "      - driver: dpdk\n"
+      "        device: {}\n"
+      "        descriptors: {}\n"
+      "        address: {}\n"
+      "        plane_prefix: {}\n"
+      "        mtu: {}\n"
+      "        faults: {{seed: {}}}\n",
+      quoted(vhost_device(node, plane)), kVhostRing, subnet, subnet, options_.mtu,
+      1 + node * wire::kMaxPlanes + plane);
+}
+
+std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {
+  std::string text = options_.settings.empty() ? "" : read_file(options_.settings) + '\n';
+  text += format("socket: {}\nallow_faults: true\ndevices:\n  - name: braid0\n    ports:\n",
+                 quoted(socket.string()));
+  for (uint32_t plane = 0; plane < options_.planes; ++plane) text += port(node, plane);
+  return text;
+}
+
+}  // namespace braid::cli

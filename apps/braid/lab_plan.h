@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "apps/braid/lab.h"
+
+namespace braid::cli {
+
+/// The addresses and configuration of a lab's nodes. Each lab draws its own from 127.0.0.0/8, or
+/// from fd00::/8, with a subnet for each plane.
+class LabPlan {
+ public:
+  /// Throws a UsageError for a lab that the wire cannot make.
+  LabPlan(LabOptions options, std::filesystem::path directory);
+
+  std::string address(uint32_t node, uint32_t plane = 0) const;
+  std::string config(uint32_t node, const std::filesystem::path& socket) const;
+
+ private:
+  std::string port(uint32_t node, uint32_t plane) const;
+  std::string vhost_device(uint32_t node, uint32_t plane) const;
+
+  LabOptions options_;
+  std::filesystem::path directory_;
+  uint32_t network_;
+};
+
+}  // namespace braid::cli

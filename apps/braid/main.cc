@@ -1,0 +1,186 @@
+// The command line only. Each command's work is in a file of its own.
+
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "apps/braid/capture.h"
+#include "apps/braid/lab.h"
+#include "apps/braid/planes.h"
+#include "apps/braid/run.h"
+#include "apps/braid/status.h"
+#include "apps/program.h"
+#include "drivers/channel/socket.h"
+#include "drivers/config/units.h"
+#include "transport/wire/format.h"
+
+namespace braid::cli {
+namespace {
+
+/// Adds a command that calls `action` with its options, and returns both for the flags to be added.
+template <class Options, class Action>
+std::pair<CLI::App&, Options&> add_command(CLI::App& parent, const char* name, const char* purpose,
+                                           Action action) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = parent.add_subcommand(name, purpose);
+  command->callback([options, action] { action(*options); });
+  return {*command, *options};
+}
+
+/// An option whose text `parse` turns into a value, or into nullopt if it is not `expected`.
+template <class Target, class Parser>
+CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Parser parse,
+                        const char* expected, const char* purpose) {
+  const auto store = [=, &target](const std::string& text) {
+    const auto value = parse(text);
+    if (!value) throw UsageError(format("{} takes {}, not '{}'", name, expected, text));
+    target = *value;
+  };
+  return command.add_option_function<std::string>(name, store, purpose);
+}
+
+template <class Target>
+void add_time(CLI::App& command, const char* name, Target& target, const char* purpose) {
+  add_parsed(command, name, target, parse_time, "a time such as 50us or 2ms", purpose)
+      ->type_name("TIME");
+}
+
+void add_percent(CLI::App& command, const char* name, std::optional<double>& target,
+                 const char* purpose) {
+  const auto parse = [](const std::string& text) {
+    const std::optional<double> fraction = parse_percent(text.ends_with('%') ? text : text + '%');
+    return fraction <= 1.0 ? fraction : std::nullopt;
+  };
+  add_parsed(command, name, target, parse, "a percentage from 0 to 100", purpose)
+      ->type_name("PERCENT");
+}
+
+void add_program(CLI::App& command, Command& program) {
+  command.add_option("COMMAND", program, "The program and its arguments, after --")->required();
+  command.positionals_at_end();
+}
+
+void define_run(CLI::App& app) {
+  auto [command, program] = add_command<Command>(
+      app, "run", "Run an RDMA program on Braid",
+      [](const Command& chosen) { run(chosen, shim_environment(channel::socket_path())); });
+  add_program(command, program);
+  app.add_subcommand("env", "Print what `run` sets, as shell commands")
+      ->callback(print_environment);
+}
+
+void define_status(CLI::App& app) {
+  auto [command, options] = add_command<StatusOptions>(
+      app, "status", "Show devices, ports, clients, QPs and counters", print_status);
+  command.add_flag("--json", options.json, "Everything, as JSON");
+  command.add_flag("--flows", options.flows, "Also each QP's flows");
+}
+
+void define_capture(CLI::App& app) {
+  auto [command, options] = add_command<CaptureOptions>(
+      app, "capture", "Write the frames sent and received to a pcap file", capture);
+  command.add_option("--write", options.file, "The file")->type_name("FILE")->required();
+  command.add_option("--count", options.count, "Stop after this many frames, and not at Ctrl-C")
+      ->check(CLI::Range(int64_t{1}, INT64_MAX).description(""));
+  command.add_option("--device", options.device, "By default, the first");
+}
+
+void define_planes(CLI::App& app) {
+  auto [command, options] =
+      add_command<PingOptions>(app, "ping", "Send MetaRoCE echoes on every plane", ping);
+  command.add_option("ADDRESS", options.address, "The peer's address, as in its GID")->required();
+  command.add_option("--count", options.count, "Echoes on each plane")
+      ->check(CLI::Range(1, 1'000'000))
+      ->capture_default_str();
+  add_time(command, "--timeout", options.timeout, "How long to wait for each; by default 1s");
+  command.add_option("--device", options.device, "By default, the first");
+
+  for (const bool drained : {true, false}) {
+    auto [drain, port] = add_command<std::string>(
+        app, drained ? "drain" : "undrain",
+        drained ? "Take a port out of use, for maintenance" : "Use a drained port again",
+        [drained](const std::string& name) { set_drained(name, drained); });
+    drain.add_option("PORT", port, "Its name (braid0:1), plane, address or device")->required();
+  }
+}
+
+void define_lab_up(CLI::App& lab) {
+  auto [command, options] = add_command<LabOptions>(
+      lab, "up", "Start it", [](const LabOptions& chosen) { Lab().up(chosen); });
+  command.option_defaults()->always_capture_default();
+  command.add_option("--nodes", options.nodes, "How many daemons")->check(CLI::Range(1, 64));
+  command.add_option("--planes", options.planes, "Ports on each")
+      ->check(CLI::Range(1U, wire::kMaxPlanes));
+  command.add_option("--wire", options.wire, "What joins them")->check(CLI::IsMember({"vhost"}));
+  command.add_option("--mtu", options.mtu, "Of the links")->check(CLI::Range(576, 9216));
+  command.add_flag("--ipv6", options.ipv6, "Use IPv6 addresses");
+  command.add_option("--settings", options.settings, "More keys for the daemons, such as profiles")
+      ->check(CLI::ExistingFile);
+  command.add_option("--exit-with", options.owner, "Stop the daemons when this process ends")
+      ->type_name("PID");
+}
+
+void define_lab_set(CLI::App& lab) {
+  auto [command, changes] =
+      add_command<FaultChanges>(lab, "set", "Change the faults in what nodes receive",
+                                [](const FaultChanges& chosen) { Lab().set_faults(chosen); });
+  command.add_option("--node", changes.node, "Only this node");
+  command.add_option("--plane", changes.plane, "Only this plane");
+  add_percent(command, "--loss", changes.loss, "Drop packets; 100 is a black hole");
+  add_percent(command, "--reorder", changes.reorder, "Hold packets back for up to 100us");
+  add_percent(command, "--duplicate", changes.duplicate, "Deliver packets twice");
+  add_percent(command, "--corrupt", changes.corrupt, "Flip one bit of packets");
+  add_time(command, "--delay", changes.delay, "Delay every packet, by up to 1s");
+  add_parsed(command, "--rate", changes.rate_gbps, parse_gbps, "a rate such as 10G or 500M",
+             "Add a bottleneck that marks ECN; 0 removes it")
+      ->type_name("RATE");
+}
+
+void define_lab(CLI::App& app) {
+  CLI::App& lab = *app.add_subcommand("lab", "A cluster on this machine, kept in $BRAID_LAB");
+  lab.require_subcommand(1);
+  define_lab_up(lab);
+
+  struct Execution {
+    uint32_t node = 0;
+    Command program;
+  };
+  auto [exec, execution] = add_command<Execution>(
+      lab, "exec", "Run a program on a node",
+      [](const Execution& chosen) {  // After a positional argument, CLI11 passes the separator on.
+        const bool separated = chosen.program.size() > 1 && chosen.program.front() == "--";
+        run({chosen.program.begin() + (separated ? 1 : 0), chosen.program.end()},
+            Lab().environment(chosen.node));
+      });
+  exec.add_option("NODE", execution.node, "0, 1, ...")->required();
+  add_program(exec, execution.program);
+
+  const auto add_query = [&](const char* name, const char* purpose, auto query) {
+    auto [command, node] = add_command<uint32_t>(lab, name, purpose, [query](uint32_t chosen) {
+      fmt::print("{}\n", (Lab().*query)(chosen));
+    });
+    command.add_option("NODE", node, "0, 1, ...")->required();
+  };
+  add_query("address", "Print a node's address", &Lab::address);
+  add_query("pid", "Print the pid of a node's daemon", &Lab::pid);
+  define_lab_set(lab);
+  lab.add_subcommand("down", "Stop it, and remove its files")->callback([] { Lab().down(); });
+}
+
+void define(CLI::App& app) {
+  app.require_subcommand(1);
+  app.footer("BRAID_SOCKET names the daemon; by default it is " +
+             std::string(channel::kDefaultSocket) + ".");
+  define_run(app);
+  define_status(app);
+  define_planes(app);
+  define_capture(app);
+  define_lab(app);
+}
+
+}  // namespace
+}  // namespace braid::cli
+
+int main(int argc, char** argv) {
+  return braid::run_program("braid", "Runs programs on Braid, and looks after its daemon", argc,
+                            argv, braid::cli::define);
+}

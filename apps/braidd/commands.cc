@@ -1,0 +1,178 @@
+#include "apps/braidd/commands.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/mman.h>
+
+#include <nlohmann/json.hpp>
+
+#include "apps/braidd/status.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+
+namespace braid::daemon {
+namespace {
+
+using device::Device;
+using device::Refusal;
+using device::require;
+using device::Worker;
+
+// A reply can be far longer than a message.
+Fd file_holding(const std::string& text) {
+  Fd file(checked(memfd_create("braid-reply", MFD_CLOEXEC), "memfd_create"));
+  write_all(file.get(), text);
+  lseek(file.get(), 0, SEEK_SET);
+  return file;
+}
+
+std::string port_name(const Device& device, size_t plane) {
+  return format("{}:{}", device.settings().name, plane);
+}
+
+bool is_named(const Device& device, size_t plane, const std::string& name) {
+  const PortSettings& port = device.settings().planes[plane].port;
+  return name == port_name(device, plane) || name == std::to_string(plane) ||
+         name == port.device.substr(0, port.device.find(',')) ||
+         IpAddress::parse(name) == port.address.address;
+}
+
+}  // namespace
+
+Commands::~Commands() {
+  if (captured_ == nullptr) return;
+  Worker& worker = captured_->worker();
+  worker.call([&] {
+    for (Worker::Plane& plane : worker.planes()) plane.port->capture = nullptr;
+  });
+}
+
+bool Commands::is_administrator() const { return caller_ == 0 || caller_ == geteuid(); }
+
+device::Answer Commands::run(Bytes request) {
+  try {
+    const Json parsed = Json::parse(request);
+    const std::string command = parsed.at("command");
+    const Json reply = dispatch(command, parsed);
+    Fd ring(command == "capture" ? fcntl(capture_->fd(), F_DUPFD_CLOEXEC, 0) : -1);
+    return device::Answer(channel::Nothing{},
+                          file_holding(reply.dump(-1, ' ', false, Json::error_handler_t::replace)),
+                          std::move(ring));
+  } catch (const Json::exception& error) {
+    throw Refusal(EINVAL, error.what());
+  }
+}
+
+Commands::Json Commands::dispatch(const std::string& command, const Json& request) {
+  if (command == "status") {
+    return status_of(node_, is_administrator() ? std::nullopt : std::optional(caller_));
+  }
+  if (command == "send_echoes") return send_echoes(request);
+  if (command == "read_echoes") return read_echoes(request);
+
+  require(is_administrator(), "only root and the daemon's own user may do this", EPERM);
+  if (command == "drain") return drain(request);
+  if (command == "capture") {
+    start_capture(request);
+  } else if (command == "set_faults") {
+    set_faults(request);
+  } else {
+    throw Refusal(EOPNOTSUPP, "braidd " BRAID_VERSION " does not know this command");
+  }
+  return Json::object();
+}
+
+Device& Commands::find_device(const Json& request) const {
+  const std::string name = request.value("device", "");
+  for (Device& device : node_.devices) {
+    if (name.empty() || device.settings().name == name) return device;
+  }
+  throw Refusal(EINVAL, format("there is no device {}", name));
+}
+
+void Commands::start_capture(const Json& request) {
+  Device& device = find_device(request);
+  auto writer = std::make_unique<CaptureWriter>(request.at("count").get<uint64_t>());
+  Worker& worker = device.worker();
+  worker.call([&] {
+    require(capture_ == nullptr && worker.planes().front().port->capture == nullptr,
+            "another capture is running", EBUSY);
+    for (Worker::Plane& plane : worker.planes()) plane.port->capture = writer.get();
+  });
+  capture_ = std::move(writer);
+  captured_ = &device;
+}
+
+void Commands::set_faults(const Json& request) {
+  require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
+  Worker& worker = find_device(request).worker();
+  const size_t planes = worker.planes().size();
+  const size_t first = request.value("plane", size_t{0});
+  require(first < planes, "there is no such plane");
+  for (size_t plane = first; plane < (request.contains("plane") ? first + 1 : planes); ++plane) {
+    Impairment& impairment = worker.planes()[plane].impairment;
+    FaultSettings faults = impairment.settings();  // Only this thread changes them.
+    faults.loss = request.value("loss", faults.loss);
+    faults.reorder = request.value("reorder", faults.reorder);
+    faults.duplicate = request.value("duplicate", faults.duplicate);
+    faults.corrupt = request.value("corrupt", faults.corrupt);
+    faults.delay = Nanos(request.value("delay_ns", faults.delay.count()));
+    faults.rate_gbps = request.value("rate_gbps", faults.rate_gbps);
+    require(faults.delay >= 0s && faults.delay <= FaultSettings::kMaxDelay,
+            "a delay is at most 1s");
+    worker.call([&] { impairment.configure(faults); });
+  }
+}
+
+Commands::Json Commands::drain(const Json& request) {
+  const std::string name = request.at("port");
+  std::vector<std::pair<Device*, size_t>> matches;
+  for (Device& device : node_.devices) {
+    for (size_t plane = 0; plane < device.settings().planes.size(); ++plane) {
+      if (is_named(device, plane, name)) matches.emplace_back(&device, plane);
+    }
+  }
+  if (matches.size() != 1) {
+    throw Refusal(EINVAL, format("{} names {} port; use a name from `braid status`, such as {}",
+                                 name, matches.empty() ? "no" : "more than one",
+                                 port_name(node_.devices.front(), 0)));
+  }
+  Device& device = *matches.front().first;
+  const size_t plane = matches.front().second;
+  const bool drained = request.at("drained");
+  std::vector<braid_plane_info> others = device.describe_planes();
+  others.erase(others.begin() + static_cast<ptrdiff_t>(plane));
+  const auto in_use = [](const auto& other) { return other.link_up != 0 && other.drained == 0; };
+  require(!drained || std::ranges::any_of(others, in_use),
+          "the device has no other working port to take the traffic", EBUSY);
+  device.worker().call([&] { device.worker().engine().set_drained(plane, drained); });
+  spdlog::info("{} is {}", port_name(device, plane), drained ? "drained" : "in use again");
+  return {{"port", port_name(device, plane)}};
+}
+
+Commands::Json Commands::send_echoes(const Json& request) {
+  Device& device = find_device(request);
+  const std::optional<IpAddress> peer = IpAddress::parse(request.at("address").get<std::string>());
+  require(peer.has_value(), "that is not an IP address");
+  Json sent = Json::array();
+  for (const Path& path : paths_to(*peer, device.settings())) {
+    sent.push_back({{"port", port_name(device, path.plane)},
+                    {"address", path.peer.to_string()},
+                    {"ticket", device.send_echo(path)}});
+  }
+  return sent;
+}
+
+Commands::Json Commands::read_echoes(const Json& request) {
+  Json answers = Json::array();
+  for (const uint16_t ticket : request.at("tickets")) {
+    const std::optional<Device::EchoAnswer> answer = find_device(request).echo_answer(ticket);
+    answers.push_back(answer ? Json{{"rtt_ns", answer->round_trip.count()},
+                                    {"active_ports", answer->active_ports},
+                                    {"flows", answer->flow_count}}
+                             : Json());
+  }
+  return answers;
+}
+
+}  // namespace braid::daemon

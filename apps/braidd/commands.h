@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+
+#include "apps/braidd/node.h"
+#include "drivers/port/capture.h"
+
+namespace braid::daemon {
+
+/// What `braid` asks of the daemon over one connection. A capture lasts as long as this does.
+class Commands {
+ public:
+  Commands(Node& node, uid_t caller) : node_(node), caller_(caller) {}
+  Commands(const Commands&) = delete;
+  Commands& operator=(const Commands&) = delete;
+  ~Commands();
+
+  /// `request` is a JSON object with a "command". Throws a Refusal.
+  device::Answer run(Bytes request);
+
+ private:
+  using Json = nlohmann::ordered_json;
+
+  bool is_administrator() const;
+  device::Device& find_device(const Json& request) const;
+  Json dispatch(const std::string& command, const Json& request);
+  void start_capture(const Json& request);
+  void set_faults(const Json& request);
+  Json drain(const Json& request);
+  Json send_echoes(const Json& request);
+  Json read_echoes(const Json& request);
+
+  Node& node_;
+  const uid_t caller_;
+  std::unique_ptr<CaptureWriter> capture_;
+  device::Device* captured_ = nullptr;
+};
+
+}  // namespace braid::daemon

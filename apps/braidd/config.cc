@@ -1,0 +1,206 @@
+#include "apps/braidd/config.h"
+
+#include <absl/strings/ascii.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "braid/verbs.h"
+#include "drivers/config/profile.h"
+#include "drivers/os/format.h"
+
+namespace braid::daemon {
+namespace {
+
+using device::DeviceSettings;
+using device::PlaneSettings;
+using device::ProfileRule;
+using yaml::kRequired;
+using yaml::Value;
+
+constexpr size_t kMaxDevices = 32;
+constexpr size_t kMaxProfiles = 64;
+constexpr size_t kMaxListed = 1024;
+constexpr double kMaxGbps = 3200;
+
+std::string read_name(const Value& value, size_t longest) {
+  std::string name = value.text();
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; };
+  if (name.empty() || name.size() > longest || !std::ranges::all_of(name, allowed)) {
+    value.fail(format("a name is 1 to {} letters, digits, '_' and '-'", longest));
+  }
+  return name;
+}
+
+yaml::Field rate_field(std::string_view key, uint32_t& gbps) {
+  return {key, [&gbps](const Value& v) { gbps = std::lround(std::ceil(v.gbps(0.1, kMaxGbps))); }};
+}
+
+void read_faults(const Value& value, PlaneSettings& plane) {
+  FaultSettings& faults = plane.faults;
+  value.read({
+      yaml::probability_field("loss", faults.loss),
+      yaml::probability_field("reorder", faults.reorder),
+      yaml::probability_field("duplicate", faults.duplicate),
+      yaml::probability_field("corrupt", faults.corrupt),
+      yaml::time_field("delay", faults.delay, 0s, FaultSettings::kMaxDelay),
+      {"rate", [&](const Value& v) { faults.rate_gbps = v.gbps(0, kMaxGbps); }},
+      yaml::integer_field("seed", plane.fault_seed, 0, UINT32_MAX),
+  });
+}
+
+PlaneSettings read_port(const Value& value, PlaneSettings plane) {
+  PortSettings& port = plane.port;
+  const auto read_gateway = [&](const Value& v) {
+    port.gateway = v.address();
+    if (!port.address.contains(*port.gateway)) v.fail("it is not on the port's subnet");
+  };
+  const auto read_plane_prefix = [&](const Value& v) {
+    plane.plane_prefix = v.prefix();
+    if (!plane.plane_prefix->contains(port.address.address)) {
+      v.fail("it does not hold the port's own address");
+    }
+  };
+
+  value.read({
+      {"driver", [](const Value& v) { v.one_of({"dpdk"}); }, kRequired},
+      {"device", [&](const Value& v) { port.device = v.text(); }, kRequired},
+      {"address", [&](const Value& v) { port.address = v.prefix(); }, kRequired},
+      {"gateway", read_gateway},
+      {"plane_prefix", read_plane_prefix},
+      yaml::integer_field("mtu", port.link_mtu, 576, 9216),
+      rate_field("rate", plane.gbps),
+      yaml::integer_field("descriptors", port.descriptors, 64, 16384),
+      {"faults", [&](const Value& v) { read_faults(v, plane); }},
+  });
+  return plane;
+}
+
+void read_profile(const Value& value, const HostTiming& host, std::vector<ProfileRule>& rules) {
+  ProfileRule rule{*builtin_profile("default", host)};
+  std::string name;
+  std::vector<yaml::Field> fields = yaml::profile_fields(rule.profile, host);
+  const auto read_own_name = [&](const Value& v) {
+    name = read_name(v, BRAID_MAX_PROFILE_NAME - 1);
+    if (std::ranges::count(rules, name, [](const auto& each) { return each.profile.name; }) > 0) {
+      v.fail("another profile has this name");
+    }
+    rule.profile = builtin_profile(name, host).value_or(rule.profile);
+  };
+  fields.insert(fields.begin(), {"name", read_own_name, kRequired});
+  fields.push_back({"destinations", [&](const Value& v) {
+                      for (const Value& each : v.list(0, kMaxListed)) {
+                        rule.destinations.push_back(each.prefix());
+                      }
+                    }});
+  value.read(fields);
+  yaml::check_profile(rule.profile, value);
+  rule.profile.name = name;
+  rules.push_back(std::move(rule));
+}
+
+// The built-in profiles are always there, as they are unless the file has changed them.
+void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) {
+  for (const char* name : {"baseline", "default"}) {
+    const auto named = [name](const ProfileRule& rule) { return rule.profile.name == name; };
+    if (std::ranges::none_of(rules, named)) rules.push_back({*builtin_profile(name, host)});
+    std::ranges::stable_partition(rules, named);
+  }
+}
+
+void require_unique(const Value& where, const PortSettings& port, const Config& config) {
+  for (const DeviceSettings& device : config.devices) {
+    for (const PlaneSettings& other : device.planes) {
+      if (other.port.device == port.device) where.fail("another port has this device");
+      // The planes of one device may all have the same address.
+      if (&device != &config.devices.back() && other.port.address.address == port.address.address) {
+        where.fail(format("{} has this address too", device.name));
+      }
+    }
+  }
+}
+
+void read_device(const Value& value, const PlaneSettings& plane_defaults, Config& config) {
+  DeviceSettings& device = config.devices.back();
+  const auto read_own_name = [&](const Value& v) {
+    const std::string name = read_name(v, IBV_SYSFS_NAME_MAX - 1);
+    if (std::ranges::count(config.devices, name, &DeviceSettings::name) > 0) {
+      v.fail("another device has this name");
+    }
+    device.name = name;
+  };
+  const auto read_ports = [&](const Value& ports) {
+    for (const Value& each : ports.list(1, wire::kMaxPlanes)) {
+      const PlaneSettings plane = read_port(each, plane_defaults);
+      require_unique(each, plane.port, config);
+      if (!device.planes.empty() &&
+          plane.port.address.address.is_v4() != device.planes[0].port.address.address.is_v4()) {
+        each.fail("a device's ports are all IPv4 or all IPv6");
+      }
+      device.planes.push_back(plane);
+    }
+  };
+  value.read({
+      {"name", read_own_name, kRequired},
+      {"cpu", [&](const Value& v) { device.cpu = v.integer(0, CPU_SETSIZE - 1); }},
+      rate_field("capacity", device.capacity_gbps),
+      {"ports", read_ports, kRequired},
+  });
+}
+
+void read_dpdk(const Value& value, dpdk::EalSettings& settings) {
+  value.read({
+      yaml::boolean_field("hugepages", settings.hugepages),
+      {"eal_arguments",
+       [&](const Value& v) {
+         for (const Value& each : v.list(0, kMaxListed)) {
+           settings.extra_arguments.push_back(each.text());
+         }
+       }},
+  });
+}
+
+}  // namespace
+
+Config read_config(const Value& root) {
+  Config config;
+  DeviceSettings device_defaults;
+  PlaneSettings plane_defaults;
+  const auto read_socket = [&](const Value& v) {
+    config.socket = v.text();
+    if (config.socket.empty() || config.socket.size() > channel::kMaxSocketPath) {
+      v.fail(format("a socket's path has 1 to {} characters", channel::kMaxSocketPath));
+    }
+  };
+  const auto read_log_level = [&](const Value& v) {
+    const size_t index = v.one_of({"debug", "info", "warning", "error"});
+    config.log_level = static_cast<spdlog::level::level_enum>(spdlog::level::debug + index);
+  };
+  const auto read_profiles = [&](const Value& v) {
+    for (const Value& each : v.list(0, kMaxProfiles)) {
+      read_profile(each, timing_of(device_defaults.idle), device_defaults.profiles);
+    }
+  };
+  const auto read_devices = [&](const Value& v) {
+    complete_profiles(timing_of(device_defaults.idle), device_defaults.profiles);
+    plane_defaults.port.interrupts = device_defaults.idle == device::Idle::kAdaptive;
+    for (const Value& each : v.list(1, kMaxDevices)) {
+      config.devices.push_back(device_defaults);
+      read_device(each, plane_defaults, config);
+    }
+  };
+  root.read({
+      {"socket", read_socket},
+      {"log_level", read_log_level},
+      yaml::choice_field("idle", device_defaults.idle, {"adaptive", "spin"}),
+      yaml::integer_field("udp_port", plane_defaults.port.udp_port, 1, UINT16_MAX),
+      yaml::boolean_field("allow_faults", config.allow_faults),
+      {"dpdk", [&](const Value& v) { read_dpdk(v, config.dpdk); }},
+      {"profiles", read_profiles},
+      {"devices", read_devices, kRequired},
+  });
+  return config;
+}
+
+}  // namespace braid::daemon

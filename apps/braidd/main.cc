@@ -1,0 +1,74 @@
+#include <spdlog/async.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "apps/braidd/server.h"
+#include "apps/program.h"
+#include "drivers/os/signals.h"
+
+namespace braid::daemon {
+namespace {
+
+// A worker that logs must never wait for whoever reads the log.
+void start_logging(spdlog::level::level_enum level) {
+  spdlog::set_default_logger(spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("braidd"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %l: %v");
+  spdlog::set_level(level);
+}
+
+// Each client takes five descriptors or more.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void run(Config config, std::optional<pid_t> owner) {
+  const StopSignals signals;  // Before any thread starts.
+  std::signal(SIGPIPE, SIG_IGN);
+  raise_descriptor_limit();
+  start_logging(config.log_level);
+
+  std::vector<int> stop{signals.fd()};
+  const Fd owner_handle = owner ? open_process(*owner) : Fd();
+  if (owner && !owner_handle) throw UsageError(format("there is no process {}", *owner));
+  if (owner) stop.push_back(owner_handle.get());
+
+  Listener listener(config.socket);
+  Node node(std::move(config));
+  spdlog::info("braidd {} is ready at {}", BRAID_VERSION, node.config.socket);
+  Server(listener, node).run_until(stop);
+  spdlog::info("stopping");
+}
+
+}  // namespace
+}  // namespace braid::daemon
+
+int main(int argc, char** argv) {
+  return braid::run_program(
+      "braidd", "Braid's daemon: RDMA over lossy Ethernet", argc, argv, [](CLI::App& app) {
+        struct Options {
+          std::string file;
+          bool check = false;
+          std::optional<pid_t> owner;
+        };
+        const auto options = std::make_shared<Options>();
+        app.add_option("--config", options->file, "The YAML file")->type_name("FILE")->required();
+        app.add_flag("--check", options->check, "Only validate the file");
+        app.add_option("--exit-with", options->owner, "Stop when this process ends")
+            ->type_name("PID");
+        app.callback([options] {
+          auto config = braid::daemon::read_config(braid::yaml::Value::load(options->file));
+          if (options->check) {
+            fmt::print("{} is valid\n", options->file);
+          } else {
+            braid::daemon::run(std::move(config), options->owner);
+          }
+        });
+      });
+}

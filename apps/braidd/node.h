@@ -1,0 +1,22 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "apps/braidd/config.h"
+#include "drivers/device/client.h"
+
+namespace braid::daemon {
+
+/// Everything that the daemon runs on this host: its devices, and the programs that use them.
+struct Node {
+  /// Opens every port and starts every worker.
+  explicit Node(Config settings);
+
+  const Config config;
+  std::optional<dpdk::Eal> eal;
+  std::deque<device::Device> devices;
+  std::vector<const device::Client*> clients;  // Their sessions own them.
+};
+
+}  // namespace braid::daemon

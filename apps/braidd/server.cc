@@ -1,0 +1,82 @@
+#include "apps/braidd/server.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+namespace braid::daemon {
+namespace {
+
+constexpr Nanos kLinkCheckInterval = 500ms;
+
+bool any_link_up(const std::vector<braid_plane_info>& planes) {
+  return std::ranges::any_of(planes, &braid_plane_info::link_up);
+}
+
+}  // namespace
+
+void Server::run_until(const std::vector<int>& stop) {
+  poller_.add(listener_.fd());
+  for (const int fd : stop) poller_.add(fd);
+  for (Nanos check_at{};;) {
+    if (monotonic_now() >= check_at) {
+      report_link_changes();
+      check_at = monotonic_now() + kLinkCheckInterval;
+    }
+    for (const epoll_event& event : poller_.wait(kLinkCheckInterval)) {
+      const int fd = event.data.fd;
+      if (std::ranges::count(stop, fd) > 0) return;
+      if (fd == listener_.fd()) {
+        admit();
+        continue;
+      }
+      const auto process = processes_.find(fd);
+      Session& session = process != processes_.end() ? *process->second : *sessions_.at(fd);
+      if (fd == session.socket() && session.serve()) continue;
+      // The remaining events may name its descriptors. Those that still hold will come again.
+      dismiss(session);
+      break;
+    }
+  }
+}
+
+void Server::admit() {
+  Fd socket = listener_.accept();
+  if (!socket) return;
+  if (sessions_.size() >= kMaxSessions) {
+    spdlog::warn("turned a client away: there are already {}", kMaxSessions);
+    return;
+  }
+  const int fd = socket.get();
+  Session& session = *(sessions_[fd] = std::make_unique<Session>(std::move(socket), node_));
+  poller_.add(fd);
+  if (session.process() < 0) return;
+  poller_.add(session.process());
+  processes_[session.process()] = &session;
+}
+
+void Server::dismiss(Session& session) {
+  poller_.remove(session.socket());
+  poller_.remove(session.process());
+  processes_.erase(session.process());
+  sessions_.erase(session.socket());
+}
+
+void Server::report_link_changes() {
+  for (device::Device& device : node_.devices) {
+    const std::vector<braid_plane_info> now = device.describe_planes();
+    const std::vector<braid_plane_info> before = std::exchange(planes_[&device], now);
+    for (size_t plane = 0; plane < now.size(); ++plane) {
+      if (!before.empty() && before[plane].link_up == now[plane].link_up) continue;
+      spdlog::info("{}:{}: the link is {}", device.settings().name, plane,
+                   now[plane].link_up != 0 ? "up" : "down");
+    }
+    if (before.empty() || any_link_up(before) == any_link_up(now)) continue;
+    for (const device::Client* client : node_.clients) {
+      if (&client->device() != &device) continue;
+      client->raise(any_link_up(now) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+    }
+  }
+}
+
+}  // namespace braid::daemon

@@ -1,0 +1,128 @@
+#include "apps/braidd/session.h"
+
+#include <absl/strings/ascii.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+
+namespace braid::daemon {
+namespace {
+
+using channel::Type;
+using device::Answer;
+using device::Refusal;
+using device::require;
+
+device::Identity identify(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  checked(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "SO_PEERCRED");
+  std::string program = "a program";
+  std::getline(std::ifstream(format("/proc/{}/comm", peer.pid)), program);
+  std::ranges::replace_if(program, [](char c) { return !absl::ascii_isprint(c); }, '?');
+  return {peer.pid, peer.uid, program};
+}
+
+bool refuse(int socket, int error, std::string_view why) {
+  const size_t size = std::min(why.size(), channel::Message::kMaxBodyBytes);
+  return channel::send_message(socket, error,
+                               {reinterpret_cast<const uint8_t*>(why.data()), size}) == 0;
+}
+
+}  // namespace
+
+Session::Session(Fd socket, Node& node)
+    : socket_(std::move(socket)),
+      node_(node),
+      identity_(identify(socket_.get())),
+      process_(open_process(identity_.pid)),
+      commands_(node, identity_.uid) {
+  // A pid that cannot be watched could come to name another process.
+  if (!process_) identity_.pid = 0;
+}
+
+Session::~Session() { close_device(); }
+
+bool Session::serve() {
+  channel::Message request;
+  if (const int error = channel::receive_message(socket(), request)) {
+    if (error == EMFILE) return refuse(socket(), error, "the daemon has run out of descriptors");
+    return error == EAGAIN;
+  }
+  try {
+    const Answer reply = answer(request);
+    const auto& [first, second, third] = reply.fds;
+    return channel::send_message(socket(), 0, reply.body,
+                                 {first.get(), second.get(), third.get()}) == 0;
+  } catch (const Refusal& refusal) {
+    spdlog::debug("refused {} (pid {}): {}", identity_.program, identity_.pid, refusal.what());
+    return refuse(socket(), refusal.error, refusal.what());
+  } catch (const std::exception& error) {
+    spdlog::warn("cannot serve {} (pid {}): {}", identity_.program, identity_.pid, error.what());
+    return refuse(socket(), ENOMEM, error.what());
+  }
+}
+
+Answer Session::answer(channel::Message& request) {
+  const auto type = static_cast<Type>(request.code);
+  if (type == Type::kHello) return greet(request.body_as<channel::Hello>());
+  require(greeted_, "a connection begins with its version", EPROTO);
+  switch (type) {
+    case Type::kCommand:
+      return commands_.run(Bytes(request.body).first(request.size));
+    case Type::kDescribeDevice: {
+      const uint32_t index = request.body_as<channel::DescribeDevice>().index;
+      require(index < node_.devices.size(), "there is no such device", ENODEV);
+      return Answer(node_.devices[index].describe());
+    }
+    case Type::kOpenDevice:
+      return open_device(request);
+    case Type::kCloseDevice:
+      close_device();
+      return {};
+    default:
+      require(client_ != nullptr, "no device is open", EPROTO);
+      return client_->serve(request);
+  }
+}
+
+Answer Session::greet(const channel::Hello& hello) {
+  const uint32_t version = std::min(hello.newest_version, channel::kNewestVersion);
+  if (version < std::max(hello.oldest_version, channel::kOldestVersion)) {
+    throw Refusal(
+        EPROTONOSUPPORT,
+        format("this program speaks versions {} to {} of the daemon's channel, and braidd "
+               "{} speaks {} to {}; upgrade the older of the two",
+               hello.oldest_version, hello.newest_version, BRAID_VERSION, channel::kOldestVersion,
+               channel::kNewestVersion));
+  }
+  greeted_ = true;
+  return Answer(channel::Hello::Reply{version, static_cast<uint32_t>(node_.devices.size())});
+}
+
+Answer Session::open_device(channel::Message& request) {
+  require(client_ == nullptr, "a device is already open", EPROTO);
+  const auto open = request.body_as<channel::OpenDevice>();
+  const std::string_view name(open.name.data(), strnlen(open.name.data(), open.name.size()));
+  const auto found = std::ranges::find_if(
+      node_.devices, [&](const device::Device& each) { return each.settings().name == name; });
+  require(found != node_.devices.end(), "the daemon no longer has this device", ENODEV);
+
+  client_ = std::make_unique<device::Client>(*found, identity_, open.readable_address,
+                                             std::move(request.fds[0]));
+  node_.clients.push_back(client_.get());
+  spdlog::debug("{} (pid {}) opened {}", identity_.program, identity_.pid, name);
+  return client_->welcome(found - node_.devices.begin());
+}
+
+void Session::close_device() {
+  std::erase(node_.clients, client_.get());
+  client_.reset();
+}
+
+}  // namespace braid::daemon

@@ -1,0 +1,169 @@
+// The worker only copies numbers out. All formatting happens on the control thread.
+
+#include "apps/braidd/status.h"
+
+#include <nlohmann/json.hpp>
+
+#include "drivers/device/telemetry.h"
+#include "drivers/device/verbs_codes.h"
+#include "drivers/os/format.h"
+
+namespace braid::daemon {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using device::Client;
+using device::Device;
+using device::WorkQueue;
+
+struct QueueSnapshot {
+  uint32_t number;
+  ibv_qp_state state;
+  std::optional<braid_qp_info> connection;
+  IpAddress peer;
+  uint32_t peer_qp = 0;
+  std::vector<braid_flow_info> flows;
+};
+
+QueueSnapshot snapshot_of(const WorkQueue& queue) {
+  QueueSnapshot snapshot{queue.qp_number(), queue.state()};
+  const QueuePair& qp = queue.qp()->engine_qp();
+  if (qp.sender() == nullptr) return snapshot;
+  snapshot.connection = device::telemetry_of(*queue.qp());
+  snapshot.peer = qp.sender()->lanes().front().path.peer;
+  snapshot.peer_qp = qp.peer_number();
+  // The tags share the flows, so the first shows them.
+  if (qp.tags().begin()->get() != &queue.tag()) return snapshot;
+  for (const TxFlow* flow : qp.sender()->flows()) {
+    snapshot.flows.push_back(device::telemetry_of(*flow));
+  }
+  return snapshot;
+}
+
+Json describe(const braid_flow_info& flow) {
+  return {{"plane", flow.plane},
+          {"source_port", flow.source_port},
+          {"fwnd", flow.fwnd},
+          {"in_flight", flow.in_flight},
+          {"srtt_ns", flow.srtt_ns},
+          {"mdev_ns", flow.mdev_ns},
+          {"delivered", flow.delivered},
+          {"marked", flow.marked},
+          {"retransmitted", flow.retransmitted},
+          {"timed_out", flow.timed_out}};
+}
+
+Json describe(const QueueSnapshot& queue) {
+  Json json{{"number", queue.number & channel::kQpNumberMask},
+            {"tag", queue.number >> channel::kTagShift},
+            {"state", device::state_name(queue.state)}};
+  if (!queue.connection) return json;
+  const braid_qp_info& info = *queue.connection;
+  json.update({{"peer", queue.peer.to_string()},
+               {"peer_qp", queue.peer_qp},
+               {"profile", info.profile},
+               {"qwnd", info.qwnd},
+               {"qwnd_max", info.qwnd_max},
+               {"in_flight", info.in_flight},
+               {"target_gbps", info.target_gbps},
+               {"srtt_ns", info.srtt_ns},
+               {"min_rtt_ns", info.min_rtt_ns},
+               {"sent_bytes", info.sent_bytes},
+               {"received_bytes", info.received_bytes},
+               {"flows", Json::array()}});
+  for (const braid_flow_info& flow : queue.flows) json["flows"].push_back(describe(flow));
+  return json;
+}
+
+Json describe(const Client& client) {
+  // A few hundred at a time, so that a client with many QPs does not hold up the traffic.
+  constexpr size_t kPerCall = 256;
+  std::vector<const WorkQueue*> queues;
+  client.queues().for_each([&](const WorkQueue& queue) { queues.push_back(&queue); });
+  std::vector<QueueSnapshot> snapshots;
+  snapshots.reserve(queues.size());
+  while (snapshots.size() < queues.size()) {
+    const size_t end = std::min(queues.size(), snapshots.size() + kPerCall);
+    client.device().worker().call([&] {
+      while (snapshots.size() < end) snapshots.push_back(snapshot_of(*queues[snapshots.size()]));
+    });
+  }
+
+  const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
+  Json json{
+      {"pid", client.identity().pid},         {"uid", client.identity().uid},
+      {"program", client.identity().program}, {"memory_route", by_file ? "proc-mem" : "process-vm"},
+      {"regions", client.region_count()},     {"qps", Json::array()}};
+  for (const QueueSnapshot& snapshot : snapshots) json["qps"].push_back(describe(snapshot));
+  return json;
+}
+
+Json describe(const FaultSettings& faults) {
+  return {{"loss", faults.loss},
+          {"reorder", faults.reorder},
+          {"duplicate", faults.duplicate},
+          {"corrupt", faults.corrupt},
+          {"delay_ns", faults.delay.count()},
+          {"rate_gbps", faults.rate_gbps}};
+}
+
+Json describe(Device& device) {
+  const device::DeviceSettings& settings = device.settings();
+  device::Worker& worker = device.worker();
+  const std::vector<braid_plane_info> planes = device.describe_planes();
+  Counters counters;
+  std::vector<PortCounters> ports;
+  worker.call([&] {
+    counters = worker.engine().counters();
+    for (const device::Worker::Plane& plane : worker.planes())
+      ports.push_back(plane.port->counters);
+  });
+
+  Json json{{"name", settings.name},
+            {"address", settings.planes.front().port.address.address.to_string()},
+            {"max_mtu", settings.max_mtu()},
+            {"idle", settings.idle == device::Idle::kSpin ? "spin" : "adaptive"},
+            {"counters", Json::object()},
+            {"rtt_histogram", counters.rtt_histogram},
+            {"algorithm_counters", counters.algorithm},
+            {"ports", Json::array()},
+            {"clients", Json::array()}};
+  Json& totals = json["counters"];
+  for (const CounterInfo& info : kCounterInfo)
+    totals[std::string(info.name)] = counters.*info.value;
+  for (size_t index = 0; index < planes.size(); ++index) {
+    Json own = Json::object();
+    for (const PortCounterInfo& info : kPortCounterInfo) {
+      const std::string name(info.name);
+      own[name] = ports[index].*info.value;
+      totals[name] = totals.value(name, uint64_t{0}) + ports[index].*info.value;
+    }
+    const PortSettings& port = settings.planes[index].port;
+    json["ports"].push_back({{"name", format("{}:{}", settings.name, index)},
+                             {"device", port.device},
+                             {"address", port.address.to_string()},
+                             {"gbps", planes[index].gbps},
+                             {"link_up", planes[index].link_up != 0},
+                             {"drained", planes[index].drained != 0},
+                             {"faults", describe(worker.planes()[index].impairment.settings())},
+                             {"counters", own}});
+  }
+  return json;
+}
+
+}  // namespace
+
+Json status_of(Node& node, std::optional<uid_t> only_clients_of) {
+  Json devices = Json::array();
+  for (Device& device : node.devices) {
+    devices.push_back(describe(device));
+    for (const Client* client : node.clients) {
+      const uid_t user = client->identity().uid;
+      if (&client->device() != &device || only_clients_of.value_or(user) != user) continue;
+      devices.back()["clients"].push_back(describe(*client));
+    }
+  }
+  return {{"version", BRAID_VERSION}, {"pid", getpid()}, {"devices", devices}};
+}
+
+}  // namespace braid::daemon

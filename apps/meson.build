@@ -1,0 +1,42 @@
+# Neither program's own code is on the packet path, and CLI11 is slow to optimise.
+app_options = ['optimization=1']
+cli11 = dependency('CLI11', kwargs: system)
+
+daemon_config = declare_dependency(
+  link_with: static_library(
+    'daemon_config',
+    'braidd/config.cc',
+    dependencies: drivers,
+    override_options: app_options,
+  ),
+  dependencies: drivers,
+)
+
+braidd = executable(
+  'braidd',
+  'braidd/commands.cc',
+  'braidd/listener.cc',
+  'braidd/main.cc',
+  'braidd/node.cc',
+  'braidd/server.cc',
+  'braidd/session.cc',
+  'braidd/status.cc',
+  dependencies: [cli11, daemon_config, dpdk_driver],
+  override_options: app_options,
+  install: true,
+)
+
+braid = executable(
+  'braid',
+  'braid/capture.cc',
+  'braid/control.cc',
+  'braid/lab.cc',
+  'braid/lab_plan.cc',
+  'braid/main.cc',
+  'braid/planes.cc',
+  'braid/run.cc',
+  'braid/status.cc',
+  dependencies: [cli11, drivers, dependency('libpcap', kwargs: system)],
+  override_options: app_options,
+  install: true,
+)
