@@ -6,6 +6,7 @@ test(
     'codec_test.cc',
     'congestion_test.cc',
     'errors_test.cc',
+    'garbage_test.cc',
     'messages_test.cc',
     'multipath_test.cc',
     'ordering_test.cc',
