@@ -1,0 +1,27 @@
+// `braid sim`.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace braid::sim {
+
+struct Options {
+  /// A scenario's file or, with `check`, a directory of them.
+  std::filesystem::path scenario;
+  bool json = false;
+  std::optional<uint64_t> seed;  // Instead of the scenario's.
+  std::filesystem::path out;     // For time series and plots; empty for none.
+  std::string profile;           // A built-in one instead of the scenario's; empty for none.
+
+  /// Runs five seeds in a row, and reports the worst value beside each target.
+  bool check = false;
+};
+
+/// Results go to standard output and progress to standard error. Returns the exit status, which is
+/// a failure when `check` finds a target missed. Throws a UsageError for a wrong call or file.
+int run_command(const Options& options);
+
+}  // namespace braid::sim

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <queue>
+#include <vector>
+
+#include "transport/base/pool.h"
+#include "transport/base/time.h"
+
+namespace braid::sim {
+
+struct Packet;
+
+/// Something that events happen to.
+class Actor {
+ public:
+  /// `packet` is the one that was scheduled, or null.
+  virtual void act(Packet* packet) = 0;
+
+ protected:
+  ~Actor() = default;
+};
+
+/// An Actor that calls one method of its owner.
+template <class Owner, void (Owner::*Method)()>
+class Alarm final : public Actor {
+ public:
+  explicit Alarm(Owner* owner) : owner_(owner) {}
+  void act(Packet* /*packet*/) override { (owner_->*Method)(); }
+
+ private:
+  Owner* owner_;
+};
+
+/// Virtual time. Events of the same nanosecond happen in the order that they were scheduled.
+///
+/// Nearly every event is a link's delay away or less. Those take constant time, in a wheel with a
+/// slot for each nanosecond; the rest wait in a heap until the wheel reaches them.
+class EventQueue {
+ public:
+  Nanos now() const { return now_; }
+
+  /// A time in the past means now. Events cannot be cancelled, so an Actor ignores stale ones.
+  void schedule(Nanos at, Actor& actor, Packet* packet = nullptr) {
+    if (at - now_ < kHorizon) {
+      add_to_wheel(std::max(at, now_), actor, packet);
+    } else {
+      distant_.push({at, distant_count_++, &actor, packet});
+    }
+  }
+
+  /// Runs every event before `end`, and leaves the clock there.
+  void run_until(Nanos end);
+
+ private:
+  static constexpr size_t kSlots = 1 << 13;
+  static constexpr Nanos kHorizon{kSlots};
+
+  struct Event {
+    Event* next;
+    Actor* actor;
+    Packet* packet;
+  };
+
+  struct Slot {
+    Event* first = nullptr;
+    Event* last = nullptr;
+  };
+
+  struct Distant {
+    Nanos at;
+    uint64_t order;
+    Actor* actor;
+    Packet* packet;
+
+    bool operator<(const Distant& other) const {
+      return std::pair(at, order) > std::pair(other.at, other.order);
+    }
+  };
+
+  static size_t slot_of(Nanos time) { return static_cast<size_t>(time.count()) % kSlots; }
+
+  void add_to_wheel(Nanos at, Actor& actor, Packet* packet) {
+    Event* event = events_.acquire();
+    *event = {nullptr, &actor, packet};
+    const size_t index = slot_of(at);
+    Slot& slot = wheel_[index];
+    (slot.first != nullptr ? slot.last->next : slot.first) = event;
+    slot.last = event;
+    occupied_[index / 64] |= uint64_t{1} << index % 64;
+  }
+
+  Nanos next_event() const;
+  void advance(Nanos to);
+
+  Nanos now_{};
+  Pool<Event> events_;
+  std::vector<Slot> wheel_{kSlots};
+  std::array<uint64_t, kSlots / 64> occupied_{};
+  std::priority_queue<Distant> distant_;
+  uint64_t distant_count_ = 0;
+};
+
+}  // namespace braid::sim

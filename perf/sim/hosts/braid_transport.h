@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "perf/sim/hosts/transport.h"
+
+namespace braid::sim {
+
+/// An Engine on each host. A connection is a QP, and a message is a write with immediate.
+std::unique_ptr<Transport> make_braid_transport(const Scenario& scenario, Fabric& fabric,
+                                                Application& application);
+
+}  // namespace braid::sim

@@ -1,0 +1,214 @@
+#include "perf/sim/hosts/engine_host.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace braid::sim {
+namespace {
+
+// An engine reads a time of zero as never.
+constexpr Nanos kEpoch = 1s;
+
+constexpr uint32_t kKey = 1;
+constexpr uint64_t kDomain = 1;
+
+// What NCCL asks for: about half a second without progress fails a QP.
+constexpr RetryLimits kRetryLimits{.timeout = 67ms, .retry_count = 7};
+
+constexpr size_t kHeaderBytes = sizeof(Packet::headers);
+
+// The engine reads and writes only headers, so the packets of a burst can overlap.
+struct Scratch {
+  std::array<uint8_t, Engine::kMaxBurst * kHeaderBytes + wire::kMaxPacketBytes> bytes;
+  std::array<Datagram, Engine::kMaxBurst> burst;
+};
+thread_local Scratch scratch;
+
+IpAddress address_of(uint32_t host, uint8_t plane) {
+  return IpAddress::from_v4(
+      {10, plane, static_cast<uint8_t>(host >> 8), static_cast<uint8_t>(host)});
+}
+
+uint32_t host_at(const IpAddress& address) { return address.v4()[2] << 8 | address.v4()[3]; }
+
+}  // namespace
+
+EngineHost::End::End(EngineHost& host, ConnectionId connection)
+    : host_(host),
+      qp_(*host.engine_->create_qp(connection, kDomain)),
+      tag_(*qp_.add_tag(0, *this)) {
+  qp_.set_access(kRemoteWrite);
+  tag_.start_sending_at(0);
+  tag_.start_receiving_at(0);
+}
+
+void EngineHost::End::connect(const EngineHost& peer) {
+  const Scenario& scenario = host_.scenario_;
+  Peer far{qp_.number(), scenario.fabric.mtu, {}, &scenario.profile};
+  for (const Nic& nic : peer.nics_)
+    far.paths.push_back({nic.plane, address_of(peer.index_, nic.plane)});
+  qp_.connect(far);
+  qp_.set_retry_limits(kRetryLimits);
+}
+
+void EngineHost::End::post_receive() { tag_.post(ReceiveRequest{}); }
+
+void EngineHost::End::post_write(uint32_t bytes) {
+  const Segment source{0, bytes, kKey};
+  host_.set_time();
+  tag_.post(
+      SendRequest{.operation = Operation::kWriteImmediate, .rkey = kKey, .segments = {&source, 1}});
+  host_.wake_at(host_.medium_.events.now());
+}
+
+void EngineHost::End::on_send_completion(const Completion& completion) {
+  host_.news_.push_back({qp_.number(), false, completion.status == Status::kSuccess});
+}
+
+void EngineHost::End::on_receive_completion(const Completion& completion) {
+  if (completion.status == Status::kSuccess) host_.news_.push_back({qp_.number(), true, true});
+}
+
+EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
+                       Application& application, Random& random)
+    : index_(index),
+      scenario_(scenario),
+      medium_(fabric.medium()),
+      application_(application),
+      poll_phase_(random.below(scenario.poll_interval.count())),
+      nics_(scenario.fabric.planes),
+      engine_(std::make_unique<Engine>(
+          EngineSettings{.plane_gbps = std::vector(nics_.size(), scenario.fabric.host_gbps),
+                         .seed = static_cast<uint32_t>(random.next()),
+                         .mcrc = false})) {
+  for (size_t plane = 0; plane < nics_.size(); ++plane) {
+    Nic& nic = nics_[plane];
+    nic.host = this;
+    nic.plane = plane;
+    nic.link = &fabric.attach(index, plane, nic);
+  }
+  set_time();
+  engine_->regions().add(kKey, {.space = this,
+                                .domain = kDomain,
+                                .length = kMaxRequestBytes,
+                                .access = kLocalWrite | kRemoteWrite,
+                                .relaxed_ordering = true});
+}
+
+void EngineHost::set_time() { engine_->set_time(kEpoch + medium_.events.now()); }
+
+void EngineHost::on_links_changed() {
+  set_time();
+  for (const Nic& nic : nics_) engine_->set_link(nic.plane, nic.link->condition().up);
+  wake_at(medium_.events.now());
+}
+
+void EngineHost::wake_at(Nanos time) {
+  if (const Nanos interval = scenario_.poll_interval; interval > 0ns) {
+    time += (interval - (time + poll_phase_) % interval) % interval;
+  }
+  if (time >= alarm_at_) return;
+  alarm_at_ = time;
+  medium_.events.schedule(time, alarm_);
+}
+
+void EngineHost::on_alarm() {
+  if (medium_.events.now() < alarm_at_) return;
+  alarm_at_ = kNever;
+  set_time();
+  for (Nic& nic : nics_) {
+    for (std::span rest = nic.arrived; !rest.empty();) {
+      const size_t count = std::min(rest.size(), Engine::kMaxBurst);
+      receive(nic, rest.first(count));
+      rest = rest.subspan(count);
+    }
+    nic.arrived.clear();
+  }
+  engine_->run_timers();
+  proceed();
+}
+
+void EngineHost::Nic::act(Packet* packet) {
+  if (packet != nullptr && host->scenario_.poll_interval > 0ns) {
+    arrived.push_back(packet);
+    host->wake_at(host->medium_.events.now());
+    return;
+  }
+  host->set_time();
+  if (packet != nullptr) {
+    host->receive(*this, {&packet, 1});
+  } else {
+    awaits_room = false;
+  }
+  host->proceed();
+}
+
+void EngineHost::receive(Nic& nic, std::span<Packet* const> packets) {
+  const std::span burst = std::span(scratch.burst).first(packets.size());
+  for (size_t i = 0; i < packets.size(); ++i) {
+    const Packet& packet = *packets[i];
+    burst[i] = {.envelope = {.peer = address_of(packet.from, nic.plane),
+                             .source_port = packet.source_port,
+                             .ecn = packet.marked ? Ecn::kCongested : Ecn::kEct0},
+                .data = &scratch.bytes[i * kHeaderBytes],
+                .size = packet.wire_bytes - kFramingBytes};
+    std::memcpy(burst[i].data, packet.headers.data(), kHeaderBytes);
+    medium_.packets.release(packets[i]);
+  }
+  engine_->receive(nic.plane, burst);
+  if (!application_.traces_acknowledgments()) return;
+  for (const Datagram& datagram : burst) trace(datagram);
+}
+
+void EngineHost::trace(const Datagram& datagram) {
+  const Bytes body = datagram.bytes().first(datagram.size - wire::kMcrcBytes);
+  if (wire::classify(body) != wire::Kind::kAck) return;
+  const wire::Ack ack = wire::decode_ack(body);
+  const Nanos now = medium_.events.now();
+  const Nanos age(static_cast<int32_t>((kEpoch + now).count() - ack.echoed_timestamp));
+  application_.on_acknowledged(ack.connection.destination_qp, now - age);
+}
+
+void EngineHost::transmit(Nic& nic) {
+  Datagram out{.data = scratch.bytes.data()};
+  if (engine_->transmit(nic.plane, {&out, 1}) == 0) return;
+  Packet& packet = *medium_.packets.acquire();
+  packet.from = index_;
+  packet.to = host_at(out.envelope.peer);
+  packet.wire_bytes = out.size + kFramingBytes;
+  packet.source_port = out.envelope.source_port;
+  packet.priority = out.envelope.dscp >> 3;
+  packet.is_data =
+      wire::classify(out.bytes().first(out.size - wire::kMcrcBytes)) == wire::Kind::kData;
+  packet.marked = false;
+  packet.deepest_bytes = 0;
+  std::memcpy(packet.headers.data(), out.data, kHeaderBytes);
+  nic.link->send(&packet);
+}
+
+// Sending on one plane can give another something to send, so waiting is arranged afterwards.
+void EngineHost::proceed() {
+  EventQueue& events = medium_.events;
+  for (Nic& nic : nics_) {
+    if (nic.link->free_at() <= events.now() && engine_->has_output(nic.plane)) transmit(nic);
+  }
+  for (Nic& nic : nics_) {
+    if (nic.awaits_room || !engine_->has_output(nic.plane)) continue;
+    nic.awaits_room = true;
+    events.schedule(nic.link->free_at(), nic);
+  }
+  if (const Nanos deadline = engine_->next_deadline(); deadline != kNever) {
+    wake_at(std::max(deadline - kEpoch, events.now()));
+  }
+
+  // By index, because posting to a failed QP adds its completion at once.
+  for (size_t i = 0; i < news_.size(); ++i) {
+    const News news = news_[i];
+    news.at_receiver ? application_.on_arrived(news.connection)
+                     : application_.on_completed(news.connection, news.succeeded);
+  }
+  news_.clear();
+}
+
+}  // namespace braid::sim

@@ -1,0 +1,31 @@
+// Results for people, programs and plots.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "perf/sim/simulation.h"
+
+namespace braid::sim {
+
+/// "0.973", or "none" for a metric that is absent.
+std::string format_metric(std::string_view name, std::optional<double> value);
+
+/// "at least 0.97".
+std::string format_target(const Target& target);
+
+nlohmann::ordered_json target_json(const Target& target, std::optional<double> value);
+
+/// Indented, with a newline at the end.
+std::string to_text(const nlohmann::ordered_json& json);
+
+std::string text_report(const Scenario& scenario, const Metrics& metrics);
+std::string json_report(const Scenario& scenario, const Metrics& metrics);
+
+/// Writes result.json, fabric.csv and connections.csv into a directory that exists.
+void write_series(const Scenario& scenario, const Result& result, const std::filesystem::path& out);
+
+}  // namespace braid::sim

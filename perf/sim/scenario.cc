@@ -1,0 +1,286 @@
+#include "perf/sim/scenario.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "drivers/config/profile.h"
+#include "drivers/config/units.h"
+#include "drivers/config/yaml.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "perf/sim/fabric/framing.h"
+#include "perf/sim/metrics.h"
+#include "perf/sim/placement.h"
+#include "transport/message/work.h"
+
+namespace braid::sim {
+namespace {
+
+using yaml::Field;
+using yaml::kRequired;
+using yaml::Value;
+
+constexpr uint32_t kMaxHosts = 4096;
+constexpr uint32_t kMaxSwitches = 256;  // Of one kind in a pod.
+constexpr uint64_t kMaxLinks = 1 << 18;
+constexpr uint64_t kMaxConnections = 1 << 18;
+constexpr uint64_t kMaxPostedMessages = 1 << 21;
+constexpr uint64_t kMaxBufferBytes = 1 << 30;
+constexpr uint64_t kMaxWorkloadBytes = uint64_t{1} << 40;
+constexpr double kMinGbps = 0.1;
+constexpr double kMaxGbps = 3200;
+constexpr Nanos kMaxTime = 60s;
+constexpr size_t kMaxListed = 256;
+constexpr int kMaxSamples = 20000;
+
+Field bytes_field(std::string_view key, uint64_t& to, uint64_t least, uint64_t most) {
+  return {key, [=, &to](const Value& value) { to = value.bytes(least, most); }};
+}
+
+Field index_field(std::string_view key, std::optional<uint32_t>& to, uint32_t count) {
+  return {key, [=, &to](const Value& value) { to = value.integer(0, count - 1); }};
+}
+
+Field required(Field field) {
+  field.required = true;
+  return field;
+}
+
+std::optional<EcnRamp> read_ecn(const Value& value) {
+  EcnRamp ramp;
+  if (value.is_scalar()) return value.boolean() ? std::optional(ramp) : std::nullopt;
+  value.read({bytes_field("from", ramp.from_bytes, 0, kMaxBufferBytes),
+              bytes_field("to", ramp.to_bytes, 0, kMaxBufferBytes),
+              yaml::probability_field("probability", ramp.probability)});
+  if (ramp.from_bytes > ramp.to_bytes) value.fail("'from' is above 'to'");
+  return ramp;
+}
+
+void check_fabric(const FabricSpec& fabric, const Value& where) {
+  if (fabric.hosts() < 2 || fabric.hosts() > kMaxHosts) {
+    where.fail(format("a fabric has 2 to {} hosts, not {}", kMaxHosts, fabric.hosts()));
+  }
+  if ((fabric.pods > 1) != (fabric.cores > 0)) {
+    where.fail("a third tier needs both 'cores' and more than one of 'pods'");
+  }
+  const uint64_t links =
+      uint64_t{fabric.planes} *
+      (fabric.hosts() + fabric.pods * fabric.spines * (fabric.leaves + fabric.cores));
+  if (links > kMaxLinks)
+    where.fail(format("a fabric has at most {} links, not {}", kMaxLinks, links));
+  if (link_delay(fabric) < 1ns) {
+    where.fail(format("a round_trip of {} is less than these links take to pass a packet on",
+                      format_time(fabric.round_trip)));
+  }
+}
+
+FabricSpec read_fabric(const Value& value) {
+  FabricSpec fabric;
+  const auto read_rate = [&](const Value& rate) {
+    fabric.uplink_gbps = rate.gbps(1, kMaxGbps);
+    fabric.host_gbps = static_cast<uint32_t>(fabric.uplink_gbps);
+    if (fabric.host_gbps != fabric.uplink_gbps)
+      rate.fail("a host's link is a whole number of Gb/s");
+  };
+  const auto read_mtu = [&](const Value& mtu) {
+    fabric.mtu = mtu.bytes(wire::kMinMtu, wire::kMaxMtu);
+    if (!std::has_single_bit(fabric.mtu)) mtu.fail("the MTU counts payload, and is a power of two");
+  };
+  value.read({
+      yaml::integer_field("planes", fabric.planes, 1, wire::kMaxPlanes),
+      yaml::integer_field("pods", fabric.pods, 1, kMaxSwitches),
+      yaml::integer_field("leaves", fabric.leaves, 1, kMaxSwitches),
+      yaml::integer_field("spines", fabric.spines, 1, kMaxSwitches),
+      yaml::integer_field("cores", fabric.cores, 0, kMaxSwitches),
+      yaml::integer_field("hosts_per_leaf", fabric.hosts_per_leaf, 1, kMaxHosts),
+      {"rate", read_rate},
+      {"uplink_rate", [&](const Value& v) { fabric.uplink_gbps = v.gbps(kMinGbps, kMaxGbps); }},
+      yaml::time_field("round_trip", fabric.round_trip, 100ns, 100ms),
+      {"mtu", read_mtu},
+      bytes_field("buffer", fabric.buffer_bytes, 16 << 10, kMaxBufferBytes),
+      {"ecn", [&](const Value& v) { fabric.ecn = read_ecn(v); }},
+      yaml::choice_field("balancing", fabric.balancing, {"ecmp", "flowlet", "packet"}),
+      yaml::time_field("flowlet_gap", fabric.flowlet_gap, 1ns, 1s),
+  });
+  check_fabric(fabric, value);
+  return fabric;
+}
+
+void check_workload(const Scenario& scenario, const Value& where) {
+  const WorkloadSpec& workload = scenario.workload;
+  if (workload.pattern == Pattern::kPairs && workload.ranks % 2 != 0) {
+    where.fail(format("pairs need an even number of ranks, not {}", workload.ranks));
+  }
+  if (workload.is_collective() && workload.bytes < workload.ranks * workload.connections) {
+    where.fail("a collective needs 'bytes': a rank's buffer, with a part for every rank");
+  }
+  if (workload.message_bytes > uint64_t{wire::kMaxPacketsPerMessage} * scenario.fabric.mtu) {
+    where.fail(format("a message has at most {} packets", wire::kMaxPacketsPerMessage));
+  }
+  const uint64_t connections = count_pairs(workload) * workload.connections;
+  if (connections > kMaxConnections) {
+    where.fail(format("there may be {} connections, not {}", kMaxConnections, connections));
+  }
+  if (connections * workload.outstanding > kMaxPostedMessages) {
+    where.fail(format("{} connections may have {} messages outstanding each, not {}", connections,
+                      kMaxPostedMessages / connections, workload.outstanding));
+  }
+  if (!place_ranks(scenario)) where.fail(kCannotPlaceApart);
+}
+
+void read_workload(const Value& value, Scenario& scenario) {
+  WorkloadSpec& workload = scenario.workload;
+  workload.ranks = scenario.fabric.hosts();
+  const auto read_join = [&](const Value& join) {
+    if (workload.pattern != Pattern::kIncast) join.fail("only an incast has senders that join");
+    workload.join_at = join.time(0s, kMaxTime);
+  };
+  value.read({
+      required(yaml::choice_field("pattern", workload.pattern,
+                                  {"pairs", "permutation", "incast", "allreduce", "alltoall"})),
+      yaml::integer_field("ranks", workload.ranks, 2, scenario.fabric.hosts()),
+      yaml::choice_field("placement", workload.placement, {"random", "apart", "ordered"}),
+      yaml::integer_field("connections", workload.connections, 1, kMaxConnections),
+      bytes_field("message", workload.message_bytes, 1, kMaxRequestBytes),
+      yaml::integer_field("outstanding", workload.outstanding, 1, kMessageWindow),
+      bytes_field("bytes", workload.bytes, 1, kMaxWorkloadBytes),
+      yaml::time_field("jitter", workload.jitter, 0s, 1s),
+      {"join_at", read_join},
+  });
+  check_workload(scenario, value);
+}
+
+Fault read_fault(const Value& value, const Scenario& scenario) {
+  const FabricSpec& fabric = scenario.fabric;
+  Fault fault;
+  bool has_loss = false;
+  const auto read_loss = [&](const Value& loss) {
+    fault.loss = loss.probability();
+    has_loss = true;
+  };
+  value.read({
+      yaml::time_field("at", fault.at, 0s, scenario.end()),
+      yaml::time_field("until", fault.until, 0s, kMaxTime),
+      index_field("plane", fault.plane, fabric.planes),
+      index_field("rank", fault.rank, scenario.workload.ranks),
+      index_field("leaf", fault.leaf, fabric.total_leaves()),
+      index_field("spine", fault.spine, fabric.pods * fabric.spines),
+      {"loss", read_loss},
+      yaml::choice_field("only", fault.only, {"all", "data", "acks"}),
+      {"rate", [&](const Value& v) { fault.gbps = v.gbps(kMinGbps, kMaxGbps); }},
+      yaml::boolean_field("down", fault.down),
+  });
+  if (!has_loss && !fault.gbps && !fault.down) value.fail("a fault needs loss, rate or down");
+  if (!has_loss && fault.only != Victims::kAll) value.fail("'only' applies to loss");
+  if (fault.until <= fault.at) value.fail("'until' is not after 'at'");
+  if (fault.rank && (fault.leaf || fault.spine)) value.fail("a fault is at a rank or at switches");
+  if (fault.leaf && fault.spine && *fault.leaf / fabric.leaves != *fault.spine / fabric.spines) {
+    value.fail("that leaf and that spine are in different pods, so no link joins them");
+  }
+  return fault;
+}
+
+Target read_target(const Value& value) {
+  std::vector<std::string_view> names(kMetrics.size());
+  std::ranges::transform(kMetrics, names.begin(), &MetricInfo::name);
+  Target target;
+  int bounds = 0;
+  const auto bound = [&](bool is_ceiling) {
+    return [&, is_ceiling](const Value& number) {
+      target.bound = number.number(0, 1e15);
+      target.is_ceiling = is_ceiling;
+      ++bounds;
+    };
+  };
+  value.read(
+      {{"metric", [&](const Value& v) { target.metric = names[v.one_of(names)]; }, kRequired},
+       {"at_least", bound(false)},
+       {"at_most", bound(true)}});
+  if (bounds != 1) value.fail("a target has either at_least or at_most");
+  return target;
+}
+
+void read_profile(const Value& value, Scenario& scenario) {
+  if (value.is_scalar()) {
+    scenario.use_profile(value.one_of({"default", "baseline"}) == 0 ? "default" : "baseline");
+    return;
+  }
+  value.read(yaml::profile_fields(scenario.profile, scenario.host_timing()));
+  yaml::check_profile(scenario.profile, value);
+  scenario.profile.name += ", changed";
+}
+
+Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
+  Scenario scenario{.name = source.stem()};
+  scenario.use_profile("default");
+  const auto read_poll_interval = [&](const Value& value) {
+    scenario.poll_interval = value.time(0s, 1ms);
+    scenario.use_profile("default");
+  };
+  const auto read_warmup = [&](const Value& value) {
+    if (scenario.workload.is_finite()) value.fail("a workload with 'bytes' is measured whole");
+    scenario.warmup = value.time(0s, kMaxTime);
+  };
+  const auto read_duration = [&](const Value& value) {
+    scenario.duration = value.time(1us, kMaxTime);
+    if (scenario.workload.join_at >= scenario.end()) value.fail("the run ends before join_at");
+  };
+  const auto read_faults = [&](const Value& list) {
+    for (const Value& each : list.list(0, kMaxListed)) {
+      scenario.faults.push_back(read_fault(each, scenario));
+    }
+  };
+  const auto read_targets = [&](const Value& list) {
+    for (const Value& each : list.list(0, kMaxListed))
+      scenario.targets.push_back(read_target(each));
+  };
+  root.read({
+      {"description", [&](const Value& v) { scenario.description = v.text(); }},
+      yaml::integer_field("seed", scenario.seed, 0, UINT32_MAX),
+      {"fabric", [&](const Value& v) { scenario.fabric = read_fabric(v); }},
+      yaml::choice_field("transport", scenario.transport, {"braid"}),
+      {"poll_interval", read_poll_interval},
+      {"profile", [&](const Value& v) { read_profile(v, scenario); }},
+      {"workload", [&](const Value& v) { read_workload(v, scenario); }, kRequired},
+      {"warmup", read_warmup},
+      {"duration", read_duration, kRequired},
+      {"faults", read_faults},
+      yaml::choice_field("compare", scenario.compare, {"none", "lossless", "one-plane"}),
+      {"targets", read_targets},
+  });
+  return scenario;
+}
+
+}  // namespace
+
+Scenario Scenario::load(const std::filesystem::path& file) {
+  return read_scenario(Value::load(file), file);
+}
+
+Scenario Scenario::parse(const std::string& text, const std::string& source) {
+  return read_scenario(Value::parse(text, source), source);
+}
+
+// A packet waits for a poll at the receiver, and its acknowledgment for one at the sender.
+HostTiming Scenario::host_timing() const {
+  const Nanos batching = 2 * poll_interval;
+  return {.batching_delay = std::max(kIdealHost.batching_delay, batching),
+          .min_probe_delay = std::max(kIdealHost.min_probe_delay, batching),
+          .min_rto = std::max(kIdealHost.min_rto, 5 * batching),
+          .initial_rto = std::max(kIdealHost.initial_rto, 10 * batching)};
+}
+
+void Scenario::use_profile(const std::string& builtin) {
+  const std::optional<Profile> found = builtin_profile(builtin, host_timing());
+  if (!found) throw UsageError(format("the profiles are default and baseline, not '{}'", builtin));
+  profile = *found;
+}
+
+// A finite workload usually ends long before its limit, which must not coarsen its series.
+Nanos Scenario::sample_interval() const {
+  return std::max(
+      {fabric.round_trip, poll_interval, workload.is_finite() ? 0ns : end() / kMaxSamples});
+}
+
+}  // namespace braid::sim
