@@ -35,7 +35,7 @@ struct braid_cc_parameters {
   float lambda;          /* window lost for each lost packet; 0 disables */
   float gamma;           /* QWND_max = gamma * target rate * (RTT + omega) */
   uint32_t omega_ns;     /* see gamma */
-  float rate_limit_gbps; /* paces new data; 0 disables */
+  float rate_limit_gbps; /* paces data, resent or new; 0 disables */
 };
 
 struct braid_cc_flow {
@@ -54,6 +54,7 @@ struct braid_cc_qp {
   uint32_t qwnd_max;
   uint32_t in_flight;
   uint32_t target_gbps; /* the receiver's hint, or this host's capacity if that is less */
+  uint32_t link_gbps;   /* this host's capacity */
   uint32_t min_rtt_ns;  /* over the life of the QP */
   uint32_t srtt_ns;
   uint32_t mdev_ns;

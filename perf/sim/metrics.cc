@@ -48,9 +48,15 @@ double depth_percentile(const Record& record, double part) {
   return real((bucket - at_most.begin()) * record.bytes_per_depth_bucket);
 }
 
+struct Settling {
+  double rounds = 0;
+  Nanos time{};
+};
+
 // The sender's round trips until its window is near `share` for good. One ends with the first
-// acknowledgment of a packet that was sent after it began.
-std::optional<double> rounds_to_settle(std::span<const Acknowledgment> acks, double share) {
+// acknowledgment of a packet that was sent after it began, but silence cannot stretch it past the
+// longest that the sender measured.
+std::optional<Settling> settling_of(std::span<const Acknowledgment> acks, double share) {
   const auto is_astray = [&](const Acknowledgment& ack) {
     return std::abs(ack.window - share) > std::max(1.0, kShareTolerance * share);
   };
@@ -58,30 +64,32 @@ std::optional<double> rounds_to_settle(std::span<const Acknowledgment> acks, dou
   if (last_astray == acks.rbegin()) return std::nullopt;
   const Nanos settled_at = last_astray.base()->at;
 
-  int rounds = 0;
+  const Nanos longest = std::ranges::max(acks, {}, &Acknowledgment::rtt).rtt();
+  double rounds = 0;
   Nanos began_at = acks.front().at;
   for (const Acknowledgment& ack : acks) {
     if (ack.sent_at < began_at) continue;
-    if (ack.at >= settled_at) return rounds + real(settled_at - began_at) / real(ack.at - began_at);
-    ++rounds;
+    const Nanos round = std::min(ack.at - began_at, longest);
+    rounds += real(std::min(ack.at, settled_at) - began_at) / real(round);
+    if (ack.at >= settled_at) return Settling{rounds, settled_at - acks.front().at};
     began_at = ack.at;
   }
   return std::nullopt;
 }
 
 // A share is the window that gives a sender its fair rate, at the round trip that it really has.
-std::optional<double> convergence(const Scenario& scenario, const Record& record,
-                                  double fair_packets_per_ns) {
-  double worst = 0;
+std::optional<Settling> convergence(const Scenario& scenario, const Record& record,
+                                    double fair_packets_per_ns) {
+  Settling worst;
   for (const std::vector<Acknowledgment>& acks : record.outcome.acknowledgments) {
     const auto measured = std::ranges::lower_bound(acks, scenario.warmup, {}, &Acknowledgment::at);
     if (measured == acks.end()) return std::nullopt;
     Nanos sum{};
-    for (const Acknowledgment& ack : std::span(measured, acks.end())) sum += ack.at - ack.sent_at;
-    const std::optional<double> rounds =
-        rounds_to_settle(acks, fair_packets_per_ns * real(sum / (acks.end() - measured)));
-    if (!rounds) return std::nullopt;
-    worst = std::max(worst, *rounds);
+    for (const Acknowledgment& ack : std::span(measured, acks.end())) sum += ack.rtt();
+    const std::optional<Settling> own =
+        settling_of(acks, fair_packets_per_ns * real(sum / (acks.end() - measured)));
+    if (!own) return std::nullopt;
+    worst = {std::max(worst.rounds, own->rounds), std::max(worst.time, own->time)};
   }
   return worst;
 }
@@ -184,7 +192,10 @@ Metrics measure(const Scenario& scenario, const Record& record) {
   metrics.set("jain_fairness", jain_index(record.delivered_bytes));
   if (scenario.workload.join_at > 0ns) {
     const double fair = capacity_per_ns / scenario.fabric.mtu / real(record.delivered_bytes.size());
-    metrics.set("convergence_rtts", convergence(scenario, record, fair));
+    if (const std::optional<Settling> worst = convergence(scenario, record, fair)) {
+      metrics.set("convergence_rtts", worst->rounds);
+      metrics.set("convergence_us", micros(worst->time));
+    }
   }
   const auto timed =
       std::ranges::find_if(scenario.faults, [](const Fault& f) { return f.at > 0ns; });

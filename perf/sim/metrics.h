@@ -27,6 +27,7 @@ inline constexpr auto kMetrics = std::to_array<MetricInfo>({
     {"scaling_efficiency", 3},
     {"one_plane_utilization", 3},
     {"convergence_rtts", 2},
+    {"convergence_us", 0},
     {"recovery_us", 0},
     {"return_us", 0},
     {"finish_us", 1},

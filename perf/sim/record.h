@@ -30,6 +30,7 @@ struct Sample {
 
 /// An acknowledgment reached a sender, and left it with this window.
 struct Acknowledgment {
+  Nanos rtt() const { return at - sent_at; }
   Nanos at;
   Nanos sent_at;
   uint32_t window;

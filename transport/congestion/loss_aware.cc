@@ -6,52 +6,136 @@
 namespace braid {
 namespace {
 
-enum Counter : uint8_t { kRoundsClear, kRoundsMarked, kRoundsDelayed, kRoundsBurstLoss };
+enum Counter : uint8_t {
+  kRoundsClear,
+  kRoundsMarked,
+  kRoundsDelayed,
+  kRoundsBurstLoss,
+  kRoundsOvershot,
+  kRoundsPaced,
+};
 
 struct State {
-  float recent_sent;  // Both decay, so that a small window still sees a fair sample.
+  float recent_sent;  // These three decay, so that a small window still sees a fair sample.
   float recent_lost;
+  float recent_marked;
+  uint32_t stale_rounds;  // For so long, bad news is about a flight that the hint has since cut.
 };
 static_assert(sizeof(State) <= BRAID_CC_STATE_BYTES);
 
-constexpr float kLossSamplePackets = 128;
+constexpr float kSamplePackets = 128;
+constexpr float kLeastSamplePackets = 32;
 
 // Random loss is survived up to well past 10%. More than this is a queue overflowing.
 constexpr float kBurstLossFraction = 0.25;
 
-bool is_burst_loss(const braid_cc_events& events, State& state) {
+// More than this, and the queue is near the top of the switch's ramp.
+constexpr float kHeavyMarkFraction = 0.75;
+
+// One for the queue to drain, and two for the smoothed RTT to follow.
+constexpr uint32_t kStaleRounds = 3;
+
+// Below this, rounding a share to whole packets is unfair.
+constexpr float kPacedBelowPackets = 8;
+
+// Slow enough for a full queue to drain.
+constexpr float kDrainingPace = 0.9;
+
+bool shares_receiver(const braid_cc_qp& qp) { return qp.target_gbps < qp.link_gbps; }
+
+// Senders that all follow their hints keep omega's worth of queue; only more than that is news.
+uint32_t tolerated_ns(const braid_cc_qp& qp) {
+  return qp.profile->omega_ns + std::max(qp.min_rtt_ns / 4, qp.profile->omega_ns / 2);
+}
+
+uint32_t queueing_ns(const braid_cc_qp& qp) {
+  return qp.srtt_ns - std::min(qp.srtt_ns, qp.min_rtt_ns);
+}
+
+void remember(const braid_cc_events& events, State& state) {
   const auto sent = static_cast<float>(events.delivered + events.retransmitted);
-  const float kept = std::max(0.0F, 1 - sent / kLossSamplePackets);
+  const float kept = std::max(0.0F, 1 - sent / kSamplePackets);
   state.recent_sent = state.recent_sent * kept + sent;
   state.recent_lost = state.recent_lost * kept + static_cast<float>(events.retransmitted);
-  return state.recent_lost > kBurstLossFraction * std::max(state.recent_sent, 32.0F);
+  state.recent_marked = state.recent_marked * kept + static_cast<float>(events.marked);
+}
+
+// Senders that share a receiver should get equal rates, though windows are whole packets. A large
+// share is rounded to the nearest. A share of 2.5 packets gets a window of 3, and is paced at the
+// rate that 2.5 would give. After an overshoot, pacing also keeps the many retransmissions, which
+// no window holds back, from overflowing the queue again.
+void keep_to_share(const braid_cc_qp& qp, bool overshot) {
+  const braid_cc_parameters& configured = *qp.profile;
+  braid_cc_parameters& tuned = *qp.parameters;
+  tuned.omega_ns = configured.omega_ns;
+  tuned.rate_limit_gbps = configured.rate_limit_gbps;
+  if (!shares_receiver(qp)) return;
+
+  const auto hint = static_cast<float>(qp.target_gbps);
+  const float packet_ns = static_cast<float>(8 * qp.mtu) / (configured.gamma * hint);
+  const auto span_ns = static_cast<float>(qp.min_rtt_ns + configured.omega_ns);
+  const bool small = span_ns < kPacedBelowPackets * packet_ns;
+  tuned.omega_ns += static_cast<uint32_t>(small ? packet_ns : packet_ns / 2);
+  // With no queue, nobody is taking from anybody else.
+  if (!overshot && (!small || queueing_ns(qp) < configured.omega_ns / 2)) return;
+
+  // Hints are rounded up to whole Gb/s.
+  const float fair_gbps = configured.gamma * (hint - 0.5F);
+  tuned.rate_limit_gbps =
+      fair_gbps * (overshot ? kDrainingPace : span_ns / static_cast<float>(qp.srtt_ns));
+  ++qp.counters[kRoundsPaced];
+}
+
+// The baseline follows a falling hint as acknowledgments come. Window that outlasts a round trip of
+// that is held by flows whose packets were all dropped, and would idle until they are probed.
+void reclaim_window(braid_cc_qp* qp, bool overdue) {
+  overdue = overdue && qp->qwnd > qp->qwnd_max;
+  for (uint32_t id = 0; id < qp->flow_count; ++id) {
+    braid_cc_flow flow;
+    qp->read_flow(qp, id, &flow);
+    if (overdue && flow.fwnd > 0 && flow.events.delivered == 0) qp->set_fwnd(qp, id, 0);
+  }
+  if (overdue) qp->qwnd = qp->qwnd_max;
+}
+
+Counter diagnose(const braid_cc_qp& qp, State& state) {
+  if (shares_receiver(qp) && std::max(qp.qwnd, qp.in_flight) > qp.qwnd_max + qp.qwnd_max / 2 + 1) {
+    state.stale_rounds = kStaleRounds + 1;
+  }
+  if (state.stale_rounds > 0) {
+    state = {.stale_rounds = state.stale_rounds - 1};
+    return kRoundsOvershot;
+  }
+
+  remember(qp.events, state);
+  const float sample = std::max(state.recent_sent, kLeastSamplePackets);
+  // The hints' own queue, at a receiver that is shared, may well be long enough to be marked.
+  const bool marks_expected =
+      shares_receiver(qp) && state.recent_marked < kHeavyMarkFraction * sample;
+  if (qp.events.marked > 0 && !marks_expected) return kRoundsMarked;
+  if (queueing_ns(qp) > tolerated_ns(qp)) return kRoundsDelayed;
+  return state.recent_lost > kBurstLossFraction * sample ? kRoundsBurstLoss : kRoundsClear;
 }
 
 void evaluate(braid_cc_qp* qp) {
   const braid_cc_parameters& configured = *qp->profile;
   braid_cc_parameters& tuned = *qp->parameters;
+  State& state = *static_cast<State*>(qp->state);
+  const bool was_overshot = state.stale_rounds > 0;
+  const Counter round = diagnose(*qp, state);
+  if (round == kRoundsOvershot) reclaim_window(qp, was_overshot);
+  ++qp->counters[round];
 
-  // Senders that all follow their hints keep omega's worth of queue; only more than that is news.
-  const uint32_t queueing_ns = qp->srtt_ns - std::min(qp->srtt_ns, qp->min_rtt_ns);
-  const uint32_t tolerated_ns = configured.omega_ns + qp->min_rtt_ns / 4;
-  const bool marked = qp->events.marked > 0;
-  const bool delayed = queueing_ns > tolerated_ns;
-  const bool burst_loss = is_burst_loss(qp->events, *static_cast<State*>(qp->state));
-  const bool congested = marked || delayed || burst_loss;
-
+  const bool congested = round != kRoundsClear && round != kRoundsOvershot;
   tuned.lambda = congested ? configured.lambda : 0;
+  tuned.beta = congested || !shares_receiver(*qp) ? configured.beta : 0;
   if (congested) {
     tuned.epsilon = configured.epsilon;
-  } else if (queueing_ns < tolerated_ns / 2) {
+  } else if (qp->events.marked == 0 && queueing_ns(*qp) < tolerated_ns(*qp) / 2) {
     const float doubling = std::max(configured.epsilon, static_cast<float>(qp->qwnd));
     tuned.epsilon = qp->last_evaluation_ns == 0 ? doubling : std::min(2 * tuned.epsilon, doubling);
   }
-
-  Counter counter = kRoundsClear;
-  if (burst_loss) counter = kRoundsBurstLoss;
-  if (delayed) counter = kRoundsDelayed;
-  if (marked) counter = kRoundsMarked;
-  ++qp->counters[counter];
+  keep_to_share(*qp, round == kRoundsOvershot);
 }
 
 }  // namespace

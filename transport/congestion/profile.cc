@@ -17,7 +17,9 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
 
   profile.algorithm = &kLossAware;
   profile.hint_uses_min_rtt = true;
-  profile.fwnd_floor = 1;
+  profile.min_rtt_probes = 4;
+  profile.fwnd_floor = 0;
+  profile.repath_on_mark = true;
   profile.shed_lossy_planes = true;
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;

@@ -40,11 +40,13 @@ struct Profile {
   Nanos omega{};
   uint32_t fwnd_floor = 2;
   bool hint_uses_min_rtt = false;
+  uint32_t min_rtt_probes = 0;
 
   // Flows and planes.
   uint32_t tx_flows = 256;
   uint32_t rx_flows = 256;
   uint32_t average_window = 8;
+  bool repath_on_mark = false;
   uint32_t timeouts_per_entropy = 1;
   uint32_t timeouts_per_plane = 2;
   Nanos port_debounce = 5ms;

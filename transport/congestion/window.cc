@@ -6,6 +6,8 @@
 namespace braid {
 namespace {
 
+constexpr uint32_t kSignalsOfContention = 32;
+
 braid_cc_parameters parameters_of(const Profile& profile) {
   return {profile.epsilon,
           profile.beta,
@@ -26,7 +28,8 @@ Window::Window(const Profile& profile, uint32_t mtu, FlowSupply& supply, Counter
       mtu_(mtu),
       configured_(parameters_of(profile)),
       parameters_(configured_),
-      qwnd_max_(std::max(profile.initial_qwnd, profile.qwnd_min)) {}
+      qwnd_max_(std::max(profile.initial_qwnd, profile.qwnd_min)),
+      rtt_probes_left_(profile.min_rtt_probes) {}
 
 void Window::on_flight_begins(Nanos now) {
   flight_began_at_ = now;
@@ -74,6 +77,31 @@ void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
     min_rtt_ = std::min(min_rtt_, feedback.rtt);
   }
   set_target(feedback.target_gbps);
+
+  if (rtt_probes_left_ > 0) check_min_rtt(flow, feedback, now);
+  // With nothing in flight, the new path cannot overtake the old.
+  if (feedback.marked > 0 && profile_.repath_on_mark && flow.tracker.outstanding() == 0) {
+    supply_.change_path(flow);
+  }
+}
+
+// A QP that began behind a queue would take that queue for distance, and more than its share for
+// good. It asks only once it has company, so that a quiet network sees no probes.
+void Window::check_min_rtt(const TxFlow& flow, const Feedback& feedback, Nanos now) {
+  congestion_signals_ += feedback.marked + feedback.lost;
+  const bool contended =
+      feedback.target_gbps < supply_.link_gbps() || congestion_signals_ >= kSignalsOfContention;
+  if (!contended || !feedback.data_pending || !rtt_.known() || now < next_rtt_probe_at_) return;
+  --rtt_probes_left_;
+  next_rtt_probe_at_ = now + min_rtt_;
+  supply_.measure_unloaded_rtt(flow);
+}
+
+void Window::on_unloaded_rtt(Nanos rtt) {
+  if (rtt <= 0ns || next_rtt_probe_at_ == 0ns) return;
+  rtt_probes_left_ = 0;
+  min_rtt_ = std::min(min_rtt_, rtt);
+  set_target(target_gbps_);
 }
 
 void Window::on_timeout(TxFlow& flow, uint32_t packets) {
@@ -108,7 +136,8 @@ void Window::resize(TxFlow& flow, uint32_t window) {
 void Window::shed(TxFlow& flow, uint32_t packets, float cost) {
   if (packets > 0 && bootstrapping_ == &flow) bootstrapping_ = nullptr;
   for (; packets > 0; --packets) {
-    credit_ -= cost;
+    // Above the hint, what is given up is not for another flow to claim.
+    credit_ -= qwnd_ > qwnd_max_ ? 1 : cost;
     if (exact_qwnd() < static_cast<float>(profile_.qwnd_min)) {
       credit_ = static_cast<float>(profile_.qwnd_min) - static_cast<float>(qwnd_);
       ++counters_.qwnd_min_reached;
@@ -160,15 +189,17 @@ void Window::claim(TxFlow& flow, const Feedback& feedback) {
   }
 }
 
+bool Window::has_too_few_flows(uint32_t qwnd) const {
+  const uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
+  return average * (active_flows_ + 1) < qwnd || active_flows_ < supply_.fewest_flows();
+}
+
 TxFlow* Window::claimant(TxFlow& acknowledged, const Feedback& feedback) {
   const uint32_t starting_window = std::min(profile_.fast_start_burst, profile_.fwnd_max);
   if (bootstrapping_ != nullptr && bootstrapping_->window >= starting_window) {
     bootstrapping_ = nullptr;
   }
-  const uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
-  const bool wants_flow = average * (active_flows_ + 1) < qwnd_ ||
-                          active_flows_ < supply_.fewest_flows() ||
-                          acknowledged.window >= profile_.fwnd_max;
+  const bool wants_flow = has_too_few_flows(qwnd_) || acknowledged.window >= profile_.fwnd_max;
   if (bootstrapping_ == nullptr && wants_flow) bootstrapping_ = supply_.activate_flow();
   if (bootstrapping_ != nullptr) return bootstrapping_;
 
@@ -191,6 +222,11 @@ void Window::transfer(TxFlow& from, TxFlow& to) {
 
 // Flows gain or lose a packet each in turn, so the shape of the distribution is kept.
 void Window::resize_all(uint32_t qwnd) {
+  while (qwnd_ < qwnd && has_too_few_flows(qwnd)) {
+    TxFlow* fresh = supply_.activate_flow();
+    if (fresh == nullptr) break;
+    resize(*fresh, 1);
+  }
   while (qwnd_ != qwnd) {
     const uint32_t before = qwnd_;
     for (TxFlow* flow : supply_.flows()) {
@@ -218,6 +254,7 @@ void Window::evaluate(Nanos now, uint32_t in_flight, uint64_t backlog) {
       .qwnd_max = qwnd_max_,
       .in_flight = in_flight,
       .target_gbps = target_gbps_,
+      .link_gbps = supply_.link_gbps(),
       .min_rtt_ns = whole_nanos(min_rtt_),
       .srtt_ns = whole_nanos(rtt_.smoothed()),
       .mdev_ns = whole_nanos(rtt_.deviation()),

@@ -24,7 +24,15 @@ class FlowSupply {
   /// How many flows it takes to use every plane.
   virtual uint32_t fewest_flows() const = 0;
 
+  virtual uint32_t link_gbps() const = 0;
+
   virtual void on_window_opened(TxFlow& flow) = 0;
+
+  /// Gives the flow a new source port.
+  virtual void change_path(TxFlow& flow) = 0;
+
+  /// Times an echo in the acknowledgments' class, for `on_unloaded_rtt`.
+  virtual void measure_unloaded_rtt(const TxFlow& flow) = 0;
 
  protected:
   ~FlowSupply() = default;
@@ -73,6 +81,7 @@ class Window {
   void on_timeout(TxFlow& flow, uint32_t packets);
   void on_retransmission(TxFlow& flow, bool by_timeout);
   void set_target(uint32_t gbps);
+  void on_unloaded_rtt(Nanos rtt);
 
   /// Hands the window of a flow that may no longer be used to another.
   void transfer(TxFlow& from, TxFlow& to);
@@ -80,6 +89,11 @@ class Window {
   /// Whether a round trip has passed since the profile's algorithm last ran.
   bool evaluation_due(Nanos now) const {
     return profile_.algorithm != nullptr && rtt_.known() && now - evaluated_at_ >= rtt_.smoothed();
+  }
+  /// When it should run even if no acknowledgment comes: only while the window is above the hint.
+  Nanos evaluation_deadline() const {
+    const bool waits = profile_.algorithm != nullptr && rtt_.known() && qwnd_ > qwnd_max_;
+    return waits ? evaluated_at_ + rtt_.smoothed() : kNever;
   }
   void evaluate(Nanos now, uint32_t in_flight, uint64_t backlog);
 
@@ -91,8 +105,10 @@ class Window {
   void resize_all(uint32_t qwnd);
   void shed(TxFlow& flow, uint32_t packets, float cost);
   void follow_hint(TxFlow& flow, uint32_t delivered);
+  void check_min_rtt(const TxFlow& flow, const Feedback& feedback, Nanos now);
   void grow(uint32_t clean_packets);
   void claim(TxFlow& flow, const Feedback& feedback);
+  bool has_too_few_flows(uint32_t qwnd) const;
   TxFlow* claimant(TxFlow& acknowledged, const Feedback& feedback);
 
   const Profile& profile_;
@@ -113,6 +129,9 @@ class Window {
   Nanos last_feedback_at_{};
   RttEstimate rtt_;
   Nanos min_rtt_{kNever};
+  Nanos next_rtt_probe_at_{};
+  uint32_t rtt_probes_left_;
+  uint32_t congestion_signals_ = 0;  // Marks and losses, counted until the first such probe.
 
   Nanos evaluated_at_{};
   braid_cc_events events_{};

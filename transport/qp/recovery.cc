@@ -7,6 +7,9 @@ namespace {
 
 constexpr int kRoundTripsToForgetReordering = 16;
 
+// In an incast a whole first flight can be dropped, and the initial timeout is very long.
+constexpr int kFirstProbeRoundTrips = 8;
+
 }  // namespace
 
 void Recovery::limit_initial_rto(Nanos limit) { initial_rto_ = std::min(initial_rto_, limit); }
@@ -48,6 +51,12 @@ Nanos Recovery::rto_of(const TxFlow& flow) const {
 Nanos Recovery::deadline_of(const TxFlow& flow) const {
   if (flow.tracker.in_network() == 0 || flow.forced > 0) return kNever;
   if (!probes_next(flow)) return flow.tracker.last_sent_at() + rto_of(flow);
+
+  if (!qp_rtt_.known()) {
+    const Nanos wait = profile_.default_rtt * kFirstProbeRoundTrips * (1 << flow.probes);
+    return flow.tracker.last_sent_at() +
+           std::min(std::max(wait, profile_.min_probe_delay), initial_rto_);
+  }
 
   // A flow with a small window is measured seldom, so the QP's estimate may be the fresher one.
   const RttEstimate& rtt = rtt_of(flow);

@@ -24,9 +24,10 @@ class Recovery {
   /// When the flow's timer expires; kNever when it has nothing in the network.
   Nanos deadline_of(const TxFlow& flow) const;
 
-  /// Whether that expiry is a tail probe and not yet a timeout.
+  /// Whether that expiry is a tail probe and not yet a timeout. Until something has come back, one
+  /// flow probes for all.
   bool probes_next(const TxFlow& flow) const {
-    return flow.probes < profile_.tail_probes && qp_rtt_.known();
+    return flow.probes < profile_.tail_probes && (qp_rtt_.known() || flow.id == 0);
   }
 
   /// The age condition of 4.2.3, waived while the FSN space cannot have wrapped.

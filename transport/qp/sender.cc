@@ -13,9 +13,6 @@ constexpr Nanos kDefaultPatience = 30s;
 // A flow asks for about this many acknowledgments in each round trip.
 constexpr uint32_t kAcksPerWindow = 4;
 
-// Makes up for timers and ports that run a little late, without allowing a real burst.
-constexpr Nanos kPacingSlack = 1us;
-
 uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
   const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
   const uint64_t once = joined * 0x9e3779b97f4a7c15;
@@ -54,7 +51,7 @@ void Sender::wake() {
   for (size_t i = 0; i < lanes.size(); ++i) {
     Lane& lane = lanes_.home_of(i);
     const bool may_start = window_.was_in_fast_start() || outstanding_ == 0;
-    if (!lane.open.empty() || (lane.usable && may_start)) schedule(lane);
+    if (!lane.open.empty() || !lane.resending.empty() || (lane.usable && may_start)) schedule(lane);
   }
 }
 
@@ -78,6 +75,11 @@ TxFlow* Sender::activate_flow() {
   return &flow;
 }
 
+void Sender::change_path(TxFlow& flow) {
+  flow.source_port = context_.entropy.next();
+  ++context_.counters.entropy_changes;
+}
+
 void Sender::enlist(TxFlow& flow) {
   Lane& lane = *flow.lane;
   if (flow.tracker.due() > 0) {
@@ -98,8 +100,11 @@ void Sender::delist(TxFlow& flow) {
 }
 
 OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, bool contended) {
-  OutboundMessage* resent = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
-  return resent != nullptr ? resent : write_new(lane, out, contended);
+  if (is_paced()) return nullptr;
+  OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
+  if (message == nullptr) message = write_new(lane, out, contended);
+  if (message != nullptr) pace(out.size);
+  return message;
 }
 
 // A flow that may not resend now leaves the list; its next acknowledgment or timer brings it back.
@@ -138,7 +143,7 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
 
 OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
   Tag* tag = tags_.next_ready(requests_held_);
-  if (tag == nullptr || is_paced()) return nullptr;
+  if (tag == nullptr) return nullptr;
   if (outstanding_ == 0) {
     window_.on_flight_begins(context_.now);
     if (carrier_.reads == 0 || carrier_.held_tags > 0) progress_at_ = context_.now;
@@ -158,7 +163,6 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
                            ++flow->unrequested >= flow->window / kAcksPerWindow;
   const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
-  pace(out.size);
 
   // A turn is an MTU's worth, so that a run of small messages shares one acknowledgment.
   lane.turn_bytes += payload_bytes + wire::kMaxOverheadBytes;
@@ -212,7 +216,9 @@ void Sender::pace(uint32_t bytes) {
   const float gbps = window_.rate_limit_gbps();
   if (gbps <= 0) return;
   const Nanos gap(static_cast<int64_t>(std::min(static_cast<float>(8 * bytes) / gbps, 1e9F)));
-  next_send_at_ = std::max(next_send_at_, context_.now - kPacingSlack) + gap;
+  // This makes up for timers and ports that run late, without allowing a real burst.
+  const Nanos slack = std::max<Nanos>(1us, profile_.omega / 4);
+  next_send_at_ = std::max(next_send_at_, context_.now - slack) + gap;
 }
 
 uint32_t Sender::desired_gbps() const {

@@ -54,7 +54,9 @@ class Sender final : private FlowSupply {
   // The way out.
   TxFlow* activate_flow() override;
   uint32_t fewest_flows() const override { return lanes_.usable_count(); }
+  uint32_t link_gbps() const override { return context_.link_gbps; }
   void on_window_opened(TxFlow& flow) override { enlist(flow); }
+  void change_path(TxFlow& flow) override;
   TxFlow& flow_at(uint32_t id);
   void enlist(TxFlow& flow);
   void delist(TxFlow& flow);
@@ -82,10 +84,13 @@ class Sender final : private FlowSupply {
   void on_timer();
   void on_flow_timer(TxFlow& flow);
   void force_timeout(TxFlow& flow);
+  Nanos own_deadline() const;
   Nanos give_up_deadline() const;
   void on_lanes_changed();
   void probe_lanes();
   void send_lane_probe(Lane& lane);
+  void measure_unloaded_rtt(const TxFlow& flow) override;
+  void send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier);
 
   TagSet& tags_;
   Carrier& carrier_;

@@ -8,11 +8,18 @@ namespace {
 constexpr Nanos kFirstLaneProbeInterval = 200us;
 constexpr Nanos kLongestLaneProbeInterval = 100ms;
 
+// A lane's probes are identified by its index, and then by how many have been answered.
+constexpr uint16_t kRttProbe = 0xffff;
+
 }  // namespace
 
 // Sending only moves a flow's deadline later, so the timer is left to find that out when it fires.
 void Sender::watch(const TxFlow& flow) {
-  context_.timers.arm_by(timer_, std::min(recovery_.deadline_of(flow), give_up_deadline()));
+  context_.timers.arm_by(timer_, std::min(recovery_.deadline_of(flow), own_deadline()));
+}
+
+Nanos Sender::own_deadline() const {
+  return std::min(give_up_deadline(), outstanding_ > 0 ? window_.evaluation_deadline() : kNever);
 }
 
 Nanos Sender::give_up_deadline() const {
@@ -34,7 +41,8 @@ void Sender::on_timer() {
   for (TxFlow* flow : flows_) {
     if (recovery_.deadline_of(*flow) <= now) on_flow_timer(*flow);
   }
-  Nanos next = give_up_deadline();
+  if (window_.evaluation_deadline() <= now) window_.evaluate(now, outstanding_, carrier_.backlog);
+  Nanos next = own_deadline();
   for (const TxFlow* flow : flows_) next = std::min(next, recovery_.deadline_of(*flow));
   context_.timers.arm(timer_, next);
 }
@@ -59,10 +67,7 @@ void Sender::on_flow_timer(TxFlow& flow) {
   flow.timeouts += flow.timeouts < UINT8_MAX ? 1 : 0;
   force_timeout(flow);
   window_.on_timeout(flow, flow.forced);
-  if (flow.timeouts % profile_.timeouts_per_entropy == 0) {
-    flow.source_port = context_.entropy.next();
-    ++context_.counters.entropy_changes;
-  }
+  if (flow.timeouts % profile_.timeouts_per_entropy == 0) change_path(flow);
   enlist(flow);
   if (flow.timeouts % profile_.timeouts_per_plane == 0 && lane_silent &&
       lanes_.on_silence(*flow.lane)) {
@@ -118,15 +123,24 @@ void Sender::probe_lanes() {
 
 void Sender::send_lane_probe(Lane& lane) {
   const auto index = static_cast<uint16_t>(&lane - lanes_.all().data());
-  context_.reply({lane.path.plane, {lane.path.peer, context_.entropy.next()}}, profile_.data_dscp,
+  send_echo(lane, profile_.data_dscp, index << 8 | lane.good_probes);
+}
+
+void Sender::measure_unloaded_rtt(const TxFlow& flow) {
+  send_echo(*flow.lane, profile_.ack_dscp, kRttProbe);
+}
+
+void Sender::send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier) {
+  context_.reply({lane.path.plane, {lane.path.peer, context_.entropy.next()}}, dscp,
                  wire::Echo{.connection = {0, remote_qp_, local_qp_},
-                            .identifier = static_cast<uint16_t>(index << 8 | lane.good_probes),
+                            .identifier = identifier,
                             .timestamp = static_cast<uint32_t>(context_.now.count()),
                             .flow_count = static_cast<uint16_t>(flow_limit_),
                             .active_ports = context_.active_port_set});
 }
 
 void Sender::on_echo_response(const wire::Echo& echo) {
+  if (echo.identifier == kRttProbe) window_.on_unloaded_rtt(context_.now - time_of(echo.timestamp));
   const size_t index = echo.identifier >> 8;
   if (index >= lanes_.all().size()) return;
   Lane& lane = lanes_.all()[index];
