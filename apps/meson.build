@@ -36,7 +36,7 @@ braid = executable(
   'braid/planes.cc',
   'braid/run.cc',
   'braid/status.cc',
-  dependencies: [cli11, drivers, dependency('libpcap', kwargs: system)],
+  dependencies: [cli11, drivers, simulator, dependency('libpcap', kwargs: system)],
   override_options: app_options,
   install: true,
 )

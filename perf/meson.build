@@ -1,1 +1,3 @@
+install_subdir('scenarios', install_dir: data_directory)
+
 subdir('sim')

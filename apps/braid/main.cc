@@ -11,6 +11,7 @@
 #include "apps/program.h"
 #include "drivers/channel/socket.h"
 #include "drivers/config/units.h"
+#include "perf/sim/command.h"
 #include "transport/wire/format.h"
 
 namespace braid::cli {
@@ -166,6 +167,20 @@ void define_lab(CLI::App& app) {
   lab.add_subcommand("down", "Stop it, and remove its files")->callback([] { Lab().down(); });
 }
 
+void define_sim(CLI::App& app) {
+  auto [command, options] =
+      add_command<sim::Options>(app, "sim", "Simulate a fabric in virtual time", sim::run_command);
+  command.add_option("SCENARIO", options.scenario, "Its YAML file; with --check, also a directory")
+      ->required();
+  command.add_flag("--json", options.json, "The results as JSON");
+  command.add_option("--seed", options.seed, "Instead of the scenario's")
+      ->check(CLI::Range(0U, UINT32_MAX).description(""));
+  command.add_option("--profile", options.profile, "Instead of the scenario's")
+      ->check(CLI::IsMember({"default", "baseline"}));
+  command.add_option("--out", options.out, "Write time series and plots there")->type_name("DIR");
+  command.add_flag("--check", options.check, "Hold the worst of five seeds to the targets");
+}
+
 void define(CLI::App& app) {
   app.require_subcommand(1);
   app.footer("BRAID_SOCKET names the daemon; by default it is " +
@@ -175,6 +190,7 @@ void define(CLI::App& app) {
   define_planes(app);
   define_capture(app);
   define_lab(app);
+  define_sim(app);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
+#include "drivers/os/layout.h"
+#include "drivers/os/process.h"
 #include "perf/sim/progress.h"
 #include "perf/sim/report.h"
 
@@ -28,9 +30,16 @@ Result simulate_aloud(const Scenario& scenario) {
   return simulate(scenario, std::ref(line));
 }
 
-void plot(const fs::path& out) { (void)out; }
+void plot(const fs::path& out) {  // Debian's matplotlib belongs to Debian's Python, whatever else
+                                  // is on the path.
+  Process python({"/usr/bin/python3", data_directory() / "sim/plot.py", out}, {});
+  if (python.wait(10min) != 0) {
+    throw std::runtime_error(
+        format("{} has the time series but no plots, which need python3-matplotlib", out.string()));
+  }
+}
 
-int run_one(const Options& options) {
+void run_one(const Options& options) {
   if (fs::is_directory(options.scenario)) {
     throw UsageError(
         format("{} is a directory; name a scenario in it, or run them all with --check",
@@ -48,7 +57,6 @@ int run_one(const Options& options) {
     write_series(scenario, result, options.out);
     plot(options.out);
   }
-  return 0;
 }
 
 // All are read before any is run, so that a mistake in the last does not wait for the others.
@@ -79,7 +87,7 @@ std::optional<double> worst_of(std::span<const Metrics> runs, const Target& targ
   return target.is_ceiling ? std::ranges::max(values) : std::ranges::min(values);
 }
 
-int check(const Options& options) {
+void check(const Options& options) {
   if (!options.out.empty()) throw UsageError("--out is for a single run, not for --check");
   constexpr const char* kRow = "{:<20} {:<22} {:>10}   {:<15} {}\n";
   std::vector<Scenario> scenarios = load_all(options);
@@ -88,7 +96,7 @@ int check(const Options& options) {
     fmt::print(kRow, "scenario", "metric", "worst", "target", "result");
   }
   nlohmann::ordered_json rows;
-  bool all_met = true;
+  int missed = 0;
   for (Scenario& scenario : scenarios) {
     std::vector<Metrics> runs;
     for (; runs.size() < kCheckedSeeds; ++scenario.seed)
@@ -96,7 +104,7 @@ int check(const Options& options) {
     for (const Target& target : scenario.targets) {
       const std::optional<double> worst = worst_of(runs, target);
       const bool met = target.is_met_by(worst);
-      all_met &= met;
+      missed += met ? 0 : 1;
       rows.push_back(target_json(target, worst));
       rows.back()["scenario"] = scenario.name;
       if (options.json) continue;
@@ -107,13 +115,13 @@ int check(const Options& options) {
   }
   if (options.json)
     fmt::print("{}", to_text({{"simulated", true}, {"seeds", kCheckedSeeds}, {"targets", rows}}));
-  return all_met ? 0 : kExitFailure;
+  std::fflush(stdout);
+  if (missed > 0)
+    throw std::runtime_error(format("{} of {} targets were missed", missed, rows.size()));
 }
 
 }  // namespace
 
-int run_command(const Options& options) {
-  return options.check ? check(options) : run_one(options);
-}
+void run_command(const Options& options) { options.check ? check(options) : run_one(options); }
 
 }  // namespace braid::sim

@@ -20,8 +20,8 @@ struct Options {
   bool check = false;
 };
 
-/// Results go to standard output and progress to standard error. Returns the exit status, which is
-/// a failure when `check` finds a target missed. Throws a UsageError for a wrong call or file.
-int run_command(const Options& options);
+/// Results go to standard output and progress to standard error. Throws a UsageError for a wrong
+/// call or file, and std::runtime_error when `check` finds a target missed.
+void run_command(const Options& options);
 
 }  // namespace braid::sim

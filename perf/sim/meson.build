@@ -20,4 +20,4 @@ simulator = declare_dependency(
   dependencies: drivers,
 )
 
-install_data('plot.py', install_dir: get_option('datadir') / 'braid' / 'sim')
+install_data('plot.py', install_dir: data_directory / 'sim')
