@@ -3,6 +3,9 @@ gtest = [
   dependency('gmock', include_type: 'system'),
 ]
 
+# Tests are slow to optimise, and gain little from it.
+test_options = ['optimization=1']
+
 test_support = declare_dependency(
   link_with: static_library(
     'test_support',
@@ -16,3 +19,4 @@ test_support = declare_dependency(
 
 subdir('transport')
 subdir('sim')
+subdir('system')

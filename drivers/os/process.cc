@@ -30,8 +30,12 @@ class Image {
     envp_ = pointers_to(variables_);
   }
 
-  /// Returns only on failure.
-  void execute() const { execvpe(argv_[0], argv_.data(), envp_.data()); }
+  /// Returns only on failure. Unlike execvpe, it searches the new PATH.
+  void execute() {
+    char** const own = std::exchange(environ, envp_.data());
+    execvp(argv_[0], argv_.data());
+    environ = own;
+  }
 
  private:
   static std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
@@ -71,7 +75,7 @@ void execute(const Command& command, const Environment& environment) {
 }
 
 Process::Process(const Command& command, const Options& options) {
-  const Image image(command, options.environment);
+  Image image(command, options.environment);
   EventPipe failure;
   const pid_t parent = getpid();
   pid_ = checked(fork(), "fork");

@@ -1,0 +1,28 @@
+# These tests are clients of real daemons, through the shim.
+system_support = declare_dependency(
+  link_with: [
+    static_library(
+      'system_support',
+      '../support/lab.cc',
+      '../support/verbs.cc',
+      dependencies: [test_support, drivers],
+      override_options: test_options,
+    ),
+    verbs_shim,
+  ],
+  dependencies: [test_support, drivers],
+)
+
+test(
+  'system',
+  executable(
+    'system_test',
+    'programs_test.cc',
+    'random_test.cc',
+    dependencies: system_support,
+    override_options: test_options,
+  ),
+  depends: [braid, braidd],
+  is_parallel: false,
+  timeout: 1200,
+)
