@@ -47,7 +47,8 @@ std::optional<IpPacket> parse_ipv4(MutableBytes packet) {
                   header.protocol,
                   header.traffic_class,
                   header.hop_limit,
-                  packet.subspan(header_bytes, header.length - header_bytes)};
+                  packet.subspan(header_bytes, header.length - header_bytes),
+                  uint32_t{header.identifier} << 16 | header.fragment};
 }
 
 std::optional<IpPacket> parse_ipv6(MutableBytes packet) {

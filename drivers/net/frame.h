@@ -8,6 +8,7 @@
 
 #include "transport/base/bytes.h"
 #include "transport/base/ip_address.h"
+#include "transport/wire/datagram.h"
 
 namespace braid::net {
 
@@ -69,6 +70,7 @@ struct IpPacket {
   uint8_t traffic_class = 0;  // The DSCP and the ECN field.
   uint8_t hop_limit = 64;
   MutableBytes payload;
+  uint32_t fragment_word = kUnnumbered;  // As received.
 };
 
 inline size_t ip_header_bytes(const IpAddress& address) {

@@ -41,7 +41,7 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now) {
   return false;
 }
 
-// The mCRC covers the payload, so the UDP checksum is not checked (4.1).
+// The mCRC or ICRC covers the payload, so the UDP checksum is not checked (4.1).
 bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   const UdpHeader udp = packet.payload.size() >= sizeof(UdpHeader)
                             ? load<UdpHeader>(packet.payload.data())
@@ -50,15 +50,20 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
     ++counters_.rx_malformed_frames;
     return false;
   }
-  if (udp.destination_port != udp_port_) {
+  const MutableBytes payload = packet.payload.first(udp.length).subspan(sizeof udp);
+  const std::optional<Service> service = service_of(udp.destination_port, payload, udp_port_);
+  if (!service) {
     ++counters_.rx_foreign_frames;
     return false;
   }
-  datagram.envelope = {packet.source, udp.source_port,
+  datagram.envelope = {packet.source,
+                       udp.source_port,
                        static_cast<uint8_t>(packet.traffic_class >> 2),
-                       static_cast<Ecn>(packet.traffic_class & 3)};
-  datagram.data = packet.payload.data() + sizeof udp;
-  datagram.size = udp.length - sizeof udp;
+                       static_cast<Ecn>(packet.traffic_class & 3),
+                       *service,
+                       packet.fragment_word};
+  datagram.data = payload.data();
+  datagram.size = payload.size();
   return true;
 }
 
@@ -80,8 +85,8 @@ MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
   }
 
   const MutableBytes udp(datagram.data - sizeof(UdpHeader), sizeof(UdpHeader) + datagram.size);
-  store(udp.data(),
-        UdpHeader{envelope.source_port, udp_port_, static_cast<uint16_t>(udp.size()), 0});
+  store(udp.data(), UdpHeader{envelope.source_port, udp_port_of(envelope.service, udp_port_),
+                              static_cast<uint16_t>(udp.size()), 0});
   const uint8_t traffic_class = envelope.dscp << 2 | static_cast<uint8_t>(envelope.ecn);
   return prepend_headers({.source = address_.address,
                           .destination = envelope.peer,

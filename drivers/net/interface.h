@@ -9,7 +9,7 @@
 
 namespace braid::net {
 
-/// As much of an IP stack as one UDP port on one address needs.
+/// As much of an IP stack as two UDP ports on one address need.
 class Interface {
  public:
   /// The most that `wrap` puts before a datagram.

@@ -71,7 +71,23 @@ struct PortCounterInfo {
 inline constexpr std::array kPortCounterInfo{BRAID_PORT_COUNTERS(BRAID_DESCRIBE)};
 #undef BRAID_DESCRIBE
 
+inline uint16_t udp_port_of(Service service, uint16_t metaroce_port) {
+  return service == Service::kRoce ? kRoceUdpPort : metaroce_port;
+}
+
+/// Nullopt for a foreign port. Where the two services share one, the opcode tells them apart.
+inline std::optional<Service> service_of(uint16_t udp_port, Bytes payload, uint16_t metaroce_port) {
+  if (udp_port != kRoceUdpPort) {
+    return udp_port == metaroce_port ? std::optional(Service::kMetaRoce) : std::nullopt;
+  }
+  const bool metaroce = udp_port == metaroce_port && !payload.empty() &&
+                        (payload[0] & wire::kTransportMask) == wire::kTransportMetaRoce;
+  return metaroce ? Service::kMetaRoce : Service::kRoce;
+}
+
 /// One plane's way to the network. A datagram addressed to the port itself comes back through it.
+/// It carries both Services, and sends RoCE from exactly the envelope's source port, which the ICRC
+/// covers. That is always kRoceUdpPort.
 /// After construction, only the worker's thread calls it.
 class Port {
  public:
