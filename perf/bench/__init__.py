@@ -1,0 +1,1 @@
+"""Benchmarks that run real programs on real daemons."""
