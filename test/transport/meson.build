@@ -4,6 +4,7 @@ test(
     'transport_test',
     'base_test.cc',
     'codec_test.cc',
+    'conformance_test.cc',
     'congestion_test.cc',
     'errors_test.cc',
     'garbage_test.cc',
@@ -16,6 +17,9 @@ test(
     'recovery_test.cc',
     'rnr_test.cc',
     'tracker_test.cc',
+    cpp_args: '-DBRAID_CONFORMANCE_PAGE="@0@"'.format(
+      meson.project_source_root() / 'docs/conformance.md',
+    ),
     dependencies: test_support,
     # The time goes to the engine, and optimising this much GoogleTest takes minutes.
     override_options: ['optimization=1'],
