@@ -27,20 +27,24 @@ def main() -> bool:
                         help="for each bandwidth measurement")
     options = parser.parse_args()
 
-    kernel_gbps, latency_us = [], []
+    latency_us = []
+    kernel_gbps: dict[str, list[float]] = {algorithm: [] for algorithm in tcp.algorithms()}
     braid_gbps: dict[int, list[float]] = {0: [], 1: [], 10: []}
     with lab.running_lab() as nodes, tcp.veth_pair() as pair:
         for number in range(options.rounds):
             progress(f"Round {number + 1} of {options.rounds}")
-            gbps, algorithm = pair.bandwidth(options.seconds)
-            kernel_gbps.append(gbps)
+            for algorithm, samples in kernel_gbps.items():
+                samples.append(pair.bandwidth(algorithm, options.seconds))
             for loss, samples in braid_gbps.items():
                 samples.append(nodes.write_bandwidth(loss, options.seconds).gbps)
             latency_us.append(nodes.write_latency_us())
 
     print(f"\nLinux {platform.release()}, {len(os.sched_getaffinity(0))} cores; "
           f"medians and ranges of {options.rounds} rounds\n")
-    kernel = show(f"TCP ({algorithm}) on {tcp.WIRE}", kernel_gbps, "Gb/s")
+    kernel = max(
+        show(f"TCP ({algorithm}) on {tcp.WIRE}", samples, "Gb/s")
+        for algorithm, samples in kernel_gbps.items()
+    )
     braid = {
         loss: show(f"ib_write_bw, 1 MiB, on {lab.WIRE}, {loss}% loss", samples, "Gb/s")
         for loss, samples in braid_gbps.items()
@@ -49,7 +53,7 @@ def main() -> bool:
     print()
     speedup, kept = braid[0] / kernel, braid[1] / braid[0]
     return all([
-        judge("Against TCP", f"{speedup:.2f}x", "3x", speedup >= 3),
+        judge("Against the faster TCP", f"{speedup:.2f}x", "3x", speedup >= 3),
         judge("Kept at 1% loss", f"{kept:.0%}", "86%", kept >= 0.86),
         judge("Latency", f"{latency:.0f} us", "under 100 us", latency < 100),
     ])

@@ -28,14 +28,20 @@ class VethPair:
     def on(self, end: int, command: list[str]) -> list[str]:
         return [*inside(self.pids[end]), *command]
 
-    def bandwidth(self, seconds: int) -> tuple[float, str]:
-        """One stream's Gb/s, and the congestion control that the kernel chose for it."""
+    def bandwidth(self, algorithm: str, seconds: int) -> float:
+        """One stream's Gb/s."""
         with started(self.on(0, ["iperf3", "--server", "--one-off", "-p", str(PORT)])) as server:
             wait_for_listener(server, PORT)
-            client = ["iperf3", "--client", ADDRESSES[0], "-p", str(PORT), "--json"]
+            client = ["iperf3", "--client", ADDRESSES[0], "-p", str(PORT), "-C", algorithm, "--json"]
             end = json.loads(run(self.on(1, [*client, "-l", "1M", "-t", str(seconds)])))["end"]
             output_of(server)
-        return end["sum_received"]["bits_per_second"] / 1e9, end["sender_tcp_congestion"]
+        return float(end["sum_received"]["bits_per_second"]) / 1e9
+
+
+def algorithms() -> list[str]:
+    """CUBIC and BBR, or as many of them as this kernel has loaded."""
+    loaded = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
+    return [name for name in ("cubic", "bbr") if name in loaded] or loaded[:1]
 
 
 def inside(pid: int) -> list[str]:
