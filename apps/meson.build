@@ -1,6 +1,7 @@
 # Neither program's own code is on the packet path, and CLI11 is slow to optimise.
 app_options = ['optimization=1']
 cli11 = dependency('CLI11', kwargs: system)
+libpcap = dependency('libpcap', kwargs: system)
 
 daemon_config = declare_dependency(
   link_with: static_library(
@@ -36,7 +37,7 @@ braid = executable(
   'braid/planes.cc',
   'braid/run.cc',
   'braid/status.cc',
-  dependencies: [cli11, drivers, simulator, dependency('libpcap', kwargs: system)],
+  dependencies: [cli11, drivers, simulator, libpcap],
   override_options: app_options,
   install: true,
 )

@@ -18,5 +18,6 @@ test_support = declare_dependency(
 )
 
 subdir('transport')
+subdir('drivers')
 subdir('sim')
 subdir('system')

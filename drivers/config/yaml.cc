@@ -3,9 +3,11 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
+#include <yaml-cpp/emitfromevents.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <fstream>
@@ -56,6 +58,18 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   return format("the keys here are {}", joined(keys));
 }
 
+// yaml-cpp's Load ignores it, and LoadAll never returns on some broken input.
+bool has_second_document(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  std::array<YAML::Emitter, 2> documents;
+  for (YAML::Emitter& document : documents) {
+    YAML::EmitFromEvents handler(document);
+    parser.HandleNextDocument(handler);
+  }
+  return !YAML::Load(documents[1].c_str()).IsNull();
+}
+
 template <class T>
 std::optional<T> within(std::optional<T> value, T least, T most) {
   return value && *value >= least && *value <= most ? value : std::nullopt;
@@ -83,9 +97,8 @@ Value Value::load(const std::filesystem::path& file) {
 
 Value Value::parse(const std::string& text, const std::string& source) {
   try {
-    // One document at a time: yaml-cpp's LoadAll never returns on some broken input.
-    std::istringstream stream(text);
-    const Value root(YAML::Load(stream), source, 1, "");
+    const Value root(YAML::Load(text), source, 1, "");
+    if (has_second_document(text)) root.fail("the file holds more than one document");
     if (root.node_->IsNull()) root.fail("the file is empty");
     return root;
   } catch (const YAML::Exception& error) {

@@ -17,12 +17,16 @@ test(
   'system',
   executable(
     'system_test',
+    'commands_test.cc',
+    'extensions_test.cc',
+    'planes_test.cc',
     'programs_test.cc',
     'random_test.cc',
-    dependencies: system_support,
+    'verbs_test.cc',
+    dependencies: [system_support, libpcap],
     override_options: test_options,
   ),
-  depends: [braid, braidd],
+  depends: [braid, braidd, examples],
   is_parallel: false,
   timeout: 1200,
 )

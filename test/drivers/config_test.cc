@@ -1,0 +1,161 @@
+#include <gmock/gmock.h>
+
+#include "apps/braidd/config.h"
+#include "drivers/config/profile.h"
+#include "drivers/config/units.h"
+#include "drivers/device/paths.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "drivers/os/layout.h"
+#include "drivers/os/system.h"
+#include "transport/counters.h"
+
+namespace braid {
+namespace {
+
+using testing::HasSubstr;
+
+const std::string kDevice =
+    "devices:\n"
+    "  - name: braid0\n"
+    "    ports:\n"
+    "      - {driver: dpdk, device: \"0000:3b:00.0\", address: 10.1.0.5/24, gateway: 10.1.0.1}\n";
+
+daemon::Config read(const std::string& text) {
+  return daemon::read_config(yaml::Value::parse(text, "f.yaml"));
+}
+
+std::string complaint(const std::string& text) {
+  try {
+    read(text);
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+std::filesystem::path source(const char* path) { return data_directory().parent_path() / path; }
+
+IpAddress address(const char* text) { return *IpAddress::parse(text); }
+
+TEST(Units, AreReadAsPeopleWriteThem) {
+  EXPECT_EQ(parse_time("1.5 ms"), 1500us);
+  EXPECT_EQ(parse_time("50\u00b5s"), 50us);
+  EXPECT_EQ(parse_time("0"), 0s);
+  EXPECT_EQ(parse_gbps("2.5 Gb/s"), 2.5);
+  EXPECT_EQ(parse_gbps("100GbE"), 100);
+  EXPECT_EQ(parse_gbps("500Mbps"), 0.5);
+  EXPECT_EQ(parse_bytes("64KiB"), 65536);
+  EXPECT_EQ(parse_bytes("1 MB"), 1000000);
+  EXPECT_EQ(parse_percent("12.5 %"), 0.125);
+  EXPECT_EQ(format_time(1500us), "1.5ms");
+}
+
+TEST(Units, WhatIsAmbiguousOrAbsurdIsRefused) {
+  for (const char* text : {"", "50", "-1us", "nan s", "inf s", "1e30s", "1,5ms", "5 minutes"}) {
+    EXPECT_EQ(parse_time(text), std::nullopt) << text;
+  }
+  EXPECT_EQ(parse_gbps("10GB/s"), std::nullopt);
+  EXPECT_EQ(parse_gbps("100"), std::nullopt);
+  EXPECT_EQ(parse_percent("0.1"), std::nullopt);
+  EXPECT_EQ(parse_bytes("1.5"), std::nullopt);
+}
+
+TEST(Config, TheSmallestFileHasDefaultsAndNoFaults) {
+  const daemon::Config config = read(kDevice);
+  EXPECT_EQ(config.socket, "/run/braid/braidd.sock");
+  EXPECT_FALSE(config.allow_faults);
+  const device::DeviceSettings& device = config.devices.at(0);
+  EXPECT_EQ(device.idle, device::Idle::kAdaptive);
+  EXPECT_EQ(device.max_mtu(), 4096);
+  EXPECT_EQ(device.profiles.front().profile.name, "default");
+  EXPECT_FALSE(device.planes.at(0).faults.any());
+}
+
+TEST(Config, OpensAsWindowsSavesIt) {
+  std::string text = "\xef\xbb\xbfidle: Spin\n" + kDevice;
+  for (size_t at = 0; (at = text.find('\n', at)) != std::string::npos; at += 2)
+    text.insert(at, "\r");
+  EXPECT_EQ(read(text).devices.at(0).idle, device::Idle::kSpin);
+}
+
+TEST(Config, EachFaultNamesItsLineAndCause) {
+  const std::string port = "      - {driver: dpdk, device: b, address: 10.2.0.5/24";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "f.yaml:1: the file is empty"},
+      {"idle: spin", "f.yaml:1: the key 'devices' is missing"},
+      {"devices: [", "not valid YAML"},
+      {"- a", "expected keys and values"},
+      {"devices: []", "expected 1 to 32 entries"},
+      {kDevice + "idle: spin\nidle: spin", "f.yaml:6: the key 'idle' is given twice"},
+      {kDevice + "idle: busy", "f.yaml:5: idle: expected one of adaptive, spin, not 'busy'"},
+      {kDevice + "idle:", "f.yaml:5: idle: it has no value"},
+      {kDevice + "udp_port: 70000", "a whole number from 1 to 65535"},
+      {kDevice + "---\nidle: spin", "more than one document"},
+      {kDevice + port + ", gateway: 10.3.0.1}", "ports[1].gateway: it is not on the port's subnet"},
+      {kDevice + port + ", plane_prefix: 10.9.0.0/16}", "does not hold the port's own address"},
+      {kDevice + port + ", faults: {loss: 0.1}}", "with its %"},
+      {kDevice + kDevice.substr(kDevice.rfind("      - ")), "another port has this device"},
+      {kDevice + "  - {name: braid0}", "f.yaml:5: devices[1].name: another device has this name"},
+      {kDevice + "profiles: [{name: a, min_rto: 1s}]", "min_rto is above max_rto"},
+      {kDevice + "profiles: [{name: a, algorithm: /no/such.so}]", "/no/such.so"},
+  };
+  for (const auto& [text, expected] : cases) EXPECT_THAT(complaint(text), HasSubstr(expected));
+}
+
+TEST(Config, TheLongestPrefixChoosesTheProfile) {
+  const daemon::Config config =
+      read(kDevice +
+           "profiles:\n"
+           "  - {name: hall, destinations: [10.2.3.0/24], base: baseline}\n"
+           "  - {name: site, destinations: [10.2.0.0/16], max_rto: 1s}\n"
+           "  - {name: default, tx_flows: 9}\n");
+  const auto chosen = [&](const char* peer) {
+    return profile_for(address(peer), config.devices[0]);
+  };
+  EXPECT_EQ(chosen("10.2.3.4").name, "hall");
+  EXPECT_EQ(chosen("10.2.3.4").algorithm, nullptr);
+  EXPECT_EQ(chosen("10.2.4.4").max_rto, 1s);
+  EXPECT_EQ(chosen("10.3.0.1").tx_flows, 9);
+}
+
+TEST(Config, APeersAddressOnEachPlaneFollowsFromItsGid) {
+  const daemon::Config config =
+      read(kDevice +
+           "      - &port {driver: dpdk, device: b, address: 10.2.0.5/24, gateway: 10.2.0.1}\n"
+           "      - {<<: *port, device: c, plane_prefix: 10.2.0.0/16}\n");
+  EXPECT_THAT(paths_to(address("10.1.7.9"), config.devices[0]),
+              testing::ElementsAre(Path{0, address("10.1.7.9")}, Path{1, address("10.1.7.9")},
+                                   Path{2, address("10.2.7.9")}));
+}
+
+TEST(Manual, ItsExampleConfigurationsAreValid) {
+  int files = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(source("config"))) {
+    if (entry.path().extension() != ".yaml") continue;
+    EXPECT_EQ(complaint(read_file(entry.path())), "accepted") << entry.path();
+    ++files;
+  }
+  EXPECT_GT(files, 0);
+}
+
+TEST(Manual, DescribesEveryCounter) {
+  const std::string manual = read_file(source("docs/counters.md"));
+  const auto expect_row = [&](const auto& counter) {
+    const std::string row = format("| `{}` | {} |", counter.name, counter.meaning);
+    EXPECT_NE(manual.find(row), std::string::npos) << "add this row: " << row;
+  };
+  std::ranges::for_each(kCounterInfo, expect_row);
+  std::ranges::for_each(kPortCounterInfo, expect_row);
+}
+
+TEST(Manual, NamesEveryProfileKey) {
+  const std::string manual = read_file(source("docs/configuration.md"));
+  Profile profile;
+  for (const yaml::Field& field : yaml::profile_fields(profile, kIdealHost)) {
+    EXPECT_NE(manual.find('`' + std::string(field.key) + '`'), std::string::npos) << field.key;
+  }
+}
+
+}  // namespace
+}  // namespace braid

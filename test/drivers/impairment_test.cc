@@ -1,0 +1,112 @@
+#include "drivers/port/impairment.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <deque>
+
+namespace braid {
+namespace {
+
+constexpr uint32_t kPacketBytes = 4096;
+
+/// Receives one zeroed packet at each call, numbered in its source port, until it has given `left`.
+class CountingPort final : public Port {
+ public:
+  size_t receive(std::span<Datagram> burst, Nanos /*now*/) override {
+    if (left == 0) return 0;
+    --left;
+    ++held;
+    uint8_t* data = buffers_.emplace_back().data();
+    burst[0] = {{.source_port = static_cast<uint16_t>(buffers_.size())}, data, kPacketBytes, data};
+    return 1;
+  }
+  void release(std::span<const Datagram> datagrams) override {
+    held -=
+        std::ranges::count_if(datagrams, [](const auto& each) { return each.buffer != nullptr; });
+  }
+  std::span<Datagram> transmit_buffers(Nanos /*now*/) override { return {}; }
+  void send(size_t /*count*/, Nanos /*now*/) override {}
+  bool flush(Nanos /*now*/) override { return false; }
+  bool maintain(Nanos /*now*/) override { return true; }
+  int wake_fd() const override { return -1; }
+  void set_wakeups(bool /*on*/) override {}
+  uint32_t link_gbps() const override { return 0; }
+
+  size_t left = 5000;
+  int64_t held = 0;
+
+ private:
+  std::deque<std::array<uint8_t, kPacketBytes>> buffers_;
+};
+
+struct Seen {
+  std::vector<uint16_t> numbers;
+  size_t wrong_bits = 0;
+  size_t marked = 0;
+  Nanos first_at = kNever;
+  Nanos last_at{};
+};
+
+/// 5,000 packets, a microsecond apart.
+Seen pass_through(const FaultSettings& faults, uint64_t seed = 1) {
+  CountingPort port;
+  Impairment impairment(port, seed);
+  impairment.configure(faults);
+  Seen seen;
+  std::array<Datagram, Port::kBurst> buffers;
+  for (Nanos now{}; port.left > 0 || impairment.next_deadline() != kNever; now += 1us) {
+    const auto burst = std::span(buffers).first(impairment.receive(buffers, now));
+    for (const Datagram& datagram : burst) {
+      seen.numbers.push_back(datagram.envelope.source_port);
+      for (const uint8_t byte : datagram.bytes()) seen.wrong_bits += std::popcount(byte);
+      seen.marked += datagram.envelope.ecn == Ecn::kCongested ? 1 : 0;
+      seen.first_at = std::min(seen.first_at, now);
+      seen.last_at = now;
+    }
+    port.release(burst);
+  }
+  EXPECT_EQ(port.held, 0);
+  return seen;
+}
+
+TEST(Impairment, DoesNothingUnlessAsked) {
+  const Seen seen = pass_through({});
+  EXPECT_EQ(seen.numbers.size(), 5000);
+  EXPECT_TRUE(std::ranges::is_sorted(seen.numbers));
+  EXPECT_EQ(seen.wrong_bits + seen.marked, 0);
+}
+
+TEST(Impairment, EachFaultComesAtItsRate) {
+  EXPECT_NEAR(pass_through({.loss = 0.1}).numbers.size(), 4500, 80);
+  EXPECT_NEAR(pass_through({.duplicate = 0.1}).numbers.size(), 5500, 80);
+  EXPECT_NEAR(pass_through({.corrupt = 0.1}).wrong_bits, 500, 80);
+  const Seen reordered = pass_through({.reorder = 0.1});
+  EXPECT_EQ(reordered.numbers.size(), 5000);
+  EXPECT_FALSE(std::ranges::is_sorted(reordered.numbers));
+}
+
+TEST(Impairment, TheSeedDecidesWhichPacketsSuffer) {
+  const FaultSettings faults{.loss = 0.1, .reorder = 0.1, .duplicate = 0.1};
+  EXPECT_EQ(pass_through(faults, 7).numbers, pass_through(faults, 7).numbers);
+  EXPECT_NE(pass_through(faults, 7).numbers, pass_through(faults, 8).numbers);
+}
+
+TEST(Impairment, ADelayKeepsTheOrder) {
+  const Seen seen = pass_through({.delay = 50us});
+  EXPECT_EQ(seen.first_at, 50us);
+  EXPECT_TRUE(std::ranges::is_sorted(seen.numbers));
+}
+
+TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
+  const Seen seen = pass_through({.rate_gbps = 10});
+  const auto bits = static_cast<double>(seen.numbers.size() * kPacketBytes * 8);
+  EXPECT_NEAR(bits / static_cast<double>(seen.last_at.count()), 9.84, 0.05);
+  EXPECT_LT(seen.numbers.size(), 5000);
+  EXPECT_GT(seen.marked, seen.numbers.size() / 2);
+  EXPECT_EQ(pass_through({.rate_gbps = 40}).marked, 0);
+}
+
+}  // namespace
+}  // namespace braid

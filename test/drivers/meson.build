@@ -1,0 +1,13 @@
+test(
+  'drivers',
+  executable(
+    'drivers_test',
+    'config_test.cc',
+    'impairment_test.cc',
+    'net_test.cc',
+    'process_memory_test.cc',
+    dependencies: [test_support, daemon_config],
+    override_options: test_options,
+  ),
+  timeout: 600,
+)

@@ -1,0 +1,80 @@
+// Both routes, on this process's own memory.
+
+#include "drivers/memory/process_memory.h"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include "test/support/workload.h"
+
+namespace braid {
+namespace {
+
+using Kind = Copy::Kind;
+using Route = ProcessMemory::Route;
+
+Copy copy(Kind kind, const void* in_program, void* buffer, uint32_t length) {
+  return {.address = reinterpret_cast<uint64_t>(in_program),
+          .buffer = static_cast<uint8_t*>(buffer),
+          .length = length,
+          .kind = kind};
+}
+
+class ProcessMemoryTest : public testing::TestWithParam<Route> {
+ protected:
+  ProcessMemory memory{GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC))};
+};
+
+TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
+  constexpr size_t kPieces = 3000;
+  constexpr uint32_t kPiece = 37;
+  std::vector<uint8_t> source(kPieces * kPiece), program(source.size()), back(source.size());
+  test::fill_random(source, 1);
+  std::vector<Copy> copies;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    const size_t at = piece * 7 % kPieces * kPiece;
+    copies.push_back(copy(piece % 2 == 0 ? Kind::kStore : Kind::kStoreAscending, &program[at],
+                          &source[at], kPiece));
+  }
+  copies.push_back(copy(Kind::kLoad, program.data(), back.data(), back.size()));
+  EXPECT_EQ(memory.perform(copies), copies.size());
+  EXPECT_TRUE(test::same_bytes(back, source));
+}
+
+TEST_P(ProcessMemoryTest, StopsAtTheFirstCopyThatFaults) {
+  const size_t page = getpagesize();
+  auto* pages = static_cast<uint8_t*>(
+      mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  uint64_t ones = ~uint64_t{0};
+  const std::array copies{copy(Kind::kStore, pages, &ones, 8),
+                          copy(Kind::kStore, pages + page - 4, &ones, 8),
+                          copy(Kind::kStore, pages + 2 * page, &ones, 8)};
+  ASSERT_TRUE(memory.can_read(copies[0].address));  // So that nothing is allocated after the hole.
+  munmap(pages + page, page);
+  EXPECT_EQ(memory.perform(copies), 1);
+  EXPECT_EQ(pages[0], 0xff);
+  EXPECT_EQ(pages[2 * page], 0);
+  munmap(pages, page);
+  munmap(pages + 2 * page, page);
+}
+
+TEST_P(ProcessMemoryTest, AtomicsSeeEachOther) {
+  volatile uint64_t word = 5;
+  std::array<AtomicOperands, 3> operands{{{10, 0, 0}, {1, 99, 0}, {2, 15, 0}}};
+  const void* target = const_cast<uint64_t*>(&word);
+  const std::array copies{copy(Kind::kFetchAdd, target, &operands[0], 8),
+                          copy(Kind::kCompareSwap, target, &operands[1], 8),
+                          copy(Kind::kCompareSwap, target, &operands[2], 8)};
+  EXPECT_EQ(memory.perform(copies), 3);
+  EXPECT_EQ(operands[0].original, 5);
+  EXPECT_EQ(operands[1].original, 15);
+  EXPECT_EQ(operands[2].original, 15);
+  EXPECT_EQ(uint64_t{word}, 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Routes, ProcessMemoryTest,
+                         testing::Values(Route::kCrossMemoryAttach, Route::kMemoryFile));
+
+}  // namespace
+}  // namespace braid
