@@ -154,7 +154,9 @@ TEST(Errors, APacketThatContradictsItsMessageIsAnInvalidRequest) {
 TEST(Errors, AnUnknownNakCodeFailsTheRequestThatItNames) {
   Pair pair(baseline(1));
   pair.write_packets(1);
-  pair.answer(pair.nak(pair.take_data().at(0), static_cast<AckStatus>(0x66)));
+  std::vector<uint8_t> nak = encode(pair.nak(pair.take_data().at(0), AckStatus::kAccessError));
+  nak[18] = 0x66;
+  pair.inject(pair.a, {nak});
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteOperation));
   EXPECT_EQ(pair.counted_by_a().rx_nak_operational_error, 1);
 }
