@@ -3,11 +3,10 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
-#include <yaml-cpp/emitfromevents.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <fstream>
@@ -58,16 +57,31 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   return format("the keys here are {}", joined(keys));
 }
 
+struct ContentDetector final : YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override { found = true; }
+  void OnDocumentStart(Mark) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  bool found = false;
+};
+
 // yaml-cpp's Load ignores it, and LoadAll never returns on some broken input.
 bool has_second_document(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  std::array<YAML::Emitter, 2> documents;
-  for (YAML::Emitter& document : documents) {
-    YAML::EmitFromEvents handler(document);
-    parser.HandleNextDocument(handler);
-  }
-  return !YAML::Load(documents[1].c_str()).IsNull();
+  ContentDetector first;
+  ContentDetector second;
+  return parser.HandleNextDocument(first) && parser.HandleNextDocument(second) && second.found;
 }
 
 template <class T>
