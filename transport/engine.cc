@@ -26,6 +26,17 @@ void Engine::destroy_qp(QueuePair& qp) {
   context_.timers.arm_by(linger_timer_, lingering_.front().until);
 }
 
+void Engine::silence(QueuePair& qp) {
+  qp.silenced = true;
+  qp.fail_all_tags({});
+  settle();
+  for (Plane& plane : context_.planes) {
+    plane.replies.erase_if([&](const Reply& reply) {
+      return wire::decode_connection(reply.body).source_qp == qp.number();
+    });
+  }
+}
+
 void Engine::end_lingering() {
   while (!lingering_.empty() && lingering_.front().until <= context_.now) {
     qps_.erase(lingering_.pop_front().number);

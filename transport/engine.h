@@ -55,6 +55,10 @@ class Engine {
   /// Its tags go at once. Its number may stay taken for EngineSettings::linger.
   void destroy_qp(QueuePair& qp);
 
+  /// The QP's program has died. It answers nothing more, and takes back the NAKs that are queued
+  /// for the copies that failed, so that its peer sees a dead peer and not a wrong key.
+  void silence(QueuePair& qp);
+
   RegionTable& regions() { return context_.regions; }
   const Counters& counters() const { return context_.counters; }
 

@@ -101,7 +101,7 @@ QueuePair* Engine::find_qp(uint32_t number) const {
 
 QueuePair* Engine::find_connected(const wire::Connection& connection) {
   QueuePair* qp = find_qp(connection.destination_qp);
-  if (qp == nullptr || qp->sender() == nullptr) {
+  if (qp == nullptr || qp->sender() == nullptr || qp->silenced) {
     ++context_.counters.rx_unknown_qp;
     return nullptr;
   }

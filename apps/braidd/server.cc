@@ -47,6 +47,7 @@ void Server::admit() {
     spdlog::warn("turned a client away: there are already {}", kMaxSessions);
     return;
   }
+  report_link_changes();  // So that the client hears of every change from what it finds.
   const int fd = socket.get();
   Session& session = *(sessions_[fd] = std::make_unique<Session>(std::move(socket), node_));
   poller_.add(fd);

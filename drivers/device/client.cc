@@ -22,21 +22,18 @@ constexpr uint32_t kHarmlessAccess =
     IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
 
 // The fast route goes by pid, so it is only for a process that could be reached by that process's
-// own user. The other is a file that the client opened itself, and is from /proc so that it cannot
-// be one that blocks the worker for ever.
-ProcessMemory reach(const Identity& identity, uint64_t readable_address, Fd memory_file) {
-  if (identity.pid != 0 && identity.uid == geteuid()) {
-    ProcessMemory memory(Route::kCrossMemoryAttach, identity.pid, Fd());
-    if (memory.can_read(readable_address)) return memory;
-  }
+// own user.
+Route route_to(const Identity& identity) {
+  const bool ours = identity.pid != 0 && identity.uid == geteuid();
+  return ours ? Route::kCrossMemoryAttach : Route::kMemoryFile;
+}
+
+// Any other file could block the worker for ever.
+Fd only_from_proc(Fd file) {
   struct statfs filesystem{};
   const bool from_proc =
-      fstatfs(memory_file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
-  ProcessMemory memory(Route::kMemoryFile, identity.pid, std::move(memory_file));
-  require(from_proc && memory.can_read(readable_address),
-          "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
-          EACCES);
-  return memory;
+      fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
+  return from_proc ? std::move(file) : Fd();
 }
 
 ibv_qp_cap grant(ibv_qp_cap asked) {
@@ -62,11 +59,14 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
     : device_(device),
       worker_(device.worker()),
       identity_(std::move(identity)),
-      memory_(reach(identity_, readable_address, std::move(memory_file))),
+      memory_(route_to(identity_), identity_.pid, only_from_proc(std::move(memory_file))),
       doorbell_memory_("braid-doorbell", sizeof(channel::Doorbell)),
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       owner_{format("{} (pid {}) on {}", identity_.program, identity_.pid, device.settings().name),
              AsyncEvents(std::move(event_pipe_.writer))} {
+  require(memory_.can_read(readable_address),
+          "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
+          EACCES);
   doorbell = &doorbell_memory_.mapping.as<channel::Doorbell>();
   wake_fd = wake_.get();
   worker_.call([this] { worker_.attach(*this); });
@@ -95,6 +95,11 @@ void Client::take_work() {
   doorbell->collect([this](uint32_t slot) {
     if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
   });
+}
+
+void Client::on_memory_fault() {
+  if (!memory_.is_gone()) return;
+  queues_.for_each([](const WorkQueue& queue) { queue.qp()->silence(); });
 }
 
 Answer Client::serve(const channel::Message& request) {

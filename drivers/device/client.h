@@ -57,6 +57,7 @@ class Client final : private WorkSource {
 
  private:
   void take_work() override;
+  void on_memory_fault() override;
 
   Answer add_region(const channel::Register& request);
   void remove_region(uint32_t key);

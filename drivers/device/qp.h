@@ -38,6 +38,8 @@ class Qp {
   ibv_qp_attr query(const WorkQueue& queue) const;
   void set_options(WorkQueue& queue, const braid_qp_options& options);
 
+  void silence() { engine_.silence(qp_); }
+
   std::string describe_peer() const;
 
   /// Null until RTR.

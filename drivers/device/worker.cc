@@ -167,11 +167,18 @@ bool Worker::transmit() {
     const std::span<Datagram> buffers = plane.port->transmit_buffers(now_);
     plane.backed_up = buffers.empty();
     if (plane.backed_up) continue;
+    report_memory_faults();
     read_clock();  // For the packets' timestamps.
     plane.port->send(engine_.transmit(index, buffers), now_);
     any = true;
   }
   return any;
+}
+
+void Worker::report_memory_faults() {
+  const uint64_t faults = engine_.counters().memory_faults;
+  if (std::exchange(memory_faults_, faults) == faults) return;
+  for (WorkSource* source : sources_) source->on_memory_fault();
 }
 
 bool Worker::serve_call() {

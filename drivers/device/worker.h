@@ -22,6 +22,9 @@ class WorkSource {
   /// Hands the engine what was posted to the queues whose bells have been rung.
   virtual void take_work() = 0;
 
+  /// Some client's copy has failed, and nothing has been sent since.
+  virtual void on_memory_fault() = 0;
+
   channel::Doorbell* doorbell = nullptr;
   int wake_fd = -1;  // An eventfd, which the client writes when it finds the worker asleep.
 
@@ -64,6 +67,7 @@ class Worker {
   bool receive();
   bool transmit();
   bool serve_call();
+  void report_memory_faults();
   void maintain();
   void rest();
   void set_wakeups(bool on);
@@ -81,7 +85,8 @@ class Worker {
   Nanos now_{};
   Nanos busy_at_{};
   Nanos maintain_at_{};
-  uint32_t full_bursts_ = 0;  // Passes in a row that may have left packets in a port.
+  uint64_t memory_faults_ = 0;  // As last reported.
+  uint32_t full_bursts_ = 0;    // Passes in a row that may have left packets in a port.
   bool wakeups_on_ = false;
   bool stopping_ = false;
   std::thread thread_;

@@ -92,8 +92,10 @@ void ProcessMemory::add(const Copy& copy) {
 size_t ProcessMemory::transfer(bool store) {
   if (route_ == Route::kCrossMemoryAttach) {
     const auto call = store ? process_vm_writev : process_vm_readv;
-    return std::max<ssize_t>(
-        call(pid_, local_.data(), local_.size(), remote_.data(), remote_.size(), 0), 0);
+    const ssize_t moved =
+        call(pid_, local_.data(), local_.size(), remote_.data(), remote_.size(), 0);
+    if (moved >= 0 || errno == EFAULT || errno == ENOMEM) return std::max<ssize_t>(moved, 0);
+    route_ = Route::kMemoryFile;
   }
 
   size_t total = 0;
@@ -105,6 +107,7 @@ size_t ProcessMemory::transfer(bool store) {
     const ssize_t moved =
         call(memory_file_.get(), local, count, reinterpret_cast<off_t>(remote.iov_base));
     total += std::max<ssize_t>(moved, 0);
+    gone_ = !memory_file_ || (moved == 0 && remote.iov_len > 0);
     if (moved != static_cast<ssize_t>(remote.iov_len)) break;
     local += count;
   }

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -20,12 +21,16 @@ class ProcessMemory final : public MemorySpace {
     kMemoryFile,         // The process's own /proc/self/mem: slower, but it needs no privilege.
   };
 
-  /// `memory_file` is needed only for its route.
+  /// The first route falls back on the second, for a process whose main thread has ended or that
+  /// has given up its privileges.
   ProcessMemory(Route route, pid_t pid, Fd memory_file);
 
   Route route() const { return route_; }
 
-  /// Whether the route works at all, tried on an address that the process says is readable.
+  /// A copy has failed because the process has ended, or has become another program.
+  bool is_gone() const { return gone_; }
+
+  /// Whether either route works, tried on an address that the process says is readable.
   bool can_read(uint64_t address);
 
   size_t perform(std::span<const Copy> copies) override;
@@ -36,9 +41,10 @@ class ProcessMemory final : public MemorySpace {
   void add(const Copy& copy);
   size_t transfer(bool store);
 
-  const Route route_;
+  std::atomic<Route> route_;  // The control thread reads it.
   const pid_t pid_;
-  Fd memory_file_;
+  const Fd memory_file_;
+  bool gone_ = false;
 
   // The kernel pins pages once for each remote element, and copies once for each local element, in
   // order. So remote elements are merged for speed, and local ones never, to keep stores in order.

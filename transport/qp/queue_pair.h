@@ -53,6 +53,8 @@ class QueuePair final : private Carrier {
   /// Data came before `connect`, and was answered with an HRNR that `connect` will cancel.
   void on_early_data(uint32_t source_qp, const Origin& origin) { early_ = {source_qp, origin}; }
 
+  bool silenced = false;  // See Engine::silence.
+
  private:
   struct EarlySender {
     uint32_t qp_number;
