@@ -57,6 +57,14 @@ namespace braid {
   X(rx_unknown_opcode, "Packets with a reserved opcode or control type")                         \
   X(rx_unknown_qp, "Packets for a QP that does not exist or is not connected")                   \
   X(rx_source_qp_mismatch, "Packets discarded because they came from the wrong QP")              \
+  X(tx_ud_packets, "UD packets sent")                                                            \
+  X(rx_ud_packets, "UD packets delivered")                                                       \
+  X(rx_ud_malformed, "RoCE packets discarded because they are not well-formed UD sends")         \
+  X(rx_ud_bad_icrc, "UD packets discarded for a wrong ICRC")                                     \
+  X(rx_ud_unknown_qp, "UD packets discarded because no such QP is ready on that plane")          \
+  X(rx_ud_wrong_key, "UD packets discarded for their Q_Key or P_Key")                            \
+  X(rx_ud_no_receive, "UD packets discarded because no receive was posted")                      \
+  X(rx_ud_too_long, "UD packets discarded because they did not fit the receive after its GRH")   \
   X(entropy_changes, "Times that a flow changed its source port")                                \
   X(plane_failovers, "Times that a flow was moved off an unusable plane")                        \
   X(qwnd_min_reached, "Reductions that QWND_min prevented")                                      \

@@ -74,6 +74,7 @@ bool Engine::send_echo(const Path& path, const wire::Echo& echo) {
 
 void Engine::settle() {
   while (Tag* tag = context_.unsettled.pop_front()) tag->settle();
+  ud_.settle();
 }
 
 void Engine::run_timers() {
@@ -84,13 +85,17 @@ void Engine::run_timers() {
 size_t Engine::transmit(uint8_t plane, std::span<Datagram> burst) {
   settle();
   burst = burst.first(std::min(burst.size(), kMaxBurst));
+  // UD has no congestion control, so it gets at most half of each burst.
+  const size_t datagrams =
+      ud_.has_output(plane) ? ud_.transmit(burst.first((burst.size() + 1) / 2)) : 0;
+  burst = burst.subspan(datagrams);
   size_t count = write_replies(plane, burst);
   count += write_data(plane, burst.subspan(count));
   if (context_.settings.mcrc) {
     for (const Datagram& datagram : burst.first(count)) wire::seal(datagram.bytes());
   }
   settle();
-  return count;
+  return datagrams + count;
 }
 
 // Acknowledgments go first, so that an RNR-Cancel does not overtake the BRNR that it cancels; but

@@ -10,6 +10,7 @@
 
 #include "transport/qp/context.h"
 #include "transport/qp/queue_pair.h"
+#include "transport/ud/ud_service.h"
 
 namespace braid {
 
@@ -26,6 +27,7 @@ namespace braid {
 class Engine {
  public:
   static constexpr size_t kMaxBurst = 64;
+  static_assert(kMaxBurst <= UdService::kMaxBurst);
 
   explicit Engine(EngineSettings settings);
 
@@ -41,13 +43,15 @@ class Engine {
   size_t transmit(uint8_t plane, std::span<Datagram> burst);
 
   /// False means that `transmit` would return nothing; true, that it may not.
-  bool has_output(uint8_t plane) const { return context_.planes[plane].has_output(); }
+  bool has_output(uint8_t plane) const {
+    return context_.planes[plane].has_output() || ud_.has_output(plane);
+  }
 
   Nanos next_deadline() { return context_.timers.next_deadline(); }
 
   /// Reports the completions that posting or `fail_soon` has made due.
   void settle();
-  bool is_unsettled() const { return !context_.unsettled.empty(); }
+  bool is_unsettled() const { return !context_.unsettled.empty() || ud_.is_unsettled(); }
 
   /// The QP has no tag yet. Null when the number is taken.
   QueuePair* create_qp(uint32_t number, uint64_t protection_domain);
@@ -59,6 +63,11 @@ class Engine {
   /// for the copies that failed, so that its peer sees a dead peer and not a wrong key.
   void silence(QueuePair& qp);
 
+  /// Whether a QP of either kind has that number.
+  bool has_qp(uint32_t number) const { return qps_.contains(number) || ud_.has_qp(number); }
+
+  UdService& ud() { return ud_; }
+  Pool<Receive>& receive_pool() { return context_.receives; }
   RegionTable& regions() { return context_.regions; }
   const Counters& counters() const { return context_.counters; }
 
@@ -100,6 +109,7 @@ class Engine {
   void end_lingering();
 
   EngineContext context_;
+  UdService ud_{context_};
   absl::flat_hash_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
   std::vector<StagedPacket> staged_;
   Ring<Lingering> lingering_;

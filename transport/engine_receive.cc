@@ -24,7 +24,13 @@ wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const Orig
 void Engine::receive(uint8_t plane, std::span<const Datagram> burst) {
   settle();
   ++context_.burst;
-  for (const Datagram& datagram : burst) dispatch(datagram.bytes(), {plane, datagram.envelope});
+  for (const Datagram& datagram : burst) {
+    if (datagram.envelope.service == Service::kRoce) {
+      ud_.accept(plane, datagram);
+    } else {
+      dispatch(datagram.bytes(), {plane, datagram.envelope});
+    }
+  }
 
   if (!staged_.empty()) {
     make_copies();
@@ -35,6 +41,7 @@ void Engine::receive(uint8_t plane, std::span<const Datagram> burst) {
   make_copies();
   for (const StagedPacket& staged : staged_) staged.receiver->commit(staged);
   staged_.clear();
+  ud_.deliver();
   settle();
 }
 

@@ -19,14 +19,18 @@ using device::WorkQueue;
 struct QueueSnapshot {
   uint32_t number;
   ibv_qp_state state;
+  const char* type;
   std::optional<braid_qp_info> connection;
   IpAddress peer;
   uint32_t peer_qp = 0;
   std::vector<braid_flow_info> flows;
 };
 
-QueueSnapshot snapshot_of(const WorkQueue& queue) {
-  QueueSnapshot snapshot{queue.qp_number(), queue.state()};
+QueueSnapshot snapshot_of(const WorkQueue& any) {
+  const auto* tag = dynamic_cast<const device::TagQueue*>(&any);
+  QueueSnapshot snapshot{any.qp_number(), any.state(), tag != nullptr ? "RC" : "UD"};
+  if (tag == nullptr) return snapshot;
+  const device::TagQueue& queue = *tag;
   const QueuePair& qp = queue.qp()->engine_qp();
   if (qp.sender() == nullptr) return snapshot;
   snapshot.connection = device::telemetry_of(*queue.qp());
@@ -56,6 +60,7 @@ Json describe(const braid_flow_info& flow) {
 Json describe(const QueueSnapshot& queue) {
   Json json{{"number", queue.number & channel::kQpNumberMask},
             {"tag", queue.number >> channel::kTagShift},
+            {"type", queue.type},
             {"state", device::state_name(queue.state)}};
   if (!queue.connection) return json;
   const braid_qp_info& info = *queue.connection;

@@ -17,6 +17,8 @@ inline constexpr uint32_t kNewestVersion = 1;
 
 // What one open device may hold. The QP limit counts tags.
 inline constexpr uint32_t kMaxQueues = 65536;
+inline constexpr uint32_t kMaxSrqs = 4096;
+inline constexpr uint32_t kMaxAddresses = 65536;
 inline constexpr uint32_t kMaxCqs = 65536;
 inline constexpr uint32_t kMaxDomains = 65536;
 inline constexpr uint32_t kMaxRegions = 1 << 20;
@@ -54,6 +56,12 @@ enum class Type : uint32_t {
   kQueryQpTelemetry = 19,
   kQueryFlow = 20,
   kCloseDevice = 21,
+  kCreateAddress = 22,
+  kDestroyAddress = 23,
+  kCreateSrq = 24,
+  kArmSrq = 25,
+  kQuerySrq = 26,
+  kDestroySrq = 27,
 };
 
 struct Nothing {};
@@ -167,6 +175,8 @@ struct CreateQp {
   ibv_qp_cap capacity;
   uint32_t adds_tag;  // If so, `tagged_number` names an existing QP and the new tag.
   uint32_t tagged_number;
+  uint32_t is_ud;
+  uint32_t srq;  // Zero for none.
 };
 
 struct ModifyQp {
@@ -181,6 +191,41 @@ struct ModifyQp {
 struct QueryQp {
   static constexpr Type kType = Type::kQueryQp;
   using Reply = ibv_qp_attr;
+
+  uint32_t handle;
+};
+
+struct CreateAddress {
+  static constexpr Type kType = Type::kCreateAddress;
+  using Reply = Handle;
+
+  uint32_t domain;
+  ibv_ah_attr attributes;
+};
+
+/// The reply brings the memory of a QueueLayout with no sends.
+struct CreateSrq {
+  static constexpr Type kType = Type::kCreateSrq;
+  using Reply = Handle;
+
+  ibv_qp_cap capacity() const { return {.max_recv_wr = depth, .max_recv_sge = segments}; }
+
+  uint32_t domain;
+  uint32_t depth;
+  uint32_t segments;
+};
+
+struct ArmSrq {
+  static constexpr Type kType = Type::kArmSrq;
+  using Reply = Nothing;
+
+  uint32_t handle;
+  uint32_t limit;
+};
+
+struct QuerySrq {
+  static constexpr Type kType = Type::kQuerySrq;
+  using Reply = ibv_srq_attr;
 
   uint32_t handle;
 };
@@ -219,11 +264,13 @@ using DestroyDomain = Destroy<Type::kDestroyDomain>;
 using Deregister = Destroy<Type::kDeregister>;
 using DestroyChannel = Destroy<Type::kDestroyChannel>;
 using DestroyCq = Destroy<Type::kDestroyCq>;
+using DestroyAddress = Destroy<Type::kDestroyAddress>;
+using DestroySrq = Destroy<Type::kDestroySrq>;
 using DestroyQp = Destroy<Type::kDestroyQp>;
 
 struct AsyncEvent {
   ibv_event_type type;
-  uint32_t handle;  // Of the CQ or the queue, if the type has one.
+  uint32_t handle;  // Of the CQ, the queue or the SRQ, if the type has one.
 };
 
 }  // namespace braid::channel

@@ -23,8 +23,10 @@ inline constexpr size_t kCacheLine = 64;
 /// The client publishes its entries, rings, and then looks at `worker_asleep`; the worker sets
 /// that, and then collects once more. All of it is sequentially consistent, so one sees the other.
 struct Doorbell {
-  static constexpr uint32_t kWords = kMaxQueues / 64;
+  static constexpr uint32_t kFirstSrq = kMaxQueues;  // The SRQs' slots follow the queues'.
+  static constexpr uint32_t kWords = (kFirstSrq + kMaxSrqs) / 64;
   static constexpr uint32_t kWordsPerGroup = kWords / 64;
+  static_assert(kWords % 64 == 0);
 
   void ring(uint32_t slot) {
     set(words[slot / 64], slot % 64);
@@ -60,6 +62,16 @@ struct SendEntry {
   static constexpr uint8_t kFenced = 2;
   static constexpr uint8_t kInline = 4;
   static constexpr uint8_t kCompletionFenced = 8;
+  static constexpr uint8_t kSolicited = 16;
+
+  // A UD send has its destination where other requests have their remote memory.
+  void set_destination(uint32_t address_handle, uint32_t qp_number, uint32_t qkey) {
+    remote_address = uint64_t{address_handle} << 32 | qp_number;
+    rkey = qkey;
+  }
+  uint32_t address_handle() const { return remote_address >> 32; }
+  uint32_t destination_qp() const { return remote_address & kQpNumberMask; }
+  uint32_t qkey() const { return rkey; }
 
   uint64_t id;
   uint64_t remote_address;
@@ -94,9 +106,13 @@ struct QueueHeader {
   // Written by the daemon.
   alignas(kCacheLine) std::atomic<ibv_qp_state> state;
   std::atomic<uint32_t> receive_wanted;  // Only then is a new receive worth waking the worker for.
+
+  // Written by the daemon, for an SRQ, whose completions may go to many CQs or be discarded.
+  alignas(kCacheLine) std::atomic<uint32_t> receives_retired;
 };
 
-/// Where things are in the memory of one QP or tag: the header, the send ring, the receive ring.
+/// Where things are in the memory of one QP, tag or SRQ: the header, the send ring, the receive
+/// ring.
 class QueueLayout {
  public:
   explicit constexpr QueueLayout(const ibv_qp_cap& capacity)

@@ -36,7 +36,8 @@ Fd only_from_proc(Fd file) {
   return from_proc ? std::move(file) : Fd();
 }
 
-ibv_qp_cap grant(ibv_qp_cap asked) {
+ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
+  if (has_srq) asked.max_recv_wr = asked.max_recv_sge = 0;
   require(std::max(asked.max_send_wr, asked.max_recv_wr) <= channel::kMaxQueueDepth &&
               std::max(asked.max_send_sge, asked.max_recv_sge) <= kMaxSegments &&
               asked.max_inline_data <= kMaxInlineBytes,
@@ -80,6 +81,10 @@ Client::~Client() {
       rings.push_back(queue.take_memory());
       queues_.take(queue.handle());
     });
+    srqs_.for_each([&](Srq& srq) {
+      rings.push_back(srq.take_memory());
+      srqs_.take(srq.handle());
+    });
     for (const auto& [key, domain] : regions_) worker_.engine().regions().remove(key);
   });
 }
@@ -93,13 +98,19 @@ Answer Client::welcome(uint32_t device_index) {
 
 void Client::take_work() {
   doorbell->collect([this](uint32_t slot) {
-    if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
+    if (slot < channel::Doorbell::kFirstSrq) {
+      if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
+    } else if (Srq* srq = srqs_.in_slot(slot - channel::Doorbell::kFirstSrq)) {
+      srq->take_work();
+    }
   });
 }
 
 void Client::on_memory_fault() {
   if (!memory_.is_gone()) return;
-  queues_.for_each([](const WorkQueue& queue) { queue.qp()->silence(); });
+  queues_.for_each([](const WorkQueue& queue) {
+    if (const auto* tag = dynamic_cast<const TagQueue*>(&queue)) tag->qp()->silence();
+  });
 }
 
 Answer Client::serve(const channel::Message& request) {
@@ -130,6 +141,11 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kDestroyQp:
       destroy_qp(handle);
       return {};
+    case Type::kCreateSrq:
+      return create_srq(request.body_as<channel::CreateSrq>());
+    case Type::kDestroySrq:
+      destroy_srq(handle);
+      return {};
     case Type::kQueryPlane: {
       const std::vector<braid_plane_info> planes = device_.describe_planes();
       const uint32_t index = request.body_as<channel::QueryPlane>().index;
@@ -140,13 +156,16 @@ Answer Client::serve(const channel::Message& request) {
       break;
   }
   Answer answer;
-  worker_.call([&] { answer = serve_qp(request); });
+  worker_.call([&] { answer = serve_on_worker(request); });
   return answer;
 }
 
-Answer Client::serve_qp(const channel::Message& request) {
-  const auto queue = [&]() -> WorkQueue& {
-    return queues_.at(request.body_as<channel::Handle>().handle);
+Answer Client::serve_on_worker(const channel::Message& request) {
+  const uint32_t handle = request.body_as<channel::Handle>().handle;
+  const auto queue = [&]() -> TagQueue& {
+    auto* tag = dynamic_cast<TagQueue*>(&queues_.at(handle));
+    require(tag != nullptr, "a UD QP has no MetaRoCE options or flows", EOPNOTSUPP);
+    return *tag;
   };
   const auto sender = [&]() -> const Sender& {
     const Sender* connected = queue().qp()->engine_qp().sender();
@@ -156,11 +175,21 @@ Answer Client::serve_qp(const channel::Message& request) {
   switch (static_cast<Type>(request.code)) {
     case Type::kModifyQp: {
       const auto modify = request.body_as<channel::ModifyQp>();
-      queue().qp()->modify(queue(), modify.attributes, modify.mask);
+      queues_.at(handle).modify(modify.attributes, modify.mask);
       return {};
     }
     case Type::kQueryQp:
-      return Answer(queue().qp()->query(queue()));
+      return Answer(queues_.at(handle).query());
+    case Type::kCreateAddress:
+      return create_address(request.body_as<channel::CreateAddress>());
+    case Type::kDestroyAddress:
+      addresses_.take(handle);
+      return {};
+    case Type::kArmSrq:
+      srqs_.at(handle).arm(request.body_as<channel::ArmSrq>().limit);
+      return {};
+    case Type::kQuerySrq:
+      return Answer(srqs_.at(handle).query());
     case Type::kSetQpOptions:
       queue().qp()->set_options(queue(), request.body_as<channel::SetQpOptions>().options);
       return {};
@@ -225,31 +254,68 @@ Answer Client::create_cq(const channel::CreateCq& request) {
   return Answer(channel::CreateCq::Reply{cq.handle(), depth}, std::move(memory.fd));
 }
 
-Answer Client::create_qp(const channel::CreateQp& request) {
+Answer Client::create_address(const channel::CreateAddress& request) {
   Domain& domain = domains_.at(request.domain);
-  const ibv_qp_cap capacity = grant(request.capacity);
-  SharedMemory memory("braid-qp", channel::QueueLayout(capacity).bytes());
-  channel::CreateQp::Reply reply{};
+  return Answer(
+      channel::Handle{addresses_.emplace(domain, request.attributes, device_.settings()).handle});
+}
+
+Answer Client::create_srq(const channel::CreateSrq& request) {
+  Domain& domain = domains_.at(request.domain);
+  require(request.depth >= 1 && request.depth <= channel::kMaxQueueDepth &&
+              request.segments <= kMaxSegments,
+          "the SRQ's capacity is outside the device's limits");
+  SharedMemory memory("braid-srq", channel::QueueLayout(request.capacity()).bytes());
+  channel::Handle reply{};
   worker_.call([&] {
-    const bool adds_tag = request.adds_tag != 0;
-    const WorkQueue& queue = queues_.emplace(WorkQueue::Parts{
-        .qp = adds_tag ? find_qp(request.tagged_number & channel::kQpNumberMask, domain)
-                       : std::make_shared<Qp>(worker_.engine(), device_.settings(), domain),
-        .tag = static_cast<uint8_t>(adds_tag ? request.tagged_number >> channel::kTagShift : 0),
-        .memory = std::move(memory.mapping),
-        .capacity = capacity,
-        .send_cq = cqs_.at(request.send_cq),
-        .receive_cq = cqs_.at(request.receive_cq),
-        .owner = owner_});
-    reply = {queue.handle(), queue.qp_number(), capacity};
+    reply.handle = srqs_
+                       .emplace(worker_.engine(), domain, std::move(memory.mapping),
+                                request.capacity(), owner_.events)
+                       .handle();
   });
   return Answer(reply, std::move(memory.fd));
+}
+
+void Client::destroy_srq(uint32_t handle) {
+  Mapping ring;
+  worker_.call([&] { ring = take_unused(srqs_, handle)->take_memory(); });
+}
+
+Answer Client::create_qp(const channel::CreateQp& request) {
+  Domain& domain = domains_.at(request.domain);
+  const ibv_qp_cap capacity = grant(request.capacity, request.srq != 0);
+  SharedMemory memory("braid-qp", channel::QueueLayout(capacity).bytes());
+  WorkQueue::Parts parts{.memory = std::move(memory.mapping),
+                         .capacity = capacity,
+                         .send_cq = cqs_.at(request.send_cq),
+                         .receive_cq = cqs_.at(request.receive_cq),
+                         .srq = request.srq != 0 ? &srqs_.at(request.srq) : nullptr,
+                         .owner = owner_};
+  Engine& engine = worker_.engine();
+  const DeviceSettings& settings = device_.settings();
+  const WorkQueue* queue = nullptr;
+  worker_.call([&] {
+    if (request.is_ud != 0) {
+      require(request.adds_tag == 0, "a UD QP has no tags", EOPNOTSUPP);
+      queue = &queues_.emplace<UdQueue>(std::move(parts), engine, settings, domain, addresses_);
+    } else if (request.adds_tag != 0) {
+      queue = &queues_.emplace<TagQueue>(
+          std::move(parts), find_qp(request.tagged_number & channel::kQpNumberMask, domain),
+          request.tagged_number >> channel::kTagShift);
+    } else {
+      queue = &queues_.emplace<TagQueue>(std::move(parts),
+                                         std::make_shared<Qp>(engine, settings, domain), 0);
+    }
+  });
+  return Answer(channel::CreateQp::Reply{queue->handle(), queue->qp_number(), capacity},
+                std::move(memory.fd));
 }
 
 std::shared_ptr<Qp> Client::find_qp(uint32_t number, const Domain& domain) const {
   std::shared_ptr<Qp> found;
   queues_.for_each([&](const WorkQueue& queue) {
-    if (queue.qp()->number() == number) found = queue.qp();
+    const auto* tag = dynamic_cast<const TagQueue*>(&queue);
+    if (tag != nullptr && tag->qp()->number() == number) found = tag->qp();
   });
   require(found != nullptr, "source_qpn names none of this client's QPs");
   require(&found->domain() == &domain, "a tag is in its QP's protection domain");

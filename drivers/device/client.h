@@ -9,6 +9,7 @@
 #include "drivers/channel/socket.h"
 #include "drivers/device/device.h"
 #include "drivers/device/qp.h"
+#include "drivers/device/ud_queue.h"
 #include "drivers/memory/process_memory.h"
 #include "drivers/os/system.h"
 
@@ -63,10 +64,13 @@ class Client final : private WorkSource {
   void remove_region(uint32_t key);
   Answer create_channel();
   Answer create_cq(const channel::CreateCq& request);
+  Answer create_address(const channel::CreateAddress& request);
+  Answer create_srq(const channel::CreateSrq& request);
   Answer create_qp(const channel::CreateQp& request);
   std::shared_ptr<Qp> find_qp(uint32_t number, const Domain& domain) const;
   void destroy_qp(uint32_t handle);
-  Answer serve_qp(const channel::Message& request);
+  void destroy_srq(uint32_t handle);
+  Answer serve_on_worker(const channel::Message& request);
 
   Device& device_;
   Worker& worker_;
@@ -82,6 +86,8 @@ class Client final : private WorkSource {
   absl::node_hash_map<uint32_t, Use<Domain>> regions_;
   HandleTable<CompletionChannel> channels_{channel::kMaxChannels};
   HandleTable<CompletionQueue> cqs_{channel::kMaxCqs};
+  HandleTable<AddressHandle> addresses_{channel::kMaxAddresses};
+  HandleTable<Srq> srqs_{channel::kMaxSrqs};
   HandleTable<WorkQueue> queues_{channel::kMaxQueues};
 };
 

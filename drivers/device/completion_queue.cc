@@ -8,14 +8,15 @@ CompletionQueue::CompletionQueue(uint32_t handle, Mapping memory, uint32_t depth
   if (completion_channel != nullptr) channel_.emplace(*completion_channel);
 }
 
-bool CompletionQueue::push(const ibv_wc& completion, uint32_t queue, uint32_t sends_retired) {
+bool CompletionQueue::push(const ibv_wc& completion, uint32_t queue, uint32_t sends_retired,
+                           bool solicited) {
   if (!has_room()) return false;
   channel::CqEntry& entry = header().entry(produced_, depth_);
   entry.completion = completion;
   entry.queue = queue;
   entry.sends_retired = sends_retired;
   entry.sequence.store(++produced_, std::memory_order_release);
-  if (channel_) notify(completion);
+  if (channel_) notify(solicited || completion.status != IBV_WC_SUCCESS);
   return true;
 }
 
@@ -29,12 +30,11 @@ bool CompletionQueue::has_room() {
 }
 
 // The client arms and then polls; we publish and then look. With both fenced, one sees the other.
-// The wire has no solicited bit, so every receive counts as solicited.
-void CompletionQueue::notify(const ibv_wc& completion) {
+
+void CompletionQueue::notify(bool solicited) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const uint32_t armed = header().armed.load(std::memory_order_relaxed);
-  const bool solicited =
-      completion.status != IBV_WC_SUCCESS || (completion.opcode & IBV_WC_RECV) != 0;
+
   if (armed == 0 || (armed == channel::CqHeader::kArmedForSolicited && !solicited)) return;
   header().armed.store(0);
   (*channel_)->cqs.raise(handle_);

@@ -19,11 +19,11 @@ class CompletionQueue : public Shared {
   uint32_t handle() const { return handle_; }
 
   /// False when it has overflowed, which is for good.
-  bool push(const ibv_wc& completion, uint32_t queue, uint32_t sends_retired);
+  bool push(const ibv_wc& completion, uint32_t queue, uint32_t sends_retired, bool solicited);
 
  private:
   bool has_room();
-  void notify(const ibv_wc& completion);
+  void notify(bool solicited);
   channel::CqHeader& header() const { return memory_.as<channel::CqHeader>(); }
 
   const uint32_t handle_;

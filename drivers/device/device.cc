@@ -22,6 +22,7 @@ uint64_t guid_of(const IpAddress& address) {
 Device::Device(DeviceSettings settings, std::vector<std::unique_ptr<Port>> ports)
     : settings_(std::move(settings)), worker_(settings_, std::move(ports)) {
   worker_.call([this] {
+    worker_.engine().ud().address = settings_.planes.front().port.address.address;
     worker_.engine().on_echo_response = [this](const wire::Echo& echo, const Origin& /*origin*/) {
       on_echo_response(echo);
     };

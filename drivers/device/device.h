@@ -8,6 +8,7 @@
 
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"
+#include "drivers/device/management_qp.h"
 #include "drivers/device/worker.h"
 
 namespace braid::device {
@@ -25,6 +26,7 @@ class Device {
 
   const DeviceSettings& settings() const { return settings_; }
   Worker& worker() { return worker_; }
+  ManagementQp& management_qp() { return management_qp_; }
 
   channel::DeviceInfo describe();
   std::vector<braid_plane_info> describe_planes();
@@ -50,6 +52,7 @@ class Device {
   uint16_t echo_tickets_ = 0;
   std::array<PendingEcho, kEchoes> echoes_;  // The worker's.
   Worker worker_;
+  ManagementQp management_qp_{worker_};
 };
 
 }  // namespace braid::device

@@ -17,9 +17,8 @@ class EventSink {
  public:
   explicit EventSink(Fd writer) : writer_(std::move(writer)) {}
 
-  void raise(const Event& event) const {
-    [[maybe_unused]] const ssize_t written = write(writer_.get(), &event, sizeof event);
-  }
+  /// False when the pipe is full.
+  bool raise(const Event& event) const { return write(writer_.get(), &event, sizeof event) > 0; }
 
  private:
   Fd writer_;

@@ -15,8 +15,8 @@ class HandleTable {
  public:
   explicit HandleTable(uint32_t limit) : limit_(limit) {}
 
-  /// Constructs T(handle, arguments...).
-  template <class... Arguments>
+  /// Constructs Made(handle, arguments...).
+  template <class Made = T, class... Arguments>
   T& emplace(Arguments&&... arguments) {
     if (free_.empty()) {
       require(slots_.size() < limit_, "the client has too many of these", ENOMEM);
@@ -25,15 +25,20 @@ class HandleTable {
     }
     Slot& slot = slots_[free_.back()];
     slot.handle += slot.handle >= kLastUse ? 2 * kUse : kUse;
-    slot.object = std::make_unique<T>(slot.handle, std::forward<Arguments>(arguments)...);
+    slot.object = std::make_unique<Made>(slot.handle, std::forward<Arguments>(arguments)...);
     free_.pop_back();
     return *slot.object;
   }
 
-  T& at(uint32_t handle) const {
+  T* find(uint32_t handle) const {
     const uint32_t index = channel::slot_of(handle);
-    require(in_slot(index) != nullptr && slots_[index].handle == handle, "there is no such object");
-    return *slots_[index].object;
+    return in_slot(index) != nullptr && slots_[index].handle == handle ? in_slot(index) : nullptr;
+  }
+
+  T& at(uint32_t handle) const {
+    T* found = find(handle);
+    require(found != nullptr, "there is no such object");
+    return *found;
   }
 
   T* in_slot(uint32_t index) const {

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
+#include "drivers/device/qp_rules.h"
 #include "drivers/device/verbs_codes.h"
 #include "drivers/os/format.h"
-#include "drivers/os/system.h"
 
 namespace braid::device {
 namespace {
@@ -14,13 +14,6 @@ namespace {
 constexpr uint32_t kPsns = IBV_QP_SQ_PSN | IBV_QP_RQ_PSN;
 constexpr uint32_t kPortAttributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 constexpr uint32_t kRunningAttributes = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
-
-struct Transition {
-  ibv_qp_state from;
-  ibv_qp_state to;
-  uint32_t required;
-  uint32_t optional;
-};
 
 // As ibv_modify_qp(3) has them, with paths in INIT (10.8) and early PSNs (10.3).
 constexpr auto kTransitions = std::to_array<Transition>({
@@ -36,51 +29,17 @@ constexpr auto kTransitions = std::to_array<Transition>({
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, kRunningAttributes},
 });
 
-void check_transition(ibv_qp_state from, ibv_qp_state to, uint32_t mask) {
-  require(to != IBV_QPS_SQD, "the device does not drain send queues", EOPNOTSUPP);
-  require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT)) == 0,
-          "the device has no alternate paths or rate limits", EOPNOTSUPP);
-  Transition rule{from, to, 0, 0};
-  if (to != IBV_QPS_RESET && to != IBV_QPS_ERR) {
-    const auto* found = std::ranges::find_if(
-        kTransitions, [&](const Transition& each) { return each.from == from && each.to == to; });
-    if (found == kTransitions.end()) {
-      throw Refusal(EINVAL,
-                    format("a QP cannot go from {} to {}", state_name(from), state_name(to)));
-    }
-    rule = *found;
-  }
-  const uint32_t missing = rule.required & ~mask;
-  const uint32_t surplus =
-      mask & ~(rule.required | rule.optional | IBV_QP_STATE | IBV_QP_CUR_STATE);
-  if (missing != 0 || surplus != 0) {
-    throw Refusal(EINVAL, format("the move from {} to {} {} attribute mask {:#x}", state_name(from),
-                                 state_name(to), missing != 0 ? "needs" : "does not take",
-                                 missing != 0 ? missing : surplus));
-  }
-}
-
-uint32_t bytes_of_mtu(ibv_mtu mtu) { return 128U << mtu; }
-
-// Not guessable, so that a stranger cannot aim at a QP. Numbers 0 and 1 mean other things in verbs,
-// and all ones is multicast.
-QueuePair& create_in(Engine& engine, const Domain& domain) {
-  constexpr int kAttempts = 64;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const uint32_t number = 2 + secure_random() % (channel::kQpNumberMask - 2);
-    if (QueuePair* qp = engine.create_qp(number, domain.id)) return *qp;
-  }
-  throw Refusal(ENOMEM, "the device has run out of QP numbers");
-}
-
 }  // namespace
 
 Qp::Qp(Engine& engine, const DeviceSettings& device, Domain& domain)
-    : engine_(engine), device_(device), domain_(domain), qp_(create_in(engine, domain)) {}
+    : engine_(engine),
+      device_(device),
+      domain_(domain),
+      qp_(*engine.create_qp(unused_qp_number(engine), domain.id)) {}
 
 Qp::~Qp() { engine_.destroy_qp(qp_); }
 
-Tag& Qp::join(WorkQueue& queue, uint8_t tag, TagListener& listener) {
+Tag& Qp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
   require(attributes_.qp_state == IBV_QPS_RESET, "tags are added while the QP is in RESET");
   Tag* added = qp_.add_tag(tag, listener);
   require(added != nullptr, "the QP already has that tag", EEXIST);
@@ -88,23 +47,21 @@ Tag& Qp::join(WorkQueue& queue, uint8_t tag, TagListener& listener) {
   return *added;
 }
 
-void Qp::leave(WorkQueue& queue) {
+void Qp::leave(TagQueue& queue) {
   qp_.remove_tag(queue.tag());
   std::erase(queues_, &queue);
 }
 
-void Qp::modify(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void Qp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   const ibv_qp_state from = queue.state();
-  const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : from;
-  require((mask & IBV_QP_CUR_STATE) == 0 || attributes.cur_qp_state == from,
-          "cur_qp_state is not the QP's state");
+  const ibv_qp_state to = next_state(from, attributes, mask);
   if (queue.tag().number() != 0) {
     modify_tag(queue, attributes, mask);
     return;
   }
 
-  check_transition(from, to, mask);
-  check_values(attributes, mask);
+  check_transition(kTransitions, from, to, mask);
+  check_values(attributes, mask, device_);
   std::vector<Path> paths;
   if (to == IBV_QPS_RTR) paths = choose_paths(attributes, mask);
   if (to == IBV_QPS_INIT && (mask & IBV_QP_AV) != 0) paths_.add(attributes.ah_attr, device_);
@@ -119,14 +76,14 @@ void Qp::modify(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) 
     qp_.fail_all_tags({});
     engine_.settle();
   } else if (to != from) {
-    for (WorkQueue* each : queues_) each->advance_to(to);
+    for (TagQueue* each : queues_) each->advance_to(to);
     if (to == IBV_QPS_RTR) connect(std::move(paths));
     if (to == IBV_QPS_RTS) set_retry_limits();
   }
 }
 
 // A tag fails alone, and so can be reset alone and brought back as far as the QP has come.
-void Qp::modify_tag(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void Qp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   set_psns(queue, attributes, mask);
   if ((mask & IBV_QP_STATE) == 0) return;
   const ibv_qp_state to = attributes.qp_state;
@@ -143,7 +100,7 @@ void Qp::modify_tag(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t ma
   }
 }
 
-void Qp::set_psns(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void Qp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   const bool receives = (mask & IBV_QP_RQ_PSN) != 0;
   const bool sends = (mask & IBV_QP_SQ_PSN) != 0;
   require((!receives || queue.state() < IBV_QPS_RTR) && (!sends || queue.state() < IBV_QPS_RTS),
@@ -152,41 +109,8 @@ void Qp::set_psns(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask
   if (sends) queue.send_psn = attributes.sq_psn;
 }
 
-void Qp::check_values(const ibv_qp_attr& attributes, uint32_t mask) const {
-  const auto check = [mask](uint32_t attribute, bool valid, const char* why) {
-    require((mask & attribute) == 0 || valid, why);
-  };
-  check(IBV_QP_PORT, attributes.port_num == 1, "the device has only port 1");
-  check(IBV_QP_PKEY_INDEX, attributes.pkey_index == 0, "the device has only P_Key 0");
-  check(IBV_QP_PATH_MTU,
-        attributes.path_mtu >= IBV_MTU_256 && attributes.path_mtu <= BRAID_MTU_8192 &&
-            bytes_of_mtu(attributes.path_mtu) <= device_.max_mtu(),
-        "path_mtu is not an MTU that fits the device's links");
-  check(IBV_QP_TIMEOUT, attributes.timeout < 32, "timeout is above 31");
-  check(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32, "min_rnr_timer is above 31");
-  check(IBV_QP_RETRY_CNT, attributes.retry_cnt < 8, "retry_cnt is above 7");
-  check(IBV_QP_RNR_RETRY, attributes.rnr_retry < 8, "rnr_retry is above 7");
-  check(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic <= channel::kMaxReads,
-        "max_rd_atomic is above the device's limit");
-  check(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic <= channel::kMaxReads,
-        "max_dest_rd_atomic is above the device's limit");
-}
-
 void Qp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
-  const auto keep = [&](uint32_t attribute, auto field) {
-    if ((mask & attribute) != 0) attributes_.*field = attributes.*field;
-  };
-  keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
-  keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
-  keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
-  keep(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
-  keep(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
-  keep(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
-  keep(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
-  keep(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
-  keep(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
-  keep(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
-  keep(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  copy_attributes(attributes, mask, attributes_);
   qp_.set_access(attributes_.qp_access_flags & (kRemoteWrite | kRemoteRead | kRemoteAtomic));
   qp_.set_brnr_backoff(rnr_time_of(attributes_.min_rnr_timer));
 }
@@ -221,7 +145,7 @@ void Qp::set_retry_limits() {
 
 void Qp::reset() {
   qp_.reset();
-  for (WorkQueue* queue : queues_) {
+  for (TagQueue* queue : queues_) {
     queue->restart(*qp_.tags().find(queue->qp_number() >> channel::kTagShift));
   }
   attributes_ = {};
@@ -229,7 +153,7 @@ void Qp::reset() {
   profile_ = nullptr;
 }
 
-ibv_qp_attr Qp::query(const WorkQueue& queue) const {
+ibv_qp_attr Qp::query(const TagQueue& queue) const {
   ibv_qp_attr attributes = attributes_;
   attributes.qp_state = attributes.cur_qp_state = queue.state();
   attributes.rq_psn = queue.receive_psn;
@@ -238,7 +162,7 @@ ibv_qp_attr Qp::query(const WorkQueue& queue) const {
   return attributes;
 }
 
-void Qp::set_options(WorkQueue& queue, const braid_qp_options& options) {
+void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
   require(queue.state() <= IBV_QPS_INIT, "options are set before RTR");
   require((options.flags & ~(BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES)) == 0,
           "unknown flags", EOPNOTSUPP);

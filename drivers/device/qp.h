@@ -6,17 +6,10 @@
 
 #include "braid/verbs.h"
 #include "drivers/device/paths.h"
-#include "drivers/device/work_queue.h"
+#include "drivers/device/tag_queue.h"
 #include "transport/engine.h"
 
 namespace braid::device {
-
-struct Domain : Shared {
-  Domain(uint32_t own_handle, uint64_t unique_id) : handle(own_handle), id(unique_id) {}
-
-  uint32_t handle;
-  uint64_t id;  // Among all of the device's clients.
-};
 
 /// The verbs state machine of an RC QP, which its tags share. It ends with the last of them.
 class Qp {
@@ -30,13 +23,13 @@ class Qp {
   const QueuePair& engine_qp() const { return qp_; }
   const Domain& domain() const { return *domain_; }
 
-  Tag& join(WorkQueue& queue, uint8_t tag, TagListener& listener);
-  void leave(WorkQueue& queue);
+  Tag& join(TagQueue& queue, uint8_t tag, TagListener& listener);
+  void leave(TagQueue& queue);
 
   /// ibv_modify_qp on one of its tags. Only tag 0 moves the whole QP (10.3, 10.6.3).
-  void modify(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
-  ibv_qp_attr query(const WorkQueue& queue) const;
-  void set_options(WorkQueue& queue, const braid_qp_options& options);
+  void modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
+  ibv_qp_attr query(const TagQueue& queue) const;
+  void set_options(TagQueue& queue, const braid_qp_options& options);
 
   void silence() { engine_.silence(qp_); }
 
@@ -46,9 +39,8 @@ class Qp {
   const Profile* profile() const { return qp_.sender() != nullptr ? profile_ : nullptr; }
 
  private:
-  void modify_tag(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
-  void set_psns(WorkQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
-  void check_values(const ibv_qp_attr& attributes, uint32_t mask) const;
+  void modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
+  void set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
   void remember(const ibv_qp_attr& attributes, uint32_t mask);
   std::vector<Path> choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const;
   void connect(std::vector<Path> paths);
@@ -59,7 +51,7 @@ class Qp {
   const DeviceSettings& device_;
   const Use<Domain> domain_;
   QueuePair& qp_;
-  std::vector<WorkQueue*> queues_;
+  std::vector<TagQueue*> queues_;
   ibv_qp_attr attributes_{};  // As last set. Its state is the QP's, whatever a tag's may be.
   PathList paths_;
   const Profile* profile_ = nullptr;

@@ -2,60 +2,37 @@
 
 #include <spdlog/spdlog.h>
 
-#include <array>
-#include <cstring>
-
-#include "drivers/device/qp.h"
 #include "drivers/device/verbs_codes.h"
 
 namespace braid::device {
-namespace {
 
-using channel::ReceiveEntry;
 using channel::SendEntry;
 
-using Segments = std::array<Segment, kMaxSegments>;
-
-// The client may change an entry at any moment, so what is checked must be our own copy, and the
-// compiler must not go back to the original.
-void snapshot(void* to, const uint8_t* from, size_t bytes) {
-  std::memcpy(to, from, bytes);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-}
-
-}  // namespace
-
-WorkQueue::WorkQueue(uint32_t handle, Parts parts)
+WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
     : handle_(handle),
-      qp_(std::move(parts.qp)),
-      qp_number_(uint32_t{parts.tag} << channel::kTagShift | qp_->number()),
+      qp_number_(qp_number),
       memory_(std::move(parts.memory)),
       capacity_(parts.capacity),
       layout_(capacity_),
       send_cq_(parts.send_cq),
       receive_cq_(parts.receive_cq),
-      owner_(parts.owner),
-      tag_(&qp_->join(*this, parts.tag, *this)) {}
-
-WorkQueue::~WorkQueue() { qp_->leave(*this); }
+      owner_(parts.owner) {
+  if (parts.srq != nullptr) srq_.emplace(*parts.srq);
+}
 
 void WorkQueue::take_work() {
   if (state_ != IBV_QPS_RESET) take_receives();
   if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_ERR) take_sends();
 }
 
-// The shim never posts beyond the capacity, so a client that does has written the ring itself.
-bool WorkQueue::may_take(uint32_t posted, uint32_t taken, uint32_t retired, uint32_t capacity) {
-  if (posted - taken <= capacity - (taken - retired)) return true;
-  tag_->fail_soon({Status::kLocalOperation});
-  return false;
-}
-
 void WorkQueue::take_sends() {
   const uint32_t posted = header().sends_posted.load(std::memory_order_acquire);
-  if (!may_take(posted, sends_taken_, sends_retired_, capacity_.max_send_wr)) return;
-  for (; sends_taken_ != posted; ++sends_taken_) {
-    const uint8_t* at = memory_.data() + layout_.send_offset(sends_taken_);
+  if (!sends_.may_advance_to(posted, capacity_.max_send_wr)) {
+    fail_soon(Status::kLocalOperation);
+    return;
+  }
+  for (; sends_.taken != posted; ++sends_.taken) {
+    const uint8_t* at = memory_.data() + layout_.send_offset(sends_.taken);
     SendEntry entry;
     snapshot(&entry, at, sizeof entry);
     at += sizeof entry;
@@ -80,37 +57,25 @@ void WorkQueue::take_sends() {
       snapshot(segments.data(), at, entry.count * sizeof(Segment));
       request.segments = std::span(segments).first(entry.count);
     }
-    tag_->post(request);
+    post(request, entry);
   }
 }
 
 void WorkQueue::take_receives() {
   const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
-  if (!may_take(posted, receives_taken_, receives_retired_, capacity_.max_recv_wr)) return;
-  for (; receives_taken_ != posted; ++receives_taken_) {
-    const uint8_t* at = memory_.data() + layout_.receive_offset(receives_taken_);
-    ReceiveEntry entry;
-    snapshot(&entry, at, sizeof entry);
-    const uint32_t count = std::min(entry.count, capacity_.max_recv_sge);
-    Segments segments;
-    snapshot(segments.data(), at + sizeof entry, count * sizeof(Segment));
-    tag_->post(ReceiveRequest{entry.id, std::span(segments).first(count),
-                              (entry.flags & ReceiveEntry::kCompletionFenced) != 0});
+  if (!receives_.may_advance_to(posted, capacity_.max_recv_wr)) {
+    fail_soon(Status::kLocalOperation);
+    return;
+  }
+  for (Segments segments; receives_.taken != posted; ++receives_.taken) {
+    const uint8_t* at = memory_.data() + layout_.receive_offset(receives_.taken);
+    post(read_receive(at, capacity_.max_recv_sge, segments));
   }
 }
 
-void WorkQueue::advance_to(ibv_qp_state state) {
-  if (state_ >= state) return;
-  if (state_ < IBV_QPS_RTR && state >= IBV_QPS_RTR) tag_->start_receiving_at(receive_psn);
-  if (state == IBV_QPS_RTS) tag_->start_sending_at(send_psn);
-  set_state(state);
-}
-
-void WorkQueue::restart(Tag& fresh) {
-  tag_ = &fresh;
-  sends_taken_ = sends_retired_ = header().sends_posted.load();
-  receives_taken_ = receives_retired_ = header().receives_posted.load();
-  receive_psn = send_psn = 0;
+void WorkQueue::clear() {
+  sends_.taken = sends_.retired = header().sends_posted.load();
+  receives_.taken = receives_.retired = header().receives_posted.load();
   on_receive_wanted(false);
   set_state(IBV_QPS_RESET);
 }
@@ -121,35 +86,39 @@ void WorkQueue::set_state(ibv_qp_state state) {
 }
 
 void WorkQueue::on_send_completion(const Completion& completion) {
-  sends_retired_ += completion.requests;
-  ibv_wc result = send_result(completion);
-  result.qp_num = qp_number_;
-  report(*send_cq_, result, completion.requests);
+  sends_.retired += completion.requests;
+  report(*send_cq_, send_result(completion), completion.requests, false);
 }
 
 void WorkQueue::on_receive_completion(const Completion& completion) {
-  ++receives_retired_;
+  if (srq_) {
+    (*srq_)->retire();
+  } else {
+    ++receives_.retired;
+  }
   ibv_wc result = receive_result(completion);
-  result.qp_num = qp_number_;
-  result.src_qp = qp_->engine_qp().peer_number();
-  report(*receive_cq_, result, 0);
+  name_source(completion, result);
+  report(*receive_cq_, result, 0, completion.solicited);
 }
 
-void WorkQueue::report(CompletionQueue& cq, const ibv_wc& completion, uint32_t sends_retired) {
+void WorkQueue::report(CompletionQueue& cq, ibv_wc completion, uint32_t sends_retired,
+                       bool solicited) {
+  completion.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (completion.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
-  if (!cq.push(completion, handle_, sends_retired) && !tag_->failed()) {
-    tag_->fail_soon({Status::kLocalOperation});
-  }
+  if (!cq.push(completion, handle_, sends_retired, solicited)) fail_soon(Status::kLocalOperation);
 }
 
+// Whatever it had drawn from an SRQ has been flushed or given back by now.
 void WorkQueue::on_failure(const Failure& failure) {
   set_state(IBV_QPS_ERR);
   on_receive_wanted(true);  // To flush it.
-  if (failure.status == Status::kFlushed) return;
-  if (!failure.completed) owner_.events.raise({event_for(failure), handle_});
-  spdlog::warn("{}: QP {:#x}, {}, failed: {}", owner_.label, qp_number_, qp_->describe_peer(),
-               describe(failure.status));
+  if (failure.status != Status::kFlushed) {
+    if (!failure.completed) owner_.events.raise({event_for(failure), handle_});
+    spdlog::warn("{}: QP {:#x}, {}, failed: {}", owner_.label, qp_number_, describe_peer(),
+                 describe(failure.status));
+  }
+  if (srq_) owner_.events.raise({IBV_EVENT_QP_LAST_WQE_REACHED, handle_});
 }
 
 void WorkQueue::on_receive_wanted(bool wanted) { header().receive_wanted.store(wanted ? 1 : 0); }

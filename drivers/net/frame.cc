@@ -5,32 +5,13 @@
 namespace braid::net {
 namespace {
 
-constexpr uint16_t kDontFragment = 0x4000;
 constexpr uint16_t kFragmentMask = 0x3fff;
-
-uint32_t sum_words(Bytes bytes) {
-  uint32_t sum = bytes.size() % 2 != 0 ? bytes.back() << 8 : 0;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) sum += load<Be16>(&bytes[at]);
-  return sum;
-}
 
 }  // namespace
 
 std::string to_string(const MacAddress& mac) {
   return absl::StrFormat("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
                          mac[5]);
-}
-
-uint16_t checksum(Bytes bytes, uint32_t partial_sum) {
-  uint32_t sum = partial_sum + sum_words(bytes);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return ~sum;
-}
-
-uint16_t ipv6_checksum(const IpPacket& packet) {
-  return checksum(packet.payload, sum_words(packet.source.bytes) +
-                                      sum_words(packet.destination.bytes) + packet.payload.size() +
-                                      packet.protocol);
 }
 
 std::optional<IpPacket> parse_ipv4(MutableBytes packet) {
@@ -69,23 +50,7 @@ MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, con
   const auto payload_bytes = static_cast<uint16_t>(packet.payload.size());
   uint8_t* ip = packet.payload.data() - ip_header_bytes(packet.source);
   const bool v4 = packet.source.is_v4();
-  if (v4) {
-    Ipv4Header header{0x45,
-                      packet.traffic_class,
-                      static_cast<uint16_t>(sizeof header + payload_bytes),
-                      0,
-                      kDontFragment,
-                      packet.hop_limit,
-                      packet.protocol,
-                      0,
-                      packet.source.v4(),
-                      packet.destination.v4()};
-    header.checksum = checksum(bytes_of(header));
-    store(ip, header);
-  } else {
-    store(ip, Ipv6Header{6U << 28 | packet.traffic_class << 20, payload_bytes, packet.protocol,
-                         packet.hop_limit, packet.source.bytes, packet.destination.bytes});
-  }
+  write_ip_header(packet, payload_bytes, ip);
   uint8_t* frame = ip - sizeof(EthernetHeader);
   store(frame, EthernetHeader{to, from, v4 ? kEtherTypeIpv4 : kEtherTypeIpv6});
   return {frame, packet.payload.data() + payload_bytes};

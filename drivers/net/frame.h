@@ -1,4 +1,4 @@
-// Ethernet, IP and UDP headers, for ports that have no kernel to make them.
+// Ethernet frames around IP packets, for ports that have no kernel to make them.
 #pragma once
 
 #include <array>
@@ -6,9 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "transport/base/bytes.h"
-#include "transport/base/ip_address.h"
-#include "transport/wire/datagram.h"
+#include "transport/wire/ip.h"
 
 namespace braid::net {
 
@@ -21,7 +19,6 @@ std::string to_string(const MacAddress& mac);
 inline constexpr uint16_t kEtherTypeIpv4 = 0x0800;
 inline constexpr uint16_t kEtherTypeArp = 0x0806;
 inline constexpr uint16_t kEtherTypeIpv6 = 0x86dd;
-inline constexpr uint8_t kProtocolUdp = 17;
 inline constexpr uint8_t kProtocolIcmpv6 = 58;
 
 struct EthernetHeader {
@@ -30,52 +27,7 @@ struct EthernetHeader {
   Be16 type;
 };
 
-struct Ipv4Header {
-  uint8_t version_and_words;
-  uint8_t traffic_class;
-  Be16 length;
-  Be16 identifier;
-  Be16 fragment;
-  uint8_t hop_limit;
-  uint8_t protocol;
-  Be16 checksum;
-  IpAddress::V4 source;
-  IpAddress::V4 destination;
-};
-
-struct Ipv6Header {
-  Be32 version_class_and_label;
-  Be16 payload_length;
-  uint8_t protocol;
-  uint8_t hop_limit;
-  std::array<uint8_t, 16> source;
-  std::array<uint8_t, 16> destination;
-};
-
-struct UdpHeader {
-  Be16 source_port;
-  Be16 destination_port;
-  Be16 length;
-  Be16 checksum;
-};
-
-static_assert(sizeof(EthernetHeader) == 14 && sizeof(Ipv4Header) == 20);
-static_assert(sizeof(Ipv6Header) == 40 && sizeof(UdpHeader) == 8);
-
-/// An IP packet of either version.
-struct IpPacket {
-  IpAddress source;
-  IpAddress destination;
-  uint8_t protocol = kProtocolUdp;
-  uint8_t traffic_class = 0;  // The DSCP and the ECN field.
-  uint8_t hop_limit = 64;
-  MutableBytes payload;
-  uint32_t fragment_word = kUnnumbered;  // As received.
-};
-
-inline size_t ip_header_bytes(const IpAddress& address) {
-  return address.is_v4() ? sizeof(Ipv4Header) : sizeof(Ipv6Header);
-}
+static_assert(sizeof(EthernetHeader) == 14);
 
 /// Nullopt for a packet that is cut short, fragmented, or has a wrong version or header checksum.
 std::optional<IpPacket> parse_ipv4(MutableBytes packet);
@@ -83,11 +35,5 @@ std::optional<IpPacket> parse_ipv6(MutableBytes packet);
 
 /// Writes the IP and Ethernet headers into the room before the payload, and returns the frame.
 MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to);
-
-/// The Internet checksum. It is zero over data that holds its own correct checksum.
-uint16_t checksum(Bytes bytes, uint32_t partial_sum = 0);
-
-/// The same over a packet's payload and its IPv6 pseudo-header.
-uint16_t ipv6_checksum(const IpPacket& packet);
 
 }  // namespace braid::net

@@ -18,6 +18,12 @@ pthread_mutex_t devices_mutex = PTHREAD_MUTEX_INITIALIZER;
 std::array<Device, kMaxDevices> devices;
 uint32_t devices_known = 0;
 
+// A child may list the devices, whatever the parent's other threads were doing at the fork.
+[[gnu::constructor]] void guard_devices_across_forks() {
+  const auto unlock = [] { pthread_mutex_unlock(&devices_mutex); };
+  pthread_atfork([] { pthread_mutex_lock(&devices_mutex); }, unlock, unlock);
+}
+
 Device* remember(const char* socket, const channel::DeviceInfo& info) {
   const Lock lock(devices_mutex);
   for (Device& known : std::span(devices).first(devices_known)) {
@@ -115,6 +121,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   install_cq_operations(verbs);
   install_extended_cq(verbs);
   install_qp_operations(verbs);
+  install_srq_operations(verbs);
   install_posting(verbs);
   install_extensions(verbs);
   return &context.release()->verbs.context;

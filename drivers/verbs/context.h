@@ -14,6 +14,7 @@ namespace braid::shim {
 
 struct Cq;
 struct Qp;
+struct Srq;
 
 /// Lasts as long as the process, since programs keep the pointer after freeing the list.
 struct Device {
@@ -60,6 +61,7 @@ struct Context {
   pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
+  std::array<Srq*, channel::kMaxSrqs> srqs;
 };
 
 // Each file fills in its own part of the tables of operations.
@@ -67,6 +69,7 @@ void install_queries(verbs_context& verbs);
 void install_cq_operations(verbs_context& verbs);
 void install_extended_cq(verbs_context& verbs);
 void install_qp_operations(verbs_context& verbs);
+void install_srq_operations(verbs_context& verbs);
 void install_posting(verbs_context& verbs);
 void install_extensions(verbs_context& verbs);
 

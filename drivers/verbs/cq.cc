@@ -41,31 +41,34 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
 }  // namespace
 
 bool Cq::pop(ibv_wc& completion) {
-  for (;;) {
-    const channel::CqEntry& entry = header().entry(consumed, depth);
-    if (entry.sequence.load(std::memory_order_acquire) != consumed + 1) return false;
-    const uint32_t queue = entry.queue;
-    const uint32_t sends = entry.sends_retired;
-    completion = entry.completion;
-    header().consumed.store(++consumed, std::memory_order_release);
-    if (queue == 0) continue;
-    Qp& qp = *context->qps[channel::slot_of(queue)];
-    sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
-    return true;
-  }
+  if (!has_entry(consumed)) return false;
+  const channel::CqEntry& entry = header().entry(consumed, depth);
+  completion = entry.completion;
+  Qp& qp = *context->qps[channel::slot_of(entry.queue)];
+  const uint32_t sends = entry.sends_retired;
+  // In this order, or a request posted to the freed place could overflow the CQ.
+  header().consumed.store(++consumed, std::memory_order_release);
+  sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
+  return true;
 }
 
 void Cq::give_way() const {
   if (context->shares_cores) sched_yield();
 }
 
+// The others close up towards the newest, so that the room is free again without a poll.
 void Cq::discard(uint32_t queue) {
   const Lock lock(polling);
-  for (uint32_t position = consumed;; ++position) {
-    channel::CqEntry& entry = header().entry(position, depth);
-    if (entry.sequence.load(std::memory_order_acquire) != position + 1) return;
-    if (entry.queue == queue) entry.queue = 0;
+  uint32_t oldest_kept = consumed;
+  while (has_entry(oldest_kept)) ++oldest_kept;
+  for (uint32_t position = oldest_kept; position-- != consumed;) {
+    const channel::CqEntry& entry = header().entry(position, depth);
+    if (entry.queue == queue) continue;
+    std::memmove(static_cast<void*>(&header().entry(--oldest_kept, depth)), &entry,
+                 offsetof(channel::CqEntry, sequence));
   }
+  consumed = oldest_kept;
+  header().consumed.store(consumed, std::memory_order_release);
 }
 
 void install_cq_operations(verbs_context& verbs) {
@@ -134,6 +137,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 int ibv_destroy_cq(ibv_cq* cq) {
   Cq& own = Cq::of(cq);
   Context& context = *own.context;
+  if (context.daemon.is_inherited()) return 0;
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);

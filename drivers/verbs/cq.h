@@ -11,6 +11,10 @@ struct Cq {
   ibv_cq& verbs() { return *ibv_cq_ex_to_cq(&extended); }
   channel::CqHeader& header() const { return memory.as<channel::CqHeader>(); }
 
+  bool has_entry(uint32_t position) const {
+    return header().entry(position, depth).sequence.load(std::memory_order_acquire) == position + 1;
+  }
+
   /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 

@@ -15,7 +15,8 @@ using channel::Type;
 // Programs probe the other calls and expect refusals. These end a job, and EINVAL alone says
 // little.
 bool deserves_explaining(Type type) {
-  return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp;
+  return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp ||
+         type == Type::kCreateAddress;
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ int Daemon::connect(const char* path) {
 }
 
 int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {
-  if (getpid() != own_pid_) return EIO;
+  if (is_inherited()) return EIO;
   // A thread cancelled between the two halves would leave its answer for the next caller.
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

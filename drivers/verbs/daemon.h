@@ -30,8 +30,10 @@ class Daemon {
   pid_t pid() const { return pid_; }
   uint32_t device_count() const { return device_count_; }
 
-  /// The error is EIO when the daemon has gone, and in the child of a fork, where the connection is
-  /// still the parent's.
+  /// True in the child of a fork, which must leave the connection and its rings to the parent.
+  bool is_inherited() const { return getpid() != own_pid_; }
+
+  /// The error is EIO when the daemon has gone, or the connection is inherited.
   template <class Request>
   Outcome<Request> call(Request request, int fd = -1) {
     channel::Message answer;

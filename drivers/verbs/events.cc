@@ -2,6 +2,7 @@
 
 #include "drivers/verbs/cq.h"
 #include "drivers/verbs/qp.h"
+#include "drivers/verbs/srq.h"
 
 namespace braid::shim {
 namespace {
@@ -9,6 +10,10 @@ namespace {
 bool concerns_qp(ibv_event_type type) {
   return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
          type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+}
+
+bool concerns_srq(ibv_event_type type) {
+  return type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED;
 }
 
 template <class Table>
@@ -30,6 +35,10 @@ bool translate(Context& context, const channel::AsyncEvent& raised, ibv_async_ev
   if (concerns_qp(raised.type)) {
     event.element.qp = claim(context.qps, raised.handle);
     return event.element.qp != nullptr;
+  }
+  if (concerns_srq(raised.type)) {
+    event.element.srq = claim(context.srqs, raised.handle);
+    return event.element.srq != nullptr;
   }
   event.element.port_num = 1;
   return true;
@@ -66,5 +75,7 @@ void ibv_ack_async_event(ibv_async_event* event) {
     acknowledge(*event->element.cq, event->element.cq->async_events_completed, 1);
   } else if (concerns_qp(event->event_type)) {
     acknowledge(*event->element.qp, event->element.qp->events_completed, 1);
+  } else if (concerns_srq(event->event_type)) {
+    acknowledge(*event->element.srq, event->element.srq->events_completed, 1);
   }
 }

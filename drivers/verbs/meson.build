@@ -11,6 +11,7 @@ private_symbols = custom_target(
 verbs_shim = shared_library(
   'ibverbs',
   '../channel/socket.cc',
+  'address.cc',
   'context.cc',
   'cq.cc',
   'cq_extended.cc',
@@ -23,6 +24,7 @@ verbs_shim = shared_library(
   'post_extended.cc',
   'qp.cc',
   'query.cc',
+  'srq.cc',
   'unsupported.c',
   private_symbols[0],
   soversion: '1',

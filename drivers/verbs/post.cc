@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "drivers/verbs/qp.h"
+#include "drivers/verbs/srq.h"
 
 namespace braid::shim {
 namespace {
@@ -69,7 +70,11 @@ int write_send(Qp& qp, const ibv_send_wr& request) {
     return error;
   }
   set_target(*entry, request);
-  const int error = set_payload(qp, *entry, request);
+  int error = set_payload(qp, *entry, request);
+  if (error == 0 && qp.is_ud()) {
+    const auto& ud = request.wr.ud;
+    error = qp.set_destination(*entry, ud.ah, ud.remote_qpn, ud.remote_qkey);
+  }
   if (error != 0) --qp.sends.written;
   return error;
 }
@@ -84,17 +89,36 @@ int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad) {
   return result(error);
 }
 
-int write_receive(Qp& qp, const ibv_recv_wr& request, uint32_t flags) {
-  const auto count = static_cast<uint32_t>(request.num_sge);
-  if (qp.header().state.load(std::memory_order_relaxed) == IBV_QPS_RESET ||
-      count > qp.capacity.max_recv_sge) {
-    return EINVAL;
+/// Writes and publishes receives on a QP's ring or an SRQ's, whose lock the caller holds. Leaves
+/// `request` at the first that is refused.
+template <class Queue>
+int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>& retired,
+                   ibv_recv_wr*& request, uint32_t flags) {
+  int error = 0;
+  for (; request != nullptr; request = request->next) {
+    const auto count = static_cast<uint32_t>(request->num_sge);
+    if (written - retired.load(std::memory_order_acquire) >= queue.capacity.max_recv_wr) {
+      error = ENOMEM;
+    }
+    if (count > queue.capacity.max_recv_sge) error = EINVAL;
+    if (error != 0) break;
+    uint8_t* at = queue.memory.data() + queue.layout.receive_offset(written++);
+    at = store(at, ReceiveEntry{request->wr_id, count, flags});
+    for (const ibv_sge& segment : std::span(request->sg_list, count)) at = store(at, segment);
   }
-  if (!qp.receives.has_room(qp.capacity.max_recv_wr)) return ENOMEM;
-  uint8_t* at = qp.memory.data() + qp.layout.receive_offset(qp.receives.written++);
-  at = store(at, ReceiveEntry{request.wr_id, count, flags});
-  for (const ibv_sge& segment : std::span(request.sg_list, count)) at = store(at, segment);
-  return 0;
+  queue.header().receives_posted.store(written);
+  return error;
+}
+
+int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  Srq& srq = Srq::of(verbs);
+  const Context& context = Context::of(verbs->context);
+  const Lock lock(srq.posting);
+  const int error = write_receives(srq, srq.written, srq.header().receives_retired, request, 0);
+  context.doorbell().ring(channel::Doorbell::kFirstSrq + channel::slot_of(verbs->handle));
+  if (srq.header().receive_wanted.load() != 0) context.wake_worker();
+  if (error != 0 && bad != nullptr) *bad = request;
+  return result(error);
 }
 
 int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
@@ -105,11 +129,14 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*& entry) {
   if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) return EINVAL;
+  if (is_ud() && !is_send(operation)) return EINVAL;
+  if ((flags & IBV_SEND_IP_CSUM) != 0) return EOPNOTSUPP;
   if (!sends.has_room(capacity.max_send_wr)) return ENOMEM;
   entry = reinterpret_cast<SendEntry*>(memory.data() + layout.send_offset(sends.written++));
   *entry = {.id = id, .operation = operation};
   if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendEntry::kSignaled;
   if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendEntry::kFenced;
+  if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendEntry::kSolicited;
   if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) entry->flags |= SendEntry::kCompletionFenced;
   return 0;
 }
@@ -131,6 +158,13 @@ int Qp::append_inline(SendEntry& entry, const void* data, size_t length) const {
   return 0;
 }
 
+int Qp::set_destination(SendEntry& entry, const ibv_ah* address, uint32_t qp_number,
+                        uint32_t qkey) const {
+  if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) return EINVAL;
+  entry.set_destination(address->handle, qp_number, qkey);
+  return 0;
+}
+
 void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
   context->ring(verbs().handle);
@@ -139,10 +173,11 @@ void Qp::publish_sends() {
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
   const Lock lock(receives.posting);
-  int error = 0;
-  while (first != nullptr && (error = write_receive(*this, *first, flags)) == 0)
-    first = first->next;
-  header().receives_posted.store(receives.written);
+  const bool takes_receives =
+      verbs().srq == nullptr && header().state.load(std::memory_order_relaxed) != IBV_QPS_RESET;
+  const int error = takes_receives
+                        ? write_receives(*this, receives.written, receives.retired, first, flags)
+                        : EINVAL;
   context->ring(verbs().handle);
   if (header().receive_wanted.load() != 0) context->wake_worker();
   if (error != 0 && bad != nullptr) *bad = first;
@@ -152,6 +187,7 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
 void install_posting(verbs_context& verbs) {
   verbs.context.ops.post_send = post_send;
   verbs.context.ops.post_recv = post_recv;
+  verbs.context.ops.post_srq_recv = post_srq_recv;
 }
 
 }  // namespace braid::shim

@@ -8,10 +8,11 @@ namespace {
 
 using channel::SendEntry;
 
-constexpr uint64_t kOffered = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                              IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
-                              IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                              IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+constexpr uint64_t kOfferedByUd = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+constexpr uint64_t kOfferedByRc = kOfferedByUd | IBV_QP_EX_WITH_RDMA_WRITE |
+                                  IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
+                                  IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                  IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
 
 /// `fields` gives all but the id and the flags.
 void begin(ibv_qp_ex* verbs, SendEntry fields) {
@@ -61,6 +62,12 @@ void set_sge(ibv_qp_ex* verbs, uint32_t lkey, uint64_t address, uint32_t length)
   set_sge_list(verbs, 1, &segment);
 }
 
+void set_ud_addr(ibv_qp_ex* verbs, ibv_ah* address, uint32_t qp_number, uint32_t qkey) {
+  amend(verbs, [=](Qp& qp, SendEntry& entry) {
+    return qp.set_destination(entry, address, qp_number, qkey);
+  });
+}
+
 void set_inline_data(ibv_qp_ex* verbs, void* data, size_t length) {
   amend(verbs, [=](Qp& qp, SendEntry& entry) { return qp.append_inline(entry, data, length); });
 }
@@ -73,7 +80,7 @@ void set_inline_data_list(ibv_qp_ex* verbs, size_t count, const ibv_data_buf* pi
 
 }  // namespace
 
-bool install_builders(ibv_qp_ex& qp, uint64_t operations) {
+bool install_builders(ibv_qp_ex& qp, ibv_qp_type type, uint64_t operations) {
   using enum Operation;
   qp.wr_start = start;
   qp.wr_complete = complete;
@@ -82,6 +89,7 @@ bool install_builders(ibv_qp_ex& qp, uint64_t operations) {
   qp.wr_set_sge_list = set_sge_list;
   qp.wr_set_inline_data = set_inline_data;
   qp.wr_set_inline_data_list = set_inline_data_list;
+  qp.wr_set_ud_addr = set_ud_addr;
   qp.wr_send = [](ibv_qp_ex* verbs) { begin(verbs, {.operation = kSend}); };
   qp.wr_send_imm = [](ibv_qp_ex* verbs, __be32 immediate) {
     begin(verbs, {.immediate = immediate, .operation = kSendImmediate});
@@ -109,7 +117,7 @@ bool install_builders(ibv_qp_ex& qp, uint64_t operations) {
                   .rkey = rkey,
                   .operation = kCompareSwap});
   };
-  return (operations & ~kOffered) == 0;
+  return (operations & ~(type == IBV_QPT_UD ? kOfferedByUd : kOfferedByRc)) == 0;
 }
 
 }  // namespace braid::shim

@@ -14,14 +14,15 @@ int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::Cre
   const uint32_t flags =
       (init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? init.create_flags : 0;
   if ((init.comp_mask & ~kKnownAttributes) != 0 || (flags & ~IBV_QP_CREATE_SOURCE_QPN) != 0 ||
-      (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_DRIVER) || init.srq != nullptr) {
+      (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_DRIVER &&
+       init.qp_type != IBV_QPT_UD)) {
     return EOPNOTSUPP;
   }
   const auto belongs = [context](const auto* object) {
     return object != nullptr && object->context == context;
   };
   if ((init.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs(init.pd) || !belongs(init.send_cq) ||
-      !belongs(init.recv_cq)) {
+      !belongs(init.recv_cq) || (init.srq != nullptr && !belongs(init.srq))) {
     return EINVAL;
   }
   request = {.domain = init.pd->handle,
@@ -29,7 +30,9 @@ int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::Cre
              .receive_cq = init.recv_cq->handle,
              .capacity = init.cap,
              .adds_tag = flags != 0,
-             .tagged_number = flags != 0 ? init.source_qpn : 0};
+             .tagged_number = flags != 0 ? init.source_qpn : 0,
+             .is_ud = init.qp_type == IBV_QPT_UD,
+             .srq = init.srq != nullptr ? init.srq->handle : 0};
   return 0;
 }
 
@@ -39,7 +42,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   Owned<Qp> qp = make<Qp>();
   if (qp == nullptr) return null_with(ENOMEM);
   if ((init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
-      !install_builders(qp->extended, init->send_ops_flags)) {
+      !install_builders(qp->extended, init->qp_type, init->send_ops_flags)) {
     return null_with(EOPNOTSUPP);
   }
 
@@ -60,6 +63,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
                  .pd = init->pd,
                  .send_cq = init->send_cq,
                  .recv_cq = init->recv_cq,
+                 .srq = init->srq,
                  .handle = created.reply.handle,
                  .qp_num = created.reply.qp_number,
                  .state = IBV_QPS_RESET,
@@ -148,6 +152,7 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_a
 int ibv_destroy_qp(ibv_qp* qp) {
   Qp& own = Qp::of(qp);
   Context& context = *own.context;
+  if (context.daemon.is_inherited()) return 0;
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);

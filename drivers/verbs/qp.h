@@ -28,12 +28,15 @@ struct Qp {
   static Qp& of(ibv_qp_ex* qp) { return *reinterpret_cast<Qp*>(qp); }
 
   ibv_qp& verbs() { return extended.qp_base; }
+  bool is_ud() const { return extended.qp_base.qp_type == IBV_QPT_UD; }
   channel::QueueHeader& header() const { return memory.as<channel::QueueHeader>(); }
 
   // Writing a send entry, with `sends.posting` held. Each returns an errno.
   int begin_send(Operation operation, uint64_t id, unsigned flags, channel::SendEntry*& entry);
   int set_segments(channel::SendEntry& entry, std::span<const ibv_sge> segments) const;
   int append_inline(channel::SendEntry& entry, const void* data, size_t length) const;
+  int set_destination(channel::SendEntry& entry, const ibv_ah* address, uint32_t qp_number,
+                      uint32_t qkey) const;
   void publish_sends();
 
   int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
@@ -54,6 +57,6 @@ struct Qp {
 };
 
 /// Gives the QP its ibv_wr_* calls, unless it asks for an operation that the device lacks.
-bool install_builders(ibv_qp_ex& qp, uint64_t operations);
+bool install_builders(ibv_qp_ex& qp, ibv_qp_type type, uint64_t operations);
 
 }  // namespace braid::shim

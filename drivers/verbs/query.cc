@@ -113,6 +113,10 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_res_rd_atom = channel::kMaxReads * channel::kMaxQueues,
                   .max_qp_init_rd_atom = channel::kMaxReads,
                   .atomic_cap = IBV_ATOMIC_HCA,
+                  .max_ah = channel::kMaxAddresses,
+                  .max_srq = channel::kMaxSrqs,
+                  .max_srq_wr = channel::kMaxQueueDepth,
+                  .max_srq_sge = kMaxSegments,
                   .max_pkeys = 1,
                   .phys_port_cnt = 1};
   snprintf(device_attr->fw_ver, sizeof device_attr->fw_ver, BRAID_VERSION);

@@ -17,9 +17,6 @@
 
 RETURNS_NULL(ibv_alloc_buf)
 RETURNS_NULL(ibv_alloc_dmah)
-RETURNS_NULL(ibv_create_ah)
-RETURNS_NULL(ibv_create_ah_from_wc)
-RETURNS_NULL(ibv_create_srq)
 RETURNS_NULL(ibv_import_device)
 RETURNS_NULL(ibv_import_dm)
 RETURNS_NULL(ibv_import_mr)
@@ -30,17 +27,12 @@ RETURNS_NULL(ibv_reg_mr_ex)
 
 RETURNS_ERRNO(ibv_attach_mcast)
 RETURNS_ERRNO(ibv_dealloc_dmah)
-RETURNS_ERRNO(ibv_destroy_ah)
-RETURNS_ERRNO(ibv_destroy_srq)
 RETURNS_ERRNO(ibv_detach_mcast)
-RETURNS_ERRNO(ibv_modify_srq)
 RETURNS_ERRNO(ibv_query_ece)
-RETURNS_ERRNO(ibv_query_srq)
 RETURNS_ERRNO(ibv_resize_cq)
 RETURNS_ERRNO(ibv_set_ece)
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
-RETURNS_MINUS_ONE(ibv_init_ah_from_wc)
 RETURNS_MINUS_ONE(ibv_rereg_mr)
 RETURNS_MINUS_ONE(ibv_resolve_eth_l2_from_gid)
 

@@ -22,6 +22,8 @@ test(
     'planes_test.cc',
     'programs_test.cc',
     'random_test.cc',
+    'srq_test.cc',
+    'ud_test.cc',
     'verbs_test.cc',
     dependencies: [system_support, libpcap],
     override_options: test_options,

@@ -35,12 +35,12 @@ Opcode opcode_for(Operation operation, bool last, bool send_last) {
   return Opcode::kAtomicResponse;
 }
 
-/// `copy` gives everything but the program's side.
+}  // namespace
 bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access access,
-                 const Carrier& carrier, MessageContext& context) {
+                 uint64_t domain, MessageContext& context) {
   return segments.for_each_piece(offset, copy.length, [&](const Segment& piece) {
     const Region* region =
-        context.regions.find(piece.key, carrier.domain, piece.address, piece.length, access);
+        context.regions.find(piece.key, domain, piece.address, piece.length, access);
     if (region == nullptr) return false;
     copy.space = region->space;
     copy.address = region->translate(piece.address);
@@ -50,8 +50,6 @@ bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access
     return true;
   });
 }
-
-}  // namespace
 
 uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
                            wire::DataPacket& packet) {
@@ -91,19 +89,19 @@ void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carri
                   .owner = message.tag,
                   .failed = &message.faulted};
   const Access access = is_response(message.operation) ? kRemoteRead : kLocalRead;
-  if (!name_copies(copy, message.segments, offset, access, carrier, context)) {
+  if (!name_copies(copy, message.segments, offset, access, carrier.domain, context)) {
     message.faulted = true;
   }
 }
 
 bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,
-             const Tag& owner, const Carrier& carrier, MessageContext& context) {
+             const void* owner, uint64_t domain, MessageContext& context) {
   const Copy copy{.buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                   .length = static_cast<uint32_t>(payload.size()),
                   .kind = Copy::Kind::kStore,
-                  .owner = &owner,
+                  .owner = owner,
                   .failed = &faulted};
-  return name_copies(copy, segments, offset, kLocalWrite, carrier, context);
+  return name_copies(copy, segments, offset, kLocalWrite, domain, context);
 }
 
 }  // namespace braid

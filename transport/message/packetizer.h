@@ -17,9 +17,14 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
 void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carrier,
             MessageContext& context);
 
+/// Names the copies between `copy.buffer` and `offset` in a local buffer, for which `copy` gives
+/// all but the program's side. False when that is not registered in `domain` with `access`.
+bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access access,
+                 uint64_t domain, MessageContext& context);
+
 /// Names the copies that put `payload` at `offset` in a local buffer. False when it is not
 /// registered for writing.
 bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,
-             const Tag& owner, const Carrier& carrier, MessageContext& context);
+             const void* owner, uint64_t domain, MessageContext& context);
 
 }  // namespace braid

@@ -1,10 +1,14 @@
 #include "transport/message/receive_queue.h"
 
+#include "transport/base/serial.h"
+
 namespace braid {
 
 ReceiveQueue::~ReceiveQueue() {
   while (!receives_.empty()) {
-    if (Receive* receive = receives_.pop_front()) pool_.release(receive);
+    Receive* receive = receives_.pop_front();
+    if (receive == nullptr) continue;
+    shared_ != nullptr ? shared_->put_back(*receive) : pool_.release(receive);
   }
 }
 
@@ -13,13 +17,18 @@ void ReceiveQueue::start_at(uint16_t csn) {
   for (size_t i = 0; i < receives_.size(); ++i) receives_[i]->csn = csn++;
 }
 
-void ReceiveQueue::post(const ReceiveRequest& request) {
-  Receive* receive = pool_.acquire();
-  receive->completion.id = request.id;
-  receive->completion_fenced = request.completion_fenced;
-  receive->segments.assign(request.segments);
-  receives_.push_back(receive);
-  receive->csn = highest_csn();
+void ReceiveQueue::append(Receive& receive) {
+  receive.csn = next_csn();
+  receives_.push_back(&receive);
+}
+
+Receive* ReceiveQueue::claim(uint16_t csn, int most) {
+  if (shared_ != nullptr) {
+    int missing = ahead(csn, next_csn()) + 1;
+    if (missing > std::min(most, static_cast<int>(shared_->size()))) return nullptr;
+    for (; missing > 0; --missing) append(shared_->take());
+  }
+  return find(csn);
 }
 
 Receive* ReceiveQueue::find(uint16_t csn) const {
@@ -43,6 +52,10 @@ void ReceiveQueue::flush(const Receive* culprit, Status status) {
   for (; !receives_.empty(); receives_.pop_front(), ++first_csn_) {
     Receive*& receive = receives_.front();
     if (receive == nullptr) continue;
+    if (shared_ != nullptr && !receive->matched) {
+      shared_->put_back(*receive);
+      continue;
+    }
     receive->completion.status = receive == culprit ? status : Status::kFlushed;
     receive->completion.fully_executed |= receive->done;
     report(receive);

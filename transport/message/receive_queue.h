@@ -4,10 +4,11 @@
 
 #include "transport/base/ring.h"
 #include "transport/message/context.h"
+#include "transport/message/shared_receive_queue.h"
 
 namespace braid {
 
-/// A tag's posted receives, by CSN.
+/// A tag's receives, by CSN: those posted to it, or those that it has drawn from a shared queue.
 class ReceiveQueue {
  public:
   ReceiveQueue(Pool<Receive>& pool, TagListener& listener) : pool_(pool), listener_(listener) {}
@@ -19,23 +20,42 @@ class ReceiveQueue {
   void start_at(uint16_t csn);
   void set_unordered(bool unordered) { unordered_ = unordered; }
 
-  void post(const ReceiveRequest& request);
+  /// The shared queue outlives this one, to which nothing is posted.
+  void draw_from(SharedReceiveQueue* shared) { shared_ = shared; }
+  SharedReceiveQueue* shared() const { return shared_; }
+
+  /// The protection domain of the buffers' keys, given the QP's.
+  uint64_t domain_or(uint64_t own) const { return shared_ != nullptr ? shared_->domain() : own; }
+
+  void post(const ReceiveRequest& request) { append(acquire_receive(pool_, request)); }
 
   /// Null unless a receive with that CSN is posted and has not completed.
   Receive* find(uint16_t csn) const;
-  uint16_t highest_csn() const { return first_csn_ + receives_.size() - 1; }
+  /// Like `find`, but draws up to `most` receives from the shared queue. It takes one for every
+  /// skipped CSN too, or none at all, so that a message never has a buffer while an earlier one
+  /// lacks one, which could deadlock a bounded pool (3.4.1).
+  Receive* claim(uint16_t csn, int most);
+
+  /// The last CSN that has a receive, or could draw one now.
+  uint16_t highest_csn() const {
+    return next_csn() - 1 + (shared_ != nullptr ? shared_->size() : 0);
+  }
 
   /// Reports the receive's completion as soon as the ordering mode allows, and frees it.
   void finish(Receive& receive);
 
   /// Completes everything: `culprit`, which may be null, with `status`, and the rest as flushed.
+  /// Shared receives that no message has touched go back instead.
   void flush(const Receive* culprit, Status status);
 
  private:
+  uint16_t next_csn() const { return first_csn_ + receives_.size(); }
+  void append(Receive& receive);
   void report(Receive*& receive);
 
   Pool<Receive>& pool_;
   TagListener& listener_;
+  SharedReceiveQueue* shared_ = nullptr;
   Ring<Receive*> receives_;  // Null where one has completed out of order; never at the front.
   uint16_t first_csn_ = 0;
   bool unordered_ = false;

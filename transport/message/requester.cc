@@ -249,7 +249,8 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (message->response.contains(packet.posn)) return {};
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
-  if (!scatter(*payload, message->segments, offset, message->faulted, tag_, carrier_, context_)) {
+  if (!scatter(*payload, message->segments, offset, message->faulted, &tag_, carrier_.domain,
+               context_)) {
     fail(*message, Status::kLocalProtection);
     return Verdict::rejected(wire::AckStatus::kOperationalError);
   }

@@ -101,7 +101,8 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   }
   Receive* receive = nullptr;
   if (consumes_receive(operation)) {
-    receive = receives_.find(packet.csn);
+    // No more receives can have been skipped than messages.
+    receive = receives_.claim(packet.csn, window_.position_of(packet.msn) + 1);
     if (receive == nullptr) {
       tag_.want_receive(packet.csn);
       return {Verdict::Kind::kNoBuffer};
@@ -178,7 +179,8 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   if (packet.posn >= send.packets || (last && packet.posn < send.posn_end)) {
     return reject({send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalOperation});
   }
-  if (!scatter(payload, send.receive->segments, offset, send.faulted, tag_, carrier_, context_)) {
+  if (!scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
+               receives_.domain_or(carrier_.domain), context_)) {
     return reject(memory_fault(send));
   }
   if (last) {

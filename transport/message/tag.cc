@@ -108,10 +108,16 @@ Verdict Tag::confirm(uint16_t msn, bool is_response) const {
 void Tag::want_receive(uint16_t csn) {
   if (!wanted_csn_) listener_.on_receive_wanted(true);
   if (!wanted_csn_ || before(csn, *wanted_csn_)) wanted_csn_ = csn;
+  if (SharedReceiveQueue* shared = receives_.shared()) shared->wait(starved_link_);
 }
 
 void Tag::cancel_rnr_if_posted() {
-  if (!wanted_csn_ || before(posted_csn(), *wanted_csn_)) return;
+  if (!wanted_csn_) return;
+  if (before(posted_csn(), *wanted_csn_)) {
+    want_receive(*wanted_csn_);  // Another tag may have taken the receive that woke this one.
+    return;
+  }
+  starved_link_.unlink();
   wanted_csn_.reset();
   listener_.on_receive_wanted(false);
   carrier_.send_rnr_cancel(number_, posted_csn());
@@ -165,6 +171,7 @@ void Tag::abandon_everything() {
 
 void Tag::fail(Failure failure, const Receive* culprit, Status culprit_status) {
   failed_ = true;
+  starved_link_.unlink();
   abandon_everything();
   responses_.clear();
   responder_.close();

@@ -25,6 +25,7 @@ class Tag {
   void start_sending_at(uint32_t psn) { requester_.start_at(psn); }
   void start_receiving_at(uint32_t psn);
   void set_unordered(bool sends, bool receives);
+  void draw_from(SharedReceiveQueue* shared) { receives_.draw_from(shared); }
 
   // What the program asks for. In the error state, requests are flushed.
   void post(const SendRequest& request) { requester_.post(request); }
@@ -94,6 +95,7 @@ class Tag {
   Responses responses_;
   Responder responder_;
   Requester requester_;
+  Link<Tag> starved_link_{this};  // After `receives_`, so that what that gives back wakes others.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
   std::optional<Failure> ordered_failure_;

@@ -105,6 +105,9 @@ struct Completion {
   /// Qualifies kFlushed as "Complete - flushed" (5.3.3): all its packets had arrived, and it waited
   /// only for an earlier message. The held tail of such a write may never have been stored.
   bool fully_executed = false;
+
+  bool solicited = true;   // MetaRoCE has no such bit, so only a datagram can be otherwise.
+  uint32_t source_qp = 0;  // Of a datagram.
 };
 
 /// Why a tag entered the error state.

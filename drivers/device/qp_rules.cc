@@ -1,0 +1,92 @@
+#include "drivers/device/qp_rules.h"
+
+#include <algorithm>
+
+#include "drivers/channel/protocol.h"
+#include "drivers/device/refusal.h"
+#include "drivers/device/verbs_codes.h"
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+
+namespace braid::device {
+
+ibv_qp_state next_state(ibv_qp_state from, const ibv_qp_attr& attributes, uint32_t mask) {
+  require((mask & IBV_QP_CUR_STATE) == 0 || attributes.cur_qp_state == from,
+          "cur_qp_state is not the QP's state");
+  return (mask & IBV_QP_STATE) != 0 ? attributes.qp_state : from;
+}
+
+void check_transition(std::span<const Transition> allowed, ibv_qp_state from, ibv_qp_state to,
+                      uint32_t mask) {
+  require(to != IBV_QPS_SQD, "the device does not drain send queues", EOPNOTSUPP);
+  require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT)) == 0,
+          "the device has no alternate paths or rate limits", EOPNOTSUPP);
+  Transition rule{from, to, 0, 0};
+  if (to != IBV_QPS_RESET && to != IBV_QPS_ERR) {
+    const auto found = std::ranges::find_if(
+        allowed, [&](const Transition& each) { return each.from == from && each.to == to; });
+    if (found == allowed.end()) {
+      throw Refusal(EINVAL,
+                    format("a QP cannot go from {} to {}", state_name(from), state_name(to)));
+    }
+    rule = *found;
+  }
+  const uint32_t missing = rule.required & ~mask;
+  const uint32_t surplus =
+      mask & ~(rule.required | rule.optional | IBV_QP_STATE | IBV_QP_CUR_STATE);
+  if (missing != 0 || surplus != 0) {
+    throw Refusal(EINVAL, format("the move from {} to {} {} attribute mask {:#x}", state_name(from),
+                                 state_name(to), missing != 0 ? "needs" : "does not take",
+                                 missing != 0 ? missing : surplus));
+  }
+}
+
+void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device) {
+  const auto check = [mask](uint32_t attribute, bool valid, const char* why) {
+    require((mask & attribute) == 0 || valid, why);
+  };
+  check(IBV_QP_PORT, attributes.port_num == 1, "the device has only port 1");
+  check(IBV_QP_PKEY_INDEX, attributes.pkey_index == 0, "the device has only P_Key 0");
+  check(IBV_QP_PATH_MTU,
+        attributes.path_mtu >= IBV_MTU_256 && attributes.path_mtu <= BRAID_MTU_8192 &&
+            bytes_of_mtu(attributes.path_mtu) <= device.max_mtu(),
+        "path_mtu is not an MTU that fits the device's links");
+  check(IBV_QP_TIMEOUT, attributes.timeout < 32, "timeout is above 31");
+  check(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32, "min_rnr_timer is above 31");
+  check(IBV_QP_RETRY_CNT, attributes.retry_cnt < 8, "retry_cnt is above 7");
+  check(IBV_QP_RNR_RETRY, attributes.rnr_retry < 8, "rnr_retry is above 7");
+  check(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic <= channel::kMaxReads,
+        "max_rd_atomic is above the device's limit");
+  check(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic <= channel::kMaxReads,
+        "max_dest_rd_atomic is above the device's limit");
+}
+
+void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to) {
+  const auto keep = [&](uint32_t attribute, auto field) {
+    if ((mask & attribute) != 0) to.*field = from.*field;
+  };
+  keep(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
+  keep(IBV_QP_PORT, &ibv_qp_attr::port_num);
+  keep(IBV_QP_AV, &ibv_qp_attr::ah_attr);
+  keep(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
+  keep(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
+  keep(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
+  keep(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
+  keep(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
+  keep(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
+  keep(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
+  keep(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
+  keep(IBV_QP_QKEY, &ibv_qp_attr::qkey);
+}
+
+// Numbers 0 and 1 mean other things in verbs, and all ones is multicast.
+uint32_t unused_qp_number(const Engine& engine) {
+  constexpr int kAttempts = 64;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const uint32_t number = 2 + secure_random() % (channel::kQpNumberMask - 2);
+    if (!engine.has_qp(number)) return number;
+  }
+  throw Refusal(ENOMEM, "the device has run out of QP numbers");
+}
+
+}  // namespace braid::device

@@ -1,0 +1,38 @@
+#include "drivers/device/srq.h"
+
+namespace braid::device {
+
+Srq::Srq(uint32_t handle, Engine& engine, Domain& domain, Mapping memory,
+         const ibv_qp_cap& capacity, const AsyncEvents& events)
+    : handle_(handle),
+      domain_(domain),
+      memory_(std::move(memory)),
+      capacity_(capacity),
+      layout_(capacity),
+      events_(events),
+      receives_(engine.receive_pool(), domain.id, *this) {}
+
+void Srq::take_work() {
+  if (overrun_) return;
+  const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
+  overrun_ = !position_.may_advance_to(posted, capacity_.max_recv_wr);
+  if (overrun_) {
+    events_.raise({IBV_EVENT_SRQ_ERR, handle_});
+    return;
+  }
+  for (Segments segments; position_.taken != posted; ++position_.taken) {
+    const uint8_t* at = memory_.data() + layout_.receive_offset(position_.taken);
+    receives_.post(read_receive(at, capacity_.max_recv_sge, segments));
+  }
+}
+
+void Srq::arm(uint32_t limit) {
+  require(limit <= capacity_.max_recv_wr, "srq_limit is above max_wr");
+  receives_.limit = limit;
+}
+
+ibv_srq_attr Srq::query() const {
+  return {capacity_.max_recv_wr, capacity_.max_recv_sge, receives_.limit};
+}
+
+}  // namespace braid::device

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "drivers/verbs/context.h"
+
+namespace braid::shim {
+
+struct Srq {
+  static Srq& of(ibv_srq* srq) { return *reinterpret_cast<Srq*>(srq); }
+
+  ibv_srq& verbs() { return base; }
+  channel::QueueHeader& header() const { return memory.as<channel::QueueHeader>(); }
+
+  ibv_srq base{};
+  Mapping memory;
+  ibv_qp_cap capacity{};
+  channel::QueueLayout layout{capacity};
+  pthread_mutex_t posting = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t written = 0;
+  uint32_t async_events = 0;  // Given to the program, under the context's `tables`.
+};
+
+}  // namespace braid::shim
