@@ -24,9 +24,24 @@ data_directory = 'share/braid'
 
 install_subdir('include/braid', install_dir: get_option('includedir'))
 
+system = {'include_type': 'system'}
+
+# Only the headers: the shim is the library, and the daemon calls no verbs.
+libibverbs = dependency('libibverbs', required: false, kwargs: system)
+verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true)
+cpp.has_header('infiniband/verbs.h', dependencies: verbs_headers, required: true)
+
+# The shims, which need nothing else.
+subdir('drivers/verbs')
+if get_option('shims_only')
+  subdir_done()
+endif
+
 subdir('transport')
 subdir('drivers')
 subdir('perf')
 subdir('apps')
 subdir('docs/examples')
-subdir('test')
+if get_option('tests')
+  subdir('test')
+endif

@@ -37,6 +37,7 @@ braid = executable(
   'braid/planes.cc',
   'braid/run.cc',
   'braid/status.cc',
+  cpp_args: '-DBRAID_DEFAULT_WIRE="@0@"'.format(get_option('dpdk') ? 'vhost' : 'udp'),
   dependencies: [cli11, drivers, simulator, libpcap],
   override_options: app_options,
   install: true,

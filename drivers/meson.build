@@ -1,13 +1,6 @@
-system = {'include_type': 'system'}
 spdlog = dependency('spdlog', kwargs: system)
 json = dependency('nlohmann_json', kwargs: system)
 absl_format = dependency('absl_str_format', kwargs: system)
-
-# Only the headers: the shim is the library, and the daemon calls no verbs.
-libibverbs = dependency('libibverbs', kwargs: system)
-verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true)
-
-subdir('verbs')
 
 driver_dependencies = [
   transport,
@@ -63,21 +56,26 @@ drivers = declare_dependency(
     'os/system.cc',
     'port/capture.cc',
     'port/impairment.cc',
+    'udp/inbox.cc',
+    'udp/link.cc',
+    'udp/outbox.cc',
+    'udp/socket.cc',
+    'udp/udp_port.cc',
     link_with: layout,
     dependencies: driver_dependencies,
   ),
   dependencies: driver_dependencies,
 )
 
-libdpdk = dependency('libdpdk', kwargs: system)
+if get_option('dpdk')
+  libdpdk = dependency('libdpdk', kwargs: system)
+  dpdk_sources = ['dpdk/dpdk_port.cc', 'dpdk/eal.cc', 'dpdk/ethdev.cc']
+else
+  libdpdk = declare_dependency()
+  dpdk_sources = ['dpdk/absent.cc']
+endif
 
 dpdk_driver = declare_dependency(
-  link_with: static_library(
-    'dpdk_driver',
-    'dpdk/dpdk_port.cc',
-    'dpdk/eal.cc',
-    'dpdk/ethdev.cc',
-    dependencies: [drivers, libdpdk],
-  ),
+  link_with: static_library('dpdk_driver', dpdk_sources, dependencies: [drivers, libdpdk]),
   dependencies: [drivers, libdpdk.partial_dependency(link_args: true, links: true)],
 )

@@ -16,7 +16,7 @@ namespace braid::cli {
 struct LabOptions {
   uint32_t nodes = 2;
   uint32_t planes = 1;
-  std::string wire = "vhost";
+  std::string wire = BRAID_DEFAULT_WIRE;
   bool ipv6 = false;
   uint32_t mtu = 4200;
   std::string settings;  // A file with more top-level keys for every daemon.

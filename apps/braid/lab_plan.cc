@@ -5,6 +5,7 @@
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
+#include "drivers/udp/socket.h"
 #include "transport/wire/format.h"
 
 namespace braid::cli {
@@ -13,6 +14,13 @@ namespace {
 // Small enough for the ring and its buffers to stay in the cache.
 constexpr int kVhostRing = 256;
 
+constexpr int kMaxDraws = 16;
+
+// By another lab on the udp wire, which has drawn the same network.
+bool is_taken(const std::string& address) {
+  return !udp::Socket({.address = *IpPrefix::parse(address)}, kRoceUdpPort).is_open();
+}
+
 // JSON's strings are YAML's too.
 std::string quoted(const std::string& text) { return nlohmann::json(text).dump(); }
 
@@ -20,7 +28,14 @@ std::string quoted(const std::string& text) { return nlohmann::json(text).dump()
 
 LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
     : options_(std::move(options)), directory_(std::move(directory)), network_(secure_random()) {
-  if (options_.nodes != 2) throw UsageError("the vhost wire joins exactly 2 nodes");
+  if (options_.wire == "udp") {
+    if (options_.ipv6) throw UsageError("the udp wire has no IPv6, whose loopback is one address");
+    for (int draw = 0; draw < kMaxDraws && is_taken(address(0)); ++draw) network_ = secure_random();
+    return;
+  }
+  if (options_.nodes != 2) {
+    throw UsageError("the vhost wire joins exactly 2 nodes; --wire udp joins any number");
+  }
   if (directory_.string().find_first_of(",=") != std::string::npos) {
     throw UsageError("DPDK cannot use a lab directory with ',' or '=' in its path; set BRAID_LAB");
   }
@@ -40,18 +55,21 @@ std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
                             socket, kVhostRing);
 }
 
+std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
+  if (options_.wire == "udp") return "udp";
+  return format("dpdk\n        device: {}\n        descriptors: {}",
+                quoted(vhost_device(node, plane)), kVhostRing);
+}
+
 std::string LabPlan::port(uint32_t node, uint32_t plane) const {
   const std::string subnet = format("{}/{}", address(node, plane), options_.ipv6 ? 64 : 24);
   return format(
-      "      - driver: dpdk\n"
-      "        device: {}\n"
-      "        descriptors: {}\n"
+      "      - driver: {}\n"
       "        address: {}\n"
       "        plane_prefix: {}\n"
       "        mtu: {}\n"
       "        faults: {{seed: {}}}\n",
-      quoted(vhost_device(node, plane)), kVhostRing, subnet, subnet, options_.mtu,
-      1 + node * wire::kMaxPlanes + plane);
+      driver(node, plane), subnet, subnet, options_.mtu, 1 + node * wire::kMaxPlanes + plane);
 }
 
 std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {

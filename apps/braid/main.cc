@@ -111,7 +111,8 @@ void define_lab_up(CLI::App& lab) {
   command.add_option("--nodes", options.nodes, "How many daemons")->check(CLI::Range(1, 64));
   command.add_option("--planes", options.planes, "Ports on each")
       ->check(CLI::Range(1U, wire::kMaxPlanes));
-  command.add_option("--wire", options.wire, "What joins them")->check(CLI::IsMember({"vhost"}));
+  command.add_option("--wire", options.wire, "What joins them")
+      ->check(CLI::IsMember({"vhost", "udp"}));
   command.add_option("--mtu", options.mtu, "Of the links")->check(CLI::Range(576, 9216));
   command.add_flag("--ipv6", options.ipv6, "Use IPv6 addresses");
   command.add_option("--settings", options.settings, "More keys for the daemons, such as profiles")

@@ -1,6 +1,7 @@
 #include "apps/braidd/config.h"
 
 #include <absl/strings/ascii.h>
+#include <net/if.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -52,6 +53,25 @@ void read_faults(const Value& value, PlaneSettings& plane) {
 
 PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   PortSettings& port = plane.port;
+  const auto read_driver = [&](const Value& v) {
+    port.driver = static_cast<Driver>(v.one_of({"dpdk", "udp"}));
+    if (port.driver == Driver::kUdp) port.link_mtu = 0;
+  };
+  const auto only_for = [&](Driver driver, yaml::Field field) {
+    field.read = [&port, driver, read = field.read](const Value& v) {
+      if (port.driver != driver) {
+        v.fail(format("only the {} driver has this key", driver == Driver::kUdp ? "udp" : "dpdk"));
+      }
+      read(v);
+    };
+    return field;
+  };
+  const auto read_hardware = [&](const Value& v) {
+    port.device = v.text();
+    if (port.driver == Driver::kUdp && port.device.size() >= IF_NAMESIZE) {
+      v.fail(format("an interface's name has at most {} characters", IF_NAMESIZE - 1));
+    }
+  };
   const auto read_gateway = [&](const Value& v) {
     port.gateway = v.address();
     if (!port.address.contains(*port.gateway)) v.fail("it is not on the port's subnet");
@@ -64,16 +84,21 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   };
 
   value.read({
-      {"driver", [](const Value& v) { v.one_of({"dpdk"}); }, kRequired},
-      {"device", [&](const Value& v) { port.device = v.text(); }, kRequired},
+      {"driver", read_driver, kRequired},
+      {"device", read_hardware},
       {"address", [&](const Value& v) { port.address = v.prefix(); }, kRequired},
-      {"gateway", read_gateway},
+      only_for(Driver::kDpdk, {"gateway", read_gateway}),
       {"plane_prefix", read_plane_prefix},
-      yaml::integer_field("mtu", port.link_mtu, 576, 9216),
+      yaml::integer_field("mtu", port.link_mtu, PortSettings::kMinLinkMtu, 9216),
       rate_field("rate", plane.gbps),
-      yaml::integer_field("descriptors", port.descriptors, 64, 16384),
+      only_for(Driver::kDpdk, yaml::integer_field("descriptors", port.descriptors, 64, 16384)),
+      only_for(Driver::kUdp, yaml::integer_field("source_ports", port.source_ports, 1, 1024)),
+      only_for(Driver::kUdp, yaml::boolean_field("offload", port.offload)),
       {"faults", [&](const Value& v) { read_faults(v, plane); }},
   });
+  if (port.driver == Driver::kDpdk && port.device.empty()) {
+    value.fail("the dpdk driver needs the key 'device'");
+  }
   return plane;
 }
 
@@ -112,7 +137,13 @@ void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) 
 void require_unique(const Value& where, const PortSettings& port, const Config& config) {
   for (const DeviceSettings& device : config.devices) {
     for (const PlaneSettings& other : device.planes) {
-      if (other.port.device == port.device) where.fail("another port has this device");
+      if (port.driver == Driver::kDpdk && other.port.device == port.device) {
+        where.fail("another port has this device");
+      }
+      if (port.driver == Driver::kUdp && other.port.address.address == port.address.address &&
+          (port.device.empty() || other.port.device.empty() || other.port.device == port.device)) {
+        where.fail("udp ports with the same address must each name an interface of their own");
+      }
       // The planes of one device may all have the same address.
       if (&device != &config.devices.back() && other.port.address.address == port.address.address) {
         where.fail(format("{} has this address too", device.name));

@@ -16,10 +16,6 @@
 namespace braid::dpdk {
 namespace {
 
-// Long enough for a peer that has lost its core. After that, frames are dropped, so that QPs time
-// out and those within this host go on.
-constexpr Nanos kStallLimit = 50ms;
-
 constexpr size_t kMaxLooped = 256;
 constexpr size_t kMaxUnresolved = 256;
 constexpr size_t kMaxBacklog = kMaxUnresolved + 2 * Port::kBurst;

@@ -87,10 +87,10 @@ MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
   const MutableBytes udp(datagram.data - sizeof(UdpHeader), sizeof(UdpHeader) + datagram.size);
   store(udp.data(), UdpHeader{envelope.source_port, udp_port_of(envelope.service, udp_port_),
                               static_cast<uint16_t>(udp.size()), 0});
-  const uint8_t traffic_class = envelope.dscp << 2 | static_cast<uint8_t>(envelope.ecn);
+
   return prepend_headers({.source = address_.address,
                           .destination = envelope.peer,
-                          .traffic_class = traffic_class,
+                          .traffic_class = envelope.traffic_class(),
                           .payload = udp},
                          mac_, last_mac_);
 }

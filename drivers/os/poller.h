@@ -19,6 +19,9 @@ class Poller {
   void add(int fd, uint32_t events = EPOLLIN);
   void remove(int fd);
 
+  /// Readable while any member is ready, so that one set can be a member of another.
+  int fd() const { return epoll_.get(); }
+
   /// Empty when the time ran out or a signal came. The span lasts until the next wait.
   std::span<const epoll_event> wait(Nanos limit = kNever);
 

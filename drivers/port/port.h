@@ -15,16 +15,27 @@ namespace braid {
 
 class CaptureWriter;
 
+enum class Driver : uint8_t { kDpdk, kUdp };
+
 struct PortSettings {
-  std::string device;  // A PCI address or a vdev string.
+  static constexpr uint32_t kMinLinkMtu = 576;
+
+  Driver driver = Driver::kDpdk;
+  std::string device;  // A PCI address or a vdev string; for udp, an interface or nothing.
   IpPrefix address;
   std::optional<IpAddress> gateway;
   uint32_t link_mtu = 4200;
   uint32_t descriptors = 1024;  // In each ring, or as near as the device allows.
   uint16_t udp_port = wire::kDefaultUdpPort;
-  bool interrupts = false;  // Whether the worker wants to sleep.
+  bool interrupts = false;     // Whether the worker wants to sleep.
+  uint32_t source_ports = 8;  // For udp: the sockets over which flows are spread.
+  bool offload = true;         // For udp: whether runs of packets cross the kernel in one piece.
 
   bool reaches(const IpAddress& peer) const {
+    if (driver == Driver::kUdp) {  // The kernel routes.
+      const IpAddress& own = address.address;
+      return own.is_v4() == peer.is_v4() && own.is_loopback() == peer.is_loopback();
+    }
     return address.contains(peer) || (gateway && gateway->is_v4() == peer.is_v4());
   }
 
@@ -44,10 +55,12 @@ struct PortSettings {
   X(tx_unresolved, "Packets dropped because the next hop did not answer ARP or a solicitation")  \
   X(tx_stalled, "Frames dropped because the device took none for 50 ms")                         \
   X(tx_no_buffers, "Times that sending had to wait for a packet buffer")                         \
+  X(tx_refused, "Packets that the kernel refused, as it does for a firewall or a smaller MTU")   \
   X(rx_frames, "Frames received")                                                                \
   X(rx_frame_bytes, "Bytes in those frames")                                                     \
   X(rx_foreign_frames, "Frames ignored because they were for another address, protocol or port") \
   X(rx_malformed_frames, "Frames dropped for a broken Ethernet, IP, UDP, ARP or ICMPv6 header")  \
+  X(rx_socket_drops, "Packets, or runs of them, that the kernel dropped at a full socket")       \
   X(injected_losses, "Packets dropped by fault injection")                                       \
   X(injected_reorders, "Packets held back by fault injection")                                   \
   X(injected_duplicates, "Packets repeated by fault injection")                                  \
@@ -95,6 +108,10 @@ class Port {
 
   /// How many received datagrams the caller may keep before it releases them.
   static constexpr size_t kMaxHeld = 4096;
+
+  /// Long enough for a peer that has lost its core. After that, frames are dropped, so that QPs
+  /// time out and those within this host go on.
+  static constexpr Nanos kStallLimit = 50ms;
 
   virtual ~Port() = default;
 

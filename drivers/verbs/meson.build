@@ -2,10 +2,14 @@
 # and anything that wanted the C++ runtime would fail to link.
 shim_arguments = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
 
-real_library = libibverbs.get_variable('libdir') / 'libibverbs.so.1'
+imitated = get_option('imitate')
+if libibverbs.found()
+  imitated += libibverbs.get_variable('libdir') / 'libibverbs.so.1'
+endif
 private_symbols = custom_target(
   output: ['private.c', 'private.map'],
-  command: [find_program('private-symbols'), real_library, '@OUTPUT@'],
+  command: [find_program('private-symbols'), '@OUTPUT@', imitated],
+  depend_files: 'private-symbols.txt',
 )
 
 verbs_shim = shared_library(

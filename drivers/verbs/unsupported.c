@@ -33,8 +33,20 @@ RETURNS_ERRNO(ibv_resize_cq)
 RETURNS_ERRNO(ibv_set_ece)
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
+RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 RETURNS_MINUS_ONE(ibv_rereg_mr)
 RETURNS_MINUS_ONE(ibv_resolve_eth_l2_from_gid)
+
+RETURNS_NULL(ibv_create_comp_cntr)
+RETURNS_ERRNO(_ibv_query_comp_cntr_caps)
+RETURNS_ERRNO(ibv_destroy_comp_cntr)
+RETURNS_ERRNO(ibv_inc_comp_cntr)
+RETURNS_ERRNO(ibv_inc_err_comp_cntr)
+RETURNS_ERRNO(ibv_qp_attach_comp_cntr)
+RETURNS_ERRNO(ibv_read_comp_cntr)
+RETURNS_ERRNO(ibv_read_err_comp_cntr)
+RETURNS_ERRNO(ibv_set_comp_cntr)
+RETURNS_ERRNO(ibv_set_err_comp_cntr)
 
 /* These take what only the kernel, or a call above, could have made. */
 DOES_NOTHING(ibv_copy_ah_attr_from_kern)

@@ -19,6 +19,10 @@ struct IpAddress {
   static std::optional<IpAddress> parse(std::string_view text);
 
   bool is_v4() const { return *this == from_v4(v4()); }
+  bool is_loopback() const {
+    return is_v4() ? v4()[0] == 127
+                   : *this == IpAddress{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+  }
   V4 v4() const { return {bytes[12], bytes[13], bytes[14], bytes[15]}; }
   std::string to_string() const;
 

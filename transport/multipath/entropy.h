@@ -8,6 +8,8 @@ namespace braid {
 /// (7.1).
 class EntropyCounter {
  public:
+  static constexpr int kPorts = 16384;
+
   explicit EntropyCounter(uint16_t start) : counter_(start) {}
 
   uint16_t next() { return kFirstPort | counter_++; }

@@ -21,6 +21,11 @@ inline constexpr uint32_t kUnnumbered = 0x4000;
 
 /// What the IP and UDP headers say about a packet, apart from this host's own address and port.
 struct Envelope {
+  uint8_t traffic_class() const { return dscp << 2 | static_cast<uint8_t>(ecn); }
+  void set_traffic_class(uint8_t bits) {
+    dscp = bits >> 2;
+    ecn = static_cast<Ecn>(bits & 3);
+  }
   IpAddress peer;
   uint16_t source_port = 0;  // The flow's entropy.
   uint8_t dscp = 0;

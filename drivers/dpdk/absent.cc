@@ -1,0 +1,22 @@
+// Stands in for this folder in a build without DPDK.
+
+#include "drivers/dpdk/dpdk_port.h"
+#include "drivers/dpdk/eal.h"
+#include "drivers/os/error.h"
+
+namespace braid::dpdk {
+namespace {
+
+constexpr const char* kAbsent = "this braidd was built without DPDK, and has only the udp driver";
+
+}  // namespace
+
+Eal::Eal(const EalSettings& /*settings*/, std::span<const PortSettings> /*ports*/) {
+  throw UsageError(kAbsent);
+}
+
+Eal::~Eal() = default;
+
+std::unique_ptr<Port> open_port(const PortSettings& /*settings*/) { throw UsageError(kAbsent); }
+
+}  // namespace braid::dpdk

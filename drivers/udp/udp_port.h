@@ -1,0 +1,18 @@
+// A port on kernel sockets, for hosts where DPDK cannot have a NIC.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "drivers/port/port.h"
+
+namespace braid::udp {
+
+/// The MTU that the settings ask for or, if that is zero, the usual one as far as the kernel's
+/// interface allows. Throws when the interface is missing or cannot carry it.
+uint32_t choose_mtu(const PortSettings& settings);
+
+/// Throws when the address cannot be used.
+std::unique_ptr<Port> open_port(const PortSettings& settings);
+
+}  // namespace braid::udp
