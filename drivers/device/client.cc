@@ -42,6 +42,8 @@ ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
               std::max(asked.max_send_sge, asked.max_recv_sge) <= kMaxSegments &&
               asked.max_inline_data <= kMaxInlineBytes,
           "the QP's capacity is above the device's limits");
+  // NCCL asks for one clear-to-send entry's worth, and then posts up to eight.
+  if (asked.max_inline_data > 0) asked.max_inline_data = kMaxInlineBytes;
   // The rest of the entry's last cache line comes free.
   const uint32_t room = channel::QueueLayout::send_stride(asked) - sizeof(channel::SendEntry);
   asked.max_inline_data = std::min(room, kMaxInlineBytes);
