@@ -1,3 +1,4 @@
 install_subdir('scenarios', install_dir: data_directory)
 
 subdir('sim')
+subdir('collectives')

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "apps/braid/control.h"
+#include "apps/braid/job_settings.h"
 #include "apps/braid/lab_plan.h"
 #include "apps/braid/run.h"
 #include "drivers/os/format.h"
@@ -89,7 +90,7 @@ pid_t Lab::pid(uint32_t node) const {
 
 Environment Lab::environment(uint32_t node) const {
   address(node);
-  Environment environment = shim_environment(file(node, "sock"));
+  Environment environment = shim_environment(file(node, "sock"), job_settings_in_lab(node));
   environment[kVariable] = directory_;
   environment["PATH"] = with_first("PATH", program_directory());
   return environment;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "apps/braid/capture.h"
+#include "apps/braid/job_settings.h"
 #include "apps/braid/lab.h"
 #include "apps/braid/planes.h"
 #include "apps/braid/run.h"
@@ -55,15 +56,20 @@ void add_percent(CLI::App& command, const char* name, std::optional<double>& tar
       ->type_name("PERCENT");
 }
 
-void add_program(CLI::App& command, Command& program) {
-  command.add_option("COMMAND", program, "The program and its arguments, after --")->required();
+void add_program(CLI::App& command, RunOptions& program) {
+  command.add_flag("--preload", program.preload,
+                   "For a program that brings its own libibverbs, as conda's do");
+  command.add_flag("--quiet", program.quiet, "Do not warn if it ends without opening a device");
+  command.add_option("COMMAND", program.command, "The program and its arguments, after --")
+      ->required();
   command.positionals_at_end();
 }
 
 void define_run(CLI::App& app) {
-  auto [command, program] = add_command<Command>(
-      app, "run", "Run an RDMA program on Braid",
-      [](const Command& chosen) { run(chosen, shim_environment(channel::socket_path())); });
+  auto [command, program] = add_command<RunOptions>(
+      app, "run", "Run an RDMA program on Braid", [](const RunOptions& chosen) {
+        run(chosen, shim_environment(channel::socket_path(), job_settings()));
+      });
   add_program(command, program);
   app.add_subcommand("env", "Print what `run` sets, as shell commands")
       ->callback(print_environment);
@@ -144,14 +150,14 @@ void define_lab(CLI::App& app) {
 
   struct Execution {
     uint32_t node = 0;
-    Command program;
+    RunOptions program;
   };
-  auto [exec, execution] = add_command<Execution>(
-      lab, "exec", "Run a program on a node",
-      [](const Execution& chosen) {  // After a positional argument, CLI11 passes the separator on.
-        const bool separated = chosen.program.size() > 1 && chosen.program.front() == "--";
-        run({chosen.program.begin() + (separated ? 1 : 0), chosen.program.end()},
-            Lab().environment(chosen.node));
+  auto [exec, execution] =
+      add_command<Execution>(lab, "exec", "Run a program on a node", [](Execution& chosen) {
+        // After a positional argument, CLI11 passes the separator on.
+        Command& command = chosen.program.command;
+        if (command.size() > 1 && command.front() == "--") command.erase(command.begin());
+        run(chosen.program, Lab().environment(chosen.node));
       });
   exec.add_option("NODE", execution.node, "0, 1, ...")->required();
   add_program(exec, execution.program);

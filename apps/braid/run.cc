@@ -1,15 +1,42 @@
 #include "apps/braid/run.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <filesystem>
 
+#include "apps/braid/job_settings.h"
+#include "apps/braid/watcher.h"
 #include "drivers/channel/socket.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
 
 namespace braid::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The user's libraries stay ahead of it. The list cannot hold a space, so a library whose directory
+// has one is left for LD_LIBRARY_PATH to find.
+void preload(const std::string& library, Environment& environment) {
+  const char* inherited = std::getenv("LD_PRELOAD");
+  std::string& list =
+      *environment.try_emplace("LD_PRELOAD", inherited != nullptr ? inherited : "").first->second;
+  const std::string path = library_directory() / library;
+  if (!absl::StrContains(list, library)) {
+    list += (list.empty() ? "" : ":") + (path.find(' ') == std::string::npos ? path : library);
+  }
+  // AddressSanitizer would refuse to start behind it.
+  environment["ASAN_OPTIONS"] = with_first("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
+bool needs_no_device(const std::string& program) {
+  const fs::path name = fs::path(program).filename();
+  return name == "braid" || name == "ibv_devices";
+}
+
+}  // namespace
 
 std::string with_first(const char* variable, const std::string& directory) {
   std::string path = directory;
@@ -21,21 +48,44 @@ std::string with_first(const char* variable, const std::string& directory) {
   return path;
 }
 
-Environment shim_environment(const std::string& socket) {
-  const std::filesystem::path shim = library_directory() / "libibverbs.so.1";
+Environment shim_environment(const std::string& socket, Environment settings) {
+  const fs::path shim = library_directory() / "libibverbs.so.1";
   if (!exists(shim)) throw std::runtime_error(format("the shim {} is missing", shim.string()));
   // The program may change its directory. A path that is too long works only as it was given.
-  const std::string whole = std::filesystem::absolute(socket).lexically_normal();
-  return {{"LD_LIBRARY_PATH", with_first("LD_LIBRARY_PATH", library_directory())},
-          {channel::kSocketVariable, whole.size() <= channel::kMaxSocketPath ? whole : socket}};
+  const std::string whole = fs::absolute(socket).lexically_normal();
+  settings[channel::kSocketVariable] = whole.size() <= channel::kMaxSocketPath ? whole : socket;
+  settings["LD_LIBRARY_PATH"] = with_first("LD_LIBRARY_PATH", library_directory());
+  if (!fs::exists("/dev/infiniband")) preload("libbraid-device-node.so", settings);
+  return settings;
 }
 
 void print_environment() {
-  for (const auto& [name, value] : shim_environment(channel::socket_path())) {
+  for (const auto& [name, value] : shim_environment(channel::socket_path(), job_settings())) {
     fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));
   }
 }
 
-void run(const Command& command, const Environment& environment) { execute(command, environment); }
+void run(const RunOptions& options, Environment environment) {
+  if (options.preload) {
+    for (const char* shim : {"libibverbs.so.1", "librdmacm.so.1"}) {
+      if (exists(library_directory() / shim)) preload(shim, environment);
+    }
+  }
+  // Under a launcher that was itself started this way, each rank answers for itself.
+  channel::dismiss_watcher(std::getenv(channel::kWatcherVariable));
+  const std::string& program = options.command.front();
+  std::string watcher;
+  if (!options.quiet && !needs_no_device(program)) {
+    watcher = start_watcher(
+        format("braid: warning: {} ended without opening a Braid device on this host\n", program));
+  }
+  environment[channel::kWatcherVariable] = watcher.empty() ? std::nullopt : std::optional(watcher);
+  try {
+    execute(options.command, environment);
+  } catch (...) {
+    channel::dismiss_watcher(watcher.c_str());
+    throw;
+  }
+}
 
 }  // namespace braid::cli

@@ -7,13 +7,19 @@
 
 namespace braid::cli {
 
-/// What puts a program on the shim and on the daemon at `socket`.
-Environment shim_environment(const std::string& socket);
+struct RunOptions {
+  Command command;
+  bool preload = false;  // For a program whose DT_RPATH leads to another libibverbs.
+  bool quiet = false;    // No warning if it opens no device.
+};
+
+/// `settings`, and what puts a program on the shim and on the daemon at `socket`.
+Environment shim_environment(const std::string& socket, Environment settings);
 
 void print_environment();
 
 /// Becomes the program.
-[[noreturn]] void run(const Command& command, const Environment& environment);
+[[noreturn]] void run(const RunOptions& options, Environment environment);
 
 /// A search path such as PATH, with `directory` first and only once.
 std::string with_first(const char* variable, const std::string& directory);

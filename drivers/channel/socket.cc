@@ -26,6 +26,19 @@ sockaddr_un address_of(const char* path) {
   return address;
 }
 
+sockaddr_un watcher_address(const char* name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  std::memcpy(address.sun_path + 1, name, strnlen(name, kMaxSocketPath));
+  return address;
+}
+
+void dismiss_watcher(const char* name) {
+  if (name == nullptr || *name == '\0') return;
+  const Fd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const sockaddr_un address = watcher_address(name);
+  sendto(sender.get(), "", 1, 0, reinterpret_cast<const sockaddr*>(&address), sizeof address);
+}
+
 int connect_to(const char* path, Fd& connection) {
   if (std::strlen(path) > kMaxSocketPath) return ENAMETOOLONG;
   connection = Fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));

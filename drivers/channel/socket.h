@@ -15,6 +15,7 @@
 namespace braid::channel {
 
 inline constexpr const char* kSocketVariable = "BRAID_SOCKET";
+inline constexpr const char* kWatcherVariable = "BRAID_WATCHER";
 inline constexpr const char* kDefaultSocket = "/run/braid/braidd.sock";
 inline constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
 
@@ -25,6 +26,13 @@ const char* socket_path();
 sockaddr_un address_of(const char* path);
 
 int connect_to(const char* path, Fd& connection);
+
+/// `braid run` leaves a watcher that warns if its program opens no device. It listens on an
+/// abstract datagram socket, whose name is in $BRAID_WATCHER.
+sockaddr_un watcher_address(const char* name);
+
+/// Does nothing if the name is null, or if that watcher has gone.
+void dismiss_watcher(const char* name);
 
 /// One message: a request's type or a reply's errno, a body, and some descriptors.
 struct Message {

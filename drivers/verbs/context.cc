@@ -64,6 +64,7 @@ int open_on_daemon(Context& context, const Device& device) {
   context.events = std::move(opened.fds[2]);
   context.index = opened.reply.index;
   context.shares_cores = opened.reply.shares_cores != 0;
+  channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));
   return 0;
 }
 

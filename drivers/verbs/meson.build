@@ -46,3 +46,11 @@ verbs_shim = shared_library(
   install: true,
   install_dir: library_directory,
 )
+
+device_node = shared_library(
+  'braid-device-node',
+  'device_node.c',
+  override_options: ['b_sanitize=none'],
+  install: true,
+  install_dir: library_directory,
+)

@@ -75,12 +75,12 @@ class Lab:
 
 
 @contextlib.contextmanager
-def running_lab() -> Iterator[Lab]:
+def running_lab(*options: str) -> Iterator[Lab]:
     # Not $TMPDIR, which may be too long for a socket's path.
     with tempfile.TemporaryDirectory(prefix="braid-bench-", dir="/tmp") as directory:
         lab = Lab(f"{directory}/lab")
         try:
-            run([*lab.prefix, "up", "--exit-with", str(os.getpid())])
+            run([*lab.prefix, "up", "--exit-with", str(os.getpid()), *options])
             yield lab
         finally:
             run([*lab.prefix, "down"])

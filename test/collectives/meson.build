@@ -1,0 +1,28 @@
+# A test whose program is not built says so, and is skipped.
+ranks = [
+  executable('nccl_transfers', 'nccl_transfers.cc', dependencies: [drivers, dependency('dl')]),
+]
+
+gloo = cpp.find_library('gloo', has_headers: 'gloo/transport/ibverbs/device.h', required: false)
+if gloo.found()
+  ranks += executable(
+    'gloo_all_reduce',
+    'gloo_all_reduce.cc',
+    dependencies: [gloo, dependency('threads')],
+    override_options: test_options,
+  )
+endif
+
+test(
+  'collectives',
+  executable(
+    'collectives_test',
+    'collectives_test.cc',
+    'run_test.cc',
+    dependencies: system_support,
+    override_options: test_options,
+  ),
+  depends: [braid, braidd, device_node, ranks, mpi_programs],
+  is_parallel: false,
+  timeout: 1200,
+)

@@ -1,0 +1,127 @@
+// What `braid run`, `braid env` and `braid lab exec` do for a job, and what they leave alone.
+
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+
+#include <csignal>
+
+#include "drivers/os/format.h"
+#include "drivers/os/layout.h"
+#include "drivers/os/system.h"
+#include "test/support/lab.h"
+
+namespace braid::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+/// Runs a line of shell on node 0, as a user with that home. The pipe makes it wait for the
+/// watcher.
+std::string output_of(const std::string& line, Environment environment = {}) {
+  environment.insert({{"BRAID_SOCKET", Lab::shared().socket(0)},
+                      {"BRAID_LAB", Lab::shared().scratch / "lab"},
+                      {"HOME", Lab::shared().scratch / ""},
+                      {"PATH", format("{}:{}", built(""), std::getenv("PATH"))}});
+  return run({"sh", "-c", format("({}) 2>&1 | cat", line)}, environment).out;
+}
+
+TEST(Run, SteersLibrariesToBraid) {
+  const std::string variables = output_of("braid run -- env");
+  for (const char* setting : {"NCCL_NET=IB", "NCCL_NET_PLUGIN=none", "NCCL_PROTO=Simple",
+                              "NCCL_NET_GDR_LEVEL=LOC", "UCX_TLS=^tcp", "OMPI_MCA_pml=ucx"}) {
+    EXPECT_THAT(variables, HasSubstr(format("{}\n", setting)));
+  }
+  EXPECT_THAT(variables, Not(HasSubstr("IFNAME=lo")));
+  EXPECT_EQ(output_of("eval \"$(braid env)\"; eval \"$(braid env)\"; env | sort"),
+            output_of("braid run --quiet -- sh -c 'env | sort'"));
+}
+
+TEST(Run, NeverOverridesTheUser) {
+  const TemporaryDirectory home;
+  write_file(home / ".nccl.conf", "# NCCL_NET=Socket\nNCCL_NET_PLUGIN=mine\n");
+  std::filesystem::create_directory(home / ".openmpi");
+  write_file(home / ".openmpi/mca-params.conf", "pml = ob1\n");
+  const std::string variables =
+      output_of("braid lab exec 0 -- env", {{"HOME", home / ""},
+                                            {"NCCL_PROTO", "LL"},
+                                            {"UCX_TLS", ""},
+                                            {"OMPI_MCA_btl_tcp_if_exclude", "eth9"},
+                                            {"LD_PRELOAD", "libm.so.6"}});
+  for (const char* kept :
+       {"NCCL_PROTO=LL\n", "UCX_TLS=\n", "NCCL_NET=IB\n", "LD_PRELOAD=libm.so.6"}) {
+    EXPECT_THAT(variables, HasSubstr(kept));
+  }
+  for (const char* left_out : {"NCCL_NET_PLUGIN=", "OMPI_MCA_pml=", "btl_tcp_if_include="}) {
+    EXPECT_THAT(variables, Not(HasSubstr(left_out)));
+  }
+}
+
+TEST(Run, MakesALabsNodesSeparateHostsOnOneLoopback) {
+  const std::string variables = output_of("braid lab exec 0 -- braid lab exec 1 -- env");
+  for (const char* setting : {"NCCL_HOSTID=braid-lab-node1\n", "NCCL_SOCKET_IFNAME=lo\n",
+                              "OMPI_MCA_oob_tcp_if_include=lo\n", "UCX_TLS=rc_v,self\n"}) {
+    EXPECT_THAT(variables, HasSubstr(setting));
+  }
+}
+
+TEST(Run, WarnsOnlyWhenNoDeviceWasOpened) {
+  const std::string warning =
+      "braid: warning: true ended without opening a Braid device on this host\n";
+  EXPECT_EQ(output_of("braid run -- true"), warning);
+  EXPECT_EQ(output_of("braid run -- sh -c 'braid run -- true'"), warning);
+  for (const char* line :
+       {"braid run -- ibv_devinfo", "braid run --quiet -- true",
+        "braid run -- sh -c 'ibv_devinfo; true'", "braid lab exec 1 -- braid status"}) {
+    EXPECT_EQ(output_of(format("{} >/dev/null", line)), "") << line;
+  }
+  EXPECT_EQ(output_of("braid run -- /absent"),
+            "braid: cannot run /absent: No such file or directory\n");
+}
+
+TEST(Run, TheProgramKeepsThePidAndHasNoChildThatItDidNotStart) {
+  Program program = Lab::shared().start(
+      0, {"sh", "-c",
+          "echo $$; read -r others </proc/$$/task/$$/children; echo \"[$others]\"; exit 7"});
+  const Result result = program.finish();
+  EXPECT_EQ(result.status, 7);
+  EXPECT_EQ(result.out, format("{}\n[]\n", program.process().pid()));
+  EXPECT_EQ(Lab::shared().exec(0, {"sh", "-c", "kill -USR1 $$"}).status, 128 + SIGUSR1);
+}
+
+TEST(Run, GivesUcxItsDeviceNode) {
+  EXPECT_THAT(output_of("braid run -- ucx_info -d"), HasSubstr("Memory domain: braid0"));
+}
+
+TEST(Run, PreloadPutsTheShimsInAProgramThatWouldNotLoadThem) {
+  const std::string shim = library_directory() / "libibverbs.so.1";
+  EXPECT_THAT(output_of("braid run -- cat /proc/self/maps"), Not(HasSubstr(shim)));
+  EXPECT_THAT(output_of("braid run --preload -- cat /proc/self/maps"), HasSubstr(shim));
+}
+
+TEST(Shim, HasWhatProvidersOfOtherReleasesImport) {
+  for (const int number : {25, 34, 57, 59, 64, 65}) {
+    const std::string version = format("IBVERBS_PRIVATE_{}", number);
+    for (const std::string& symbol : Command{format("verbs_register_driver_{}", number),
+                                             "ibv_cmd_reg_mr_ex", "ibv_query_gid_type"}) {
+      EXPECT_NE(dlvsym(RTLD_DEFAULT, symbol.c_str(), version.c_str()), nullptr)
+          << symbol << '@' << version;
+    }
+  }
+}
+
+// It is linked to a newer libibverbs by DT_RPATH, and so is the provider.
+TEST(Shim, LoadsBesideCondaForgesRdmaCore) {
+  const char* prefix = std::getenv("BRAID_TEST_NCCL");
+  if (prefix == nullptr || *prefix == '\0')
+    GTEST_SKIP() << "conda-forge is left out; ask with test/run --nccl";
+  const std::string output = output_of(format(
+      "braid run --preload -- sh -c 'LD_PRELOAD=$LD_PRELOAD:$0/lib/libmlx5.so.1:$0/lib/libefa.so.1 "
+      "$0/bin/ibv_devinfo -v' '{}'",
+      prefix));
+  EXPECT_THAT(output, testing::StartsWith("hca_id:\tbraid0"));
+  EXPECT_THAT(output, HasSubstr("RoCE v2"));
+}
+
+}  // namespace
+}  // namespace braid::test
