@@ -4,6 +4,18 @@
 
 namespace braid::sim {
 
+namespace {
+
+constexpr uint64_t kFewestSlots = 1 << 13;
+constexpr uint64_t kMostSlots = 1 << 20;
+
+}  // namespace
+
+EventQueue::EventQueue(Nanos usual_delay)
+    : horizon_(std::bit_ceil(std::clamp<uint64_t>(usual_delay.count(), kFewestSlots, kMostSlots))),
+      wheel_(horizon_.count()),
+      occupied_(horizon_.count() / 64) {}
+
 Nanos EventQueue::next_event() const {
   if (events_.in_use() == 0) return distant_.empty() ? kNever : distant_.top().at;
   for (Nanos at = now_;;) {
@@ -16,7 +28,7 @@ Nanos EventQueue::next_event() const {
 
 void EventQueue::advance(Nanos to) {
   now_ = to;
-  for (; !distant_.empty() && distant_.top().at - now_ < kHorizon; distant_.pop()) {
+  for (; !distant_.empty() && distant_.top().at - now_ < horizon_; distant_.pop()) {
     add_to_wheel(distant_.top().at, *distant_.top().actor, distant_.top().packet);
   }
 }

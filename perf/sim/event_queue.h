@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 #include <queue>
 #include <vector>
@@ -39,11 +39,14 @@ class Alarm final : public Actor {
 /// slot for each nanosecond; the rest wait in a heap until the wheel reaches them.
 class EventQueue {
  public:
+  /// Events up to `usual_delay` ahead should be quick.
+  explicit EventQueue(Nanos usual_delay);
+
   Nanos now() const { return now_; }
 
   /// A time in the past means now. Events cannot be cancelled, so an Actor ignores stale ones.
   void schedule(Nanos at, Actor& actor, Packet* packet = nullptr) {
-    if (at - now_ < kHorizon) {
+    if (at - now_ < horizon_) {
       add_to_wheel(std::max(at, now_), actor, packet);
     } else {
       distant_.push({at, distant_count_++, &actor, packet});
@@ -54,9 +57,6 @@ class EventQueue {
   void run_until(Nanos end);
 
  private:
-  static constexpr size_t kSlots = 1 << 13;
-  static constexpr Nanos kHorizon{kSlots};
-
   struct Event {
     Event* next;
     Actor* actor;
@@ -79,7 +79,7 @@ class EventQueue {
     }
   };
 
-  static size_t slot_of(Nanos time) { return static_cast<size_t>(time.count()) % kSlots; }
+  size_t slot_of(Nanos time) const { return time.count() & (horizon_.count() - 1); }
 
   void add_to_wheel(Nanos at, Actor& actor, Packet* packet) {
     Event* event = events_.acquire();
@@ -94,10 +94,11 @@ class EventQueue {
   Nanos next_event() const;
   void advance(Nanos to);
 
+  const Nanos horizon_;  // A power of two.
   Nanos now_{};
   Pool<Event> events_;
-  std::vector<Slot> wheel_{kSlots};
-  std::array<uint64_t, kSlots / 64> occupied_{};
+  std::vector<Slot> wheel_;
+  std::vector<uint64_t> occupied_;  // A bit for each slot.
   std::priority_queue<Distant> distant_;
   uint64_t distant_count_ = 0;
 };

@@ -23,6 +23,7 @@ class Run {
   explicit Run(const Scenario& scenario)
       : scenario_(scenario),
         host_of_rank_(hosts_of_ranks(scenario)),
+        events_(scenario.fabric.round_trip / 4),
         fabric_(scenario.fabric, scenario.seed, events_),
         workload_(scenario, host_of_rank_, fabric_),
         transport_(workload_.transport()) {

@@ -162,8 +162,7 @@ TEST_P(Multipath, BelievesAPeersPortDownAtOnceAndUpAfterTheDebounce) {
   EXPECT_GT(use_of(pair, 3, 400us), 0.15);
 }
 
-// The baseline profile may have no active flow left that belongs on the recovered plane.
-TEST_P(Multipath, DISABLED_LeavesASilentPlaneAndReturnsWhenItRecovers) {
+TEST_P(Multipath, LeavesASilentPlaneAndReturnsWhenItRecovers) {
   enum Lost : uint8_t { kData = 1, kAcks = 2, kBoth = 3 };
   for (const Lost lost : {kData, kAcks, kBoth}) {
     SCOPED_TRACE(int{lost});
@@ -210,8 +209,7 @@ TEST_P(Multipath, SurvivesEveryPlaneFailingForAWhile) {
   EXPECT_GT(use_of(pair, 0, 0us), 0.1);
 }
 
-// A QP's first flow always fails over to the plane below its own.
-TEST_P(Multipath, DISABLED_ConnectionsSpreadTheirFirstFlowsAndTheirFailovers) {
+TEST_P(Multipath, ConnectionsSpreadTheirFirstFlowsAndTheirFailovers) {
   Pair::Options options = with_planes(4);
   options.profile.tx_flows = 1;
   Pair pair(options);

@@ -23,7 +23,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.shed_lossy_planes = true;
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;
-  profile.tail_probes = 2;
+  profile.tail_probes = 4;
   return profile;
 }
 

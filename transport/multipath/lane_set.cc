@@ -9,10 +9,11 @@ constexpr float kLossSamplePackets = 128;
 
 }  // namespace
 
-LaneSet::LaneSet(Sender& sender, std::span<const Path> paths, uint32_t base, const Profile& profile)
+LaneSet::LaneSet(Sender& sender, std::span<const Path> paths, uint32_t hash, const Profile& profile)
     : profile_(profile),
       lanes_(paths.size()),
-      base_(base % paths.size()),
+      base_(hash % paths.size()),
+      failovers_(hash / paths.size()),
       usable_count_(paths.size()) {
   for (size_t i = 0; i < paths.size(); ++i) {
     lanes_[i].sender = &sender;
@@ -29,12 +30,10 @@ uint32_t LaneSet::first_flow_of(const Lane& lane) const {
 Lane& LaneSet::place(const TxFlow& flow) {
   if (Lane& home = home_of(flow.id); home.usable) return home;
   if (flow.lane != nullptr && flow.lane->usable) return *flow.lane;
-  // Counting down from the base sends different QPs to different substitutes (7.5.4).
-  for (;;) {
-    failovers_ = failovers_ % lanes_.size() + 1;
-    if (Lane& substitute = home_of(lanes_.size() - failovers_); substitute.usable)
-      return substitute;
-  }
+  // Every usable lane is as likely as any other to be a QP's first substitute (7.5.4).
+  uint32_t skipped = failovers_++ % usable_count_;
+  return *std::ranges::find_if(lanes_,
+                               [&](const Lane& lane) { return lane.usable && skipped-- == 0; });
 }
 
 bool LaneSet::on_local_planes(uint16_t ready) {

@@ -16,8 +16,9 @@ class LaneSet {
   /// Enough to fail 17 times in 18 on a plane that loses 30% in one direction.
   static constexpr uint8_t kProbesToRecover = 8;
 
-  /// `base` is a hash of the connection: it spreads the low-numbered flows of different QPs.
-  LaneSet(Sender& sender, std::span<const Path> paths, uint32_t base, const Profile& profile);
+  /// `hash` is of the connection: it spreads different QPs' low-numbered flows, and their
+  /// failovers.
+  LaneSet(Sender& sender, std::span<const Path> paths, uint32_t hash, const Profile& profile);
 
   std::span<Lane> all() { return lanes_; }
   std::span<const Lane> all() const { return lanes_; }
@@ -53,7 +54,7 @@ class LaneSet {
   const Profile& profile_;
   std::vector<Lane> lanes_;
   uint32_t base_;
-  uint32_t failovers_ = 0;
+  uint32_t failovers_;
   uint32_t usable_count_;
   uint16_t local_ready_ = UINT16_MAX;
   uint16_t peer_ports_ = 0;  // The last active port set that was applied in full.

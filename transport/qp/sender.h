@@ -87,6 +87,7 @@ class Sender final : private FlowSupply {
   Nanos own_deadline() const;
   Nanos give_up_deadline() const;
   void on_lanes_changed();
+  void refill(Lane& lane);
   void probe_lanes();
   void send_lane_probe(Lane& lane);
   void measure_unloaded_rtt(const TxFlow& flow) override;

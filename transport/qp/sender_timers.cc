@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "transport/qp/sender.h"
 
@@ -100,12 +101,40 @@ void Sender::on_lanes_changed() {
     enlist(*flow);
     watch(*flow);
   }
+  for (Lane& lane : lanes_.all()) {
+    if (lane.usable) refill(lane);
+  }
   wake();
 
   if (!lanes_.has_suspects()) {
     lane_probe_interval_ = 0ns;
   } else if (lane_probe_interval_ == 0ns) {
     lane_probe_interval_ = kFirstLaneProbeInterval;
+  }
+}
+
+// The flows that belong on a lane may have lost their windows while it was away, and a QP that is
+// at its limit would never activate them again. They take over from flows on the fullest lanes.
+void Sender::refill(Lane& lane) {
+  const std::span<Lane> lanes = lanes_.all();
+  std::array<uint32_t, wire::kMaxPlanes> windows{};
+  const auto window_of = [&](const Lane* each) -> uint32_t& {
+    return windows[each - lanes.data()];
+  };
+  for (const TxFlow* flow : flows_) window_of(flow->lane) += flow->window;
+
+  const auto gain = [&](const TxFlow* flow) {
+    return flow->window > 0 ? int64_t{window_of(flow->lane)} - flow->window - window_of(&lane) : 0;
+  };
+  for (uint32_t id = lanes_.first_flow_of(lane); id < flow_limit_ && !flows_.empty();
+       id += lanes.size()) {
+    TxFlow& donor = **std::ranges::max_element(flows_, {}, gain);
+    if (gain(&donor) <= 0 || 4 * window_of(&lane) >= 3 * window_of(donor.lane)) return;
+    TxFlow& taker = flow_at(id);
+    if (taker.window > 0) continue;
+    window_of(&lane) += donor.window;
+    window_of(donor.lane) -= donor.window;
+    window_.transfer(donor, taker);
   }
 }
 
