@@ -8,6 +8,9 @@ namespace {
 
 constexpr uint32_t kSignalsOfContention = 32;
 
+// With fewer, the window that a marked flow gives up may have nowhere better to go.
+constexpr uint32_t kFewFlows = 4;
+
 braid_cc_parameters parameters_of(const Profile& profile) {
   return {profile.epsilon,
           profile.beta,
@@ -79,9 +82,10 @@ void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
   set_target(feedback.target_gbps);
 
   if (rtt_probes_left_ > 0) check_min_rtt(flow, feedback, now);
-  // With nothing in flight, the new path cannot overtake the old.
-  if (feedback.marked > 0 && profile_.repath_on_mark && flow.tracker.outstanding() == 0) {
-    supply_.change_path(flow);
+  if (feedback.marked > 0 && profile_.repath_on_mark) {
+    seeks_path_ = true;
+    // With nothing in flight, the new path cannot overtake the old.
+    if (flow.tracker.outstanding() == 0) supply_.change_path(flow);
   }
 }
 
@@ -199,7 +203,9 @@ TxFlow* Window::claimant(TxFlow& acknowledged, const Feedback& feedback) {
   if (bootstrapping_ != nullptr && bootstrapping_->window >= starting_window) {
     bootstrapping_ = nullptr;
   }
-  const bool wants_flow = has_too_few_flows(qwnd_) || acknowledged.window >= profile_.fwnd_max;
+  const bool lacks_choice = std::exchange(seeks_path_, false) && active_flows_ < kFewFlows;
+  const bool wants_flow =
+      lacks_choice || has_too_few_flows(qwnd_) || acknowledged.window >= profile_.fwnd_max;
   if (bootstrapping_ == nullptr && wants_flow) bootstrapping_ = supply_.activate_flow();
   if (bootstrapping_ != nullptr) return bootstrapping_;
 

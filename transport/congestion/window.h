@@ -124,6 +124,7 @@ class Window {
   uint32_t target_gbps_ = 0;
   uint32_t active_flows_ = 0;
   TxFlow* bootstrapping_ = nullptr;
+  bool seeks_path_ = false;  // A flow has been marked since window was last claimed.
   bool fast_start_ = true;
   Nanos flight_began_at_{};
   Nanos last_feedback_at_{};
