@@ -1,4 +1,4 @@
-description: 63 senders share one receiver, a packet or two a round trip each.
+description: 63 senders share one receiver, two or three packets a round trip each.
 fabric:
   leaves: 8
   spines: 8

@@ -40,7 +40,7 @@ struct FabricSpec {
   uint64_t buffer_bytes = 1 << 20;
   std::optional<EcnRamp> ecn = EcnRamp{};
   Balancing balancing = Balancing::kEcmp;
-  Nanos flowlet_gap = 2us;
+  Nanos flowlet_gap = 10us;
 };
 
 enum class Victims : uint8_t { kAll, kData, kAcks };

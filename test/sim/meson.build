@@ -1,0 +1,11 @@
+test(
+  'sim',
+  executable(
+    'sim_test',
+    'model_test.cc',
+    'scenario_test.cc',
+    cpp_args: '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),
+    dependencies: [simulator, gtest],
+  ),
+  timeout: 600,
+)
