@@ -1,13 +1,17 @@
 #include "perf/sim/event_queue.h"
 
 #include <bit>
+#include <utility>
 
 namespace braid::sim {
 
 namespace {
 
 constexpr uint64_t kFewestSlots = 1 << 13;
-constexpr uint64_t kMostSlots = 1 << 20;
+constexpr uint64_t kMostSlots = 1 << 18;
+
+// In a large fabric, the packets in flight are far more than the cache holds.
+constexpr size_t kPrefetchAhead = 4;
 
 }  // namespace
 
@@ -17,7 +21,7 @@ EventQueue::EventQueue(Nanos usual_delay)
       occupied_(horizon_.count() / 64) {}
 
 Nanos EventQueue::next_event() const {
-  if (events_.in_use() == 0) return distant_.empty() ? kNever : distant_.top().at;
+  if (in_wheel_ == 0) return distant_.empty() ? kNever : distant_.top().at;
   for (Nanos at = now_;;) {
     const size_t index = slot_of(at);
     const uint64_t ahead = occupied_[index / 64] >> index % 64;
@@ -38,12 +42,16 @@ void EventQueue::run_until(Nanos end) {
     advance(at);
     const size_t index = slot_of(at);
     Slot& slot = wheel_[index];
-    while (slot.first != nullptr) {
-      const Event event = *slot.first;
-      events_.release(std::exchange(slot.first, event.next));
-      if (event.next != nullptr) __builtin_prefetch(event.next->packet);
-      event.actor->act(event.packet);
+    // By index, because an event may add others to its own slot.
+    for (size_t i = 0; i < slot.size(); ++i) {
+      const Event& ahead = slot[std::min(i + kPrefetchAhead, slot.size() - 1)];
+      __builtin_prefetch(ahead.actor);
+      __builtin_prefetch(ahead.packet);
+      slot[i].actor->act(slot[i].packet);
     }
+    in_wheel_ -= slot.size();
+    slot.clear();
+    spare_.push_back(std::exchange(slot, {}));
     occupied_[index / 64] &= ~(uint64_t{1} << index % 64);
   }
   advance(end);

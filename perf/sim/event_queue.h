@@ -5,7 +5,6 @@
 #include <queue>
 #include <vector>
 
-#include "transport/base/pool.h"
 #include "transport/base/time.h"
 
 namespace braid::sim {
@@ -58,15 +57,10 @@ class EventQueue {
 
  private:
   struct Event {
-    Event* next;
     Actor* actor;
     Packet* packet;
   };
-
-  struct Slot {
-    Event* first = nullptr;
-    Event* last = nullptr;
-  };
+  using Slot = std::vector<Event>;
 
   struct Distant {
     Nanos at;
@@ -82,12 +76,14 @@ class EventQueue {
   size_t slot_of(Nanos time) const { return time.count() & (horizon_.count() - 1); }
 
   void add_to_wheel(Nanos at, Actor& actor, Packet* packet) {
-    Event* event = events_.acquire();
-    *event = {nullptr, &actor, packet};
     const size_t index = slot_of(at);
     Slot& slot = wheel_[index];
-    (slot.first != nullptr ? slot.last->next : slot.first) = event;
-    slot.last = event;
+    if (slot.capacity() == 0 && !spare_.empty()) {
+      slot = std::move(spare_.back());
+      spare_.pop_back();
+    }
+    slot.push_back({&actor, packet});
+    ++in_wheel_;
     occupied_[index / 64] |= uint64_t{1} << index % 64;
   }
 
@@ -96,7 +92,8 @@ class EventQueue {
 
   const Nanos horizon_;  // A power of two.
   Nanos now_{};
-  Pool<Event> events_;
+  size_t in_wheel_ = 0;
+  std::vector<Slot> spare_;  // The memory of slots that have run, which is still in the cache.
   std::vector<Slot> wheel_;
   std::vector<uint64_t> occupied_;  // A bit for each slot.
   std::priority_queue<Distant> distant_;

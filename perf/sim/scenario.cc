@@ -32,7 +32,7 @@ constexpr double kMinGbps = 0.1;
 constexpr double kMaxGbps = 3200;
 constexpr Nanos kMaxTime = 60s;
 constexpr size_t kMaxListed = 256;
-constexpr int kMaxSamples = 20000;
+constexpr int kMaxSamples = 10000;
 
 Field bytes_field(std::string_view key, uint64_t& to, uint64_t least, uint64_t most) {
   return {key, [=, &to](const Value& value) { to = value.bytes(least, most); }};

@@ -85,7 +85,7 @@ TEST(Link, SendsTheHighestPriorityFirstAndDropsWhatDoesNotFit) {
 
 TEST(Paper, IdleLatencyIsTheRoundTripPlusTheTimeToSend) {
   const auto micros = [](const char* fabric, const char* bytes) {
-    return value(run(format("fabric: {}\nworkload: {{pattern: pairs, bytes: {}}}\nduration: 1ms",
+    return value(run(format("fabric: {}\nworkload: {{pattern: pairs, bytes: {}}}\nduration: 2ms",
                             fabric, bytes)),
                  "completion_max_us");
   };
@@ -112,14 +112,13 @@ TEST(Paper, AFixedWindowIsDeliveredOnceARoundTrip) {
 }
 
 TEST(Paper, WindowsBeyondThePipeStandInTheQueueAndAreMarkedByTheRamp) {
-  const Metrics metrics =
-      run("fabric: {leaves: 5, spines: 8, hosts_per_leaf: 1, ecn: {from: 200KB, to: 300KB, "
-          "probability: 50%}}\n",
-          kFixedWindow, "workload: {pattern: incast}\n", kOneMillisecond);
-  const double queue_bytes = (4 * 40 - 8 / kPacketMicros) * kPacketBytes;
+  const Metrics metrics = run(
+      "fabric: {leaves: 1, hosts_per_leaf: 5, ecn: {from: 300KB, to: 600KB, probability: 50%}}\n",
+      kFixedWindow, "workload: {pattern: incast}\n", kOneMillisecond);
+  const double queue_bytes = (4 * 40 - 4 / kPacketMicros) * kPacketBytes;
   EXPECT_NEAR(value(metrics, "queue_p50_bytes"), queue_bytes, 2 * kPacketBytes);
   EXPECT_NEAR(value(metrics, "marked_packets") / value(metrics, "data_packets"),
-              0.5 * (queue_bytes - 200e3) / 100e3, 0.04);
+              0.5 * (queue_bytes - 300e3) / 300e3, 0.02);
   EXPECT_NEAR(value(metrics, "jain_fairness"), 1, 0.001);
 }
 

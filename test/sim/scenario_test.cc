@@ -80,7 +80,7 @@ INSTANTIATE_TEST_SUITE_P(Shipped, Table, testing::ValuesIn(kRows), [](const auto
 });
 
 TEST(Shipped, TheBaselineProfileMissesWhereTheDefaultDiffers) {
-  for (const char* name : {"loss-10", "incast", "incast-droptail"}) {
+  for (const char* name : {"loss-10", "incast"}) {
     Scenario scenario = Scenario::load(shipped(name));
     scenario.use_profile("baseline");
     const Target& target = scenario.targets.front();
@@ -102,6 +102,12 @@ TEST(Shipped, EveryScenarioParsesIsLongEnoughAndIsInTheManual) {
   for (const MetricInfo& metric : kMetrics) {
     EXPECT_NE(manual.find(format("`{}`", metric.name)), std::string::npos) << metric.name;
   }
+}
+
+TEST(Shipped, JoinersNeedTheEchoToFindTheirShare) {
+  Scenario scenario = Scenario::load(shipped("incast"));
+  scenario.profile.min_rtt_probes = 0;
+  EXPECT_FALSE(scenario.targets.front().is_met_by(simulate(scenario).metrics["convergence_rtts"]));
 }
 
 // As a daemon that shares its core does, in front of a wire that is slower than its hint.

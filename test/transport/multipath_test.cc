@@ -177,6 +177,13 @@ TEST_P(Multipath, LeavesASilentPlaneAndReturnsWhenItRecovers) {
   }
 }
 
+TEST_P(Multipath, ThePlaneThatIsServedFirstLeavesTheOthersTheirPartOfFastStart) {
+  Pair pair(with_planes(4));
+  pair.requester.write(pair.local.whole(), pair.remote.whole());
+  const std::vector<Sent> sent = pair.take_data();
+  for (int plane = 0; plane < 4; ++plane) EXPECT_EQ(share(sent, &Sent::plane, plane), 0.25);
+}
+
 TEST_P(Multipath, APlaneThatLosesThirtyPercentShedsItsLoad) {
   Pair pair(with_planes(4));
   pair.stream_for(200us);

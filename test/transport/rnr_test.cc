@@ -65,6 +65,16 @@ TEST(Brnr, RefusesNoMoreOfAMessageOnceItsReceiveIsPosted) {
   EXPECT_THAT(column(pair.responder.receives, &Completion::length), ElementsAre(2 * kMtu));
 }
 
+TEST(Brnr, AProbeInTheMiddleOfAWideWindowAsksForItsAcknowledgment) {
+  Pair pair(baseline(1));
+  pair.requester.send(pair.local.segment(0, 32 * kMtu));
+  const std::vector<Sent> first = pair.take_data();
+  pair.skip(8us);
+  pair.requester.send({});
+  for (const Sent& each : first) pair.answer(pair.nak(each, AckStatus::kBrnr, 640us));
+  EXPECT_THAT(column(pair.await_data(), &Sent::ack_request), ElementsAre(true));
+}
+
 TEST(Brnr, HoldsTheTagAndThenProbesUnderANewFsn) {
   Pair pair(baseline(1));
   pair.requester.send(pair.local.segment(0, 3 * kMtu));

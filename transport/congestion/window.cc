@@ -49,8 +49,7 @@ bool Window::in_fast_start(Nanos now) {
   const Nanos round_trip =
       rtt_.known() ? std::max(rtt_.smoothed(), profile_.omega) : profile_.default_rtt;
   const bool overdue = qwnd_ >= profile_.qwnd_min && now - flight_began_at_ > round_trip;
-  fast_start_ =
-      qwnd_ < std::min(qwnd_max_, std::max(profile_.initial_qwnd, profile_.qwnd_min)) && !overdue;
+  fast_start_ = qwnd_ < fast_start_limit() && !overdue;
   return fast_start_;
 }
 

@@ -74,6 +74,9 @@ class Window {
 
   /// Whether fast start still allows a packet that no flow has window for.
   bool in_fast_start(Nanos now);
+  uint32_t fast_start_limit() const {
+    return std::min(qwnd_max_, std::max(profile_.initial_qwnd, profile_.qwnd_min));
+  }
   bool was_in_fast_start() const { return fast_start_; }
   void widen_in_fast_start(TxFlow& flow) { resize(flow, flow.window + 1); }
 

@@ -161,7 +161,8 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
   const uint32_t rest_of_message = fragment.message->packets - fragment.posn - 1;
   const bool ack_request = contended || !flow->is_open() || window_.was_in_fast_start() ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
-                           ++flow->unrequested >= flow->window / kAcksPerWindow;
+                           ++flow->unrequested >= flow->window / kAcksPerWindow ||
+                           !tag->has_fragment(requests_held_);
   const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
 
   // A turn is an MTU's worth, so that a run of small messages shares one acknowledgment.
@@ -193,8 +194,12 @@ TxFlow* Sender::fast_start_flow(Lane& lane) {
 
   const uint32_t count = (flow_limit_ - first + stride - 1) / stride;
   if (window_.qwnd() == 0) {
-    for (Lane& each : lanes_.all()) each.fast_start_step = 0;
+    for (Lane& each : lanes_.all()) each.fast_start_step = each.fast_start_packets = 0;
   }
+  // A port that takes a long burst must leave the other planes their part of the first flight.
+  const uint32_t sharers = std::min(lanes_.usable_count(), flow_limit_);
+  if (lane.fast_start_packets * sharers >= window_.fast_start_limit()) return nullptr;
+  ++lane.fast_start_packets;
   TxFlow& flow = flow_at(first + lane.fast_start_step % count * stride);
   if (flow.window + 1U >= profile_.fast_start_burst) ++lane.fast_start_step;
   return widen(flow);

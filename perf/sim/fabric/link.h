@@ -9,6 +9,7 @@
 #include "perf/sim/fabric/framing.h"
 #include "perf/sim/random.h"
 #include "perf/sim/scenario.h"
+#include "transport/base/pool.h"
 
 namespace braid::sim {
 
