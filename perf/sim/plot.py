@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure  # type: ignore
+from matplotlib.figure import Figure
 
 Table = dict[str, list[float]]
 

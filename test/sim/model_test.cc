@@ -112,14 +112,20 @@ TEST(Paper, AFixedWindowIsDeliveredOnceARoundTrip) {
 }
 
 TEST(Paper, WindowsBeyondThePipeStandInTheQueueAndAreMarkedByTheRamp) {
-  const Metrics metrics = run(
-      "fabric: {leaves: 1, hosts_per_leaf: 5, ecn: {from: 300KB, to: 600KB, probability: 50%}}\n",
-      kFixedWindow, "workload: {pattern: incast}\n", kOneMillisecond);
-  const double queue_bytes = (4 * 40 - 4 / kPacketMicros) * kPacketBytes;
-  EXPECT_NEAR(value(metrics, "queue_p50_bytes"), queue_bytes, 2 * kPacketBytes);
-  EXPECT_NEAR(value(metrics, "marked_packets") / value(metrics, "data_packets"),
-              0.5 * (queue_bytes - 300e3) / 300e3, 0.02);
-  EXPECT_NEAR(value(metrics, "jain_fairness"), 1, 0.001);
+  const auto incast = [](const char* ecn) {
+    return run(format("fabric: {{leaves: 1, hosts_per_leaf: 5, ecn: {}}}\n", ecn), kFixedWindow,
+               "workload: {pattern: incast}\n", kOneMillisecond);
+  };
+  // Part of a packet's wait is for one that has already left the queue.
+  const Metrics unmarked = incast("off");
+  EXPECT_NEAR(value(unmarked, "queue_p50_bytes") / kPacketBytes, 4 * 40 - 4 / kPacketMicros - 0.5,
+              0.6);
+  EXPECT_NEAR(value(unmarked, "jain_fairness"), 1, 0.001);
+  EXPECT_EQ(value(unmarked, "marked_packets"), 0);
+
+  const Metrics marked = incast("{from: 300KB, to: 600KB, probability: 50%}");
+  EXPECT_NEAR(value(marked, "marked_packets") / value(marked, "data_packets"),
+              0.5 * (value(marked, "queue_p50_bytes") - 300e3) / 300e3, 0.015);
 }
 
 TEST(Paper, FairnessFallsWhenOneOfTwoPairsHasATenthOfTheRate) {
