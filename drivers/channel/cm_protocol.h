@@ -1,0 +1,85 @@
+// What the rdma_cm shim asks of the daemon, under the rules of protocol.h.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <array>
+#include <cstdint>
+
+#include "drivers/channel/protocol.h"
+#include "transport/base/bytes.h"
+#include "transport/base/ip_address.h"
+
+namespace braid::channel {
+
+// The private data that each step may carry, which is what it is on InfiniBand.
+inline constexpr uint8_t kConnectDataBytes = 56;
+inline constexpr uint8_t kAcceptDataBytes = 196;
+inline constexpr uint8_t kRejectDataBytes = 148;
+inline constexpr uint8_t kDatagramConnectDataBytes = 180;
+inline constexpr uint8_t kDatagramAnswerDataBytes = 136;
+
+struct CmEndpoint {
+  bool is_wildcard() const { return address == IpAddress{} || address == IpAddress::from_v4({}); }
+
+  IpAddress address;
+  uint16_t port = 0;
+};
+
+/// What one end tells the other. The daemons pass it on unread, so it has the wire's byte order.
+struct CmOffer {
+  Be32 qp_number;
+  Be32 psn;
+  uint8_t mtu;  // An ibv_mtu.
+  uint8_t responder_resources;
+  uint8_t initiator_depth;
+  uint8_t retry_count;
+  uint8_t rnr_retry_count;
+  uint8_t timeout;
+  uint8_t flow_control;
+  uint8_t srq;
+  std::array<uint8_t, kAcceptDataBytes> private_data;
+};
+
+/// An id as it now stands and, for kTakeEvent, what has happened to it.
+struct CmReport {
+  uint32_t handle;  // Zero when there was no event.
+  CmEndpoint local;
+  CmEndpoint remote;
+  rdma_cm_event_type event;
+  int32_t status;
+  uint32_t listener;    // Of a connect request, whose `handle` is new.
+  uint32_t take_token;  // The channel is empty, so the caller reads the byte in its pipe.
+  CmOffer offer;
+};
+
+struct CmCall {
+  static constexpr Type kType = Type::kConnectionManager;
+  using Reply = CmReport;
+
+  enum class Verb : uint32_t {
+    kCreateChannel = 1,  // The reply brings a pipe, which holds a byte while there are events.
+    kDestroyChannel = 2,
+    kTakeEvent = 3,
+    kCreateId = 4,  // `handle` is its channel, and `argument` its port space.
+    kDestroyId = 5,
+    kMigrate = 6,  // `argument` is the channel.
+    kBind = 7,
+    kResolveAddress = 8,
+    kResolveRoute = 9,  // `argument` is the program's time limit in milliseconds.
+    kListen = 10,       // `argument` is the backlog.
+    kConnect = 11,      // `argument` is 1 to ask only for a UD QP's number.
+    kAccept = 12,
+    kReject = 13,
+    kEstablish = 14,
+    kDisconnect = 15,
+  };
+
+  Verb verb;
+  uint32_t handle;
+  uint32_t argument;
+  CmEndpoint endpoint;
+  CmOffer offer;
+};
+
+}  // namespace braid::channel

@@ -1,0 +1,140 @@
+#include "drivers/cm/handshake.h"
+
+#include <algorithm>
+
+#include "drivers/device/refusal.h"
+
+namespace braid::cm {
+namespace {
+
+using channel::CmOffer;
+using device::require;
+
+constexpr Nanos kFirstInterval = 10ms;
+constexpr Nanos kLongestInterval = 250ms;
+
+}  // namespace
+
+void Handshake::connect(const Message& request, Nanos now) {
+  require(!has_begun(), "the id has been used for a connection");
+  said_ = request;
+  datagram_ = request.kind == Kind::kDatagramRequest;
+  say(State::kRequesting, request.kind, request.offer);
+  insist(now);
+}
+
+void Handshake::on_request(const Message& request, uint32_t own) {
+  said_ = request.reversed(Kind::kWait);
+  said_.sender = own;
+  datagram_ = request.kind == Kind::kDatagramRequest;
+  enter(State::kRequested, RDMA_CM_EVENT_CONNECT_REQUEST, 0, request.offer);
+}
+
+void Handshake::accept(const CmOffer& offer, Nanos now) {
+  require(state_ == State::kRequested, "the id has no request to accept");
+  say(datagram_ ? State::kClosed : State::kReplying, Kind::kReply, offer);
+  if (!datagram_) insist(now);
+}
+
+void Handshake::reject(const CmOffer& offer) {
+  require(state_ == State::kRequested || state_ == State::kReplied, "the id has nothing to reject");
+  say(State::kClosed, Kind::kReject, offer, Reason::kByProgram);
+}
+
+void Handshake::establish() {
+  require(state_ == State::kReplied, "the id has had no response");
+  say(State::kEstablished, Kind::kReady);
+}
+
+void Handshake::disconnect(Nanos now) {
+  require(state_ >= State::kReplying && !datagram_, "the id is not connected");
+  if (state_ >= State::kClosing) return;
+  say(State::kClosing, Kind::kDisconnect);
+  insist(now);
+}
+
+void Handshake::abandon(Nanos now) {
+  if (state_ == State::kEstablished || state_ == State::kReplying) {
+    disconnect(now);
+  } else if (is_setting_up()) {
+    const Reason why = state_ == State::kRequesting ? Reason::kGaveUp : Reason::kByProgram;
+    say(State::kClosed, Kind::kReject, {}, why);
+  }
+}
+
+void Handshake::on_message(const Message& message, Nanos now) {
+  heard_at_ = now;
+  if (state_ == State::kRequesting && message.kind == Kind::kReply) {
+    said_ = message.reversed(Kind::kWait);
+    enter(datagram_ ? State::kClosed : State::kReplied,
+          datagram_ ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0, message.offer);
+  } else if (state_ == State::kReplying && message.kind == Kind::kReady) {
+    enter(State::kEstablished, RDMA_CM_EVENT_ESTABLISHED);
+  } else if (is_setting_up() && message.kind == Kind::kReject) {
+    const bool was_asking = datagram_ && state_ == State::kRequesting;
+    enter(State::kClosed, was_asking ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED,
+          static_cast<int>(message.reason), message.offer);
+  } else if (state_ == State::kClosing && message.kind == Kind::kDisconnected) {
+    enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED);
+  } else if (message.kind == Kind::kDisconnect) {
+    on_disconnect(message);
+  } else {
+    on_repeat(message);
+  }
+}
+
+// A question that comes again shows that our answer was lost, or is not ready.
+void Handshake::on_repeat(const Message& message) {
+  const bool is_request = message.kind == Kind::kRequest || message.kind == Kind::kDatagramRequest;
+  if (is_request || (message.kind == Kind::kReply && !datagram_)) {
+    if (said_.kind != Kind::kRequest) host_.send(said_);
+  }
+}
+
+void Handshake::on_disconnect(const Message& message) {
+  host_.send(message.reversed(Kind::kDisconnected));
+  if (state_ == State::kRequesting) {
+    // It accepted and left, and only the leaving has reached us.
+    enter(State::kClosed, RDMA_CM_EVENT_REJECTED, static_cast<int>(Reason::kByProgram));
+  } else if (state_ >= State::kReplying && state_ != State::kClosed) {
+    // Only a peer that was ready can disconnect, so its Ready was lost.
+    if (state_ == State::kReplying) enter(State::kEstablished, RDMA_CM_EVENT_ESTABLISHED);
+    enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED);
+  }
+}
+
+void Handshake::on_deadline(Nanos now) {
+  if (now - heard_at_ < patience && now - began_at_ < kLongestWait) {
+    host_.send(said_);
+    interval_ = std::min(2 * interval_, kLongestInterval);
+    repeat_at_ = now + interval_;
+  } else if (state_ == State::kClosing) {
+    enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
+  } else {
+    say(State::kClosed, Kind::kReject, {}, Reason::kGaveUp);
+    enter(State::kClosed, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+  }
+}
+
+void Handshake::say(State next, Kind kind, const CmOffer& offer, Reason why) {
+  state_ = next;
+  repeat_at_ = kNever;
+  said_.kind = kind;
+  said_.reason = why;
+  said_.offer = offer;
+  host_.send(said_);
+}
+
+void Handshake::insist(Nanos now) {
+  began_at_ = heard_at_ = now;
+  interval_ = kFirstInterval;
+  repeat_at_ = now + interval_;
+}
+
+void Handshake::enter(State next, rdma_cm_event_type event, int status, const CmOffer& offer) {
+  state_ = next;
+  repeat_at_ = kNever;
+  host_.raise(event, status, offer);
+}
+
+}  // namespace braid::cm

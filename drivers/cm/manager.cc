@@ -1,0 +1,200 @@
+// What programs ask for. manager_addresses.cc has ports, routes and what arrives from the wire.
+
+#include "drivers/cm/manager.h"
+
+#include <algorithm>
+
+#include "drivers/device/refusal.h"
+#include "drivers/os/system.h"
+
+namespace braid::cm {
+namespace {
+
+using channel::CmCall;
+using channel::CmReport;
+using device::require;
+using Verb = CmCall::Verb;
+
+// The program's limit is meant for one step, and there are several.
+Nanos patience_for(uint32_t limit_ms) {
+  return std::clamp<Nanos>(4 * std::chrono::milliseconds(limit_ms), 1s, Handshake::kLongestWait);
+}
+
+}  // namespace
+
+void Manager::Id::send(const Message& message) {
+  Message copy = message;
+  manager.send_(device, remote.address, bytes_of(copy));
+}
+
+void Manager::Id::raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) {
+  if (owner == nullptr) return;
+  manager.channels_.at(channel).events.push({handle, local, remote, event, status, listener, 0, offer});
+}
+
+CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe) {
+  switch (call.verb) {
+    case Verb::kCreateChannel:
+      return {create_channel(owner, pipe)};
+    case Verb::kDestroyChannel:
+      channel_of(owner, call.handle);
+      destroy_channel(call.handle, now);
+      return {};
+    case Verb::kTakeEvent:
+      return channel_of(owner, call.handle).events.take();
+    case Verb::kCreateId:
+      channel_of(owner, call.handle);
+      return {create_id(owner, call.handle, call.argument).handle};
+    default:
+      break;
+  }
+  const auto found = ids_.find(call.handle);
+  require(found != ids_.end() && found->second.owner == owner, "there is no such id");
+  Id& id = found->second;
+  if (call.verb == Verb::kDestroyId) {
+    destroy(id, now);
+    return {};
+  }
+  apply(id, call, now);
+  settle(id);
+  return {id.handle, id.local, id.remote};
+}
+
+void Manager::apply(Id& id, const CmCall& call, Nanos now) {
+  switch (call.verb) {
+    case Verb::kMigrate:
+      return migrate(id, call.argument);
+    case Verb::kBind:
+      return bind(id, call.endpoint);
+    case Verb::kResolveAddress:
+      return resolve_address(id, call.endpoint);
+    case Verb::kResolveRoute:
+      require(id.stage == Stage::kAddressResolved, "the address has not been resolved");
+      id.stage = Stage::kRouteResolved;
+      id.handshake.patience = patience_for(call.argument);
+      return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED, 0, {});
+    case Verb::kListen:
+      if (id.stage == Stage::kNew) bind(id, {IpAddress::from_v4({})});
+      require(id.stage == Stage::kBound, "the id is in use");
+      id.stage = Stage::kListening;
+      id.room = call.argument == 0 ? kMaxBacklog : std::min(call.argument, kMaxBacklog);
+      return;
+    case Verb::kConnect:
+      require(id.stage == Stage::kRouteResolved, "the route has not been resolved");
+      return id.handshake.connect({.kind = call.argument != 0 ? Kind::kDatagramRequest : Kind::kRequest,
+                                   .sender = id.handle,
+                                   .port_space = id.port_space,
+                                   .sender_port = id.local.port,
+                                   .receiver_port = id.remote.port,
+                                   .offer = call.offer},
+                                  now);
+    case Verb::kAccept:
+      return id.handshake.accept(call.offer, now);
+    case Verb::kReject:
+      return id.handshake.reject(call.offer);
+    case Verb::kEstablish:
+      return id.handshake.establish();
+    case Verb::kDisconnect:
+      return id.handshake.disconnect(now);
+    default:
+      throw device::Refusal(EOPNOTSUPP, "the daemon does not know this request");
+  }
+}
+
+Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
+  const auto found = channels_.find(handle);
+  require(found != channels_.end() && found->second.owner == owner, "there is no such channel");
+  return found->second;
+}
+
+uint32_t Manager::create_channel(Owner owner, Fd& pipe) {
+  require(channels_.size() < kMaxChannels, "the daemon has too many event channels", ENOMEM);
+  EventPipe ends;
+  while (++last_channel_ == 0 || channels_.contains(last_channel_)) continue;
+  channels_.emplace(last_channel_, Channel{owner, EventChannel(std::move(ends.writer))});
+  pipe = std::move(ends.reader);
+  return last_channel_;
+}
+
+void Manager::destroy_channel(uint32_t handle, Nanos now) {
+  std::vector<uint32_t> members;
+  for (const auto& [number, id] : ids_) {
+    if (id.owner != nullptr && id.channel == handle) members.push_back(number);
+  }
+  for (const uint32_t number : members) {
+    const auto found = ids_.find(number);
+    if (found != ids_.end() && found->second.owner != nullptr) destroy(found->second, now);
+  }
+  channels_.erase(handle);
+}
+
+void Manager::release(Owner owner, Nanos now) {
+  for (auto next = channels_.begin(); next != channels_.end();) {
+    const auto& [handle, channel] = *next++;
+    if (channel.owner == owner) destroy_channel(handle, now);
+  }
+}
+
+Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_space) {
+  require(ids_.size() < kMaxIds, "the daemon has too many ids", ENOMEM);
+  uint32_t handle = 0;
+  while (handle == 0 || ids_.contains(handle)) handle = secure_random();
+  Id& id = ids_.try_emplace(handle, *this, handle).first->second;
+  id.owner = owner;
+  id.channel = channel;
+  id.port_space = port_space;
+  return id;
+}
+
+void Manager::migrate(Id& id, uint32_t channel) {
+  EventChannel& to = channel_of(id.owner, channel).events;
+  for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
+    ids_.at(event.handle).channel = channel;
+    to.push(event);
+  }
+  id.channel = channel;
+}
+
+void Manager::destroy(Id& id, Nanos now) {
+  id.owner = nullptr;
+  for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
+    // A request that the program never saw is rejected with its listener.
+    if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST && event.handle != id.handle) {
+      destroy(ids_.at(event.handle), now);
+    }
+  }
+  if (id.holds_port) ports_.erase({id.port_space, id.local.port, id.handle});
+  if (!id.handshake.has_begun()) {
+    ids_.erase(id.handle);
+    return;
+  }
+  id.handshake.abandon(now);
+  id.forget_at = now + Handshake::kLongestWait;
+  settle(id);
+}
+
+// Brings the tables into line with whatever has just happened to the id.
+void Manager::settle(Id& id) {
+  if (id.listener != 0 && !id.handshake.awaits_program()) {
+    if (const auto listener = ids_.find(id.listener); listener != ids_.end()) ++listener->second.room;
+    id.listener = 0;
+  }
+  timers_.erase({id.timer, id.handle});
+  id.timer = std::min(id.handshake.deadline(), id.forget_at);
+  if (id.timer != kNever) timers_.emplace(id.timer, id.handle);
+}
+
+void Manager::run_timers(Nanos now) {
+  while (next_deadline() <= now) {
+    Id& id = ids_.at(timers_.extract(timers_.begin()).value().second);
+    if (id.forget_at <= now) {
+      requests_.erase({id.remote.address.bytes, id.requester});
+      ids_.erase(id.handle);
+    } else {
+      id.handshake.on_deadline(now);
+      settle(id);
+    }
+  }
+}
+
+}  // namespace braid::cm

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "drivers/cm/event_channel.h"
+#include "drivers/cm/handshake.h"
+#include "drivers/port/port.h"
+
+namespace braid::cm {
+
+/// A daemon's rdma_cm ids, their ports and their event channels. It reads no clock. An id outlives
+/// its program for as long as its peer may need answers.
+class Manager {
+ public:
+  static constexpr size_t kMaxIds = 1 << 17;
+  static constexpr size_t kMaxChannels = 4096;
+  static constexpr uint32_t kMaxBacklog = 1024;
+
+  using Owner = const void*;  // A connection to the daemon.
+  using Send = std::function<void(size_t device, const IpAddress& peer, Bytes message)>;
+
+  /// `devices` has the first port of each device.
+  Manager(std::vector<PortSettings> devices, Send send)
+      : devices_(std::move(devices)), send_(std::move(send)) {}
+
+  /// Throws a Refusal. `pipe` is set for a new channel.
+  channel::CmReport serve(Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe);
+  void release(Owner owner, Nanos now);
+
+  void on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now);
+  void run_timers(Nanos now);
+  Nanos next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  size_t id_count() const { return ids_.size(); }
+
+ private:
+  enum class Stage : uint8_t { kNew, kBound, kListening, kAddressResolved, kRouteResolved };
+
+  struct Channel {
+    Owner owner;
+    EventChannel events;
+  };
+
+  struct Id final : Handshake::Host {
+    Id(Manager& home, uint32_t own_handle) : manager(home), handle(own_handle) {}
+
+    void send(const Message& message) override;
+    void raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) override;
+
+    Manager& manager;
+    const uint32_t handle;  // Random, and also its number on the wire.
+    Owner owner = nullptr;  // Null once the program is done with it.
+    uint32_t channel = 0;
+    uint16_t port_space = 0;
+    Stage stage = Stage::kNew;
+    bool holds_port = false;
+    size_t device = 0;
+    channel::CmEndpoint local;
+    channel::CmEndpoint remote;
+    uint32_t room = 0;      // Of a listener: how many more requests may await its program.
+    uint32_t listener = 0;  // While this id takes some of that room.
+    uint32_t requester = 0;  // The number of the peer that began it, if one did.
+    Nanos timer = kNever;
+    Nanos forget_at = kNever;
+    Handshake handshake{*this};
+  };
+
+  using Requester = std::pair<std::array<uint8_t, 16>, uint32_t>;
+
+  Channel& channel_of(Owner owner, uint32_t handle);
+  uint32_t create_channel(Owner owner, Fd& pipe);
+  void destroy_channel(uint32_t handle, Nanos now);
+  Id& create_id(Owner owner, uint32_t channel, uint16_t port_space);
+  void apply(Id& id, const channel::CmCall& call, Nanos now);
+  void migrate(Id& id, uint32_t channel);
+  void destroy(Id& id, Nanos now);
+  void settle(Id& id);
+
+  void bind(Id& id, channel::CmEndpoint endpoint);
+  bool is_free(uint16_t port_space, const channel::CmEndpoint& endpoint) const;
+  void resolve_address(Id& id, channel::CmEndpoint remote);
+  std::optional<size_t> route(const Id& id, const IpAddress& peer) const;
+  Id* find_listener(size_t device, const Message& request);
+  Id* find_addressee(const IpAddress& source, const Message& message);
+  void on_stranger(size_t device, const IpAddress& source, const Message& message);
+
+  const std::vector<PortSettings> devices_;
+  const Send send_;
+  std::map<uint32_t, Channel> channels_;
+  uint32_t last_channel_ = 0;
+  std::map<uint32_t, Id> ids_;
+  std::set<std::tuple<uint16_t, uint16_t, uint32_t>> ports_;  // Port space, port and id.
+  std::map<Requester, uint32_t> requests_;
+  std::set<std::pair<Nanos, uint32_t>> timers_;
+};
+
+}  // namespace braid::cm

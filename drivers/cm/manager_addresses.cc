@@ -1,0 +1,145 @@
+#include <algorithm>
+
+#include "drivers/cm/manager.h"
+#include "drivers/device/refusal.h"
+#include "drivers/os/system.h"
+
+namespace braid::cm {
+namespace {
+
+using channel::CmEndpoint;
+using device::require;
+
+constexpr uint16_t kFirstEphemeralPort = 32768;
+constexpr uint16_t kEphemeralPorts = 28232;
+
+bool is_localhost(const IpAddress& address) {
+  return address == IpAddress::from_v4({127, 0, 0, 1}) || address == IpAddress::parse("::1");
+}
+
+}  // namespace
+
+void Manager::bind(Id& id, CmEndpoint endpoint) {
+  require(id.stage == Stage::kNew && !id.handshake.has_begun(), "the id is already bound");
+  if (is_localhost(endpoint.address)) endpoint.address = devices_.front().address.address;
+  const auto has_it = [&](const PortSettings& port) { return port.address.address == endpoint.address; };
+  require(endpoint.is_wildcard() || std::ranges::any_of(devices_, has_it),
+          "no device has that address", EADDRNOTAVAIL);
+  if (endpoint.port == 0) {
+    const uint32_t start = secure_random() % kEphemeralPorts;
+    for (uint32_t tried = 0; tried < kEphemeralPorts; ++tried) {
+      endpoint.port = kFirstEphemeralPort + (start + tried) % kEphemeralPorts;
+      if (is_free(id.port_space, endpoint)) break;
+    }
+  }
+  require(is_free(id.port_space, endpoint), "the port is in use", EADDRINUSE);
+  ports_.emplace(id.port_space, endpoint.port, id.handle);
+  id.holds_port = true;
+  id.local = endpoint;
+  id.stage = Stage::kBound;
+}
+
+bool Manager::is_free(uint16_t port_space, const CmEndpoint& endpoint) const {
+  return std::all_of(ports_.lower_bound({port_space, endpoint.port, 0}),
+                     ports_.upper_bound({port_space, endpoint.port, UINT32_MAX}), [&](const auto& held) {
+                       const CmEndpoint& other = ids_.at(std::get<2>(held)).local;
+                       return !endpoint.is_wildcard() && !other.is_wildcard() &&
+                              endpoint.address != other.address;
+                     });
+}
+
+// The device that has the address, or else one on its subnet, or else one with a gateway.
+std::optional<size_t> Manager::route(const Id& id, const IpAddress& peer) const {
+  std::optional<size_t> best;
+  int best_rank = 0;
+  for (size_t index = 0; index < devices_.size(); ++index) {
+    const PortSettings& port = devices_[index];
+    if (!port.reaches(peer) || (!id.local.is_wildcard() && id.local.address != port.address.address)) {
+      continue;
+    }
+    const int rank = 1 + (port.address.contains(peer) ? 1 : 0) + (port.address.address == peer ? 1 : 0);
+    if (rank <= best_rank) continue;
+    best = index;
+    best_rank = rank;
+  }
+  return best;
+}
+
+void Manager::resolve_address(Id& id, CmEndpoint remote) {
+  if (id.stage == Stage::kNew) bind(id, {});
+  require(id.stage == Stage::kBound, "the id is in use");
+  if (remote.is_wildcard() || is_localhost(remote.address)) {
+    remote.address = id.local.is_wildcard() ? devices_.front().address.address : id.local.address;
+  }
+  const std::optional<size_t> device = route(id, remote.address);
+  if (!device) {
+    id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH, {});
+    return;
+  }
+  id.device = *device;
+  id.local.address = devices_[*device].address.address;
+  id.remote = remote;
+  id.stage = Stage::kAddressResolved;
+  id.raise(RDMA_CM_EVENT_ADDR_RESOLVED, 0, {});
+}
+
+void Manager::on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now) {
+  if (bytes.size() < sizeof(Message)) return;
+  const auto message = load<Message>(bytes.data());
+  if (message.signature != Message::kSignature) return;
+  if (Id* id = find_addressee(source, message)) {
+    id->handshake.on_message(message, now);
+    settle(*id);
+  } else {
+    on_stranger(device, source, message);
+  }
+}
+
+Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& message) {
+  uint32_t handle = message.receiver;
+  if (const auto known = requests_.find({source.bytes, message.sender});
+      handle == 0 && known != requests_.end()) {
+    handle = known->second;
+  }
+  const auto found = ids_.find(handle);
+  if (found == ids_.end()) return nullptr;
+  Id& id = found->second;
+  return id.handshake.has_begun() && id.remote.address == source ? &id : nullptr;
+}
+
+Manager::Id* Manager::find_listener(size_t device, const Message& request) {
+  const auto end = ports_.upper_bound({request.port_space, request.receiver_port, UINT32_MAX});
+  for (auto held = ports_.lower_bound({request.port_space, request.receiver_port, 0}); held != end; ++held) {
+    Id& id = ids_.at(std::get<2>(*held));
+    const bool here = id.local.is_wildcard() || id.local.address == devices_[device].address.address;
+    if (id.stage == Stage::kListening && here) return &id;
+  }
+  return nullptr;
+}
+
+void Manager::on_stranger(size_t device, const IpAddress& source, const Message& message) {
+  const auto answer = [&](Kind kind, Reason why) {
+    Message reply = message.reversed(kind, why);
+    send_(device, source, bytes_of(reply));
+  };
+  if (message.kind == Kind::kDisconnect) answer(Kind::kDisconnected, Reason::kNone);
+  if (message.kind == Kind::kReply) answer(Kind::kReject, Reason::kStale);
+  const bool is_request = message.kind == Kind::kRequest || message.kind == Kind::kDatagramRequest;
+  if (!is_request || message.sender == 0 || message.receiver != 0) return;
+
+  Id* listener = find_listener(device, message);
+  if (listener == nullptr) return answer(Kind::kReject, Reason::kNoListener);
+  if (listener->room == 0 || ids_.size() >= kMaxIds) return answer(Kind::kWait, Reason::kNone);
+
+  --listener->room;
+  Id& id = create_id(listener->owner, listener->channel, listener->port_space);
+  id.device = device;
+  id.local = {devices_[device].address.address, listener->local.port};
+  id.remote = {source, message.sender_port};
+  id.listener = listener->handle;
+  id.requester = message.sender;
+  requests_[{source.bytes, id.requester}] = id.handle;
+  id.handshake.on_request(message, id.handle);
+}
+
+}  // namespace braid::cm

@@ -1,0 +1,210 @@
+// Event channels.
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include "drivers/rdmacm/id.h"
+
+namespace braid::shim::cm {
+namespace {
+
+struct Event {
+  rdma_cm_event cm{};
+  Id* charged = nullptr;  // It cannot be destroyed until this is acknowledged.
+  CmOffer offer{};
+};
+
+/// A copy of what a waiting thread needs of its channel.
+struct Source {
+  uint32_t handle;
+  int pipe;
+};
+
+uint8_t private_bytes(const Id& id, rdma_cm_event_type type) {
+  using namespace channel;
+  if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    return id.is_datagram() ? kDatagramConnectDataBytes : kConnectDataBytes;
+  }
+  if (id.is_datagram()) return type >= RDMA_CM_EVENT_UNREACHABLE ? kDatagramAnswerDataBytes : 0;
+  if (type == RDMA_CM_EVENT_REJECTED) return kRejectDataBytes;
+  return type == RDMA_CM_EVENT_CONNECT_RESPONSE ? kAcceptDataBytes : 0;
+}
+
+void describe_offer(const Id& id, Event& event) {
+  const CmOffer& offer = event.offer;
+  const uint8_t length = private_bytes(id, event.cm.event);
+  const void* data = length > 0 ? offer.private_data.data() : nullptr;
+  if (id.is_datagram()) {
+    event.cm.param.ud = {data, length,
+                         {.grh = {.dgid = id.path.dgid, .hop_limit = id.path.hop_limit}, .is_global = 1, .port_num = 1},
+                         offer.qp_number, RDMA_UDP_QKEY};
+    return;
+  }
+  // The reads that the peer may start are those that we must answer.
+  event.cm.param.conn = {data, length, offer.initiator_depth, offer.responder_resources,
+                         offer.flow_control, offer.retry_count, offer.rnr_retry_count, offer.srq,
+                         offer.qp_number};
+}
+
+Id* add_requested(Process& process, const Id& listener, const CmReport& report) {
+  Owned<Id> id = make_id(listener.cm.ps, listener.cm.qp_type, listener.cm.context);
+  if (id == nullptr || id->adopt(report) != 0) return nullptr;
+  id->handle = report.handle;
+  id->cm.channel = listener.cm.channel;
+  id->is_passive = true;
+  id->ours.retry_count = report.offer.retry_count;
+  id->ours.timeout = report.offer.timeout;
+  id->ours.responder_resources = std::min<uint8_t>(report.offer.initiator_depth, channel::kMaxReads);
+  id->ours.initiator_depth = std::min<uint8_t>(report.offer.responder_resources, channel::kMaxReads);
+  process.add(*id);
+  return id.release();
+}
+
+/// Leaves `event.charged` null when there was nothing for the program. Returns an errno.
+int take(Process& process, Source channel, Event& event) {
+  const Lock lock(process.mutex);
+  const auto taken = process.daemon.call(CmCall{Verb::kTakeEvent, channel.handle});
+  if (taken.error != 0) return taken.error == EIO ? ENODEV : taken.error;
+  const CmReport& report = taken.reply;
+  char token = 0;
+  if (report.take_token != 0 && read(channel.pipe, &token, 1) < 0) return errno;
+
+  const bool is_request = report.event == RDMA_CM_EVENT_CONNECT_REQUEST;
+  Id* known = process.find(is_request ? report.listener : report.handle);
+  Id* id = is_request && known != nullptr ? add_requested(process, *known, report) : known;
+  if (id == nullptr) {
+    if (is_request) process.daemon.call(CmCall{Verb::kDestroyId, report.handle});
+    return 0;
+  }
+  if (is_request || report.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
+    id->theirs = report.offer;
+    id->has_heard = true;
+  }
+  if (is_request || report.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
+    id->cm.route.path_rec = &id->path;
+    id->cm.route.num_paths = 1;
+  }
+  ++known->events_out;
+  event = {{&id->cm, is_request ? &known->cm : nullptr, report.event, report.status}, known, report.offer};
+  describe_offer(*id, event);
+  return 0;
+}
+
+int await_token(int fd) {
+  const bool blocks = (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
+  pollfd pipe{fd, POLLIN, 0};
+  // A read would be restarted after a signal, so this is too.
+  const int ready = TEMP_FAILURE_RETRY(poll(&pipe, 1, blocks ? -1 : 0));
+  if (ready < 0) return errno;
+  return ready == 0 ? EAGAIN : 0;
+}
+
+// The steps that the library takes before the program hears of them.
+void act_on(rdma_cm_event& event) {
+  Id& id = Id::of(event.id);
+  if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.cm.qp != nullptr) {
+    event.status = -finish_connecting(id);
+    event.event = event.status == 0 ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_ERROR;
+  } else if (event.event == RDMA_CM_EVENT_REJECTED && !id.is_datagram()) {
+    move_qp(id, IBV_QPS_ERR);
+  }
+}
+
+}  // namespace
+
+int Id::complete() {
+  if (!is_blocking) return 0;
+  if (cm.event != nullptr) rdma_ack_cm_event(std::exchange(cm.event, nullptr));
+  if (rdma_get_cm_event(cm.channel, &cm.event) != 0) return errno;
+  // A positive status is the peer's reason for saying no.
+  return cm.event->status > 0 ? ECONNREFUSED : -cm.event->status;
+}
+
+}  // namespace braid::shim::cm
+
+using namespace braid;
+using namespace braid::shim;
+using namespace braid::shim::cm;
+
+rdma_event_channel* rdma_create_event_channel() {
+  Process* process = Process::get();
+  if (process == nullptr) return nullptr;
+  Owned<Channel> made = make<Channel>();
+  if (made == nullptr) return null_with(ENOMEM);
+  auto created = process->daemon.call(CmCall{Verb::kCreateChannel});
+  if (created.error != 0) return null_with(created.error);
+  made->handle = created.reply.handle;
+  made->pipe = std::move(created.fds[0]);
+  made->cm.fd = made->pipe.get();
+  return &made.release()->cm;
+}
+
+void rdma_destroy_event_channel(rdma_event_channel* channel) {
+  const Owned<Channel> own(&Channel::of(channel));
+  if (Process* process = Process::get()) process->daemon.call(CmCall{Verb::kDestroyChannel, own->handle});
+}
+
+int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  Process* process = Process::get();
+  if (process == nullptr) return -1;
+  Owned<Event> taken = make<Event>();
+  if (taken == nullptr) return minus_one_with(ENOMEM);
+  const Source source{Channel::of(channel).handle, channel->fd};
+  while (taken->charged == nullptr) {
+    int error = await_token(source.pipe);
+    if (error == 0) error = take(*process, source, *taken);
+    // The channel has been destroyed under this thread, as rping does. The kernel's would never
+    // wake it, and programs take an error here as fatal.
+    while (error == EINVAL) pause();
+    if (error != 0) return minus_one_with(error);
+  }
+  act_on(taken->cm);
+  *event = &taken.release()->cm;
+  return 0;
+}
+
+int rdma_ack_cm_event(rdma_cm_event* event) {
+  Process* process = Process::get();
+  if (event == nullptr || process == nullptr) return minus_one_with(EINVAL);
+  const Owned<Event> own(reinterpret_cast<Event*>(event));
+  if (own->charged == nullptr) return 0;
+  const Lock lock(process->mutex);
+  --own->charged->events_out;
+  pthread_cond_broadcast(&process->acknowledged);
+  return 0;
+}
+
+int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
+  const Id& listener = Id::of(listen);
+  if (!listener.is_blocking) return minus_one_with(EINVAL);
+  rdma_cm_event* event = nullptr;
+  if (rdma_get_cm_event(listen->channel, &event) != 0) return -1;
+
+  // The new id keeps the event, and must not hold up the listener's end with it.
+  {
+    const Lock lock(Process::get()->mutex);
+    --std::exchange(reinterpret_cast<Event*>(event)->charged, nullptr)->events_out;
+  }
+  rdma_cm_id* requested = event->id;
+  requested->event = event;
+  ibv_qp_init_attr init = listener.endpoint_qp != nullptr ? *listener.endpoint_qp : ibv_qp_init_attr{};
+  if (rdma_migrate_id(requested, nullptr) != 0 ||
+      (listener.endpoint_qp != nullptr && rdma_create_qp(requested, listen->pd, &init) != 0)) {
+    const int error = errno;
+    rdma_destroy_id(requested);
+    return minus_one_with(error);
+  }
+  *id = requested;
+  return 0;
+}
+
+const char* rdma_event_str(rdma_cm_event_type event) {
+#define NAME(suffix) "RDMA_CM_EVENT_" #suffix
+  static constexpr std::array kNames{
+      NAME(ADDR_RESOLVED), NAME(ADDR_ERROR), NAME(ROUTE_RESOLVED), NAME(ROUTE_ERROR),
+      NAME(CONNECT_REQUEST), NAME(CONNECT_RESPONSE), NAME(CONNECT_ERROR), NAME(UNREACHABLE),
+      NAME(REJECTED), NAME(ESTABLISHED), NAME(DISCONNECTED), NAME(DEVICE_REMOVAL),
+      NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR), NAME(ADDR_CHANGE), NAME(TIMEWAIT_EXIT)};
+#undef NAME
+  return event < kNames.size() ? kNames[event] : "an unknown event";
+}
