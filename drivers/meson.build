@@ -29,6 +29,9 @@ drivers = declare_dependency(
   link_with: static_library(
     'drivers',
     'channel/socket.cc',
+    'cm/handshake.cc',
+    'cm/manager.cc',
+    'cm/manager_addresses.cc',
     'config/profile.cc',
     'config/units.cc',
     'config/yaml.cc',

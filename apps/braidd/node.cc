@@ -23,7 +23,11 @@ std::unique_ptr<Port> open_port(const PortSettings& settings) {
 
 }  // namespace
 
-Node::Node(Config settings) : config(fitted_to_host(std::move(settings))) {
+Node::Node(Config settings)
+    : config(fitted_to_host(std::move(settings))),
+      connections(config.devices, [this](size_t device, const IpAddress& peer, Bytes message) {
+        devices[device].management_qp().send(peer, message);
+      }) {
   std::vector<PortSettings> dpdk_ports;
   for (const device::DeviceSettings& device : config.devices) {
     if (device.cpu && !may_run_on(*device.cpu)) {

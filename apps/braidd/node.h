@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "apps/braidd/config.h"
+#include "drivers/cm/manager.h"
 #include "drivers/device/client.h"
 
 namespace braid::daemon {
@@ -16,6 +17,7 @@ struct Node {
   const Config config;
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
+  cm::Manager connections;
   std::vector<const device::Client*> clients;  // Their sessions own them.
 };
 

@@ -18,18 +18,22 @@ bool any_link_up(const std::vector<braid_plane_info>& planes) {
 void Server::run_until(const std::vector<int>& stop) {
   poller_.add(listener_.fd());
   for (const int fd : stop) poller_.add(fd);
+  for (device::Device& device : node_.devices) poller_.add(device.management_qp().fd());
   for (Nanos check_at{};;) {
     if (monotonic_now() >= check_at) {
       report_link_changes();
       check_at = monotonic_now() + kLinkCheckInterval;
     }
-    for (const epoll_event& event : poller_.wait(kLinkCheckInterval)) {
+    node_.connections.run_timers(monotonic_now());
+    const Nanos wake_at = std::min(check_at, node_.connections.next_deadline());
+    for (const epoll_event& event : poller_.wait(std::max(wake_at - monotonic_now(), 0ns))) {
       const int fd = event.data.fd;
       if (std::ranges::count(stop, fd) > 0) return;
       if (fd == listener_.fd()) {
         admit();
         continue;
       }
+      if (receive_management(fd)) continue;
       const auto process = processes_.find(fd);
       Session& session = process != processes_.end() ? *process->second : *sessions_.at(fd);
       if (fd == session.socket() && session.serve()) continue;
@@ -38,6 +42,22 @@ void Server::run_until(const std::vector<int>& stop) {
       break;
     }
   }
+}
+
+// A few at a time, so that a flood from the wire cannot keep clients waiting.
+bool Server::receive_management(int fd) {
+  constexpr int kAtOnce = 64;
+  for (size_t index = 0; index < node_.devices.size(); ++index) {
+    device::ManagementQp& qp = node_.devices[index].management_qp();
+    if (qp.fd() != fd) continue;
+    for (int left = kAtOnce; left > 0; --left) {
+      const auto message = qp.receive();
+      if (!message) break;
+      node_.connections.on_message(index, message->source, message->payload(), monotonic_now());
+    }
+    return true;
+  }
+  return false;
 }
 
 void Server::admit() {

@@ -23,6 +23,8 @@ class Server {
   void run_until(const std::vector<int>& stop);
 
  private:
+  /// False when `fd` is no device's QP 1.
+  bool receive_management(int fd);
   void admit();
   void dismiss(Session& session);
   void report_link_changes();

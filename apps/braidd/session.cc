@@ -46,7 +46,10 @@ Session::Session(Fd socket, Node& node)
   if (!process_) identity_.pid = 0;
 }
 
-Session::~Session() { close_device(); }
+Session::~Session() {
+  close_device();
+  node_.connections.release(this, monotonic_now());
+}
 
 bool Session::serve() {
   channel::Message request;
@@ -82,6 +85,12 @@ Answer Session::answer(channel::Message& request) {
     }
     case Type::kOpenDevice:
       return open_device(request);
+    case Type::kConnectionManager: {
+      Fd pipe;
+      const channel::CmReport report =
+          node_.connections.serve(this, request.body_as<channel::CmCall>(), monotonic_now(), pipe);
+      return Answer(report, std::move(pipe));
+    }
     case Type::kCloseDevice:
       close_device();
       return {};

@@ -162,6 +162,7 @@ Json status_of(Node& node, std::optional<uid_t> only_clients_of) {
   Json devices = Json::array();
   for (Device& device : node.devices) {
     devices.push_back(describe(device));
+    devices.back()["cm_listeners"] = node.connections.listening_ports(devices.size() - 1);
     for (const Client* client : node.clients) {
       const uid_t user = client->identity().uid;
       if (&client->device() != &device || only_clients_of.value_or(user) != user) continue;

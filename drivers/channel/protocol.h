@@ -62,6 +62,7 @@ enum class Type : uint32_t {
   kArmSrq = 25,
   kQuerySrq = 26,
   kDestroySrq = 27,
+  kConnectionManager = 28,  // See cm_protocol.h.
 };
 
 struct Nothing {};

@@ -22,6 +22,12 @@ Nanos patience_for(uint32_t limit_ms) {
 
 }  // namespace
 
+Manager::Manager(const std::vector<device::DeviceSettings>& devices, Send send)
+    : send_(std::move(send)) {
+  for (const device::DeviceSettings& device : devices)
+    devices_.push_back(device.planes.front().port);
+}
+
 void Manager::Id::send(const Message& message) {
   Message copy = message;
   manager.send_(device, remote.address, bytes_of(copy));
@@ -29,7 +35,8 @@ void Manager::Id::send(const Message& message) {
 
 void Manager::Id::raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) {
   if (owner == nullptr) return;
-  manager.channels_.at(channel).events.push({handle, local, remote, event, status, listener, 0, offer});
+  const uint32_t via = event == RDMA_CM_EVENT_CONNECT_REQUEST ? listener : 0;
+  manager.channels_.at(channel).events.push({handle, local, remote, event, status, via, 0, offer});
 }
 
 CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe) {
@@ -81,13 +88,14 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
       return;
     case Verb::kConnect:
       require(id.stage == Stage::kRouteResolved, "the route has not been resolved");
-      return id.handshake.connect({.kind = call.argument != 0 ? Kind::kDatagramRequest : Kind::kRequest,
-                                   .sender = id.handle,
-                                   .port_space = id.port_space,
-                                   .sender_port = id.local.port,
-                                   .receiver_port = id.remote.port,
-                                   .offer = call.offer},
-                                  now);
+      return id.handshake.connect(
+          {.kind = call.argument != 0 ? Kind::kDatagramRequest : Kind::kRequest,
+           .sender = id.handle,
+           .port_space = id.port_space,
+           .sender_port = id.local.port,
+           .receiver_port = id.remote.port,
+           .offer = call.offer},
+          now);
     case Verb::kAccept:
       return id.handshake.accept(call.offer, now);
     case Verb::kReject:
@@ -149,8 +157,8 @@ Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_spa
 void Manager::migrate(Id& id, uint32_t channel) {
   EventChannel& to = channel_of(id.owner, channel).events;
   for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
-    ids_.at(event.handle).channel = channel;
     to.push(event);
+    if (event.handle != id.handle) migrate(ids_.at(event.handle), channel);
   }
   id.channel = channel;
 }
@@ -159,7 +167,7 @@ void Manager::destroy(Id& id, Nanos now) {
   id.owner = nullptr;
   for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
     // A request that the program never saw is rejected with its listener.
-    if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST && event.handle != id.handle) {
+    if (event.handle != id.handle) {
       destroy(ids_.at(event.handle), now);
     }
   }
@@ -176,7 +184,8 @@ void Manager::destroy(Id& id, Nanos now) {
 // Brings the tables into line with whatever has just happened to the id.
 void Manager::settle(Id& id) {
   if (id.listener != 0 && !id.handshake.awaits_program()) {
-    if (const auto listener = ids_.find(id.listener); listener != ids_.end()) ++listener->second.room;
+    if (const auto listener = ids_.find(id.listener); listener != ids_.end())
+      ++listener->second.room;
     id.listener = 0;
   }
   timers_.erase({id.timer, id.handle});

@@ -10,7 +10,7 @@
 
 #include "drivers/cm/event_channel.h"
 #include "drivers/cm/handshake.h"
-#include "drivers/port/port.h"
+#include "drivers/device/settings.h"
 
 namespace braid::cm {
 
@@ -25,9 +25,7 @@ class Manager {
   using Owner = const void*;  // A connection to the daemon.
   using Send = std::function<void(size_t device, const IpAddress& peer, Bytes message)>;
 
-  /// `devices` has the first port of each device.
-  Manager(std::vector<PortSettings> devices, Send send)
-      : devices_(std::move(devices)), send_(std::move(send)) {}
+  Manager(const std::vector<device::DeviceSettings>& devices, Send send);
 
   /// Throws a Refusal. `pipe` is set for a new channel.
   channel::CmReport serve(Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe);
@@ -37,6 +35,9 @@ class Manager {
   void run_timers(Nanos now);
   Nanos next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
   size_t id_count() const { return ids_.size(); }
+
+  /// The ports on which a request to this device would be heard.
+  std::vector<uint16_t> listening_ports(size_t device) const;
 
  private:
   enum class Stage : uint8_t { kNew, kBound, kListening, kAddressResolved, kRouteResolved };
@@ -62,8 +63,8 @@ class Manager {
     size_t device = 0;
     channel::CmEndpoint local;
     channel::CmEndpoint remote;
-    uint32_t room = 0;      // Of a listener: how many more requests may await its program.
-    uint32_t listener = 0;  // While this id takes some of that room.
+    uint32_t room = 0;       // Of a listener: how many more requests may await its program.
+    uint32_t listener = 0;   // While this id takes some of that room.
     uint32_t requester = 0;  // The number of the peer that began it, if one did.
     Nanos timer = kNever;
     Nanos forget_at = kNever;
@@ -85,11 +86,12 @@ class Manager {
   bool is_free(uint16_t port_space, const channel::CmEndpoint& endpoint) const;
   void resolve_address(Id& id, channel::CmEndpoint remote);
   std::optional<size_t> route(const Id& id, const IpAddress& peer) const;
+  bool listens_on(const Id& id, size_t device) const;
   Id* find_listener(size_t device, const Message& request);
   Id* find_addressee(const IpAddress& source, const Message& message);
   void on_stranger(size_t device, const IpAddress& source, const Message& message);
 
-  const std::vector<PortSettings> devices_;
+  std::vector<PortSettings> devices_;  // The first port of each, whose address is its GID.
   const Send send_;
   std::map<uint32_t, Channel> channels_;
   uint32_t last_channel_ = 0;

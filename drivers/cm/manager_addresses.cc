@@ -22,7 +22,9 @@ bool is_localhost(const IpAddress& address) {
 void Manager::bind(Id& id, CmEndpoint endpoint) {
   require(id.stage == Stage::kNew && !id.handshake.has_begun(), "the id is already bound");
   if (is_localhost(endpoint.address)) endpoint.address = devices_.front().address.address;
-  const auto has_it = [&](const PortSettings& port) { return port.address.address == endpoint.address; };
+  const auto has_it = [&](const PortSettings& port) {
+    return port.address.address == endpoint.address;
+  };
   require(endpoint.is_wildcard() || std::ranges::any_of(devices_, has_it),
           "no device has that address", EADDRNOTAVAIL);
   if (endpoint.port == 0) {
@@ -40,12 +42,12 @@ void Manager::bind(Id& id, CmEndpoint endpoint) {
 }
 
 bool Manager::is_free(uint16_t port_space, const CmEndpoint& endpoint) const {
-  return std::all_of(ports_.lower_bound({port_space, endpoint.port, 0}),
-                     ports_.upper_bound({port_space, endpoint.port, UINT32_MAX}), [&](const auto& held) {
-                       const CmEndpoint& other = ids_.at(std::get<2>(held)).local;
-                       return !endpoint.is_wildcard() && !other.is_wildcard() &&
-                              endpoint.address != other.address;
-                     });
+  return std::all_of(
+      ports_.lower_bound({port_space, endpoint.port, 0}),
+      ports_.upper_bound({port_space, endpoint.port, UINT32_MAX}), [&](const auto& held) {
+        const CmEndpoint& other = ids_.at(std::get<2>(held)).local;
+        return !endpoint.is_wildcard() && !other.is_wildcard() && endpoint.address != other.address;
+      });
 }
 
 // The device that has the address, or else one on its subnet, or else one with a gateway.
@@ -54,10 +56,12 @@ std::optional<size_t> Manager::route(const Id& id, const IpAddress& peer) const 
   int best_rank = 0;
   for (size_t index = 0; index < devices_.size(); ++index) {
     const PortSettings& port = devices_[index];
-    if (!port.reaches(peer) || (!id.local.is_wildcard() && id.local.address != port.address.address)) {
+    if (!port.reaches(peer) ||
+        (!id.local.is_wildcard() && id.local.address != port.address.address)) {
       continue;
     }
-    const int rank = 1 + (port.address.contains(peer) ? 1 : 0) + (port.address.address == peer ? 1 : 0);
+    const int rank =
+        1 + (port.address.contains(peer) ? 1 : 0) + (port.address.address == peer ? 1 : 0);
     if (rank <= best_rank) continue;
     best = index;
     best_rank = rank;
@@ -107,12 +111,25 @@ Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& mes
   return id.handshake.has_begun() && id.remote.address == source ? &id : nullptr;
 }
 
+bool Manager::listens_on(const Id& id, size_t device) const {
+  return id.stage == Stage::kListening &&
+         (id.local.is_wildcard() || id.local.address == devices_[device].address.address);
+}
+
+std::vector<uint16_t> Manager::listening_ports(size_t device) const {
+  std::vector<uint16_t> listening;
+  for (const auto& [port_space, port, handle] : ports_) {
+    if (listens_on(ids_.at(handle), device)) listening.push_back(port);
+  }
+  return listening;
+}
+
 Manager::Id* Manager::find_listener(size_t device, const Message& request) {
   const auto end = ports_.upper_bound({request.port_space, request.receiver_port, UINT32_MAX});
-  for (auto held = ports_.lower_bound({request.port_space, request.receiver_port, 0}); held != end; ++held) {
+  for (auto held = ports_.lower_bound({request.port_space, request.receiver_port, 0}); held != end;
+       ++held) {
     Id& id = ids_.at(std::get<2>(*held));
-    const bool here = id.local.is_wildcard() || id.local.address == devices_[device].address.address;
-    if (id.stage == Stage::kListening && here) return &id;
+    if (listens_on(id, device)) return &id;
   }
   return nullptr;
 }

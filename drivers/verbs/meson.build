@@ -54,3 +54,32 @@ device_node = shared_library(
   install: true,
   install_dir: library_directory,
 )
+
+# Built here because the two shims must be in one directory.
+cm_shim = shared_library(
+  'rdmacm',
+  '../channel/socket.cc',
+  '../rdmacm/addrinfo.cc',
+  '../rdmacm/connect.cc',
+  '../rdmacm/endpoint.cc',
+  '../rdmacm/events.cc',
+  '../rdmacm/id.cc',
+  '../rdmacm/process.cc',
+  '../rdmacm/unsupported.c',
+  'daemon.cc',
+  soversion: '1',
+  cpp_args: shim_arguments,
+  link_language: 'c',
+  link_with: verbs_shim,
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / '../rdmacm/librdmacm.map',
+    '-Wl,-Bsymbolic',
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: '../rdmacm/librdmacm.map',
+  include_directories: includes,
+  dependencies: verbs_headers,
+  install: true,
+  install_dir: library_directory,
+  install_rpath: '$ORIGIN',
+)

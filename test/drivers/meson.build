@@ -2,6 +2,7 @@ test(
   'drivers',
   executable(
     'drivers_test',
+    'cm_test.cc',
     'config_test.cc',
     'impairment_test.cc',
     'net_test.cc',

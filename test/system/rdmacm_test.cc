@@ -1,0 +1,221 @@
+// The rdma_cm shim: Debian's programs on it, and its calls.
+
+#include <absl/strings/str_split.h>
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <rdma/rdma_verbs.h>
+
+#include <csignal>
+
+#include "drivers/os/system.h"
+#include "test/support/verbs.h"
+
+namespace braid::test {
+namespace {
+
+using testing::HasSubstr;
+
+bool is_listening(const Lab& lab, int node) { return !lab.device(node).at("cm_listeners").empty(); }
+
+struct CmProgram {
+  const char* name;
+  const char* both;
+  const char* server;
+  const char* client;  // The server's address follows.
+  const char* success;
+};
+
+class CmProgramTest : public testing::TestWithParam<std::tuple<CmProgram, int>> {};
+
+TEST_P(CmProgramTest, RunsToItsEnd) {
+  const auto [program, loss] = GetParam();
+  const Lab& lab = Lab::shared();
+  lab.set({"--loss", std::to_string(loss), "--reorder", std::to_string(loss)});
+  const auto words = [](const char* text) -> Command {
+    return absl::StrSplit(text, ' ', absl::SkipEmpty());
+  };
+  const auto total = [&](const char* name) { return lab.counter(0, name) + lab.counter(1, name); };
+  const uint64_t packets = total("rx_data_packets");
+  const uint64_t repaired = total("rx_needed_retransmits");
+
+  Program server = lab.start(0, words(program.both) + words(program.server));
+  ASSERT_TRUE(eventually([&] { return server.has_ended() || is_listening(lab, 0); }));
+  const Result client =
+      lab.exec(1, words(program.both) + words(program.client) + Command{lab.address(0)});
+  ASSERT_TRUE(succeeded(client)) << server.errors_so_far();
+  EXPECT_TRUE(succeeded(server.finish()));
+  EXPECT_THAT(client.out, HasSubstr(program.success));
+  EXPECT_GE(total("rx_data_packets") - packets, 1500);
+  if (loss > 0) {
+    EXPECT_GT(total("rx_needed_retransmits"), repaired);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Programs, CmProgramTest,
+    testing::Combine(
+        testing::Values(CmProgram{"rping", "rping -V -C 300", "-s", "-c -v -a", "rdma-ping-299"},
+                        CmProgram{"ucmatose", "ucmatose -c 20 -C 50 -m", "", "-s",
+                                  "return status 0"},
+                        CmProgram{"write_bw", "ib_write_bw -F -R -n 1500", "", "", "1500"},
+                        CmProgram{"read_lat", "ib_read_lat -F -R -n 1500", "", "", "1500"}),
+        testing::Values(0, 1)),
+    [](const auto& each) {
+      return std::get<0>(each.param).name + ("_loss" + std::to_string(std::get<1>(each.param)));
+    });
+
+TEST(CmPrograms, UdaddyFindsAUdQp) {
+  const Lab& lab = Lab::shared();
+  Program server = lab.start(0, {"udaddy"});
+  ASSERT_TRUE(eventually([&] { return server.has_ended() || is_listening(lab, 0); }));
+  EXPECT_TRUE(succeeded(lab.exec(1, {"udaddy", "-s", lab.address(0)})));
+  EXPECT_TRUE(succeeded(server.finish()));
+}
+
+TEST(CmPrograms, TheBlockingExamplesRun) {
+  const Lab& lab = Lab::shared();
+  Program server = lab.start(0, {"rdma_server"});
+  ASSERT_TRUE(eventually([&] { return server.has_ended() || is_listening(lab, 0); }));
+  EXPECT_THAT(lab.exec(1, {"rdma_client", "-s", lab.address(0)}).out, HasSubstr("end 0"));
+  EXPECT_THAT(server.finish().out, HasSubstr("end 0"));
+}
+
+/// This process, as a client of node 1. The library keeps its first daemon for good.
+class CmTest : public testing::Test {
+ protected:
+  CmTest() {
+    setenv("BRAID_SOCKET", lab.socket(1).c_str(), 1);
+    channel = rdma_create_event_channel();
+    unsetenv("BRAID_SOCKET");
+  }
+
+  ~CmTest() override {
+    for (rdma_cm_id* id : ids) rdma_destroy_ep(id);
+    rdma_destroy_event_channel(channel);
+  }
+
+  static sockaddr_in at(const std::string& address, uint16_t port) {
+    return {AF_INET, htons(port), {inet_addr(address.c_str())}};
+  }
+
+  rdma_cm_id* create() {
+    EXPECT_EQ(rdma_create_id(channel, &ids.emplace_back(), this, RDMA_PS_TCP), 0);
+    return ids.back();
+  }
+
+  int bind(rdma_cm_id* id, sockaddr_in address) {
+    return rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0 ? 0 : errno;
+  }
+
+  /// Acknowledges it, and keeps its private data.
+  rdma_cm_event next(rdma_cm_event_type expected) {
+    rdma_cm_event* event = nullptr;
+    if (!await_readable(channel->fd, kPatience) || rdma_get_cm_event(channel, &event) != 0) {
+      throw std::runtime_error("no event came");
+    }
+    const rdma_cm_event copy = *event;
+    EXPECT_STREQ(rdma_event_str(copy.event), rdma_event_str(expected));
+    const auto* data = static_cast<const char*>(copy.param.conn.private_data);
+    private_data = data != nullptr ? data : "";
+    if (copy.event == RDMA_CM_EVENT_CONNECT_REQUEST) ids.push_back(copy.id);
+    rdma_ack_cm_event(event);
+    return copy;
+  }
+
+  static void add_qp(rdma_cm_id* id) {
+    ibv_qp_init_attr init{.cap = {4, 4, 1, 1, 64}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1};
+    ASSERT_EQ(rdma_create_qp(id, nullptr, &init), 0);
+  }
+
+  rdma_cm_id* connect_to(sockaddr_in peer, int limit_ms = 30'000) {
+    rdma_cm_id* id = create();
+    EXPECT_EQ(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&peer), limit_ms), 0);
+    next(RDMA_CM_EVENT_ADDR_RESOLVED);
+    EXPECT_EQ(rdma_resolve_route(id, limit_ms), 0);
+    next(RDMA_CM_EVENT_ROUTE_RESOLVED);
+    add_qp(id);
+    rdma_conn_param wishes{"hello", 6, 2, 5, 0, 7, 7};
+    EXPECT_EQ(rdma_connect(id, &wishes), 0);
+    return id;
+  }
+
+  sockaddr_in listen() {
+    rdma_cm_id* id = create();
+    EXPECT_EQ(rdma_listen(id, 4), 0);
+    return at(lab.address(1), ntohs(rdma_get_src_port(id)));
+  }
+
+  Lab& lab = Lab::shared();
+  rdma_event_channel* channel;
+  std::vector<rdma_cm_id*> ids;
+  std::string private_data;
+};
+
+TEST_F(CmTest, PrivateDataAndDepthsCrossAndDisconnectingFlushes) {
+  lab.set({"--loss=30", "--reorder=20", "--duplicate=20"});
+  rdma_cm_id* active = connect_to(listen());
+  const rdma_cm_event request = next(RDMA_CM_EVENT_CONNECT_REQUEST);
+  EXPECT_EQ(request.listen_id, ids[0]);
+  EXPECT_EQ(request.id->context, this);
+  EXPECT_EQ(private_data, "hello");
+  EXPECT_EQ(request.param.conn.responder_resources, 5);
+  EXPECT_EQ(rdma_get_dst_port(request.id), rdma_get_src_port(active));
+
+  add_qp(request.id);
+  ASSERT_EQ(rdma_post_recvv(request.id, nullptr, nullptr, 0), 0);
+  const std::string longest(195, 'x');
+  rdma_conn_param answer{longest.c_str(), 197, 5, 2};
+  EXPECT_EQ(rdma_accept(request.id, &answer), -1);
+  answer.private_data_len = 196;
+  ASSERT_EQ(rdma_accept(request.id, &answer), 0);
+  EXPECT_EQ(next(RDMA_CM_EVENT_ESTABLISHED).id, active);
+  EXPECT_EQ(private_data, longest);
+  EXPECT_EQ(next(RDMA_CM_EVENT_ESTABLISHED).id, request.id);
+
+  ASSERT_EQ(rdma_disconnect(request.id), 0);
+  EXPECT_EQ(RcQp::next_completion(request.id->recv_cq).status, IBV_WC_WR_FLUSH_ERR);
+  EXPECT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).id, active);
+  EXPECT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).id, request.id);
+}
+
+TEST_F(CmTest, ARejectionSaysWhoRefused) {
+  connect_to(listen());
+  ASSERT_EQ(rdma_reject(next(RDMA_CM_EVENT_CONNECT_REQUEST).id, "busy", 5), 0);
+  EXPECT_EQ(next(RDMA_CM_EVENT_REJECTED).status, 28);
+  EXPECT_EQ(private_data, "busy");
+  connect_to(at(lab.address(0), 9));
+  EXPECT_EQ(next(RDMA_CM_EVENT_REJECTED).status, 8);
+}
+
+TEST_F(CmTest, ASilentPeerTimesOutAndAForeignOneDoesNotResolve) {
+  lab.set({"--node=0", "--loss=100"});
+  connect_to(at(lab.address(0), 9), 1);
+  EXPECT_EQ(next(RDMA_CM_EVENT_UNREACHABLE).status, -ETIMEDOUT);
+  sockaddr_in foreign = at("127.255.255.1", 9);
+  ASSERT_EQ(rdma_resolve_addr(create(), nullptr, reinterpret_cast<sockaddr*>(&foreign), 1), 0);
+  EXPECT_EQ(next(RDMA_CM_EVENT_ADDR_ERROR).status, -ENETUNREACH);
+}
+
+TEST_F(CmTest, AKilledPeerDisconnects) {
+  Program server = lab.start(0, {"rping", "-s", "-p", "7001"});
+  ASSERT_TRUE(eventually([&] { return is_listening(lab, 0); }));
+  connect_to(at(lab.address(0), 7001));
+  next(RDMA_CM_EVENT_ESTABLISHED);
+  server.process().signal(SIGKILL);
+  next(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+TEST_F(CmTest, BindingIsCheckedAndAnEmptyChannelDoesNotBlockWhenAskedNotTo) {
+  EXPECT_EQ(bind(create(), at(lab.address(0), 0)), EADDRNOTAVAIL);
+  EXPECT_EQ(bind(create(), at(lab.address(1), 7002)), 0);
+  EXPECT_STREQ(ids.back()->verbs->device->name, "braid0");
+  EXPECT_EQ(bind(create(), at("0.0.0.0", 7002)), EADDRINUSE);
+  ASSERT_EQ(fcntl(channel->fd, F_SETFL, O_NONBLOCK), 0);
+  rdma_cm_event* event = nullptr;
+  EXPECT_EQ(rdma_get_cm_event(channel, &event), -1);
+  EXPECT_EQ(errno, EAGAIN);
+}
+
+}  // namespace
+}  // namespace braid::test
