@@ -179,17 +179,17 @@ void TestBed::launch(Flight flight, Nanos arrival) {
 }
 
 void TestBed::deliver() {
-  std::vector<Flight> burst;
+  std::map<std::pair<int, uint8_t>, std::vector<Flight>> by_link;
   while (!in_flight_.empty() && in_flight_.begin()->first <= now) {
-    burst.push_back(std::move(in_flight_.extract(in_flight_.begin()).mapped()));
+    Flight flight = std::move(in_flight_.extract(in_flight_.begin()).mapped());
+    by_link[{flight.from, flight.plane}].push_back(std::move(flight));
   }
-  const auto link_of = [](const Flight& flight) { return std::pair(flight.from, flight.plane); };
-  std::ranges::stable_sort(burst, {}, link_of);
-  for (std::span<Flight> rest = burst; !rest.empty();) {
-    const size_t on_link = std::ranges::count(rest, link_of(rest[0]), link_of);
-    const size_t count = std::min(on_link, Engine::kMaxBurst);
-    deliver(host(1 - rest[0].from), rest[0].plane, rest.first(count));
-    rest = rest.subspan(count);
+  for (auto& [link, flights] : by_link) {
+    for (std::span<Flight> rest = flights; !rest.empty();) {
+      const size_t count = std::min(rest.size(), Engine::kMaxBurst);
+      deliver(host(1 - link.first), link.second, rest.first(count));
+      rest = rest.subspan(count);
+    }
   }
 }
 

@@ -118,6 +118,39 @@ TEST_P(Multipath, SpreadsEvenlyOverUpToSixteenPlanes) {
   }
 }
 
+TEST_P(Multipath, SinglePacketsStayOnFlowZero) {
+  for (uint64_t seed = 1; seed <= 8; ++seed) {
+    Pair::Options options = with_planes(4);
+    options.seed = seed;
+    Pair pair(options);
+    for (int i = 0; i < 3; ++i) {
+      pair.write_packets(1);
+      const std::vector<Sent> sent = pair.take_data();
+      ASSERT_THAT(column(sent, &Sent::flow), ElementsAre(0));
+      pair.skip(8us);
+      pair.answer(pair.ack_through(sent[0]));
+    }
+  }
+}
+
+TEST_P(Multipath, ReturnsWithinASecondAfterALongOutage) {
+  Pair pair(with_planes(2));
+  size_t on_plane = 0;
+  const auto trickle_for = [&](Nanos time) {
+    for (const Nanos end = pair.now + time; pair.now < end; pair.run_for(20ms))
+      pair.write_packets(32);
+  };
+  pair.stream_for(200us);
+  pair.tamper = [](Flight& flight) { flight.dropped = flight.plane == 1; };
+  trickle_for(5s);
+  pair.tamper = [&](const Flight& flight) {
+    on_plane += flight.plane == 1 && flight.data() ? 1 : 0;
+  };
+  trickle_for(1s);
+  EXPECT_GT(on_plane, 32);
+  EXPECT_THAT(pair.requester.send_statuses(), Each(Status::kSuccess));
+}
+
 TEST_P(Multipath, LeavesAPlaneWhoseLinkIsDownAtOnceAndReturns) {
   Pair pair(with_planes(4));
   pair.stream_for(200us);

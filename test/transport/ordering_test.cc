@@ -113,6 +113,7 @@ TEST(Placement, ADuplicateIsNeverPlacedTwice) {
 TEST(Placement, ABurstTakesTwoCallsAtMost) {
   Pair pair;
   std::vector<wire::DataPacket> burst;
+  burst.reserve(64);
   for (uint16_t i = 0; i < 64; ++i) {
     burst.push_back(pair.write_packet(i / 2, i / 2 * 2 * kMtu, 2 * kMtu, i % 2));
   }

@@ -160,6 +160,7 @@ TEST(Acknowledgment, IsSentUnaskedForAHoleItsFillingAndADuplicate) {
 TEST(Acknowledgment, ReportsEveryMarkWithoutOverflowingItsCount) {
   Pair pair;
   std::vector<wire::DataPacket> burst;
+  burst.reserve(40);
   for (uint16_t posn = 0; posn < 40; ++posn) {
     burst.push_back(unasking(pair.write_packet(0, 0, 99 * kMtu, posn)));
   }

@@ -55,6 +55,21 @@ TEST(AckRequest, LeavesNoFlowWaitingAtTheEndOfAMessage) {
   EXPECT_EQ(pair.counted_by_a().tx_retransmits, 0);
 }
 
+TEST(AckRequest, IsSetOnDataThatWasRefused) {
+  Pair::Options options = baseline(1);
+  options.profile.initial_qwnd = 64;
+  Pair pair(options);
+  pair.requester.send(pair.local.segment(0, 64 * kMtu));
+  pair.requester.send({});
+  for (const Sent& sent : pair.take_data()) pair.answer(pair.nak(sent, AckStatus::kBrnr, 10us));
+  const std::vector<Sent> probe = pair.await_data();
+  ASSERT_THAT(column(probe, &Sent::ack_request), ElementsAre(true));
+  pair.skip(8us);
+  const std::vector<Sent> rest = pair.answer(pair.ack_through(probe[0]));
+  ASSERT_GT(rest.size(), 60);
+  EXPECT_THAT(column(rest, &Sent::ack_request), Each(true));
+}
+
 TEST(AckAcceptance, NothingOfADiscardedAcknowledgmentIsApplied) {
   Pair pair(baseline(1));
   const std::vector<Sent> sent = first_flight(pair, 10);
@@ -264,6 +279,15 @@ TEST(Timeout, RunsFromTheLastPacketSentOnTheFlow) {
   EXPECT_EQ(microseconds_to_resend(pair), 100);
 }
 
+TEST(Timeout, IsNotPutOffByAnAcknowledgment) {
+  Pair pair(baseline(1));
+  pair.answer(pair.ack_through(first_flight(pair, 1).at(0)));
+  const std::vector<Sent> sent = first_flight(pair, 2);
+  pair.skip(30us);
+  pair.answer(pair.ack_through(sent.at(0)));
+  EXPECT_EQ(8 + 30 + microseconds_to_resend(pair), pair.options.profile.min_rto / 1us);
+}
+
 TEST(Timeout, RttSamplesAreSmoothedByTheConfiguredGainsAndCounted) {
   Pair::Options options = baseline(1);
   options.profile.qp_rtt_shift = 2;
@@ -283,8 +307,8 @@ TEST(Timeout, RttSamplesAreSmoothedByTheConfiguredGainsAndCounted) {
 TEST(DefaultProfile, NeedsNoTimeoutForALostTailOrALostRetransmission) {
   for (const auto& [posn, losses] : {std::pair(399, 1), std::pair(150, 2)}) {
     Pair pair;
-    pair.tamper = [posn = posn, left = losses](Flight& flight) mutable {
-      flight.dropped = flight.data() && flight.data()->posn == posn && left-- > 0;
+    pair.tamper = [unlucky = posn, left = losses](Flight& flight) mutable {
+      flight.dropped = flight.data() && flight.data()->posn == unlucky && left-- > 0;
     };
     pair.write_packets(400);
     ASSERT_TRUE(pair.await_sends(pair.requester, 1));

@@ -38,7 +38,7 @@ class FairShare {
     while (count_ > 0 && now - by_last_heard_.front()->heard_at > kSilence) {
       leave(*by_last_heard_.front());
     }
-    const uint32_t senders = count_ + (sender.link.linked() ? 0 : 1);
+    const uint32_t senders = sender.link.linked() ? std::max(count_, 1U) : count_ + 1;
     return std::clamp<uint32_t>((capacity_gbps + senders - 1) / senders, 1, UINT16_MAX);
   }
 

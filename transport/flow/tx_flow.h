@@ -29,6 +29,8 @@ struct TxFlow {
   uint16_t forced = 0;       // Due packets that may go whatever the window says.
   uint8_t probes = 0;        // Tail probes since the last acknowledgment.
   uint8_t timeouts = 0;      // Timeouts since the last acknowledgment.
+  Nanos timed_from{};        // While this is the last transmission, the timeout is no later
+  Nanos timeout_by{};        // than this.
   Lane* lane = nullptr;
   Link<TxFlow> open_link{this};
   Link<TxFlow> resend_link{this};

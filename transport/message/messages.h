@@ -49,6 +49,7 @@ struct OutboundMessage {
   bool has_sequel = false;  // The work request was too long for one message, and goes on.
   bool doomed = false;      // It or an earlier message has failed: nothing more of it is sent.
   bool faulted = false;     // A copy failed.
+  bool returned = false;    // Some of it came back to be sent under a new FSN.
   bool answered = false;    // The whole response has arrived.
   uint16_t msn = 0;
   uint16_t csn = 0;

@@ -61,6 +61,7 @@ void Tag::on_acknowledged(const Fragment& fragment) {
 }
 
 void Tag::on_refused(const Fragment& fragment, Nanos backoff) {
+  fragment.message->returned = true;
   if (is_response(fragment.message->operation)) {
     on_returned(fragment);
   } else {
@@ -70,6 +71,7 @@ void Tag::on_refused(const Fragment& fragment, Nanos backoff) {
 
 void Tag::on_returned(const Fragment& fragment) {
   if (fragment.message->doomed) return;
+  fragment.message->returned = true;
   returned_.push_back(fragment);
   carrier_.on_tag_ready(*this);
 }

@@ -48,9 +48,14 @@ Nanos Recovery::rto_of(const TxFlow& flow) const {
   return std::min(rto * (1 << doublings), profile_.max_rto);
 }
 
+Nanos Recovery::timeout_of(const TxFlow& flow) const {
+  const Nanos sent_at = flow.tracker.last_sent_at();
+  return std::min(sent_at + rto_of(flow), sent_at == flow.timed_from ? flow.timeout_by : kNever);
+}
+
 Nanos Recovery::deadline_of(const TxFlow& flow) const {
   if (flow.tracker.in_network() == 0 || flow.forced > 0) return kNever;
-  if (!probes_next(flow)) return flow.tracker.last_sent_at() + rto_of(flow);
+  if (!probes_next(flow)) return timeout_of(flow);
 
   if (!qp_rtt_.known()) {
     const Nanos wait = profile_.default_rtt * kFirstProbeRoundTrips * (1 << flow.probes);

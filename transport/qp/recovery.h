@@ -24,6 +24,12 @@ class Recovery {
   /// When the flow's timer expires; kNever when it has nothing in the network.
   Nanos deadline_of(const TxFlow& flow) const;
 
+  /// An acknowledgment may bring a timeout forward, but not put it off (4.5.2).
+  void pin_timeout(TxFlow& flow) const {
+    flow.timeout_by = timeout_of(flow);
+    flow.timed_from = flow.tracker.last_sent_at();
+  }
+
   /// Whether that expiry is a tail probe and not yet a timeout. Until something has come back, one
   /// flow probes for all.
   bool probes_next(const TxFlow& flow) const {
@@ -38,6 +44,7 @@ class Recovery {
     return flow.rtt.known() ? flow.rtt : qp_rtt_;
   }
   Nanos rto_of(const TxFlow& flow) const;
+  Nanos timeout_of(const TxFlow& flow) const;
 
   const Profile& profile_;
   const RttEstimate& qp_rtt_;

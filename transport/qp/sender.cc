@@ -158,7 +158,8 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
 
   // A packet may leave the asking to the next on its flow only if that is sure to follow soon: the
   // flow must come round again before the message ends or the QP loses its turn.
-  const uint32_t rest_of_message = fragment.message->packets - fragment.posn - 1;
+  const OutboundMessage& message = *fragment.message;
+  const uint32_t rest_of_message = message.returned ? 0 : message.packets - fragment.posn - 1;
   const bool ack_request = contended || !flow->is_open() || window_.was_in_fast_start() ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
                            ++flow->unrequested >= flow->window / kAcksPerWindow ||
@@ -196,6 +197,9 @@ TxFlow* Sender::fast_start_flow(Lane& lane) {
   if (window_.qwnd() == 0) {
     for (Lane& each : lanes_.all()) each.fast_start_step = each.fast_start_packets = 0;
   }
+  // Lone packets keep to flow 0, or every QP's would take the plane that is served first.
+  const bool needs_window = outstanding_ + carrier_.backlog > std::max(window_.qwnd(), 1U);
+  if (first != 0 && !needs_window && lanes_.home_of(0).usable) return nullptr;
   // A port that takes a long burst must leave the other planes their part of the first flight.
   const uint32_t sharers = std::min(lanes_.usable_count(), flow_limit_);
   if (lane.fast_start_packets * sharers >= window_.fast_start_limit()) return nullptr;

@@ -71,6 +71,7 @@ void Sender::on_ack(const wire::Ack& ack) {
     return;
   }
 
+  if (!recovery_.probes_next(flow)) recovery_.pin_timeout(flow);
   const bool window_limited = flow.tracker.outstanding() >= flow.window;
   const bool first_sample = !window_.rtt().known();
   const Nanos backoff = wire::backoff_time(ack.backoff_code);
