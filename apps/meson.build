@@ -45,3 +45,6 @@ braid = executable(
   override_options: app_options,
   install: true,
 )
+
+# All that it takes to run a program.
+alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node)

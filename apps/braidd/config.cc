@@ -24,6 +24,7 @@ constexpr size_t kMaxDevices = 32;
 constexpr size_t kMaxProfiles = 64;
 constexpr size_t kMaxListed = 1024;
 constexpr double kMaxGbps = 3200;
+constexpr Nanos kLongestBackoff = wire::backoff_time(wire::kMaxBackoffCode);
 
 std::string read_name(const Value& value, size_t longest) {
   std::string name = value.text();
@@ -176,6 +177,9 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
       {"name", read_own_name, kRequired},
       {"cpu", [&](const Value& v) { device.cpu = v.integer(0, CPU_SETSIZE - 1); }},
       rate_field("capacity", device.capacity_gbps),
+      yaml::time_field("hrnr_backoff", device.hrnr_backoff, 10us, kLongestBackoff),
+      yaml::time_field("brnr_backoff", device.brnr_backoff, 10us, kLongestBackoff),
+      yaml::time_field("qp_timeout", device.qp_timeout, 1us, 3600s),
       {"ports", read_ports, kRequired},
   });
 }

@@ -112,7 +112,8 @@ void Qp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
 void Qp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
   copy_attributes(attributes, mask, attributes_);
   qp_.set_access(attributes_.qp_access_flags & (kRemoteWrite | kRemoteRead | kRemoteAtomic));
-  qp_.set_brnr_backoff(rnr_time_of(attributes_.min_rnr_timer));
+  qp_.set_brnr_backoff(device_.brnr_backoff > 0ns ? device_.brnr_backoff
+                                                  : rnr_time_of(attributes_.min_rnr_timer));
 }
 
 std::vector<Path> Qp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const {
@@ -136,7 +137,8 @@ void Qp::connect(std::vector<Path> paths) {
 
 // A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).
 void Qp::set_retry_limits() {
-  const Nanos timeout = timeout_of(attributes_.timeout);
+  const Nanos timeout =
+      device_.qp_timeout > 0ns ? device_.qp_timeout : timeout_of(attributes_.timeout);
   qp_.set_retry_limits({.timeout = timeout == 0ns ? 0ns : std::max(timeout, profile_->initial_rto),
                         .retry_count = attributes_.retry_cnt,
                         .rnr_retry = attributes_.rnr_retry,

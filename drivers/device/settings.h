@@ -39,6 +39,9 @@ struct DeviceSettings {
   Idle idle = Idle::kAdaptive;
   std::optional<int> cpu;
   uint32_t capacity_gbps = 50;  // What one worker can take in.
+  Nanos hrnr_backoff = 1ms;
+  Nanos brnr_backoff{};  // Unless they are zero, these two replace what programs give their QPs.
+  Nanos qp_timeout{};
   std::vector<PlaneSettings> planes;
   std::vector<ProfileRule> profiles;  // The first is for peers that no rule names.
 

@@ -39,6 +39,7 @@ ibv_wc result_of(const Completion& completion, ibv_wc_opcode opcode) {
   return {.wr_id = completion.id,
           .status = status_of(completion.status),
           .opcode = opcode,
+          .vendor_err = completion.fully_executed ? BRAID_VENDOR_ERR_EXECUTED : 0,
           .byte_len = completion.length};
 }
 

@@ -45,6 +45,7 @@ EngineSettings engine_settings(const DeviceSettings& settings,
                         .turn_packets = kTurnPackets,
                         .seed = secure_random(),
                         .max_mtu = settings.max_mtu(),
+                        .hrnr_backoff = settings.hrnr_backoff,
                         .ack_dscp = profile.ack_dscp,
                         .rx_flows = profile.rx_flows};
   for (const PlaneSettings& plane : settings.planes) {

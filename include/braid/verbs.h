@@ -27,6 +27,11 @@ extern "C" {
 /* In `send_flags`: on an unordered queue, this request still completes after all earlier ones. */
 #define BRAID_SEND_COMPLETION_FENCE (1U << 30)
 
+/* The `vendor_err` of a flushed completion whose packets had all arrived, and which only waited for
+ * an earlier one: "complete - flushed" (5.3.3). The last 512 bytes of a write may still be missing.
+ */
+#define BRAID_VENDOR_ERR_EXECUTED 1U
+
 #define BRAID_MAX_PLANES 16
 #define BRAID_MAX_PROFILE_NAME 32
 

@@ -97,6 +97,8 @@ TEST(Config, EachFaultNamesItsLineAndCause) {
       {kDevice + port + ", faults: {loss: 0.1}}", "with its %"},
       {kDevice + kDevice.substr(kDevice.rfind("      - ")), "another port has this device"},
       {kDevice + "  - {name: braid0}", "f.yaml:5: devices[1].name: another device has this name"},
+      {kDevice + "profiles: [{name: a, max_ack_age: 256}]", "must be below 32768"},
+      {kDevice + "profiles: [{name: baseline, lambda: 0}]", "with no algorithm"},
       {kDevice + "profiles: [{name: a, min_rto: 1s}]", "min_rto is above max_rto"},
       {kDevice + "profiles: [{name: a, algorithm: /no/such.so}]", "/no/such.so"},
   };

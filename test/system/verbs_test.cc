@@ -59,6 +59,24 @@ TEST_F(VerbsTest, AWritePastTheRegionTouchesNothing) {
   EXPECT_THAT(memory_b.bytes, Each(0));
 }
 
+TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
+  connect(a, b);
+  ibv_sge piece = memory_a.piece(0, 64);
+  ibv_send_wr arrives{.sg_list = &piece,
+                      .num_sge = 1,
+                      .opcode = IBV_WR_RDMA_WRITE,
+                      .wr = {.rdma = {memory_b.address(), memory_b.mr->rkey}}};
+  ibv_send_wr waits{.next = &arrives, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
+  ibv_send_wr* bad = nullptr;
+  ASSERT_EQ(ibv_post_send(a.qp.get(), &waits, &bad), 0);
+  braid_flow_info flow{};
+  ASSERT_TRUE(eventually(
+      [&] { return braid_query_flow(a.qp.get(), 0, &flow) == 0 && flow.delivered > 0; }));
+  ASSERT_EQ(a.move_to(IBV_QPS_ERR), 0);
+  EXPECT_EQ(a.next_send().vendor_err, 0);
+  EXPECT_EQ(a.next_send().vendor_err, BRAID_VENDOR_ERR_EXECUTED);
+}
+
 TEST_F(VerbsTest, ARegionGivesOnlyTheAccessThatItWasRegisteredWith) {
   connect(a, b);
   const Memory readable(hca_b, 64, IBV_ACCESS_REMOTE_READ);
