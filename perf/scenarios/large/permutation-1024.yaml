@@ -15,7 +15,7 @@ workload:
   placement: random
   message: 1MiB
   outstanding: 16
-warmup: 200us
+warmup: 400us
 duration: 2400us
 targets:
   - {metric: utilization, at_least: 0.92}
