@@ -57,6 +57,15 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   return format("the keys here are {}", joined(keys));
 }
 
+// What an editor does not show, and yaml-cpp does not name.
+const char* invisible_cause(const std::string& text) {
+  const auto has = [&](const char* piece) { return text.find(piece) != std::string::npos; };
+  if (has("\n\t")) return "; the file indents with tabs, and YAML needs spaces";
+  if (has("\u00a0")) return "; the file has a non-breaking space";
+  if (has("\r") && !has("\n")) return "; the file's lines end in a bare carriage return";
+  return "";
+}
+
 struct ContentDetector final : YAML::EventHandler {
   using Mark = const YAML::Mark&;
   using Text = const std::string&;
@@ -116,8 +125,8 @@ Value Value::parse(const std::string& text, const std::string& source) {
     if (root.node_->IsNull()) root.fail("the file is empty");
     return root;
   } catch (const YAML::Exception& error) {
-    throw UsageError(format("{}:{}: not valid YAML: {}", source, error.mark.line + 1,
-                            absl::CHexEscape(error.msg)));
+    throw UsageError(format("{}:{}: not valid YAML: {}{}", source, error.mark.line + 1,
+                            absl::CHexEscape(error.msg), invisible_cause(text)));
   }
 }
 

@@ -85,6 +85,7 @@ TEST(Config, EachFaultNamesItsLineAndCause) {
       {"", "f.yaml:1: the file is empty"},
       {"idle: spin", "f.yaml:1: the key 'devices' is missing"},
       {"devices: [", "not valid YAML"},
+      {"devices:\n\t- name: a", "indents with tabs"},
       {"- a", "expected keys and values"},
       {"devices: []", "expected 1 to 32 entries"},
       {kDevice + "idle: spin\nidle: spin", "f.yaml:6: the key 'idle' is given twice"},
