@@ -32,7 +32,7 @@ class VethPair:
         """One stream's Gb/s."""
         with started(self.on(0, ["iperf3", "--server", "--one-off", "-p", str(PORT)])) as server:
             wait_for_listener(server, PORT)
-            client = ["iperf3", "--client", ADDRESSES[0], "-p", str(PORT), "-C", algorithm, "--json"]
+            client = ["iperf3", "-c", ADDRESSES[0], "-p", str(PORT), "-C", algorithm, "--json"]
             end = json.loads(run(self.on(1, [*client, "-l", "1M", "-t", str(seconds)])))["end"]
             output_of(server)
         return float(end["sum_received"]["bits_per_second"]) / 1e9
