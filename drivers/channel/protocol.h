@@ -63,6 +63,7 @@ enum class Type : uint32_t {
   kQuerySrq = 26,
   kDestroySrq = 27,
   kConnectionManager = 28,  // See cm_protocol.h.
+  kSwapCqRings = 29,
 };
 
 struct Nothing {};
@@ -120,7 +121,7 @@ struct CloseDevice {
 
 template <Type kind>
 struct Destroy {
-  static constexpr Type kType = kind;
+  static constexpr Type kType = kind;  // NOLINT(bugprone-dynamic-static-initializers)
   using Reply = Nothing;
 
   uint32_t handle;
@@ -141,6 +142,7 @@ struct Register {
   uint64_t iova;
   uint32_t domain;
   uint32_t access;
+  uint32_t replaces;  // Unless zero, the region whose key this one takes over.
 };
 
 /// The reply brings a pipe, which carries the handle of each CQ that has an event.
@@ -159,6 +161,16 @@ struct CreateCq {
 
   uint32_t depth;
   uint32_t channel;  // Zero for none.
+};
+
+/// Resizes a CQ: it moves its entries to the ring of an unused one, which gets the old ring.
+struct SwapCqRings {
+  static constexpr Type kType = Type::kSwapCqRings;
+  using Reply = Nothing;
+
+  uint32_t handle;
+  uint32_t spare;
+  uint32_t most_entries;  // It is refused if it holds more.
 };
 
 /// The reply brings the QueueLayout's memory.

@@ -10,6 +10,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "drivers/channel/protocol.h"
 #include "transport/message/work.h"
@@ -144,8 +145,13 @@ class QueueLayout {
 };
 
 struct alignas(kCacheLine) CqEntry {
+  /// Takes all but the sequence.
+  void copy_from(const CqEntry& other) {
+    std::memmove(static_cast<void*>(this), &other, offsetof(CqEntry, sequence));
+  }
+
   ibv_wc completion;
-  uint32_t queue;          // Its handle. The client zeroes it to discard the entry.
+  uint32_t queue;          // Its handle.
   uint32_t sends_retired;  // How many send entries it frees; zero for a receive.
   uint32_t reserved;
   std::atomic<uint32_t> sequence;  // Its position plus one, stored last.

@@ -187,6 +187,11 @@ Answer Client::serve_on_worker(const channel::Message& request) {
     case Type::kDestroyAddress:
       addresses_.take(handle);
       return {};
+    case Type::kSwapCqRings: {
+      const auto swap = request.body_as<channel::SwapCqRings>();
+      cqs_.at(handle).swap_rings(cqs_.at(swap.spare), swap.most_entries);
+      return {};
+    }
     case Type::kArmSrq:
       srqs_.at(handle).arm(request.body_as<channel::ArmSrq>().limit);
       return {};
@@ -226,8 +231,15 @@ Answer Client::add_region(const channel::Register& request) {
                       .length = request.length,
                       .access = static_cast<uint8_t>(request.access & kPermissions),
                       .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0};
-  uint32_t key = 0;
-  for (bool added = false; !added;) {
+  uint32_t key = request.replaces;
+  if (key != 0) {
+    require(regions_.erase(key) != 0, "there is no such region");
+    worker_.call([&] {
+      worker_.engine().regions().remove(key);
+      worker_.engine().regions().add(key, region);
+    });
+  }
+  for (bool added = key != 0; !added;) {
     key = std::max(secure_random(), 1U);
     worker_.call([&] { added = worker_.engine().regions().add(key, region); });
   }

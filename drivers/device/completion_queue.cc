@@ -20,6 +20,25 @@ bool CompletionQueue::push(const ibv_wc& completion, uint32_t queue, uint32_t se
   return true;
 }
 
+void CompletionQueue::swap_rings(CompletionQueue& spare, uint32_t most_entries) {
+  spare.require_unused();
+  const uint32_t consumed = header().consumed.load(std::memory_order_acquire);
+  require(produced_ - consumed <= std::min({most_entries, depth_, spare.depth_}) && !overflowed_,
+          "the CQ holds more completions than that");
+  channel::CqHeader& fresh = spare.header();
+  // The one position at which a zero would pass for an entry.
+  fresh.entry(UINT32_MAX, spare.depth_).sequence = consumed;
+  for (uint32_t position = consumed; position != produced_; ++position) {
+    channel::CqEntry& entry = fresh.entry(position, spare.depth_);
+    entry.copy_from(header().entry(position, depth_));
+    entry.sequence = position + 1;
+  }
+  fresh.consumed = consumed_ = consumed;
+  fresh.armed = header().armed.load();
+  std::swap(memory_, spare.memory_);
+  std::swap(depth_, spare.depth_);
+}
+
 bool CompletionQueue::has_room() {
   if (overflowed_) return false;
   if (produced_ - consumed_ < depth_) return true;

@@ -21,14 +21,17 @@ class CompletionQueue : public Shared {
   /// False when it has overflowed, which is for good.
   bool push(const ibv_wc& completion, uint32_t queue, uint32_t sends_retired, bool solicited);
 
+  /// See channel::SwapCqRings.
+  void swap_rings(CompletionQueue& spare, uint32_t most_entries);
+
  private:
   bool has_room();
   void notify(bool solicited);
   channel::CqHeader& header() const { return memory_.as<channel::CqHeader>(); }
 
   const uint32_t handle_;
-  const Mapping memory_;
-  const uint32_t depth_;
+  Mapping memory_;
+  uint32_t depth_;
   std::optional<Use<CompletionChannel>> channel_;
   const AsyncEvents& events_;
   uint32_t produced_ = 0;

@@ -32,8 +32,9 @@ int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
 
 int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   using channel::CqHeader;
-  Cq::of(verbs).header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited
-                                                            : CqHeader::kArmed);
+  Cq& cq = Cq::of(verbs);
+  const Lock lock(cq.arming);
+  cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   return 0;
 }
@@ -63,9 +64,7 @@ void Cq::discard(uint32_t queue) {
   while (has_entry(oldest_kept)) ++oldest_kept;
   for (uint32_t position = oldest_kept; position-- != consumed;) {
     const channel::CqEntry& entry = header().entry(position, depth);
-    if (entry.queue == queue) continue;
-    std::memmove(static_cast<void*>(&header().entry(--oldest_kept, depth)), &entry,
-                 offsetof(channel::CqEntry, sequence));
+    if (entry.queue != queue) header().entry(--oldest_kept, depth).copy_from(entry);
   }
   consumed = oldest_kept;
   header().consumed.store(consumed, std::memory_order_release);
@@ -132,6 +131,28 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   if (channel != nullptr) ++channel->refcnt;
   owner.cqs[channel::slot_of(handle)] = cq.get();
   return &cq.release()->verbs();
+}
+
+// A spare CQ brings the new ring, so that whatever can fail has done so before anything moves.
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  ibv_cq* made = ibv_create_cq(cq->context, cqe, nullptr, nullptr, 0);
+  if (made == nullptr) return errno;
+  Cq& own = Cq::of(cq);
+  Cq& spare = Cq::of(made);
+  int error = 0;
+  {
+    const Lock polling(own.polling);
+    const Lock arming(own.arming);
+    const channel::SwapCqRings request{cq->handle, made->handle, static_cast<uint32_t>(cqe)};
+    error = own.context->daemon.call(request).error;
+    if (error == 0) {
+      std::swap(own.memory, spare.memory);
+      own.depth = spare.depth;
+      cq->cqe = made->cqe;
+    }
+  }
+  ibv_destroy_cq(made);
+  return result(error);
 }
 
 int ibv_destroy_cq(ibv_cq* cq) {

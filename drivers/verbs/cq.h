@@ -29,6 +29,8 @@ struct Cq {
   Mapping memory;
   uint32_t depth = 0;
 
+  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`.
+  pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
   uint32_t consumed = 0;
   ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.

@@ -24,6 +24,29 @@ bool fault_in(uint64_t address, uint64_t length, bool writable) {
   return !advice_known && msync(start, in_page + length, MS_ASYNC) == 0;
 }
 
+struct Mr {
+  static Mr& of(ibv_mr* mr) { return *reinterpret_cast<Mr*>(mr); }
+
+  ibv_mr verbs;
+  channel::Register registered;
+};
+
+/// Returns an errno, and then has changed nothing.
+int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
+  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) return EOPNOTSUPP;
+  if (!fault_in(request.address, request.length, (request.access & IBV_ACCESS_LOCAL_WRITE) != 0)) {
+    return EFAULT;
+  }
+  request.domain = pd->handle;
+  request.replaces = mr.verbs.handle;
+  const auto answer = Context::of(pd->context).daemon.call(request);
+  if (answer.error != 0) return answer.error;
+  const uint32_t key = answer.reply.handle;
+  mr = {{pd->context, pd, reinterpret_cast<void*>(request.address), request.length, key, key, key},
+        request};
+  return 0;
+}
+
 }  // namespace
 }  // namespace braid::shim
 
@@ -46,18 +69,14 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
-  if ((access & IBV_ACCESS_ON_DEMAND) != 0) return null_with(EOPNOTSUPP);
-  const auto address = reinterpret_cast<uint64_t>(addr);
-  if (!fault_in(address, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0)) return null_with(EFAULT);
-  Owned<ibv_mr> mr = make<ibv_mr>();
+  Owned<Mr> mr = make<Mr>();
   if (mr == nullptr) return null_with(ENOMEM);
-  const auto registered =
-      Context::of(pd->context)
-          .daemon.call(channel::Register{address, length, iova, pd->handle, access});
-  if (registered.error != 0) return null_with(registered.error);
-  const uint32_t key = registered.reply.handle;
-  *mr = {pd->context, pd, addr, length, key, key, key};
-  return mr.release();
+  const int error = register_as(*mr, pd,
+                                {.address = reinterpret_cast<uint64_t>(addr),
+                                 .length = length,
+                                 .iova = iova,
+                                 .access = access});
+  return error == 0 ? &mr.release()->verbs : null_with(error);
 }
 
 ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* addr, size_t length, uint64_t iova, int access) {
@@ -68,9 +87,26 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uint64_t>(addr), access);
 }
 
+// The keys stay the same, and a failure leaves the region as it was.
+int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
+  static_assert(IBV_REREG_MR_ERR_INPUT == -1);
+  Mr& own = Mr::of(mr);
+  channel::Register request = own.registered;
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
+    request.address = request.iova = reinterpret_cast<uint64_t>(addr);
+    request.length = length;
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) request.access = access;
+  if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
+  const bool valid = flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0 && pd != nullptr &&
+                     pd->context == mr->context;
+  const int error = valid ? register_as(own, pd, request) : EINVAL;
+  return error != 0 ? minus_one_with(error) : 0;
+}
+
 int ibv_dereg_mr(ibv_mr* mr) {
   const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
-  if (error == 0) Dispose()(mr);
+  if (error == 0) Dispose()(&Mr::of(mr));
   return result(error);
 }
 

@@ -29,12 +29,10 @@ RETURNS_ERRNO(ibv_attach_mcast)
 RETURNS_ERRNO(ibv_dealloc_dmah)
 RETURNS_ERRNO(ibv_detach_mcast)
 RETURNS_ERRNO(ibv_query_ece)
-RETURNS_ERRNO(ibv_resize_cq)
 RETURNS_ERRNO(ibv_set_ece)
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
-RETURNS_MINUS_ONE(ibv_rereg_mr)
 RETURNS_MINUS_ONE(ibv_resolve_eth_l2_from_gid)
 
 RETURNS_NULL(ibv_create_comp_cntr)
