@@ -5,6 +5,7 @@ test(
     'cm_test.cc',
     'config_test.cc',
     'impairment_test.cc',
+    'management_qp_test.cc',
     'net_test.cc',
     'process_memory_test.cc',
     dependencies: [test_support, daemon_config],

@@ -20,6 +20,7 @@ test(
     'system_test',
     'commands_test.cc',
     'extensions_test.cc',
+    'interfaces_test.cc',
     'planes_test.cc',
     'programs_test.cc',
     'random_test.cc',

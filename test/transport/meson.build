@@ -16,7 +16,9 @@ test(
     'receiver_test.cc',
     'recovery_test.cc',
     'rnr_test.cc',
+    'srq_test.cc',
     'tracker_test.cc',
+    'ud_test.cc',
     cpp_args: '-DBRAID_CONFORMANCE_PAGE="@0@"'.format(
       meson.project_source_root() / 'docs/conformance.md',
     ),
