@@ -34,9 +34,10 @@ void UdService::accept(uint8_t plane, const Datagram& datagram) {
   }
   Receive* receive = qp->match(*packet);
   if (receive == nullptr) return;
-  const uint8_t traffic_class = envelope.dscp << 2 | static_cast<uint8_t>(envelope.ecn);
+
   Arrival& arrival = arrivals_[arrived_++];
-  arrival = {qp, receive, false, roce::grh_of(route_from(envelope), traffic_class, datagram.size)};
+  arrival = {qp, receive, false,
+             roce::grh_of(route_from(envelope), envelope.traffic_class(), datagram.size)};
   const auto place = [&](Bytes bytes, uint64_t offset) {
     return scatter(bytes, receive->segments, offset, arrival.faulted, qp,
                    qp->receives_.domain_or(qp->domain_), context_);
