@@ -325,7 +325,7 @@ TEST_F(InterfacesTest, WhatIsNotOfferedIsNotAdvertisedAndSaysSo) {
   ibv_cq_init_attr_ex stamped{.cqe = 1, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
   EXPECT_EQ(refusal(ibv_create_cq_ex(context, &stamped)), EOPNOTSUPP);
   EXPECT_EQ(refusal(ibv_alloc_mw(hca_a.pd.get(), IBV_MW_TYPE_1)), EOPNOTSUPP);
-  EXPECT_EQ(refusal(ibv_reg_mr(hca_a.pd.get(), &device, 1, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
+  EXPECT_EQ(refusal(ibv_reg_mr(hca_a.pd.get(), &device, 1, int{IBV_ACCESS_ON_DEMAND})), EOPNOTSUPP);
   EXPECT_EQ(refusal(ibv_reg_dmabuf_mr(hca_a.pd.get(), 0, 1, 0, -1, 0)), EOPNOTSUPP);
   EXPECT_EQ(refusal(extend_a(IBV_QP_EX_WITH_LOCAL_INV)), EOPNOTSUPP);
   EXPECT_EQ(refusal(extend_a(IBV_QP_EX_WITH_RDMA_READ, IBV_QPT_UD)), EOPNOTSUPP);
