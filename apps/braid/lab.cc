@@ -136,7 +136,9 @@ void Lab::up(const LabOptions& options) {
   require_down();
   down();  // What a lab that was killed has left.
   prepare_directory();
-  const Fd lock(open(directory_.c_str(), O_RDONLY | O_CLOEXEC));
+  // Not the directory, which each daemon locks while it makes its socket.
+  const Fd lock(open((directory_ / kAddresses).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock) throw_errno("cannot write in " + directory_.string());
   checked(flock(lock.get(), LOCK_EX), "flock");
   require_down();
 
