@@ -11,6 +11,11 @@ from .processes import Failure, progress, run, run_main
 
 PROGRAM = str(Path(__file__).resolve().parents[2] / "build/perf/collectives/mpi_collectives")
 OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "osc", "sm"]
+COLUMNS: list[tuple[str, list[str], list[str]]] = [
+    ("TCP", ["--loss=0"], OVER_TCP),
+    ("Braid", ["--loss=0"], []),
+    ("Braid, 1% loss", ["--loss=1", "--reorder=5"], []),
+]
 
 # Microseconds and Gb/s, by collective and size.
 Results = dict[tuple[str, int], tuple[float, float]]
@@ -32,11 +37,7 @@ def main() -> bool:
 
     columns = {}
     with running_lab("--wire", "udp", "--nodes", str(options.ranks)) as lab:
-        for name, faults, mpirun_options in [
-            ("TCP", ["--loss=0"], OVER_TCP),
-            ("Braid", ["--loss=0"], []),
-            ("Braid, 1% loss", ["--loss=1", "--reorder=5"], []),
-        ]:
+        for name, faults, mpirun_options in COLUMNS:
             progress(name)
             run([*lab.prefix, "set", *faults])
             before = lab.counters(0)["rx_payload_bytes"]
