@@ -3,9 +3,23 @@
 #include <algorithm>
 #include <array>
 
+#include "transport/wire/codec.h"
 #include "transport/wire/mcrc.h"
 
 namespace braid {
+namespace {
+
+// With no payload, a retransmission still draws the acknowledgment that a duplicate gets. A
+// requester that lacks the packet cannot take it for data, and refuses it.
+void empty_if_resent(Datagram& datagram) {
+  const wire::DataPacket packet =
+      wire::decode_data(datagram.bytes().first(datagram.size - wire::kMcrcBytes));
+  if (!packet.retransmission) return;
+  datagram.size -= packet.payload.size();
+  std::ranges::fill(datagram.bytes().last(packet.padding + wire::kMcrcBytes), 0);
+}
+
+}  // namespace
 
 Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
 
@@ -145,6 +159,7 @@ size_t Engine::write_data(uint8_t plane, std::span<Datagram> burst) {
   context_.counters.memory_faults += context_.copies.flush();
   size_t kept = 0;
   for (size_t i = 0; i < count; ++i) {
+    if (sources[i]->withdrawn) empty_if_resent(burst[i]);
     if (sources[i]->faulted) {
       sources[i]->tag->on_gather_failed(*sources[i]);
     } else if (kept++ != i) {

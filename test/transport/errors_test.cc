@@ -343,6 +343,32 @@ TEST(FailedCopy, TheNakForAnUnreadableReadNamesAStaleFsn) {
   EXPECT_THAT(column(pair.responder.failures, &Failure::status), ElementsAre(kRemoteAccess));
 }
 
+// UCX frees a rendezvous buffer as soon as the reader says that it is done.
+TEST(FailedCopy, MemoryThatGoesAfterItWasReadFailsOnlyAReadThatLacksData) {
+  for (const bool deregistered : {true, false}) {
+    for (const bool data_lost : {false, true}) {
+      SCOPED_TRACE(testing::Message() << deregistered << " " << data_lost);
+      Pair pair;
+      bool dropped = false;
+      pair.drop_once([&](const Flight& flight) {
+        return dropped =
+                   data_lost ? flight.from == 1 && flight.data() : flight.from == 0 && flight.ack();
+      });
+      pair.requester.read(pair.local.segment(0, 1001), pair.remote.whole());
+      while (!dropped) pair.run_for(1us);
+      if (deregistered) pair.b.engine.regions().remove(pair.remote.key);
+      pair.b.memory.unmapped = pair.remote.bytes;
+      pair.run_for(1s);
+
+      EXPECT_GE(pair.counted_by_b().tx_retransmits, 1);
+      EXPECT_LE(pair.counted_by_b().tx_retransmits, 2);
+      EXPECT_THAT(pair.requester.send_statuses(),
+                  ElementsAre(data_lost ? kRemoteAccess : kSuccess));
+      EXPECT_THAT(pair.responder.failures, SizeIs(data_lost ? 1 : 0));
+    }
+  }
+}
+
 TEST(FailedCopy, AHeldTailThatFailsLetsNoSuccessThrough) {
   Pair pair;
   pair.b.memory.unmapped = Bytes(pair.remote.bytes).subspan(9 * kMtu, 1);

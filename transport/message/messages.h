@@ -50,6 +50,7 @@ struct OutboundMessage {
   bool doomed = false;      // It or an earlier message has failed: nothing more of it is sent.
   bool faulted = false;     // A copy failed.
   bool returned = false;    // Some of it came back to be sent under a new FSN.
+  bool withdrawn = false;   // A read response whose memory had gone when a packet was resent.
   bool answered = false;    // The whole response has arrived.
   uint16_t msn = 0;
   uint16_t csn = 0;

@@ -75,7 +75,7 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
   return size;
 }
 
-void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carrier,
+void gather(const Fragment& fragment, bool resent, MutableBytes payload, const Carrier& carrier,
             MessageContext& context) {
   OutboundMessage& message = *fragment.message;
   const uint64_t offset = message.offset + uint64_t{fragment.posn} * carrier.mtu;
@@ -83,15 +83,14 @@ void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carri
     std::copy_n(message.inline_data.data() + offset, payload.size(), payload.data());
     return;
   }
+  bool& failed = resent && is_response(message.operation) ? message.withdrawn : message.faulted;
   const Copy copy{.buffer = payload.data(),
                   .length = static_cast<uint32_t>(payload.size()),
                   .kind = Copy::Kind::kLoad,
                   .owner = message.tag,
-                  .failed = &message.faulted};
+                  .failed = &failed};
   const Access access = is_response(message.operation) ? kRemoteRead : kLocalRead;
-  if (!name_copies(copy, message.segments, offset, access, carrier.domain, context)) {
-    message.faulted = true;
-  }
+  if (!name_copies(copy, message.segments, offset, access, carrier.domain, context)) failed = true;
 }
 
 bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,

@@ -14,7 +14,10 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
 
 /// Arranges for the fragment's payload to be in `payload` after the next flush of the copies.
 /// The message is marked as faulted if its memory is no longer registered, or the copy fails.
-void gather(const Fragment& fragment, MutableBytes payload, const Carrier& carrier,
+///
+/// A read response that is `resent` is marked as withdrawn instead. Its requester may have had it
+/// all and said so, after which the program is right to free the memory.
+void gather(const Fragment& fragment, bool resent, MutableBytes payload, const Carrier& carrier,
             MessageContext& context);
 
 /// Names the copies between `copy.buffer` and `offset` in a local buffer, for which `copy` gives

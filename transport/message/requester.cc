@@ -237,6 +237,13 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   std::optional<Bytes> payload;
   if (message != nullptr && packet.opcode == wire::Opcode::kReadResponse) {
     if (is_read(message->operation)) payload = exact_payload(packet, message->length, carrier_.mtu);
+    // The responder's memory has gone, and this packet never got here whole.
+    if (!payload && packet.retransmission && packet.payload.empty() &&
+        packet.posn < packets_for(message->length, carrier_.mtu) &&
+        !message->response.contains(packet.posn)) {
+      fail(*message, Status::kRemoteAccess);
+      return Verdict::rejected(wire::AckStatus::kOperationalError);
+    }
   } else if (message != nullptr && is_atomic(message->operation) && packet.posn == 0) {
     // The request may yet be sent again, but only as a duplicate that the responder discards.
     message->operand = packet.operand;

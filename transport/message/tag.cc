@@ -78,6 +78,7 @@ void Tag::on_returned(const Fragment& fragment) {
 
 void Tag::on_rejected(OutboundMessage& message, wire::AckStatus nak) {
   if (is_response(message.operation)) {
+    message.faulted |= message.withdrawn;
     responses_.drop(message);
   } else {
     requester_.fail(message, status_of(nak));

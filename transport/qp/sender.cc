@@ -250,7 +250,7 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
                           .timestamp = static_cast<uint32_t>(sent.sent_at.count())};
   const uint32_t payload_bytes = describe_fragment(sent.fragment(), carrier_, packet);
   uint8_t* payload = out.data + wire::encode_headers(packet, out.data);
-  gather(sent.fragment(), {payload, payload_bytes}, carrier_, context_);
+  gather(sent.fragment(), packet.retransmission, {payload, payload_bytes}, carrier_, context_);
   store(payload + payload_bytes, uint32_t{0});  // The padding; the mCRC's place takes the rest.
 
   out.size = payload - out.data + payload_bytes + packet.padding + wire::kMcrcBytes;
