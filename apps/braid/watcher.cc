@@ -34,7 +34,7 @@ namespace {
 std::string start_watcher(const std::string& warning) {
   // A container's first process would adopt the watcher, and take it along when it ends.
   if (getpid() == 1) return "";
-  const std::string name = format("braid-watcher-{:08x}{:08x}", secure_random(), secure_random());
+  std::string name = format("braid-watcher-{:08x}{:08x}", secure_random(), secure_random());
   const Fd dismissal(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   const Fd process = open_process(getpid());
   const sockaddr_un address = channel::watcher_address(name.c_str());
