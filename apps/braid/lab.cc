@@ -45,7 +45,7 @@ std::string last_line(const fs::path& log) {
 void stop(pid_t pid) {
   const Fd process = open_process(pid);
   if (!process) return;
-  signal_process(process, SIGTERM);
+  if (!signal_process(process, SIGTERM) && errno == EPERM) throw_errno("cannot stop the lab");
   signal_process(process, SIGCONT);
   if (await_readable(process.get(), kStopLimit)) return;
   signal_process(process, SIGKILL);

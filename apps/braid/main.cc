@@ -56,6 +56,14 @@ void add_percent(CLI::App& command, const char* name, std::optional<double>& tar
       ->type_name("PERCENT");
 }
 
+// CLI11's own check comes before the one that would name a misspelt command.
+void require_command(CLI::App& parent) {
+  parent.require_subcommand(0, 1);
+  parent.callback([&parent] {
+    if (parent.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  });
+}
+
 void add_program(CLI::App& command, RunOptions& program) {
   command.add_flag("--preload", program.preload,
                    "For a program that brings its own libibverbs, as conda's do");
@@ -145,7 +153,7 @@ void define_lab_set(CLI::App& lab) {
 
 void define_lab(CLI::App& app) {
   CLI::App& lab = *app.add_subcommand("lab", "A cluster on this machine, kept in $BRAID_LAB");
-  lab.require_subcommand(1);
+  require_command(lab);
   define_lab_up(lab);
 
   struct Execution {
@@ -189,7 +197,7 @@ void define_sim(CLI::App& app) {
 }
 
 void define(CLI::App& app) {
-  app.require_subcommand(1);
+  require_command(app);
   app.footer("BRAID_SOCKET names the daemon; by default it is " +
              std::string(channel::kDefaultSocket) + ".");
   define_run(app);

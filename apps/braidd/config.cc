@@ -73,6 +73,12 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
       v.fail(format("an interface's name has at most {} characters", IF_NAMESIZE - 1));
     }
   };
+  const auto read_address = [&](const Value& v) {
+    port.address = v.prefix();
+    if (port.driver == Driver::kDpdk && v.text().find('/') == std::string::npos) {
+      v.fail("it needs its subnet's length, such as /24");
+    }
+  };
   const auto read_gateway = [&](const Value& v) {
     port.gateway = v.address();
     if (!port.address.contains(*port.gateway)) v.fail("it is not on the port's subnet");
@@ -87,7 +93,7 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   value.read({
       {"driver", read_driver, kRequired},
       {"device", read_hardware},
-      {"address", [&](const Value& v) { port.address = v.prefix(); }, kRequired},
+      {"address", read_address, kRequired},
       only_for(Driver::kDpdk, {"gateway", read_gateway}),
       {"plane_prefix", read_plane_prefix},
       yaml::integer_field("mtu", port.link_mtu, PortSettings::kMinLinkMtu, 9216),
@@ -153,6 +159,17 @@ void require_unique(const Value& where, const PortSettings& port, const Config& 
   }
 }
 
+// Peers work this port's address out from the GID, as we do theirs. If that gave another address,
+// their flows would leave by one plane for another.
+void require_derivable(const Value& where, const PlaneSettings& plane, const PortSettings& first) {
+  const IpAddress& gid = first.address.address;
+  const IpAddress expected = plane.plane_prefix ? plane.plane_prefix->rebase(gid) : gid;
+  if (expected == plane.port.address.address) return;
+  where.fail(
+      format("peers would look for this port at {}; {}", expected.to_string(),
+             plane.plane_prefix ? "give it the first port's host part" : "give it a plane_prefix"));
+}
+
 void read_device(const Value& value, const PlaneSettings& plane_defaults, Config& config) {
   DeviceSettings& device = config.devices.back();
   const auto read_own_name = [&](const Value& v) {
@@ -170,6 +187,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
           plane.port.address.address.is_v4() != device.planes[0].port.address.address.is_v4()) {
         each.fail("a device's ports are all IPv4 or all IPv6");
       }
+      if (!device.planes.empty()) require_derivable(each, plane, device.planes.front().port);
       device.planes.push_back(plane);
     }
   };

@@ -193,6 +193,8 @@ bool Worker::serve_call() {
 
 void Worker::maintain() {
   maintain_at_ = now_ + kMaintenanceInterval;
+  for (WorkSource* source : sources_)
+    source->doorbell->heartbeat.fetch_add(1, std::memory_order_relaxed);
   for (size_t index = 0; index < planes_.size(); ++index) {
     engine_.set_link(index, planes_[index].port->maintain(now_));
   }

@@ -166,8 +166,9 @@ class DpdkPort final : public Port {
     std::array<Datagram, kMaxUnresolved> retried;
     std::ranges::copy(unresolved_, retried.begin());
     unresolved_.clear();
-    overdue_ = 0;
-    for (const Datagram& datagram : std::span(retried).first(waiting)) route(datagram, now);
+    for (const Datagram& datagram : std::span(retried).first(overdue_)) route(datagram, now);
+    const size_t first_recent = std::exchange(overdue_, unresolved_.size());
+    for (size_t i = first_recent; i < waiting; ++i) route(retried[i], now);
   }
 
   void send_copy(Bytes frame) {

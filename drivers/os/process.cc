@@ -112,8 +112,8 @@ std::optional<int> Process::wait(Nanos limit) {
   return status_;
 }
 
-void signal_process(const Fd& handle, int number) {
-  syscall(SYS_pidfd_send_signal, handle.get(), number, nullptr, 0);
+bool signal_process(const Fd& handle, int number) {
+  return syscall(SYS_pidfd_send_signal, handle.get(), number, nullptr, 0) == 0;
 }
 
 }  // namespace braid

@@ -50,7 +50,7 @@ class Process {
   std::optional<int> status_;
 };
 
-/// Signals the process that `handle`, from open_process, refers to.
-void signal_process(const Fd& handle, int number);
+/// Signals the process that `handle`, from open_process, refers to. False, with errno set, if not.
+bool signal_process(const Fd& handle, int number);
 
 }  // namespace braid

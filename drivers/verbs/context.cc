@@ -3,6 +3,7 @@
 #include "drivers/verbs/context.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
@@ -69,6 +70,23 @@ int open_on_daemon(Context& context, const Device& device) {
 }
 
 }  // namespace
+
+bool Context::has_lost_daemon() {
+  constexpr Nanos kSuspiciousSilence = 500ms;
+  if (lost_daemon) return true;
+  const Nanos now = read_clock(CLOCK_MONOTONIC_COARSE);
+  if (const uint32_t beat = doorbell().heartbeat; beat != heartbeat || alive_at.load() == 0ns) {
+    heartbeat = beat;
+  } else if (now - alive_at.load() < kSuspiciousSilence) {
+    return false;
+  } else if (pollfd socket{daemon.fd(), 0, 0}; poll(&socket, 1, 0) > 0) {
+    if (!lost_daemon.exchange(true))
+      complain("braidd has stopped, so %s is gone", device().verbs.name);
+    return true;
+  }
+  alive_at = now;
+  return false;
+}
 
 void Context::wake_worker() const {
   std::atomic<uint32_t>& asleep = doorbell().worker_asleep;

@@ -9,6 +9,7 @@
 #include "drivers/os/mapping.h"
 #include "drivers/verbs/daemon.h"
 #include "drivers/verbs/support.h"
+#include "transport/base/time.h"
 
 namespace braid::shim {
 
@@ -37,6 +38,9 @@ struct Context {
   void ring(uint32_t queue) const { doorbell().ring(channel::slot_of(queue)); }
   void wake_worker() const;
 
+  /// Makes a system call only when the worker has shown no sign of life for a while.
+  bool has_lost_daemon();
+
   /// A thread may still wait for an event when another closes the device.
   void retain() { references.fetch_add(1); }
   void release() {
@@ -52,6 +56,9 @@ struct Context {
   Fd events;
   uint32_t index = 0;  // The daemon's number for the device.
   bool shares_cores = false;
+  std::atomic<uint32_t> heartbeat = 0;  // As last seen,
+  std::atomic<Nanos> alive_at = 0ns;    // and when that was.
+  std::atomic<bool> lost_daemon = false;
   std::atomic<bool> has_tags = false;
   std::atomic<bool> reported_fatal = false;
   std::atomic<uint32_t> references = 1;

@@ -26,8 +26,10 @@ int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
     const Lock lock(cq.polling);
     while (count < room && cq.pop(completions[count])) ++count;
   }
-  if (count == 0) cq.give_way();
-  return count;
+  if (count > 0) return count;
+  if (cq.context->has_lost_daemon()) return minus_one_with(EIO);
+  cq.give_way();
+  return 0;
 }
 
 int req_notify_cq(ibv_cq* verbs, int solicited_only) {

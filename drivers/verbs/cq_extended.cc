@@ -21,6 +21,7 @@ int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
   pthread_mutex_lock(&cq.polling);
   if (next_poll(verbs) == 0) return 0;
   end_poll(verbs);
+  if (cq.context->has_lost_daemon()) return EIO;
   cq.give_way();
   return ENOENT;
 }

@@ -35,6 +35,7 @@ int Daemon::connect(const char* path) {
   if (const int error = channel::connect_to(path, socket_)) {
     complain("no RDMA device: cannot reach braidd at %s: %s (start it, or set %s)", path,
              strerror(error), channel::kSocketVariable);
+    channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));  // That says it all.
     return error;
   }
   ucred peer{};

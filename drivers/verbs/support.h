@@ -8,8 +8,11 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <memory>
 #include <new>
+
+#include "transport/base/time.h"
 
 namespace braid::shim {
 
@@ -42,6 +45,13 @@ class Lock {
  private:
   pthread_mutex_t& mutex_;
 };
+
+/// Makes no system call.
+inline Nanos read_clock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return time.tv_sec * 1s + time.tv_nsec * 1ns;
+}
 
 // The three ways in which these libraries fail.
 

@@ -38,6 +38,9 @@ def main() -> bool:
             for loss, samples in braid_gbps.items():
                 samples.append(nodes.write_bandwidth(loss, options.seconds).gbps)
             latency_us.append(nodes.write_latency_us())
+    progress("Failing a plane")
+    with lab.running_lab("--planes", "2") as nodes:
+        return_ms = [nodes.plane_return_ms() for _ in range(options.rounds)]
 
     print(f"\nLinux {platform.release()}, {len(os.sched_getaffinity(0))} cores; "
           f"medians and ranges of {options.rounds} rounds\n")
@@ -50,12 +53,14 @@ def main() -> bool:
         for loss, samples in braid_gbps.items()
     }
     latency = show(f"ib_write_lat, typical, on {lab.WIRE}", latency_us, "us")
+    show("A black-holed plane is in use again after", return_ms, "ms")
     print()
     speedup, kept = braid[0] / kernel, braid[1] / braid[0]
     return all([
         judge("Against the faster TCP", f"{speedup:.2f}x", "3x", speedup >= 3),
         judge("Kept at 1% loss", f"{kept:.0%}", "86%", kept >= 0.86),
         judge("Latency", f"{latency:.0f} us", "under 100 us", latency < 100),
+        judge("Slowest return of a plane", f"{max(return_ms):.0f} ms", "1 s", max(return_ms) < 1e3),
     ])
 
 

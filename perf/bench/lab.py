@@ -5,7 +5,9 @@ import json
 import os
 import socket
 import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +74,32 @@ class Lab:
     def write_latency_us(self) -> float:
         """The median of half a round trip, which perftest calls typical."""
         return self.perftest(["ib_write_lat", "-n", "10000"], 0)[4]
+
+    def plane_return_ms(self) -> float:
+        """Black-holes plane 1 for two seconds under ib_write_bw, and times its return to use."""
+
+        def sent() -> int:
+            status = json.loads(run(self.on(1, ["braid", "status", "--json"])))
+            return int(status["devices"][0]["ports"][1]["counters"]["tx_frame_bytes"])
+
+        def wait_for_traffic() -> None:
+            enough = sent() + 4_000_000
+            while sent() < enough:
+                if transfer.done():
+                    transfer.result()
+                    raise Failure("plane 1 carried nothing")
+
+        with ThreadPoolExecutor() as background:
+            transfer = background.submit(self.perftest, ["ib_write_bw", "-D", "6"], 0)
+            wait_for_traffic()
+            run([*self.prefix, "set", "--plane", "1", "--loss", "100"])
+            time.sleep(2)
+            began = time.monotonic()
+            run([*self.prefix, "set", "--plane", "1", "--loss", "0"])
+            wait_for_traffic()
+            elapsed = time.monotonic() - began
+            transfer.result()
+        return 1000 * elapsed
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ workload:
   outstanding: 16
 warmup: 400us
 duration: 5ms
+qp_timeout: 200us  # So that a QP that waited for the plane to return would fail.
 faults:
   - {at: 1ms, until: 3ms, plane: 1, loss: 100%}
 targets:

@@ -244,6 +244,7 @@ Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
       {"profile", [&](const Value& v) { read_profile(v, scenario); }},
       {"workload", [&](const Value& v) { read_workload(v, scenario); }, kRequired},
       {"warmup", read_warmup},
+      yaml::time_field("qp_timeout", scenario.qp_timeout, 1us, 10s),
       {"duration", read_duration, kRequired},
       {"faults", read_faults},
       yaml::choice_field("compare", scenario.compare, {"none", "lossless", "one-plane"}),

@@ -122,7 +122,8 @@ struct Scenario {
   Profile profile;
   WorkloadSpec workload;
   Nanos warmup{};
-  Nanos duration{};  // What is measured; for a finite workload, only a limit.
+  Nanos qp_timeout = 67ms;  // A QP fails after eight of these without progress.
+  Nanos duration{};         // What is measured; for a finite workload, only a limit.
   std::vector<Fault> faults;
   Reference compare = Reference::kNone;
   std::vector<Target> targets;

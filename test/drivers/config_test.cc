@@ -95,6 +95,8 @@ TEST(Config, EachFaultNamesItsLineAndCause) {
       {kDevice + "---\nidle: spin", "more than one document"},
       {kDevice + port + ", gateway: 10.3.0.1}", "ports[1].gateway: it is not on the port's subnet"},
       {kDevice + port + ", plane_prefix: 10.9.0.0/16}", "does not hold the port's own address"},
+      {kDevice + port + "}", "look for this port at 10.1.0.5; give it a plane_prefix"},
+      {kDevice + "      - {driver: dpdk, device: b, address: 10.1.0.5}", "its subnet's length"},
       {kDevice + port + ", faults: {loss: 0.1}}", "with its %"},
       {kDevice + kDevice.substr(kDevice.rfind("      - ")), "another port has this device"},
       {kDevice + "  - {name: braid0}", "f.yaml:5: devices[1].name: another device has this name"},
@@ -125,8 +127,9 @@ TEST(Config, TheLongestPrefixChoosesTheProfile) {
 TEST(Config, APeersAddressOnEachPlaneFollowsFromItsGid) {
   const daemon::Config config =
       read(kDevice +
-           "      - &port {driver: dpdk, device: b, address: 10.2.0.5/24, gateway: 10.2.0.1}\n"
-           "      - {<<: *port, device: c, plane_prefix: 10.2.0.0/16}\n");
+           "      - &port {driver: dpdk, device: b, address: 10.1.0.5/24, gateway: 10.1.0.1}\n"
+           "      - {<<: *port, device: c, address: 10.2.0.5/24, gateway: 10.2.0.1,\n"
+           "         plane_prefix: 10.2.0.0/16}\n");
   EXPECT_THAT(paths_to(address("10.1.7.9"), config.devices[0]),
               testing::ElementsAre(Path{0, address("10.1.7.9")}, Path{1, address("10.1.7.9")},
                                    Path{2, address("10.2.7.9")}));

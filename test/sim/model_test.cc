@@ -195,7 +195,8 @@ TEST(Faults, SwitchesRouteAroundLinksThatAreDown) {
 }
 
 TEST(Faults, APeerThatNeverAnswersFailsEveryOutstandingMessage) {
-  const Metrics metrics = run(kOnePair, "faults: [{at: 100us, rank: 1, loss: 100%}]\nduration: 1s");
+  const Metrics metrics =
+      run(kOnePair, "faults: [{at: 100us, rank: 1, loss: 100%}]\nqp_timeout: 200us\nduration: 2ms");
   EXPECT_EQ(value(metrics, "failed_operations"), 16);
   EXPECT_EQ(metrics["recovery_us"], std::nullopt);
 }

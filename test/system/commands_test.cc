@@ -102,7 +102,7 @@ TEST_F(DaemonTest, RestartsAfterAKillAndEndsCleanlyOnSigterm) {
 }
 
 TEST_F(DaemonTest, WithNoDaemonAProgramSeesNoDeviceAndOneLineSaysWhy) {
-  const Result result = braid({"run", "--", "ibv_devices"});
+  const Result result = braid({"run", "--", "sh", "-c", "ibv_devices"});
   EXPECT_EQ(result.status, 0);
   EXPECT_THAT(result.out, Not(HasSubstr("braid0")));
   EXPECT_THAT(result.err, HasSubstr("cannot reach braidd at " + socket));
@@ -120,7 +120,7 @@ TEST_F(DaemonTest, RunPassesOnTheProgramsStatusAndEnvDoesAsMuchAsRun) {
 
 TEST(Commands, AWrongCallIsOneLineAndStatusTwo) {
   const Lab& lab = Lab::shared();
-  expect_one_line(run({built("braid"), "stauts"}), 2, "--help");
+  expect_one_line(run({built("braid"), "stauts"}), 2, "stauts");
   expect_one_line(lab.command({"set", "--loss", "101"}), 2, "a percentage from 0 to 100");
   expect_one_line(lab.command({"set", "--delay", "50"}), 2, "a time such as 50us");
   expect_one_line(lab.command({"set", "--plane", "1", "--loss", "1"}), 2, "no such plane");
@@ -142,7 +142,8 @@ TEST(Commands, LabDownLeavesNoProcessAndNoFile) {
 
 TEST(Commands, AnInterruptedLabUpLeavesNothing) {
   const TemporaryDirectory directory;
-  Program up({built("braid"), "lab", "up"}, {{"BRAID_LAB", directory / "lab"}});
+  Program up({built("braid"), "lab", "up", "--exit-with", std::to_string(getpid())},
+             {{"BRAID_LAB", directory / "lab"}});
   ASSERT_TRUE(eventually([&] { return std::filesystem::exists(directory / "lab/node0.sock"); }));
   up.process().signal(SIGINT);
   expect_one_line(up.finish(), 1, "interrupted");

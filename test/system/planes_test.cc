@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <future>
+
 #include "test/support/verbs.h"
 
 namespace braid::test {
@@ -70,6 +72,17 @@ TEST_F(PlanesTest, EitherEndCanDrainAPlane) {
       EXPECT_EQ(lab().device(node).at("ports").at(1).at("drained"), out);
     });
   }
+}
+
+TEST_F(PlanesTest, AProgramRunsToItsEndWhenAPlaneDiesUnderIt) {
+  auto outage = std::async(std::launch::async, [before = sent_on(1)] {
+    eventually([&] { return sent_on(1) > before + kPlenty; });
+    lab().set({"--plane=1", "--loss=100"});
+  });
+  const uint64_t failovers = lab().counter(1, "plane_failovers");
+  EXPECT_TRUE(
+      succeeded(lab().run_pair({"ib_write_bw", "-F", "-u", "20", "-s", "1048576", "-n", "3000"})));
+  EXPECT_GT(lab().counter(1, "plane_failovers"), failovers);
 }
 
 TEST_F(PlanesTest, AProgramRunsToItsEndWithAPlaneDeadFromTheStart) {

@@ -193,6 +193,8 @@ TEST(Verbs, ADeadDaemonBecomesRetryExceededForItsPeerAndFatalForItsClient) {
   ASSERT_EQ(nodes.a.post(IBV_WR_RDMA_WRITE, nodes.memory_a.whole(), nodes.memory_b.whole()), 0);
   EXPECT_EQ(nodes.a.next_send().status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_EQ(nodes.hca_a.next_event().event_type, IBV_EVENT_PORT_ERR);
+  ibv_wc completion{};
+  EXPECT_TRUE(eventually([&] { return ibv_poll_cq(nodes.b.send_cq.get(), 1, &completion) < 0; }));
   EXPECT_EQ(ibv_destroy_qp(nodes.b.qp.release()), 0);
 }
 
@@ -265,12 +267,21 @@ TEST_F(VerbsTest, ManyClientProcessesShareTheDaemons) {
   for (Program& program : programs) EXPECT_TRUE(succeeded(program.finish()));
 }
 
-// Runs in a child that the kernel kills at its first system call, other than the one to exit.
+// The shim makes this call only if the worker has not run for half a second.
+#ifdef SYS_poll
+constexpr uint32_t kCheckOnStalledWorker = SYS_poll;
+#else
+constexpr uint32_t kCheckOnStalledWorker = SYS_ppoll;
+#endif
+
+// Runs in a child that the kernel kills at any other system call but the one to exit.
 void write_without_system_calls(TwoNodes& nodes) {
-  std::array<sock_filter, 4> rules{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-                                    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-                                    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)}};
+  std::array<sock_filter, 5> rules{
+      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kCheckOnStalledWorker, 1, 0),
+       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)}};
   const sock_fprog filter{rules.size(), rules.data()};
   alarm(kPatience / 1s);
   if (prctl(PR_SET_DUMPABLE, 0) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||

@@ -13,9 +13,6 @@ constexpr Nanos kEpoch = 1s;
 constexpr uint32_t kKey = 1;
 constexpr uint64_t kDomain = 1;
 
-// What NCCL asks for: about half a second without progress fails a QP.
-constexpr RetryLimits kRetryLimits{.timeout = 67ms, .retry_count = 7};
-
 constexpr size_t kHeaderBytes = sizeof(Packet::headers);
 
 // The engine reads and writes only headers, so the packets of a burst can overlap.
@@ -49,7 +46,7 @@ void EngineHost::End::connect(const EngineHost& peer) {
   for (const Nic& nic : peer.nics_)
     far.paths.push_back({nic.plane, address_of(peer.index_, nic.plane)});
   qp_.connect(far);
-  qp_.set_retry_limits(kRetryLimits);
+  qp_.set_retry_limits({.timeout = scenario.qp_timeout, .retry_count = 7});
 }
 
 void EngineHost::End::post_receive() { tag_.post(ReceiveRequest{}); }
