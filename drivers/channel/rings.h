@@ -48,7 +48,8 @@ struct Doorbell {
   }
 
   alignas(kCacheLine) std::atomic<uint32_t> worker_asleep;  // Whoever clears it wakes the worker.
-  std::atomic<uint32_t> heartbeat;  // The worker changes it ten times a second.
+  std::atomic<uint32_t> heartbeat;      // The worker changes it ten times a second.
+  std::atomic<uint32_t> poller_asleep;  // A futex, which the worker clears after a completion.
   alignas(kCacheLine) std::atomic<uint64_t> groups;
   std::array<std::atomic<uint64_t>, kWords> words;
 

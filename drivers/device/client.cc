@@ -66,7 +66,7 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
       doorbell_memory_("braid-doorbell", sizeof(channel::Doorbell)),
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       owner_{format("{} (pid {}) on {}", identity_.program, identity_.pid, device.settings().name),
-             AsyncEvents(std::move(event_pipe_.writer))} {
+             AsyncEvents(std::move(event_pipe_.writer)), completed} {
   require(memory_.can_read(readable_address),
           "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
           EACCES);

@@ -106,6 +106,7 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc completion, uint32_t sends_re
   completion.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (completion.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
+  owner_.completed = true;
   if (!cq.push(completion, handle_, sends_retired, solicited)) fail_soon(Status::kLocalOperation);
 }
 

@@ -13,6 +13,7 @@ namespace braid::device {
 struct Owner {
   std::string label;  // For the log.
   AsyncEvents events;
+  bool& completed;  // Set with each completion.
 };
 
 /// What a program knows as one `ibv_qp`: two rings. It turns their entries into the engine's

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "drivers/os/error.h"
+#include "drivers/os/futex.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
 
@@ -114,6 +115,7 @@ void Worker::run() {
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     busy |= transmit();
     busy |= serve_call();
+    wake_pollers();
 
     if (busy) {
       busy_at_ = now_;
@@ -189,6 +191,15 @@ bool Worker::serve_call() {
   take_work();
   task();
   return true;
+}
+
+void Worker::wake_pollers() {
+  for (WorkSource* source : sources_) {
+    if (!std::exchange(source->completed, false)) continue;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    std::atomic<uint32_t>& asleep = source->doorbell->poller_asleep;
+    if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
+  }
 }
 
 void Worker::maintain() {

@@ -28,6 +28,8 @@ class WorkSource {
   channel::Doorbell* doorbell = nullptr;
   int wake_fd = -1;  // An eventfd, which the client writes when it finds the worker asleep.
 
+  bool completed = false;  // It has been given a completion in this pass.
+
  protected:
   ~WorkSource() = default;
 };
@@ -68,6 +70,7 @@ class Worker {
   bool transmit();
   bool serve_call();
   void report_memory_faults();
+  void wake_pollers();
   void maintain();
   void rest();
   void set_wakeups(bool on);

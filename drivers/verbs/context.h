@@ -59,6 +59,8 @@ struct Context {
   std::atomic<uint32_t> heartbeat = 0;  // As last seen,
   std::atomic<Nanos> alive_at = 0ns;    // and when that was.
   std::atomic<bool> lost_daemon = false;
+  std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
+  std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
   std::atomic<bool> has_tags = false;
   std::atomic<bool> reported_fatal = false;
   std::atomic<uint32_t> references = 1;

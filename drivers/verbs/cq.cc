@@ -4,10 +4,15 @@
 
 #include <sched.h>
 
+#include "drivers/os/futex.h"
 #include "drivers/verbs/qp.h"
 
 namespace braid::shim {
 namespace {
+
+constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is doing other work.
+constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
+constexpr Nanos kLongestSleep = 200us;
 
 struct CompletionChannel {
   static CompletionChannel& of(ibv_comp_channel* channel) {
@@ -52,11 +57,35 @@ bool Cq::pop(ibv_wc& completion) {
   // In this order, or a request posted to the freed place could overflow the CQ.
   header().consumed.store(++consumed, std::memory_order_release);
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
+  if (context->shares_cores) context->polled_at.store(0ns, std::memory_order_relaxed);
   return true;
 }
 
-void Cq::give_way() const {
-  if (context->shares_cores) sched_yield();
+// Yielding is not enough where cores are shared: the scheduler still counts the thread as load, and
+// leaves both workers on the other core. So a thread that does nothing but poll goes to sleep until
+// its next completion. It may be waiting for something else too, so the sleep is short beside the
+// time that it has already waited.
+void Cq::give_way() {
+  if (!context->shares_cores) return;
+  const Nanos now = read_clock(CLOCK_MONOTONIC);
+  if (now - context->polled_at.load(std::memory_order_relaxed) > kLongestGapInPolling) {
+    context->waiting_since.store(now, std::memory_order_relaxed);
+  }
+  const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
+  if (waited < kPollingBeforeSleep) {
+    sched_yield();
+  } else {
+    sleep_until_completion(std::min(waited / 2, kLongestSleep));
+  }
+  context->polled_at.store(read_clock(CLOCK_MONOTONIC), std::memory_order_relaxed);
+}
+
+void Cq::sleep_until_completion(Nanos limit) {
+  std::atomic<uint32_t>& asleep = context->doorbell().poller_asleep;
+  asleep.store(1);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (const Lock lock(polling); has_entry(consumed)) return;
+  futex_wait(asleep, 1, limit);
 }
 
 // The others close up towards the newest, so that the room is free again without a poll.

@@ -19,7 +19,8 @@ struct Cq {
   bool pop(ibv_wc& completion);
 
   /// Called after a poll that found nothing, without `polling`.
-  void give_way() const;
+  void give_way();
+  void sleep_until_completion(Nanos limit);
 
   /// Drops the completions of a queue that has been reset or destroyed.
   void discard(uint32_t queue);

@@ -1,5 +1,7 @@
 #include "transport/congestion/profile.h"
 
+#include <algorithm>
+
 #include "transport/congestion/loss_aware.h"
 
 namespace braid {
@@ -20,6 +22,10 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.min_rtt_probes = 4;
   profile.fwnd_floor = 0;
   profile.repath_on_mark = true;
+  // Most of a batching host's window is in its own queues. Spread thinly, every packet of a burst
+  // would be on a different flow and need its own acknowledgment.
+  profile.average_window =
+      std::clamp<uint32_t>(host.batching_delay / 6250ns, profile.average_window, 32);
   profile.shed_lossy_planes = true;
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;

@@ -183,7 +183,16 @@ TxFlow* Sender::open_flow(Lane& lane) {
     if (flow->is_open()) return flow;
     delist(*flow);
   }
-  return lane.usable && window_.in_fast_start(context_.now) ? fast_start_flow(lane) : nullptr;
+  const bool starts = window_.in_fast_start(context_.now) || missed_first_flight(lane);
+  return lane.usable && starts ? fast_start_flow(lane) : nullptr;
+}
+
+// A host that is held up between two planes' turns must not leave the whole window on the first.
+bool Sender::missed_first_flight(const Lane& lane) const {
+  const auto is_ahead = [&](const Lane& other) {
+    return other.fast_start_packets > lane.fast_start_packets;
+  };
+  return !window_.rtt().known() && std::ranges::any_of(lanes_.all(), is_ahead);
 }
 
 // The lane's flows take a burst each, and then a packet each in turn (figure 6.3).

@@ -64,6 +64,7 @@ class Sender final : private FlowSupply {
   OutboundMessage* write_retransmission(Lane& lane, Datagram& out);
   OutboundMessage* write_new(Lane& lane, Datagram& out, bool contended);
   TxFlow* open_flow(Lane& lane);
+  bool missed_first_flight(const Lane& lane) const;
   TxFlow* fast_start_flow(Lane& lane);
   TxFlow* widen(TxFlow& flow);
   bool is_paced();
