@@ -45,7 +45,8 @@ std::set<std::string> names_in_files() {
   read(nccl_file.empty() ? home / ".nccl.conf" : nccl_file);
   for (const fs::path& path : {home / ".rccl.conf", home / "ucx.conf", ucx_directory / "ucx.conf"})
     read(path);
-  for (const char* path : {"/etc/nccl.conf", "/etc/rccl.conf", "ucx.conf"}) read(path);
+  for (const char* path : {"/etc/nccl.conf", "/etc/rccl.conf", "/etc/ucx/ucx.conf", "ucx.conf"})
+    read(path);
   read(home / ".openmpi/mca-params.conf", "OMPI_MCA_");
   return names;
 }

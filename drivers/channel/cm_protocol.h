@@ -58,7 +58,7 @@ struct CmCall {
   using Reply = CmReport;
 
   enum class Verb : uint32_t {
-    kCreateChannel = 1,  // The reply brings a pipe, which holds a byte while there are events.
+    kCreateChannel = 1,  // The reply brings a socket, which holds a byte while there are events.
     kDestroyChannel = 2,
     kTakeEvent = 3,
     kCreateId = 4,  // `handle` is its channel, and `argument` its port space.

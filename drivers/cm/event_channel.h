@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unistd.h>
+#include <sys/socket.h>
 
 #include <deque>
 
@@ -9,15 +9,16 @@
 
 namespace braid::cm {
 
-/// The events of an rdma_event_channel. They stay here until they are taken, so that they can follow
-/// an id that migrates and vanish with one that is destroyed. The pipe only says that there are some.
+/// The events of an rdma_event_channel. They stay here until they are taken, so that they can
+/// follow an id that migrates and vanish with one that is destroyed. The pipe only says that there
+/// are some.
 class EventChannel {
  public:
   explicit EventChannel(Fd pipe) : pipe_(std::move(pipe)) {}
 
   void push(const channel::CmReport& event) {
     events_.push_back(event);
-    if (!token_out_) token_out_ = write(pipe_.get(), "", 1) == 1;
+    if (!token_out_) token_out_ = send(pipe_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
   }
 
   channel::CmReport take() {

@@ -2,9 +2,12 @@
 
 #include "drivers/cm/manager.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 #include "drivers/device/refusal.h"
+#include "drivers/os/error.h"
 #include "drivers/os/system.h"
 
 namespace braid::cm {
@@ -82,6 +85,7 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
       return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED, 0, {});
     case Verb::kListen:
       if (id.stage == Stage::kNew) bind(id, {IpAddress::from_v4({})});
+      if (id.stage == Stage::kListening) return;  // It keeps its first backlog.
       require(id.stage == Stage::kBound, "the id is in use");
       id.stage = Stage::kListening;
       id.room = call.argument == 0 ? kMaxBacklog : std::min(call.argument, kMaxBacklog);
@@ -117,10 +121,13 @@ Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
 
 uint32_t Manager::create_channel(Owner owner, Fd& pipe) {
   require(channels_.size() < kMaxChannels, "the daemon has too many event channels", ENOMEM);
-  EventPipe ends;
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  Fd writer(ends[0]);
+  pipe = Fd(ends[1]);
+  shutdown(writer.get(), SHUT_RD);
   while (++last_channel_ == 0 || channels_.contains(last_channel_)) continue;
-  channels_.emplace(last_channel_, Channel{owner, EventChannel(std::move(ends.writer))});
-  pipe = std::move(ends.reader);
+  channels_.emplace(last_channel_, Channel{owner, EventChannel(std::move(writer))});
   return last_channel_;
 }
 

@@ -26,6 +26,9 @@ constexpr uint32_t kMaxBurstsBeforeTimers = 64;
 constexpr Nanos kLingerOnSharedCore = 0us;
 constexpr Nanos kLingerOnOwnCore = 1ms;
 
+// In a bulk transfer the next burst is moments away, and a sleep would cost both ends an interrupt.
+constexpr Nanos kLingerInStream = 500us;
+
 constexpr Nanos kShortestSleep = 5us;
 constexpr Nanos kBackedUpPollInterval = 20us;
 constexpr Nanos kShortestPollInterval = 20us;
@@ -121,7 +124,7 @@ void Worker::run() {
       busy_at_ = now_;
       if (wakeups_on_) set_wakeups(false);
     } else if (idle_ == Idle::kAdaptive && now_ - busy_at_ >= linger_) {
-      rest();
+      now_ - streamed_at_ < kLingerInStream ? std::this_thread::yield() : rest();
     }
   }
 }
@@ -155,6 +158,7 @@ bool Worker::receive() {
     most = std::max(most, burst.size());
   }
   full_bursts_ = most > Port::kBurst / 2 ? full_bursts_ + 1 : 0;
+  if (full_bursts_ > 0) streamed_at_ = now_;
   return most > 0;
 }
 
@@ -172,7 +176,9 @@ bool Worker::transmit() {
     if (plane.backed_up) continue;
     report_memory_faults();
     read_clock();  // For the packets' timestamps.
-    plane.port->send(engine_.transmit(index, buffers), now_);
+    const size_t count = engine_.transmit(index, buffers);
+    plane.port->send(count, now_);
+    if (count > Port::kBurst / 2) streamed_at_ = now_;
     any = true;
   }
   return any;

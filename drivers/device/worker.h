@@ -87,6 +87,7 @@ class Worker {
 
   Nanos now_{};
   Nanos busy_at_{};
+  Nanos streamed_at_{};  // When a burst was last more than half full.
   Nanos maintain_at_{};
   uint64_t memory_faults_ = 0;  // As last reported.
   uint32_t full_bursts_ = 0;    // Passes in a row that may have left packets in a port.

@@ -1,7 +1,6 @@
 // Event channels.
 
-#include <fcntl.h>
-#include <poll.h>
+#include <sys/socket.h>
 
 #include "drivers/rdmacm/id.h"
 
@@ -35,14 +34,24 @@ void describe_offer(const Id& id, Event& event) {
   const uint8_t length = private_bytes(id, event.cm.event);
   const void* data = length > 0 ? offer.private_data.data() : nullptr;
   if (id.is_datagram()) {
-    event.cm.param.ud = {data, length,
-                         {.grh = {.dgid = id.path.dgid, .hop_limit = id.path.hop_limit}, .is_global = 1, .port_num = 1},
-                         offer.qp_number, RDMA_UDP_QKEY};
+    event.cm.param.ud = {data,
+                         length,
+                         {.grh = {.dgid = id.path.dgid, .hop_limit = id.path.hop_limit},
+                          .is_global = 1,
+                          .port_num = 1},
+                         offer.qp_number,
+                         RDMA_UDP_QKEY};
     return;
   }
   // The reads that the peer may start are those that we must answer.
-  event.cm.param.conn = {data, length, offer.initiator_depth, offer.responder_resources,
-                         offer.flow_control, offer.retry_count, offer.rnr_retry_count, offer.srq,
+  event.cm.param.conn = {data,
+                         length,
+                         offer.initiator_depth,
+                         offer.responder_resources,
+                         offer.flow_control,
+                         offer.retry_count,
+                         offer.rnr_retry_count,
+                         offer.srq,
                          offer.qp_number};
 }
 
@@ -54,14 +63,17 @@ Id* add_requested(Process& process, const Id& listener, const CmReport& report) 
   id->is_passive = true;
   id->ours.retry_count = report.offer.retry_count;
   id->ours.timeout = report.offer.timeout;
-  id->ours.responder_resources = std::min<uint8_t>(report.offer.initiator_depth, channel::kMaxReads);
-  id->ours.initiator_depth = std::min<uint8_t>(report.offer.responder_resources, channel::kMaxReads);
+  id->ours.responder_resources =
+      std::min<uint8_t>(report.offer.initiator_depth, channel::kMaxReads);
+  id->ours.initiator_depth =
+      std::min<uint8_t>(report.offer.responder_resources, channel::kMaxReads);
   process.add(*id);
   return id.release();
 }
 
 /// Leaves `event.charged` null when there was nothing for the program. Returns an errno.
 int take(Process& process, Source channel, Event& event) {
+  const NoCancellation uninterrupted;
   const Lock lock(process.mutex);
   const auto taken = process.daemon.call(CmCall{Verb::kTakeEvent, channel.handle});
   if (taken.error != 0) return taken.error == EIO ? ENODEV : taken.error;
@@ -85,22 +97,22 @@ int take(Process& process, Source channel, Event& event) {
     id->cm.route.num_paths = 1;
   }
   ++known->events_out;
-  event = {{&id->cm, is_request ? &known->cm : nullptr, report.event, report.status}, known, report.offer};
+  event = {{&id->cm, is_request ? &known->cm : nullptr, report.event, report.status},
+           known,
+           report.offer};
   describe_offer(*id, event);
   return 0;
 }
 
+// Like a read of the kernel's channel, it honours O_NONBLOCK and SA_RESTART, and can be cancelled.
 int await_token(int fd) {
-  const bool blocks = (fcntl(fd, F_GETFL) & O_NONBLOCK) == 0;
-  pollfd pipe{fd, POLLIN, 0};
-  // A read would be restarted after a signal, so this is too.
-  const int ready = TEMP_FAILURE_RETRY(poll(&pipe, 1, blocks ? -1 : 0));
-  if (ready < 0) return errno;
-  return ready == 0 ? EAGAIN : 0;
+  char token = 0;
+  return recv(fd, &token, 1, MSG_PEEK) < 0 ? errno : 0;
 }
 
 // The steps that the library takes before the program hears of them.
 void act_on(rdma_cm_event& event) {
+  const NoCancellation uninterrupted;
   Id& id = Id::of(event.id);
   if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.cm.qp != nullptr) {
     event.status = -finish_connecting(id);
@@ -133,6 +145,7 @@ rdma_event_channel* rdma_create_event_channel() {
   if (made == nullptr) return null_with(ENOMEM);
   auto created = process->daemon.call(CmCall{Verb::kCreateChannel});
   if (created.error != 0) return null_with(created.error);
+  made->process = process;
   made->handle = created.reply.handle;
   made->pipe = std::move(created.fds[0]);
   made->cm.fd = made->pipe.get();
@@ -141,7 +154,7 @@ rdma_event_channel* rdma_create_event_channel() {
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
   const Owned<Channel> own(&Channel::of(channel));
-  if (Process* process = Process::get()) process->daemon.call(CmCall{Verb::kDestroyChannel, own->handle});
+  own->process->daemon.call(CmCall{Verb::kDestroyChannel, own->handle});
 }
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
@@ -149,13 +162,17 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   if (process == nullptr) return -1;
   Owned<Event> taken = make<Event>();
   if (taken == nullptr) return minus_one_with(ENOMEM);
+  if (Channel::of(channel).process != process) {
+    complain("an rdma_cm channel cannot be used in the child of a fork");
+    return minus_one_with(EBADF);
+  }
   const Source source{Channel::of(channel).handle, channel->fd};
   while (taken->charged == nullptr) {
     int error = await_token(source.pipe);
     if (error == 0) error = take(*process, source, *taken);
     // The channel has been destroyed under this thread, as rping does. The kernel's would never
     // wake it, and programs take an error here as fatal.
-    while (error == EINVAL) pause();
+    while (error == EINVAL || error == EBADF) pause();
     if (error != 0) return minus_one_with(error);
   }
   act_on(taken->cm);
@@ -187,7 +204,8 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
   }
   rdma_cm_id* requested = event->id;
   requested->event = event;
-  ibv_qp_init_attr init = listener.endpoint_qp != nullptr ? *listener.endpoint_qp : ibv_qp_init_attr{};
+  ibv_qp_init_attr init =
+      listener.endpoint_qp != nullptr ? *listener.endpoint_qp : ibv_qp_init_attr{};
   if (rdma_migrate_id(requested, nullptr) != 0 ||
       (listener.endpoint_qp != nullptr && rdma_create_qp(requested, listen->pd, &init) != 0)) {
     const int error = errno;
@@ -201,10 +219,10 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
 const char* rdma_event_str(rdma_cm_event_type event) {
 #define NAME(suffix) "RDMA_CM_EVENT_" #suffix
   static constexpr std::array kNames{
-      NAME(ADDR_RESOLVED), NAME(ADDR_ERROR), NAME(ROUTE_RESOLVED), NAME(ROUTE_ERROR),
-      NAME(CONNECT_REQUEST), NAME(CONNECT_RESPONSE), NAME(CONNECT_ERROR), NAME(UNREACHABLE),
-      NAME(REJECTED), NAME(ESTABLISHED), NAME(DISCONNECTED), NAME(DEVICE_REMOVAL),
-      NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR), NAME(ADDR_CHANGE), NAME(TIMEWAIT_EXIT)};
+      NAME(ADDR_RESOLVED),   NAME(ADDR_ERROR),       NAME(ROUTE_RESOLVED), NAME(ROUTE_ERROR),
+      NAME(CONNECT_REQUEST), NAME(CONNECT_RESPONSE), NAME(CONNECT_ERROR),  NAME(UNREACHABLE),
+      NAME(REJECTED),        NAME(ESTABLISHED),      NAME(DISCONNECTED),   NAME(DEVICE_REMOVAL),
+      NAME(MULTICAST_JOIN),  NAME(MULTICAST_ERROR),  NAME(ADDR_CHANGE),    NAME(TIMEWAIT_EXIT)};
 #undef NAME
   return event < kNames.size() ? kNames[event] : "an unknown event";
 }

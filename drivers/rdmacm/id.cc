@@ -31,11 +31,13 @@ int endpoint_of(const sockaddr* address, CmEndpoint& endpoint) {
 
 void describe(const CmEndpoint& endpoint, sockaddr_storage& address) {
   if (endpoint.address.is_v4()) {
-    copy_sized(&address, sizeof address,
-               sockaddr_in{AF_INET, htons(endpoint.port), std::bit_cast<in_addr>(endpoint.address.v4())});
+    copy_sized(
+        &address, sizeof address,
+        sockaddr_in{AF_INET, htons(endpoint.port), std::bit_cast<in_addr>(endpoint.address.v4())});
   } else {
-    copy_sized(&address, sizeof address,
-               sockaddr_in6{AF_INET6, htons(endpoint.port), 0, std::bit_cast<in6_addr>(endpoint.address)});
+    copy_sized(
+        &address, sizeof address,
+        sockaddr_in6{AF_INET6, htons(endpoint.port), 0, std::bit_cast<in6_addr>(endpoint.address)});
   }
 }
 
@@ -104,7 +106,8 @@ using namespace braid;
 using namespace braid::shim;
 using namespace braid::shim::cm;
 
-int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_port_space ps) {
+int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
+                   rdma_port_space ps) {
   if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB && ps != RDMA_PS_IPOIB) {
     return minus_one_with(EINVAL);
   }
@@ -164,10 +167,13 @@ int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
   return 0;
 }
 
-int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) { return status(call_with(id, Verb::kBind, addr)); }
+int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
+  return status(call_with(id, Verb::kBind, addr));
+}
 
 int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int /*timeout_ms*/) {
-  const bool binds = src_addr != nullptr && src_addr->sa_family != AF_UNSPEC && rdma_get_src_port(id) == 0;
+  const bool binds =
+      src_addr != nullptr && src_addr->sa_family != AF_UNSPEC && rdma_get_src_port(id) == 0;
   int error = binds ? call_with(id, Verb::kBind, src_addr) : 0;
   if (error == 0) error = call_with(id, Verb::kResolveAddress, dst_addr);
   return status(error != 0 ? error : Id::of(id).complete());
@@ -191,7 +197,8 @@ __be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.dst_sin.sin_por
 // A port is free again as soon as its id is destroyed, and the traffic class is the profile's, so
 // those options change nothing.
 int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, size_t optlen) {
-  if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT) {
+  if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT ||
+      optname == RDMA_OPTION_ID_AFONLY) {
     return minus_one_with(EOPNOTSUPP);
   }
   const bool is_byte = optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;

@@ -14,10 +14,13 @@ using channel::CmOffer;
 using channel::CmReport;
 using Verb = CmCall::Verb;
 
+struct Process;
+
 struct Channel {
   static Channel& of(rdma_event_channel* channel) { return *reinterpret_cast<Channel*>(channel); }
 
   rdma_event_channel cm{};
+  Process* process = nullptr;
   uint32_t handle = 0;
   Fd pipe;
 };
@@ -42,8 +45,6 @@ struct Id {
 
   /// In blocking mode, waits for the event that ends an operation, and returns its errno.
   int complete();
-
-  
 
   rdma_cm_id cm{};
   uint32_t handle = 0;

@@ -51,8 +51,7 @@ int Daemon::connect(const char* path) {
 int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {
   if (is_inherited()) return EIO;
   // A thread cancelled between the two halves would leave its answer for the next caller.
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const NoCancellation uninterrupted;
   int error = 0;
   {
     const Lock lock(mutex_);
@@ -62,7 +61,6 @@ int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer)
   if (error == 0 && answer.code != 0 && deserves_explaining(type)) {
     complain("%.*s", static_cast<int>(answer.size), reinterpret_cast<char*>(answer.body.data()));
   }
-  pthread_setcancelstate(cancel_state, nullptr);
   if (error != 0) return error == EMFILE ? EMFILE : EIO;
   return static_cast<int>(answer.code);
 }

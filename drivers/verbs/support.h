@@ -46,6 +46,18 @@ class Lock {
   pthread_mutex_t& mutex_;
 };
 
+/// The shims cannot unwind, so a thread that was cancelled inside them would keep its locks.
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = 0;
+};
+
 /// Makes no system call.
 inline Nanos read_clock(clockid_t clock) {
   timespec time{};

@@ -95,10 +95,10 @@ TEST(Programs, PyverbsPassesAllButTheListedTests) {
   }
   const Lab& lab = Lab::shared();
   const nlohmann::json before = lab.device(0).at("counters");
-  const Result result =
-      lab.exec(0, {data_directory() / "../test/system/pyverbs_suite.py", suite, "braid0"});
+  const Result result = lab.exec(
+      0, {data_directory() / "../test/system/pyverbs_suite.py", suite, "braid0", lab.address(0)});
   ASSERT_TRUE(succeeded(result));
-  EXPECT_GE(std::stoi(result.out), 76) << result;
+  EXPECT_GE(std::stoi(result.out), 83) << result;
   for (const char* name : {"rx_data_packets", "rx_ud_packets"}) {
     EXPECT_GT(lab.counter(0, name), before.at(name)) << name;
   }

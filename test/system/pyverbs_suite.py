@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Runs the vendor-neutral tests of rdma-core's pyverbs suite, and prints how many passed.
 
-Usage: pyverbs_suite.py SUITE_DIRECTORY DEVICE
+Usage: pyverbs_suite.py SUITE_DIRECTORY DEVICE ADDRESS
 
 It fails unless those in pyverbs_skips.txt skip themselves and all the others pass.
 """
@@ -13,8 +13,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-# The rdmacm tests need a connection manager, and are run with its tests.
-LEFT_OUT = ("test_mlx5", "test_efa", "test_rdmacm")
+LEFT_OUT = ("test_mlx5", "test_efa")
 
 
 def unpack(suite: Path, package: Path) -> list[str]:
@@ -33,13 +32,17 @@ def listed_skips() -> set[str]:
     return {line.strip() for line in lines if line.startswith(" ")}
 
 
-def main(suite: str, device: str) -> int:
+def main(suite: str, device: str, address: str) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         package = Path(scratch, "tests")
         modules = unpack(Path(suite), package)
         sys.path[:0] = [scratch, str(package)]
         sys.argv[1:] = ["--dev", device]
         importlib.import_module("args_parser").parser.parse_args()
+        # The suite looks for the device's address in /sys, where no kernel has put it.
+        importlib.import_module("tests.base").RDMATestCase._get_ip_mac = (
+            lambda case, *device_port_gid: case.args.append([*device_port_gid, address, None])
+        )
         tests = unittest.defaultTestLoader.loadTestsFromNames(modules)
         result = unittest.TextTestRunner(buffer=True).run(tests)
 

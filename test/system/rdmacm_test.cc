@@ -31,7 +31,7 @@ class CmProgramTest : public testing::TestWithParam<std::tuple<CmProgram, int>> 
 TEST_P(CmProgramTest, RunsToItsEnd) {
   const auto [program, loss] = GetParam();
   const Lab& lab = Lab::shared();
-  lab.set({"--loss", std::to_string(loss), "--reorder", std::to_string(loss)});
+  lab.set({"--loss", std::to_string(loss), "--reorder", std::to_string(5 * loss)});
   const auto words = [](const char* text) -> Command {
     return absl::StrSplit(text, ' ', absl::SkipEmpty());
   };
@@ -204,6 +204,35 @@ TEST_F(CmTest, AKilledPeerDisconnects) {
   next(RDMA_CM_EVENT_ESTABLISHED);
   server.process().signal(SIGKILL);
   next(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+TEST_F(CmTest, AWaitingThreadCanBeCancelledOrInterrupted) {
+  const auto serve = [](void* events) -> void* {
+    for (rdma_cm_event* event = nullptr;
+         rdma_get_cm_event(static_cast<rdma_event_channel*>(events), &event) == 0;) {
+      rdma_ack_cm_event(event);
+    }
+    return errno == EINTR ? events : nullptr;
+  };
+  sockaddr_in peer = at(lab.address(0), 9);
+  pthread_t thread{};
+  for (int round = 0; round < 50; ++round) {
+    ASSERT_EQ(pthread_create(&thread, nullptr, serve, channel), 0);
+    ASSERT_EQ(rdma_resolve_addr(create(), nullptr, reinterpret_cast<sockaddr*>(&peer), 1), 0);
+    pthread_cancel(thread);
+    pthread_join(thread, nullptr);
+  }
+
+  struct sigaction plain{};
+  plain.sa_handler = [](int) {};
+  sigaction(SIGUSR1, &plain, nullptr);
+  ASSERT_EQ(pthread_create(&thread, nullptr, serve, channel), 0);
+  void* outcome = nullptr;
+  ASSERT_TRUE(eventually([&] {
+    pthread_kill(thread, SIGUSR1);
+    return pthread_tryjoin_np(thread, &outcome) == 0;
+  }));
+  EXPECT_EQ(outcome, channel);
 }
 
 TEST_F(CmTest, BindingIsCheckedAndAnEmptyChannelDoesNotBlockWhenAskedNotTo) {

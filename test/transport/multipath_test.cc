@@ -51,6 +51,19 @@ TEST_P(Multipath, EachFlowKeepsItsOwnSourcePortFromACounter) {
   for (const auto& [flow, port] : ports) EXPECT_EQ(port, ports.at(0) + flow);
 }
 
+TEST_P(Multipath, AHostThatIsHeldUpBetweenPlanesStillStartsOnBoth) {
+  Pair pair(with_planes(2));
+  Endpoint& sender = pair.a.add_qp();
+  pair.connect(sender, pair.b.add_qp());
+  sender.write(pair.a.add_buffer(1 << 20).whole(), pair.b.add_buffer(1 << 20).whole());
+  std::vector<uint8_t> room(2 * wire::kMaxMtu);
+  for (const uint8_t plane : {0, 1}) {
+    std::vector<Datagram> burst(32, {.data = room.data()});
+    EXPECT_EQ(pair.a.engine.transmit(plane, burst), burst.size());
+    pair.skip(1ms);
+  }
+}
+
 TEST_P(Multipath, LoadLeavesAMarkedPath) {
   EXPECT_LT(share_of_bad_path([](Flight& flight) { flight.envelope.ecn = Ecn::kCongested; }), 0.05);
 }

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <fstream>
 #include <map>
 #include <numeric>
 #include <set>
@@ -71,12 +72,9 @@ class UdpPortTest : public testing::TestWithParam<std::tuple<bool, bool>> {
     const auto [ipv6, offload] = GetParam();
     const PortSettings to = settings_for(ipv6 ? "::1" : loopback_address(2), offload);
     const PortSettings from = ipv6 ? to : settings_for(loopback_address(1), offload);
-    try {
-      receiver = udp::open_port(to);
-    } catch (const std::runtime_error& error) {
-      if (!ipv6) throw;
-      GTEST_SKIP() << error.what();
-    }
+    if (ipv6 && std::ifstream("/proc/net/if_inet6").peek() == EOF)
+      GTEST_SKIP() << "this host has no IPv6";
+    receiver = udp::open_port(to);
     sender = ipv6 ? receiver : udp::open_port(from);
     source = from.address.address;
     peer = to.address.address;
@@ -264,7 +262,11 @@ TEST(UdpLab, EveryPlaneAnswersAndWritesSurviveABadNetwork) {
     ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
     EXPECT_TRUE(source.bytes == target.bytes);
 
-    EXPECT_GT(lab.counter(node, "tx_retransmits"), 0);
+    const nlohmann::json device = lab.device(node);
+    EXPECT_GT(device.at("counters").at("tx_retransmits"), 0);
+    for (const nlohmann::json& port : device.at("ports")) {
+      EXPECT_GT(port.at("counters").at("tx_frame_bytes"), 16 * 4096) << port.at("name");
+    }
   }
 }
 
