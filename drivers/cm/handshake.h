@@ -61,7 +61,8 @@ class Handshake {
 
   void say(State next, Kind kind, const channel::CmOffer& offer = {}, Reason why = Reason::kNone);
   void insist(Nanos now);
-  void enter(State next, rdma_cm_event_type event, int status = 0, const channel::CmOffer& offer = {});
+  void enter(State next, rdma_cm_event_type event, int status = 0,
+             const channel::CmOffer& offer = {});
   void on_repeat(const Message& message);
   void on_disconnect(const Message& message);
   bool is_setting_up() const { return has_begun() && state_ < State::kEstablished; }

@@ -1,6 +1,6 @@
-// Connection set-up between daemons: one UD packet from QP 1 to QP 1 for each message. The steps are
-// those of InfiniBand's connection manager but the format is Braid's own, under a vendor's class, so
-// that a RoCE NIC never takes it for an offer of RC.
+// Connection set-up between daemons: one UD packet from QP 1 to QP 1 for each message. The steps
+// are those of InfiniBand's connection manager but the format is Braid's own, under a vendor's
+// class, so that a RoCE NIC never takes it for an offer of RC.
 #pragma once
 
 #include <array>
@@ -22,7 +22,13 @@ enum class Kind : uint8_t {
 };
 
 /// With InfiniBand's numbers, since programs read them as an event's status.
-enum class Reason : uint8_t { kNone = 0, kGaveUp = 4, kNoListener = 8, kStale = 10, kByProgram = 28 };
+enum class Reason : uint8_t {
+  kNone = 0,
+  kGaveUp = 4,
+  kNoListener = 8,
+  kStale = 10,
+  kByProgram = 28
+};
 
 struct Message {
   /// A MAD's base version, management class and class version.

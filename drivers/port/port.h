@@ -27,9 +27,9 @@ struct PortSettings {
   uint32_t link_mtu = 4200;
   uint32_t descriptors = 1024;  // In each ring, or as near as the device allows.
   uint16_t udp_port = wire::kDefaultUdpPort;
-  bool interrupts = false;     // Whether the worker wants to sleep.
+  bool interrupts = false;    // Whether the worker wants to sleep.
   uint32_t source_ports = 8;  // For udp: the sockets over which flows are spread.
-  bool offload = true;         // For udp: whether runs of packets cross the kernel in one piece.
+  bool offload = true;        // For udp: whether runs of packets cross the kernel in one piece.
 
   bool reaches(const IpAddress& peer) const {
     if (driver == Driver::kUdp) {  // The kernel routes.

@@ -45,7 +45,8 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
   if (node != nullptr || service != nullptr) {
     const bool passive = (asked.ai_flags & RAI_PASSIVE) != 0;
     const addrinfo wanted{
-        .ai_flags = (passive ? AI_PASSIVE : 0) | ((asked.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0),
+        .ai_flags = (passive ? AI_PASSIVE : 0) |
+                    ((asked.ai_flags & RAI_NUMERICHOST) != 0 ? AI_NUMERICHOST : 0),
         .ai_family = asked.ai_family,
         .ai_socktype = datagram ? SOCK_DGRAM : SOCK_STREAM};
     addrinfo* found = nullptr;
@@ -54,7 +55,8 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
     if (passive) {
       set(answer->source, info.ai_src_addr, info.ai_src_len, found->ai_addr, found->ai_addrlen);
     } else {
-      set(answer->destination, info.ai_dst_addr, info.ai_dst_len, found->ai_addr, found->ai_addrlen);
+      set(answer->destination, info.ai_dst_addr, info.ai_dst_len, found->ai_addr,
+          found->ai_addrlen);
     }
     freeaddrinfo(found);
   }

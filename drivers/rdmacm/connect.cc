@@ -29,11 +29,14 @@ int prepare_offer(Id& id, const rdma_conn_param* wishes, uint8_t data_limit) {
   }
   if (wishes == nullptr) return 0;
 
-  for (const auto field : {&rdma_conn_param::responder_resources, &rdma_conn_param::initiator_depth}) {
+  for (const auto field :
+       {&rdma_conn_param::responder_resources, &rdma_conn_param::initiator_depth}) {
     if (wishes->*field != RDMA_MAX_RESP_RES && wishes->*field > channel::kMaxReads) return EINVAL;
   }
-  if (wishes->responder_resources != RDMA_MAX_RESP_RES) ours.responder_resources = wishes->responder_resources;
-  if (wishes->initiator_depth != RDMA_MAX_INIT_DEPTH) ours.initiator_depth = wishes->initiator_depth;
+  if (wishes->responder_resources != RDMA_MAX_RESP_RES)
+    ours.responder_resources = wishes->responder_resources;
+  if (wishes->initiator_depth != RDMA_MAX_INIT_DEPTH)
+    ours.initiator_depth = wishes->initiator_depth;
   if (!id.is_passive) ours.retry_count = std::min<uint8_t>(wishes->retry_count, 7);
   ours.rnr_retry_count = std::min<uint8_t>(wishes->rnr_retry_count, 7);
   ours.flow_control = wishes->flow_control;
@@ -50,26 +53,32 @@ int describe_datagram_state(ibv_qp_attr& qp, int& mask) {
 // Each end says how often the other should retry after an RNR.
 int describe_connected_state(const Id& id, ibv_qp_attr& qp, int& mask) {
   if (qp.qp_state == IBV_QPS_INIT) {
-    qp.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+    qp.qp_access_flags =
+        IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
   } else if (!id.has_heard) {
     return EINVAL;
   } else if (qp.qp_state == IBV_QPS_RTR) {
-    qp.ah_attr = {.grh = {.dgid = id.path.dgid, .hop_limit = id.path.hop_limit, .traffic_class = id.path.traffic_class},
-                  .is_global = 1, .port_num = 1};
+    qp.ah_attr = {.grh = {.dgid = id.path.dgid,
+                          .hop_limit = id.path.hop_limit,
+                          .traffic_class = id.path.traffic_class},
+                  .is_global = 1,
+                  .port_num = 1};
     qp.path_mtu = static_cast<ibv_mtu>(std::min(id.ours.mtu, id.theirs.mtu));
     qp.dest_qp_num = id.theirs.qp_number;
     qp.rq_psn = id.theirs.psn;
     qp.max_dest_rd_atomic = id.ours.responder_resources;
     qp.min_rnr_timer = kRnrTimer;
-    mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+    mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   } else {
     qp.sq_psn = id.ours.psn;
     qp.timeout = id.ours.timeout;
     qp.retry_cnt = id.ours.retry_count;
     qp.rnr_retry = id.theirs.rnr_retry_count;
     qp.max_rd_atomic = std::min(id.ours.initiator_depth, id.theirs.responder_resources);
-    mask |= IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    mask |= IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+            IBV_QP_MAX_QP_RD_ATOMIC;
   }
   return 0;
 }
@@ -107,7 +116,8 @@ using namespace braid::shim::cm;
 int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {
   const Id& own = Id::of(id);
   const ibv_qp_state state = qp_attr->qp_state;
-  if (own.device == nullptr || state < IBV_QPS_INIT || state > IBV_QPS_RTS) return minus_one_with(EINVAL);
+  if (own.device == nullptr || state < IBV_QPS_INIT || state > IBV_QPS_RTS)
+    return minus_one_with(EINVAL);
   ibv_qp_attr described{.qp_state = state, .port_num = 1};
   *qp_attr_mask = IBV_QP_STATE;
   const int error = own.is_datagram() ? describe_datagram_state(described, *qp_attr_mask)
@@ -119,7 +129,8 @@ int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id& own = Id::of(id);
   const bool datagram = own.is_datagram();
-  int error = prepare_offer(own, conn_param, datagram ? channel::kDatagramConnectDataBytes : channel::kConnectDataBytes);
+  int error = prepare_offer(
+      own, conn_param, datagram ? channel::kDatagramConnectDataBytes : channel::kConnectDataBytes);
   if (error == 0) error = own.call({Verb::kConnect, 0, datagram, {}, own.ours});
   return status(error != 0 ? error : own.complete());
 }
@@ -128,7 +139,8 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id& own = Id::of(id);
   if (!own.is_passive) return minus_one_with(EINVAL);
   const bool datagram = own.is_datagram();
-  int error = prepare_offer(own, conn_param, datagram ? channel::kDatagramAnswerDataBytes : channel::kAcceptDataBytes);
+  int error = prepare_offer(
+      own, conn_param, datagram ? channel::kDatagramAnswerDataBytes : channel::kAcceptDataBytes);
   if (error == 0 && !datagram) error = ready_qp(own);
   if (error == 0) error = own.call({Verb::kAccept, 0, 0, {}, own.ours});
   return status(error != 0 || datagram ? error : own.complete());
@@ -137,8 +149,9 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
 int rdma_reject(rdma_cm_id* id, const void* private_data, uint8_t private_data_len) {
   Id& own = Id::of(id);
   CmCall request{Verb::kReject};
-  const int error = attach(request.offer, private_data, private_data_len,
-                           own.is_datagram() ? channel::kDatagramAnswerDataBytes : channel::kRejectDataBytes);
+  const int error =
+      attach(request.offer, private_data, private_data_len,
+             own.is_datagram() ? channel::kDatagramAnswerDataBytes : channel::kRejectDataBytes);
   return status(error != 0 ? error : own.call(request));
 }
 

@@ -44,7 +44,8 @@ int create_qp(Id& id, ibv_qp_init_attr_ex& init) {
   return error == 0 && id.is_datagram() ? ready_qp(id) : error;
 }
 
-int set_up_endpoint(rdma_cm_id* id, const rdma_addrinfo& where, ibv_pd* pd, ibv_qp_init_attr* init) {
+int set_up_endpoint(rdma_cm_id* id, const rdma_addrinfo& where, ibv_pd* pd,
+                    ibv_qp_init_attr* init) {
   if (where.ai_qp_type != 0) id->qp_type = static_cast<ibv_qp_type>(where.ai_qp_type);
   if (init != nullptr) init->qp_type = id->qp_type;
   if ((where.ai_flags & RAI_PASSIVE) == 0) {
@@ -114,9 +115,11 @@ void rdma_destroy_srq(rdma_cm_id* id) {
   if (id->srq != nullptr) ibv_destroy_srq(std::exchange(id->srq, nullptr));
 }
 
-int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
+                   ibv_qp_init_attr* qp_init_attr) {
   rdma_cm_id* made = nullptr;
-  if (rdma_create_id(nullptr, &made, nullptr, static_cast<rdma_port_space>(res->ai_port_space)) != 0) {
+  if (rdma_create_id(nullptr, &made, nullptr, static_cast<rdma_port_space>(res->ai_port_space)) !=
+      0) {
     return -1;
   }
   if (set_up_endpoint(made, *res, pd, qp_init_attr) != 0) {

@@ -48,6 +48,7 @@ FAILS(rwritev)
 /* With no rsocket, every descriptor is the kernel's. */
 int rpoll(struct pollfd* fds, nfds_t count, int timeout) { return poll(fds, count, timeout); }
 
-int rselect(int count, fd_set* readable, fd_set* writable, fd_set* failed, struct timeval* timeout) {
+int rselect(int count, fd_set* readable, fd_set* writable, fd_set* failed,
+            struct timeval* timeout) {
   return select(count, readable, writable, failed, timeout);
 }
