@@ -35,7 +35,7 @@ CLI::Option* add_parsed(CLI::App& command, const char* name, Target& target, Par
   const auto store = [=, &target](const std::string& text) {
     const auto value = parse(text);
     if (!value) throw UsageError(format("{} takes {}, not '{}'", name, expected, text));
-    target = *value;
+    target = *value;  // NOLINT(bugprone-optional-value-conversion): not every target is one.
   };
   return command.add_option_function<std::string>(name, store, purpose);
 }

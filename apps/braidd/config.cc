@@ -137,7 +137,8 @@ void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) 
   for (const char* name : {"baseline", "default"}) {
     const auto named = [name](const ProfileRule& rule) { return rule.profile.name == name; };
     if (std::ranges::none_of(rules, named)) rules.push_back({*builtin_profile(name, host)});
-    std::ranges::stable_partition(rules, named);
+    const auto found = std::ranges::find_if(rules, named);
+    std::rotate(rules.begin(), found, found + 1);
   }
 }
 

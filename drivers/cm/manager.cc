@@ -126,7 +126,9 @@ uint32_t Manager::create_channel(Owner owner, Fd& pipe) {
   Fd writer(ends[0]);
   pipe = Fd(ends[1]);
   shutdown(writer.get(), SHUT_RD);
-  while (++last_channel_ == 0 || channels_.contains(last_channel_)) continue;
+  do {
+    ++last_channel_;
+  } while (last_channel_ == 0 || channels_.contains(last_channel_));
   channels_.emplace(last_channel_, Channel{owner, EventChannel(std::move(writer))});
   return last_channel_;
 }

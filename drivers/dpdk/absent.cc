@@ -15,7 +15,7 @@ Eal::Eal(const EalSettings& /*settings*/, std::span<const PortSettings> /*ports*
   throw UsageError(kAbsent);
 }
 
-Eal::~Eal() = default;
+Eal::~Eal() {}  // The real one has work to do, so the header cannot default it.
 
 std::unique_ptr<Port> open_port(const PortSettings& /*settings*/) { throw UsageError(kAbsent); }
 
