@@ -128,6 +128,12 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
                     }});
   value.read(fields);
   yaml::check_profile(rule.profile, value);
+  // A scenario may switch congestion control off to see what happens. A real network may not.
+  const Profile& profile = rule.profile;
+  if (profile.algorithm == nullptr &&
+      (profile.epsilon < 1 || std::min(profile.beta, profile.lambda) < 0.125F)) {
+    value.fail("with no algorithm, epsilon must be at least 1, and beta and lambda at least 0.125");
+  }
   rule.profile.name = name;
   rules.push_back(std::move(rule));
 }

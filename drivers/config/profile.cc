@@ -93,10 +93,7 @@ void check_profile(const Profile& profile, const Value& where) {
     where.fail(
         "max_ack_age x fwnd_max must be below 32768, or an old acknowledgment could pass for new");
   }
-  if (profile.algorithm == nullptr &&
-      (profile.epsilon < 1 || std::min(profile.beta, profile.lambda) < 0.125F)) {
-    where.fail("with no algorithm, epsilon must be at least 1, and beta and lambda at least 0.125");
-  }
+
   if (profile.min_rto > profile.max_rto) where.fail("min_rto is above max_rto");
   if (profile.qwnd_min > profile.tx_flows * profile.fwnd_max) {
     where.fail("qwnd_min is more than tx_flows windows of fwnd_max can hold");

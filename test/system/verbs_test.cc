@@ -171,17 +171,18 @@ TEST_F(VerbsTest, ADestroyedPeerBecomesRetryExceededAndIsLogged) {
 }
 
 TEST_F(VerbsTest, AKilledProgramBecomesRetryExceededAndLeavesNothingInItsDaemon) {
+  const size_t clients = lab.device(1).at("clients").size();
   const std::string port = free_port();
   Program server = lab.serve(1, {"ib_write_bw", "-F", "-D", "100"}, port);
   Program client = lab.start(0, {"ib_write_bw", "-F", "-D", "100", "-p", port, "127.0.0.1"});
   const uint64_t packets = lab.counter(1, "rx_data_packets");
   ASSERT_TRUE(eventually([&] { return lab.counter(1, "rx_data_packets") > packets + 1000; }));
-  ASSERT_EQ(lab.device(1).at("clients").size(), 2);
+  ASSERT_EQ(lab.device(1).at("clients").size(), clients + 1);
 
   server.process().signal(SIGKILL);
   const Result result = client.finish();
   EXPECT_THAT(result.err, HasSubstr("Failed status " + std::to_string(IBV_WC_RETRY_EXC_ERR)));
-  EXPECT_EQ(lab.device(1).at("clients").size(), 1);
+  EXPECT_EQ(lab.device(1).at("clients").size(), clients);
 }
 
 TEST(Verbs, ADeadDaemonBecomesRetryExceededForItsPeerAndFatalForItsClient) {

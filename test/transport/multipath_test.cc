@@ -64,6 +64,28 @@ TEST_P(Multipath, AHostThatIsHeldUpBetweenPlanesStillStartsOnBoth) {
   }
 }
 
+TEST_P(Multipath, AFirstFlightThatFitsOnePlaneDoesNotKeepTheQpThere) {
+  Pair::Options options = with_planes(2);
+  options.profile.average_window = 64;
+  Pair pair(options);
+  Endpoint& sender = pair.a.add_qp();
+  pair.connect(sender, pair.b.add_qp());
+  const Buffer& from = pair.a.add_buffer(4 << 20);
+  const Buffer& to = pair.b.add_buffer(4 << 20);
+  sender.write(from.segment(0, 16 * 4096), to.whole());
+  std::vector<uint8_t> room(2 * wire::kMaxMtu);
+  std::vector<Datagram> burst(32, {.data = room.data()});
+  ASSERT_EQ(pair.a.engine.transmit(0, burst), 16);
+  ASSERT_TRUE(pair.await_sends(sender, 1));
+
+  sender.write(from.whole(), to.whole());
+  ASSERT_TRUE(pair.await_sends(sender, 2));
+  const auto is_used_on_plane_one = [](const TxFlow* flow) {
+    return flow->lane->path.plane == 1 && flow->events.delivered > 0;
+  };
+  EXPECT_GE(std::ranges::count_if(sender.qp->sender()->flows(), is_used_on_plane_one), 3);
+}
+
 TEST_P(Multipath, LoadLeavesAMarkedPath) {
   EXPECT_LT(share_of_bad_path([](Flight& flight) { flight.envelope.ecn = Ecn::kCongested; }), 0.05);
 }

@@ -236,7 +236,7 @@ TEST(UdpDaemon, NamesWhatIsWrongWithAPort) {
        "only the dpdk driver has this key"},
       {"driver: udp, address: 127.0.0.2}\n      - {driver: udp, address: 127.0.0.2",
        "an interface of their own"},
-      {"driver: dpdk, address: 127.0.0.2", "needs the key 'device'"}};
+      {"driver: dpdk, address: 127.0.0.2/8", "needs the key 'device'"}};
   for (const auto& [port, cause] : faults) {
     const Result result = start_daemon(TemporaryDirectory(), port).finish();
     EXPECT_GT(result.status, 0);

@@ -194,7 +194,8 @@ void Window::claim(TxFlow& flow, const Feedback& feedback) {
 
 bool Window::has_too_few_flows(uint32_t qwnd) const {
   const uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
-  return average * (active_flows_ + 1) < qwnd || active_flows_ < supply_.fewest_flows();
+  return average * (active_flows_ + 1) < qwnd || active_flows_ < supply_.fewest_flows() ||
+         supply_.has_skipped_flows();
 }
 
 TxFlow* Window::claimant(TxFlow& acknowledged, const Feedback& feedback) {

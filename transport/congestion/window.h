@@ -26,6 +26,9 @@ class FlowSupply {
 
   virtual uint32_t link_gbps() const = 0;
 
+  /// Whether fast start ended with flows of some plane passed over, and they are still unused.
+  virtual bool has_skipped_flows() = 0;
+
   virtual void on_window_opened(TxFlow& flow) = 0;
 
   /// Gives the flow a new source port.

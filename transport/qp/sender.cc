@@ -75,6 +75,14 @@ TxFlow* Sender::activate_flow() {
   return &flow;
 }
 
+bool Sender::has_skipped_flows() {
+  for (; flows_tried_ < std::min<size_t>(flows_.size(), flow_limit_); ++flows_tried_) {
+    const TxFlow& flow = *flows_[flows_tried_];
+    if (flow.window == 0 && flow.tracker.last_sent_at() == 0ns) return true;
+  }
+  return false;
+}
+
 void Sender::change_path(TxFlow& flow) {
   flow.source_port = context_.entropy.next();
   ++context_.counters.entropy_changes;

@@ -57,6 +57,7 @@ class Sender final : private FlowSupply {
   uint32_t link_gbps() const override { return context_.link_gbps; }
   void on_window_opened(TxFlow& flow) override { enlist(flow); }
   void change_path(TxFlow& flow) override;
+  bool has_skipped_flows() override;
   TxFlow& flow_at(uint32_t id);
   void enlist(TxFlow& flow);
   void delist(TxFlow& flow);
@@ -103,6 +104,7 @@ class Sender final : private FlowSupply {
   LaneSet lanes_;
   std::vector<TxFlow*> flows_;  // Grows as flows are first used.
   uint32_t flow_limit_;
+  uint32_t flows_tried_ = 0;  // Every flow below this has had some window.
   Window window_;
   Recovery recovery_;
 
