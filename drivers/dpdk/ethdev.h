@@ -6,7 +6,7 @@
 #include "drivers/net/frame.h"
 #include "drivers/port/port.h"
 
-struct rte_mempool;
+struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's.
 
 namespace braid::dpdk {
 

@@ -110,6 +110,10 @@ int await_token(int fd) {
   return recv(fd, &token, 1, MSG_PEEK) < 0 ? errno : 0;
 }
 
+[[noreturn]] void sleep_for_ever() {
+  for (;;) pause();
+}
+
 // The steps that the library takes before the program hears of them.
 void act_on(rdma_cm_event& event) {
   const NoCancellation uninterrupted;
@@ -172,7 +176,7 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     if (error == 0) error = take(*process, source, *taken);
     // The channel has been destroyed under this thread, as rping does. The kernel's would never
     // wake it, and programs take an error here as fatal.
-    while (error == EINVAL || error == EBADF) pause();
+    if (error == EINVAL || error == EBADF) sleep_for_ever();
     if (error != 0) return minus_one_with(error);
   }
   act_on(taken->cm);
@@ -224,5 +228,6 @@ const char* rdma_event_str(rdma_cm_event_type event) {
       NAME(REJECTED),        NAME(ESTABLISHED),      NAME(DISCONNECTED),   NAME(DEVICE_REMOVAL),
       NAME(MULTICAST_JOIN),  NAME(MULTICAST_ERROR),  NAME(ADDR_CHANGE),    NAME(TIMEWAIT_EXIT)};
 #undef NAME
-  return event < kNames.size() ? kNames[event] : "an unknown event";
+  const auto index = static_cast<size_t>(event);
+  return index < kNames.size() ? kNames[index] : "an unknown event";
 }

@@ -82,6 +82,7 @@ TEST_F(PlanesTest, AProgramRunsToItsEndWhenAPlaneDiesUnderIt) {
   const uint64_t failovers = lab().counter(1, "plane_failovers");
   EXPECT_TRUE(
       succeeded(lab().run_pair({"ib_write_bw", "-F", "-u", "20", "-s", "1048576", "-n", "3000"})));
+  outage.get();
   EXPECT_GT(lab().counter(1, "plane_failovers"), failovers);
 }
 
