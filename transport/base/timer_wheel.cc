@@ -58,6 +58,7 @@ Nanos TimerWheel::next_deadline() {
 void TimerWheel::advance(Nanos now) {
   while (earliest_ <= now && next_deadline() <= now) {
     const Slot slot = earliest_slot();
+    if (slot.timers == nullptr) break;  // Only when `now` is kNever itself.
     tick_ = slot.first_tick;
     while (Timer* timer = slot.timers->pop_front()) {
       if (timer->deadline_ <= now) {
