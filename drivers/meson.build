@@ -59,6 +59,7 @@ drivers = declare_dependency(
     'os/system.cc',
     'port/capture.cc',
     'port/impairment.cc',
+    'port/qp_faults.cc',
     'udp/inbox.cc',
     'udp/link.cc',
     'udp/outbox.cc',

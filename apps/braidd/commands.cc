@@ -103,8 +103,13 @@ void Commands::start_capture(const Json& request) {
   captured_ = &device;
 }
 
-void Commands::set_faults(const Json& request) {
+void Commands::require_faults_allowed() const {
+  require(is_administrator(), "only root and the daemon's own user may inject faults", EPERM);
   require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
+}
+
+void Commands::set_faults(const Json& request) {
+  require_faults_allowed();
   Worker& worker = find_device(request).worker();
   const size_t planes = worker.planes().size();
   const size_t first = request.value("plane", size_t{0});

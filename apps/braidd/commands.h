@@ -21,6 +21,9 @@ class Commands {
   /// `request` is a JSON object with a "command". Throws a Refusal.
   device::Answer run(Bytes request);
 
+  /// Throws a Refusal unless this caller may inject faults.
+  void require_faults_allowed() const;
+
  private:
   using Json = nlohmann::ordered_json;
 

@@ -94,6 +94,9 @@ Answer Session::answer(channel::Message& request) {
     case Type::kCloseDevice:
       close_device();
       return {};
+    case Type::kSetQpFaults:
+      commands_.require_faults_allowed();
+      [[fallthrough]];
     default:
       require(client_ != nullptr, "no device is open", EPROTO);
       return client_->serve(request);

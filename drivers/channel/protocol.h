@@ -64,6 +64,8 @@ enum class Type : uint32_t {
   kDestroySrq = 27,
   kConnectionManager = 28,  // See cm_protocol.h.
   kSwapCqRings = 29,
+  kSetQpFaults = 30,
+  kQueryQpFaults = 31,
 };
 
 struct Nothing {};
@@ -271,6 +273,21 @@ struct QueryFlow {
 
   uint32_t handle;
   uint32_t flow;
+};
+
+struct SetQpFaults {
+  static constexpr Type kType = Type::kSetQpFaults;
+  using Reply = Nothing;
+
+  uint32_t handle;
+  braid_qp_faults faults;
+};
+
+struct QueryQpFaults {
+  static constexpr Type kType = Type::kQueryQpFaults;
+  using Reply = braid_fault_counts;
+
+  uint32_t handle;
 };
 
 using DestroyDomain = Destroy<Type::kDestroyDomain>;

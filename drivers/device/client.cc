@@ -200,6 +200,11 @@ Answer Client::serve_on_worker(const channel::Message& request) {
     case Type::kSetQpOptions:
       queue().qp()->set_options(queue(), request.body_as<channel::SetQpOptions>().options);
       return {};
+    case Type::kSetQpFaults:
+      queue().qp()->set_faults(worker_.qp_faults(), request.body_as<channel::SetQpFaults>().faults);
+      return {};
+    case Type::kQueryQpFaults:
+      return Answer(queue().qp()->fault_counts());
     case Type::kQueryQpTelemetry:
       sender();
       return Answer(telemetry_of(*queue().qp()));

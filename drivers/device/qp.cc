@@ -132,7 +132,8 @@ void Qp::connect(std::vector<Path> paths) {
   qp_.connect({.qp_number = attributes_.dest_qp_num & channel::kQpNumberMask,
                .mtu = bytes_of_mtu(attributes_.path_mtu),
                .paths = std::move(paths),
-               .profile = profile_});
+               .profile = profile_,
+               .max_flows = max_flows_});
 }
 
 // A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).
@@ -153,6 +154,7 @@ void Qp::reset() {
   attributes_ = {};
   paths_ = {};
   profile_ = nullptr;
+  max_flows_ = wire::kMaxFlows;
 }
 
 ibv_qp_attr Qp::query(const TagQueue& queue) const {
@@ -168,6 +170,7 @@ void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
   require(queue.state() <= IBV_QPS_INIT, "options are set before RTR");
   require((options.flags & ~(BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES)) == 0,
           "unknown flags", EOPNOTSUPP);
+  require(options.max_flows == 0 || qp_.sender() == nullptr, "flows are limited before RTR");
   const std::string_view name(options.profile, strnlen(options.profile, sizeof options.profile));
   if (!name.empty()) {
     require(qp_.sender() == nullptr, "the profile is chosen before RTR");
@@ -176,8 +179,23 @@ void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
     require(found != device_.profiles.end(), "there is no such profile", ENOENT);
     profile_ = &found->profile;
   }
+  if (options.max_flows != 0) max_flows_ = options.max_flows;
   queue.tag().set_unordered((options.flags & BRAID_QP_UNORDERED_SENDS) != 0,
                             (options.flags & BRAID_QP_UNORDERED_RECEIVES) != 0);
+}
+
+void Qp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
+  require(faults.loss >= 0 && faults.loss <= 1, "a loss is a fraction from 0 to 1");
+  require(faults.mean_burst >= 0 && faults.mean_burst <= BRAID_MAX_FAULT_BURST,
+          "the mean burst is outside its limits");
+  require(faults.delay_ns <= BRAID_MAX_FAULT_DELAY_NS, "a delay is at most 1s");
+  if (faults_ == nullptr) faults_ = std::make_unique<QpFaults>(table, number());
+  faults_->configure(faults);
+}
+
+braid_fault_counts Qp::fault_counts() const {
+  require(faults_ != nullptr, "the QP has no faults", ENOENT);
+  return faults_->counts;
 }
 
 std::string Qp::describe_peer() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,10 @@ class Qp {
   ibv_qp_attr query(const TagQueue& queue) const;
   void set_options(TagQueue& queue, const braid_qp_options& options);
 
+  /// `table` is that of the QP's worker.
+  void set_faults(QpFaultTable& table, const braid_qp_faults& faults);
+  braid_fault_counts fault_counts() const;
+
   void silence() { engine_.silence(qp_); }
 
   std::string describe_peer() const;
@@ -55,6 +60,8 @@ class Qp {
   ibv_qp_attr attributes_{};  // As last set. Its state is the QP's, whatever a tag's may be.
   PathList paths_;
   const Profile* profile_ = nullptr;
+  uint32_t max_flows_ = wire::kMaxFlows;
+  std::unique_ptr<QpFaults> faults_;
 };
 
 }  // namespace braid::device

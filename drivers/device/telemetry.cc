@@ -11,6 +11,7 @@ uint32_t whole_nanos(Nanos time) {
 
 braid_qp_info telemetry_of(const Qp& qp) {
   const Sender& sender = *qp.engine_qp().sender();
+  const Receiver& receiver = *qp.engine_qp().receiver();
   const Window& window = sender.window();
   braid_qp_info info{.flow_count = static_cast<uint32_t>(sender.flows().size()),
                      .qwnd = window.qwnd(),
@@ -20,7 +21,10 @@ braid_qp_info telemetry_of(const Qp& qp) {
                      .srtt_ns = whole_nanos(window.rtt().smoothed()),
                      .min_rtt_ns = whole_nanos(window.min_rtt()),
                      .sent_bytes = sender.sent_bytes(),
-                     .received_bytes = qp.engine_qp().receiver()->received_bytes()};
+                     .received_bytes = receiver.received_bytes(),
+                     .received_packets = receiver.packet_counts().accepted,
+                     .needed_retransmits = receiver.packet_counts().needed_retransmits,
+                     .spurious_retransmits = receiver.packet_counts().spurious_retransmits};
   qp.profile()->name.copy(info.profile, sizeof info.profile - 1);
   return info;
 }

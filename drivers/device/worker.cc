@@ -149,7 +149,9 @@ bool Worker::receive() {
   std::array<Datagram, Port::kBurst> buffers;
   for (size_t index = 0; index < planes_.size(); ++index) {
     Plane& plane = planes_[index];
-    const auto burst = std::span(buffers).first(plane.impairment.receive(buffers, now_));
+    const size_t arrived = plane.impairment.receive(buffers, now_);
+    const auto burst =
+        std::span(buffers).first(plane.impairment.apply(qp_faults_, buffers, arrived, now_));
     if (burst.empty()) continue;
     // A receive that was posted before these packets were sent must be found by them.
     take_work();

@@ -57,6 +57,7 @@ class Worker {
 
   Engine& engine() { return engine_; }
   std::deque<Plane>& planes() { return planes_; }
+  QpFaultTable& qp_faults() { return qp_faults_; }
   Nanos now() const { return now_; }
 
   void attach(WorkSource& source);
@@ -80,6 +81,7 @@ class Worker {
   const Nanos linger_;  // How long it polls in vain before it sleeps.
   std::deque<Plane> planes_;
   Engine engine_;
+  QpFaultTable qp_faults_;
   std::vector<WorkSource*> sources_;
   Poller poller_;
   Fd call_fd_;

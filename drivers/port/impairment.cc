@@ -11,33 +11,61 @@ constexpr uint32_t kFramingBytes = 66;
 }  // namespace
 
 Impairment::~Impairment() {
-  for (; !held_.empty(); held_.pop()) port_.release({&held_.top().datagram, 1});
+  for (DelayLine* line : {&held_, &held_for_qps_}) {
+    for (Datagram datagram; line->take({&datagram, 1}, kNever) > 0;) port_.release({&datagram, 1});
+  }
 }
 
 size_t Impairment::receive_impaired(std::span<Datagram> burst, Nanos now) {
-  for (const Datagram& datagram : burst.first(port_.receive(burst, now))) {
-    if (!admit(datagram, now)) port_.release({&datagram, 1});
-  }
+  // Packets that need not wait still queue behind any that do.
+  const bool queues = settings_.holds_packets() || !held_.empty();
   size_t count = 0;
-  for (; count < burst.size() && next_deadline() <= now; held_.pop()) {
-    burst[count++] = held_.top().datagram;
+  for (const Datagram& datagram : burst.first(port_.receive(burst, now))) {
+    if (!survives(datagram) || (queues && !hold(datagram, now))) {
+      port_.release({&datagram, 1});
+    } else if (!queues) {
+      burst[count++] = datagram;
+    }
   }
-  return count;
+  return queues ? held_.take(burst, now) : count;
 }
 
-bool Impairment::admit(Datagram datagram, Nanos now) {
-  PortCounters& counters = port_.counters;
-  if (chance(settings_.loss)) {
-    ++counters.injected_losses;
-    return false;
+size_t Impairment::apply_to_qps(const QpFaultTable& table, std::span<Datagram> burst,
+                                size_t arrived, Nanos now) {
+  size_t count = 0;
+  for (const Datagram& datagram : burst.first(arrived)) {
+    QpFaults* faults = table.find(datagram);
+    if (faults != nullptr && faults->loses()) {
+      port_.release({&datagram, 1});
+    } else if (faults == nullptr || faults->delay() == 0ns) {
+      burst[count++] = datagram;
+    } else if (is_full()) {
+      ++faults->counts.overflows;
+      port_.release({&datagram, 1});
+    } else {
+      held_for_qps_.hold(datagram, now + faults->delay());
+    }
   }
-  if (held_.size() >= Port::kMaxHeld || !pass_bottleneck(datagram, now)) {
-    ++counters.injected_overflows;
+  return count + held_for_qps_.take(burst.subspan(count), now);
+}
+
+bool Impairment::survives(const Datagram& datagram) {
+  if (chance(settings_.loss)) {
+    ++port_.counters.injected_losses;
     return false;
   }
   if (datagram.size > 0 && chance(settings_.corrupt)) {
-    ++counters.injected_corruptions;
+    ++port_.counters.injected_corruptions;
     datagram.data[random_() % datagram.size] ^= 1 << random_() % 8;
+  }
+  return true;
+}
+
+bool Impairment::hold(Datagram datagram, Nanos now) {
+  PortCounters& counters = port_.counters;
+  if (is_full() || !pass_bottleneck(datagram, now)) {
+    ++counters.injected_overflows;
+    return false;
   }
 
   Nanos due = std::max(now, bottleneck_free_at_) + settings_.delay;
@@ -50,10 +78,10 @@ bool Impairment::admit(Datagram datagram, Nanos now) {
     ++counters.injected_duplicates;
     Datagram borrowed = datagram;
     borrowed.buffer = nullptr;
-    held_.push({due, arrivals_++, borrowed});
+    held_.hold(borrowed, due);
     if (chance(0.5)) due += lateness();
   }
-  held_.push({due, arrivals_++, datagram});
+  held_.hold(datagram, due);
   return true;
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <queue>
 #include <random>
 #include <span>
-#include <vector>
 
+#include "drivers/port/delay_line.h"
 #include "drivers/port/port.h"
+#include "drivers/port/qp_faults.h"
 
 namespace braid {
 
@@ -14,8 +15,9 @@ namespace braid {
 struct FaultSettings {
   static constexpr Nanos kMaxDelay = 1s;
 
-  bool any() const {
-    return loss > 0 || reorder > 0 || duplicate > 0 || corrupt > 0 || delay > 0ns || rate_gbps > 0;
+  bool any() const { return loss > 0 || corrupt > 0 || holds_packets(); }
+  bool holds_packets() const {
+    return reorder > 0 || duplicate > 0 || delay > 0ns || rate_gbps > 0;
   }
 
   double loss = 0;
@@ -53,22 +55,25 @@ class Impairment {
                                              : port_.receive(burst, now);
   }
 
+  /// Passes the first `arrived` of `burst` through the faults of their QPs, and adds those whose
+  /// delay is over. Returns how many the burst then holds. To be called after every `receive`.
+  size_t apply(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived, Nanos now) {
+    return table.empty() && held_for_qps_.empty() ? arrived
+                                                  : apply_to_qps(table, burst, arrived, now);
+  }
+
   /// When a held packet is next due.
-  Nanos next_deadline() const { return held_.empty() ? kNever : held_.top().due; }
+  Nanos next_deadline() const {
+    return std::min(held_.next_deadline(), held_for_qps_.next_deadline());
+  }
 
  private:
-  struct Held {
-    Nanos due;
-    uint64_t order;  // Keeps packets with the same time in their order of arrival.
-    Datagram datagram;
-
-    bool operator<(const Held& other) const {
-      return std::pair(due, order) > std::pair(other.due, other.order);
-    }
-  };
-
   size_t receive_impaired(std::span<Datagram> burst, Nanos now);
-  bool admit(Datagram datagram, Nanos now);
+  size_t apply_to_qps(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived,
+                      Nanos now);
+  bool is_full() const { return held_.size() + held_for_qps_.size() >= Port::kMaxHeld; }
+  bool survives(const Datagram& datagram);
+  bool hold(Datagram datagram, Nanos now);
   bool pass_bottleneck(Datagram& datagram, Nanos now);
   bool chance(double probability);
   Nanos lateness() { return Nanos(1 + random_() % kMaxLateness.count()); }
@@ -76,8 +81,8 @@ class Impairment {
   Port& port_;
   FaultSettings settings_;
   std::mt19937_64 random_;
-  std::priority_queue<Held> held_;
-  uint64_t arrivals_ = 0;
+  DelayLine held_;
+  DelayLine held_for_qps_;
   Nanos bottleneck_free_at_{};
 };
 

@@ -34,8 +34,18 @@ int post_recv_fenced(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
   return Qp::of(qp).post_receives(request, bad, channel::ReceiveEntry::kCompletionFenced);
 }
 
-braid_ops operations{sizeof operations, query_plane, set_qp_options,
-                     query_qp,          query_flow,  post_recv_fenced};
+int set_qp_faults(ibv_qp* qp, const braid_qp_faults* faults, size_t size) {
+  channel::SetQpFaults request{qp->handle};
+  std::memcpy(&request.faults, faults, std::min(size, sizeof request.faults));
+  return result(Context::of(qp->context).daemon.call(request).error);
+}
+
+int query_qp_faults(ibv_qp* qp, braid_fault_counts* counts, size_t size) {
+  return fetch(qp->context, channel::QueryQpFaults{qp->handle}, counts, size);
+}
+
+braid_ops operations{sizeof operations, query_plane,      set_qp_options, query_qp,
+                     query_flow,        post_recv_fenced, set_qp_faults,  query_qp_faults};
 
 }  // namespace
 

@@ -46,6 +46,7 @@ enum braid_qp_flags {
 struct braid_qp_options {
   uint32_t flags;                       /* enum braid_qp_flags, for this tag */
   char profile[BRAID_MAX_PROFILE_NAME]; /* for the whole QP; empty leaves the choice as it is */
+  uint32_t max_flows; /* for the whole QP: send on no more than these; 0 leaves it as it is */
 };
 
 struct braid_plane_info {
@@ -67,6 +68,9 @@ struct braid_qp_info {
   uint32_t min_rtt_ns;
   uint64_t sent_bytes; /* payload, retransmissions included */
   uint64_t received_bytes;
+  uint64_t received_packets;     /* data packets, each counted once */
+  uint64_t needed_retransmits;   /* of those, the ones that came as a retransmission */
+  uint64_t spurious_retransmits; /* retransmissions received whose data had already arrived */
 };
 
 /* The four counts are of packets since the QP was connected, and wrap. */
@@ -83,6 +87,25 @@ struct braid_flow_info {
   uint32_t timed_out; /* retransmitted because of a timeout */
 };
 
+#define BRAID_MAX_FAULT_BURST 1000
+#define BRAID_MAX_FAULT_DELAY_NS 1000000000
+
+/* Faults for the packets that arrive for one QP, data and acknowledgments alike. */
+struct braid_qp_faults {
+  double loss;       /* the fraction of them that is dropped, 0 to 1 */
+  double mean_burst; /* the mean length of a run of losses; 1 or less for independent losses */
+  uint64_t delay_ns;
+  uint64_t seed; /* the same seed loses the same packets of a sequence */
+};
+
+/* Since the QP was first given faults. */
+struct braid_fault_counts {
+  uint64_t packets;   /* all that arrived */
+  uint64_t dropped;   /* as `loss` asked */
+  uint64_t bursts;    /* runs of those */
+  uint64_t overflows; /* dropped as well, because too many were being delayed */
+};
+
 /* How the calls below reach the library; not for programs. Each takes its structure's size. */
 #define BRAID_DEVICE_PATH "braid"
 struct braid_ops {
@@ -92,6 +115,8 @@ struct braid_ops {
   int (*query_qp)(struct ibv_qp*, struct braid_qp_info*, size_t);
   int (*query_flow)(struct ibv_qp*, uint32_t, struct braid_flow_info*, size_t);
   int (*post_recv_fenced)(struct ibv_qp*, struct ibv_recv_wr*, struct ibv_recv_wr**);
+  int (*set_qp_faults)(struct ibv_qp*, const struct braid_qp_faults*, size_t);
+  int (*query_qp_faults)(struct ibv_qp*, struct braid_fault_counts*, size_t);
 };
 
 static inline int braid_is_supported(const struct ibv_device* device) {
@@ -170,6 +195,21 @@ static inline int braid_post_recv_fenced(struct ibv_qp* qp, struct ibv_recv_wr* 
   if (ops) return ops->post_recv_fenced(qp, wr, bad_wr);
   *bad_wr = wr;
   return EOPNOTSUPP;
+}
+
+/* In any state. The faults touch no other QP, and end with this one. EPERM unless the daemon has
+ * `allow_faults` and the caller is root or the daemon's user. */
+static inline int braid_set_qp_faults(struct ibv_qp* qp, const struct braid_qp_faults* faults) {
+  const struct braid_ops* ops = braid_ops_of(qp->context);
+  if (!ops || ops->size <= offsetof(struct braid_ops, set_qp_faults)) return EOPNOTSUPP;
+  return ops->set_qp_faults(qp, faults, sizeof *faults);
+}
+
+/* ENOENT for a QP that was never given faults. */
+static inline int braid_query_qp_faults(struct ibv_qp* qp, struct braid_fault_counts* counts) {
+  const struct braid_ops* ops = braid_ops_of(qp->context);
+  if (!ops || ops->size <= offsetof(struct braid_ops, query_qp_faults)) return EOPNOTSUPP;
+  return ops->query_qp_faults(qp, counts, sizeof *counts);
 }
 
 #ifdef __cplusplus

@@ -99,6 +99,64 @@ TEST(Impairment, ADelayKeepsTheOrder) {
   EXPECT_TRUE(std::ranges::is_sorted(seen.numbers));
 }
 
+TEST(Impairment, LossAloneHoldsNothingBack) {
+  const Seen seen = pass_through({.loss = 0.1});
+  EXPECT_LE(seen.last_at, 4999us);
+  EXPECT_TRUE(std::ranges::is_sorted(seen.numbers));
+}
+
+TEST(DelayLine, ReleasesByTimeAndThenByArrival) {
+  DelayLine line;
+  uint32_t number = 0;
+  for (const Nanos due : {5us, 9us, 5us, 2us, 9us, 7us}) line.hold({.size = number++}, due);
+  EXPECT_EQ(line.next_deadline(), 2us);
+  std::array<Datagram, 8> room;
+  ASSERT_EQ(line.take(room, 6us), 3);
+  ASSERT_EQ(line.take(std::span(room).subspan(3), 9us), 3);
+  std::vector<uint32_t> order;
+  for (const Datagram& datagram : std::span(room).first(6)) order.push_back(datagram.size);
+  EXPECT_EQ(order, (std::vector<uint32_t>{3, 0, 2, 5, 1, 4}));
+  EXPECT_EQ(line.next_deadline(), kNever);
+}
+
+TEST(QpFaults, LoseAtTheirRateInRunsOfTheirLength) {
+  for (const auto& [burst, expected] : {std::pair(1.0, 1 / 0.9), {8.0, 8.0}}) {
+    QpFaultTable table;
+    QpFaults faults(table, 1);
+    faults.configure({.loss = 0.1, .mean_burst = burst});
+    for (int i = 0; i < 1'000'000; ++i) faults.loses();
+    EXPECT_NEAR(faults.counts.dropped, 100'000, 4000);
+    EXPECT_NEAR(1.0 * faults.counts.dropped / faults.counts.bursts, expected, expected * 0.03);
+  }
+}
+
+TEST(QpFaults, DelayOnlyTheirQpAndOutliveNoBuffer) {
+  CountingPort port;
+  QpFaultTable table;
+  {
+    Impairment impairment(port, 1);
+    std::array<Datagram, Port::kBurst> burst;
+    const auto arrive = [&](uint8_t qp_number, Nanos now) {
+      const size_t arrived = impairment.receive(burst, now);
+      burst[0].data[offsetof(wire::BaseHeader, source_qp) - 1] = qp_number;
+      const size_t count = impairment.apply(table, burst, arrived, now);
+      port.release(std::span(burst).first(count));
+      return count;
+    };
+    QpFaults faults(table, 7);
+    faults.configure({.delay_ns = 50'000});
+    EXPECT_EQ(arrive(7, 0us), 0);
+    EXPECT_EQ(impairment.next_deadline(), 50us);
+    EXPECT_EQ(arrive(8, 49us), 1);
+    EXPECT_EQ(arrive(8, 50us), 2);
+    for (size_t i = 0; i < Port::kMaxHeld + 3; ++i) arrive(7, 60us);
+    EXPECT_EQ(faults.counts.overflows, 3);
+    EXPECT_EQ(faults.counts.packets, Port::kMaxHeld + 4);
+  }
+  EXPECT_TRUE(table.empty());
+  EXPECT_EQ(port.held, 0);
+}
+
 TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
   const Seen seen = pass_through({.rate_gbps = 10});
   const auto bits = static_cast<double>(seen.numbers.size() * kPacketBytes * 8);

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <deque>
 
 #include "drivers/os/format.h"
@@ -48,6 +49,50 @@ TEST_F(ExtensionsTest, AQpCarriesAllOf256Tags) {
   }
   const size_t moved = senders.size() * kBytes;
   EXPECT_TRUE(same_bytes(Bytes(memory_b.bytes).first(moved), Bytes(memory_a.bytes).first(moved)));
+}
+
+TEST_F(ExtensionsTest, FaultsTouchOnlyTheirQp) {
+  RcQp other_a(hca_a), other_b(hca_b);
+  connect(a, b);
+  connect(other_a, other_b);
+  braid_fault_counts counts{};
+  EXPECT_EQ(braid_query_qp_faults(b.qp.get(), &counts), ENOENT);
+  for (const braid_qp_faults wrong :
+       {braid_qp_faults{.loss = 1.5}, {.loss = NAN}, {.mean_burst = 1e9}, {.delay_ns = ~0UL}}) {
+    EXPECT_EQ(braid_set_qp_faults(b.qp.get(), &wrong), EINVAL);
+  }
+
+  braid_qp_faults faults{.loss = 1};
+  ASSERT_EQ(braid_set_qp_faults(b.qp.get(), &faults), 0);
+  ASSERT_EQ(write(a, 4096), 0);
+  ASSERT_EQ(write(other_a, 1 << 20), 0);
+  EXPECT_EQ(other_a.next_send().status, IBV_WC_SUCCESS);
+  ASSERT_TRUE(eventually(
+      [&] { return braid_query_qp_faults(b.qp.get(), &counts) == 0 && counts.packets > 0; }));
+  EXPECT_EQ(counts.dropped, counts.packets);
+
+  faults = {.delay_ns = 2'000'000};
+  ASSERT_EQ(braid_set_qp_faults(b.qp.get(), &faults), 0);
+  EXPECT_EQ(a.next_send().status, IBV_WC_SUCCESS);
+  braid_qp_info info{};
+  ASSERT_EQ(braid_query_qp(b.qp.get(), &info), 0);
+  EXPECT_EQ(info.received_packets, 1);
+  EXPECT_EQ(info.needed_retransmits, 1);
+  ASSERT_EQ(write(a, 4096), 0);
+  EXPECT_EQ(a.next_send().status, IBV_WC_SUCCESS);
+  ASSERT_EQ(braid_query_qp(a.qp.get(), &info), 0);
+  EXPECT_GE(info.min_rtt_ns, faults.delay_ns);
+}
+
+TEST_F(ExtensionsTest, AQpCanBeKeptToAFewFlows) {
+  const braid_qp_options options{.max_flows = 2};
+  ASSERT_EQ(braid_set_qp_options(a.qp.get(), &options), 0);
+  connect(a, b);
+  ASSERT_EQ(write(a, 1 << 20), 0);
+  EXPECT_EQ(a.next_send().status, IBV_WC_SUCCESS);
+  braid_qp_info info{};
+  ASSERT_EQ(braid_query_qp(a.qp.get(), &info), 0);
+  EXPECT_EQ(info.flow_count, 2);
 }
 
 TEST_F(ExtensionsTest, TagsAreAddedOnlyInReset) {

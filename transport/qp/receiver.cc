@@ -83,7 +83,11 @@ void Receiver::commit(const StagedPacket& staged) {
     ++counters.rx_data_packets;
     counters.rx_payload_bytes += packet.payload.size();
     received_bytes_ += packet.payload.size();
-    if (packet.retransmission) ++counters.rx_needed_retransmits;
+    ++packet_counts_.accepted;
+    if (packet.retransmission) {
+      ++counters.rx_needed_retransmits;
+      ++packet_counts_.needed_retransmits;
+    }
     if (packet.timeout) ++counters.rx_needed_timeouts;
   } else {
     count_duplicate(packet);
@@ -98,7 +102,10 @@ void Receiver::commit(const StagedPacket& staged) {
 void Receiver::count_duplicate(const wire::DataPacket& packet) {
   Counters& counters = context_.counters;
   ++counters.rx_duplicates;
-  if (packet.retransmission) ++counters.rx_spurious_retransmits;
+  if (packet.retransmission) {
+    ++counters.rx_spurious_retransmits;
+    ++packet_counts_.spurious_retransmits;
+  }
   if (packet.timeout) ++counters.rx_spurious_timeouts;
 }
 

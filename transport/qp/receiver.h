@@ -33,6 +33,13 @@ class Receiver {
   bool has_received() const { return !flows_.empty(); }
   uint64_t received_bytes() const { return received_bytes_; }
 
+  struct PacketCounts {
+    uint64_t accepted = 0;
+    uint64_t needed_retransmits = 0;
+    uint64_t spurious_retransmits = 0;
+  };
+  const PacketCounts& packet_counts() const { return packet_counts_; }
+
   /// Returns the packet's tag if it accepted the packet, which must then be committed.
   Tag* on_data(const wire::DataPacket& packet, const Origin& origin);
 
@@ -84,6 +91,7 @@ class Receiver {
   List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
   FairShare::Sender share_;
   uint64_t received_bytes_ = 0;
+  PacketCounts packet_counts_;
   uint16_t acks_owed_ = 0;
   uint16_t last_accepted_flow_ = 0;
   uint16_t last_accepted_una_ = 0;

@@ -30,7 +30,7 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carri
       local_qp_(local_qp),
       remote_qp_(peer.qp_number),
       lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
-      flow_limit_(profile_.tx_flows),
+      flow_limit_(std::min(profile_.tx_flows, peer.max_flows)),
       window_(profile_, peer.mtu, *this, context.counters),
       recovery_(profile_, window_.rtt()),
       patience_(kDefaultPatience) {

@@ -45,8 +45,9 @@ struct EngineSettings {
 struct Peer {
   uint32_t qp_number = 0;
   uint32_t mtu = 4096;
-  std::vector<Path> paths;           // 1 to 16.
-  const Profile* profile = nullptr;  // Outlives the QP.
+  std::vector<Path> paths;               // 1 to 16.
+  const Profile* profile = nullptr;      // Outlives the QP.
+  uint32_t max_flows = wire::kMaxFlows;  // To send on, if the profile allows as many.
 };
 
 /// What a QP needs to send requests: the attributes of the move to RTS.
