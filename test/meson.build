@@ -22,4 +22,7 @@ subdir('drivers')
 subdir('sim')
 subdir('system')
 subdir('udp')
+if get_option('dpdk')
+  subdir('dpdk')
+endif
 subdir('collectives')

@@ -18,7 +18,8 @@ Config fitted_to_host(Config config) {
 }
 
 std::unique_ptr<Port> open_port(const PortSettings& settings) {
-  return settings.driver == Driver::kUdp ? udp::open_port(settings) : dpdk::open_port(settings);
+  return settings.driver == Driver::kUdp ? udp::open_port(settings)
+                                         : std::move(dpdk::open_port(settings).front());
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ constexpr size_t kMaxLooped = 256;
 constexpr size_t kMaxUnresolved = 256;
 constexpr size_t kMaxBacklog = kMaxUnresolved + 2 * Port::kBurst;
 
+constexpr Nanos kAnswerTime = 2ms;
+
 // A datagram starts at the same place whatever the IP version.
 constexpr size_t kDatagramOffset = net::Interface::kMaxHeaderBytes;
 
@@ -27,11 +29,30 @@ rte_mbuf* mbuf_of(const Datagram& datagram) { return static_cast<rte_mbuf*>(data
 
 MutableBytes frame_of(rte_mbuf* mbuf) { return {rte_pktmbuf_mtod(mbuf, uint8_t*), mbuf->data_len}; }
 
+// The value of `tx_offload` that tells a device where the IPv4 header is.
+uint64_t checksum_request(const PortSettings& settings) {
+  const size_t tag_bytes = settings.vlan != 0 ? sizeof(net::VlanTag) : 0;
+  return rte_mbuf_tx_offload(sizeof(net::EthernetHeader) + tag_bytes, sizeof(net::Ipv4Header), 0, 0,
+                             0, 0, 0);
+}
+
+// A header that the device calls bad is checked again, and so is dropped and counted.
+net::ChecksumBy checker_of(const rte_mbuf* mbuf) {
+  const bool good = (mbuf->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD;
+  return good ? net::ChecksumBy::kDevice : net::ChecksumBy::kSoftware;
+}
+
 class DpdkPort final : public Port {
  public:
-  explicit DpdkPort(const PortSettings& settings)
-      : ethdev_(settings),
-        interface_(settings, ethdev_.mac(), counters, [this](Bytes frame) { send_copy(frame); }) {
+  DpdkPort(const PortSettings& settings, std::shared_ptr<Ethdev> ethdev, uint16_t queue)
+      : ethdev_(std::move(ethdev)),
+        id_(ethdev_->id()),
+        queue_(queue),
+        pool_(ethdev_->pool()),
+        checksum_request_(ethdev_->station().device_checksums ? checksum_request(settings) : 0),
+        interface_(settings, ethdev_->station(), counters,
+                   [this](Bytes frame) { send_copy(frame); }) {
+    facts = ethdev_->facts();
     backlog_.reserve(kMaxBacklog + kBurst);
     unresolved_.reserve(kMaxUnresolved);
   }
@@ -45,8 +66,7 @@ class DpdkPort final : public Port {
     std::array<rte_mbuf*, kBurst> mbufs;
     const size_t room = std::min(burst.size(), kBurst);
     // Neither the wire nor the loop may starve the other.
-    size_t arrived =
-        rte_eth_rx_burst(ethdev_.id(), 0, mbufs.data(), looped_.empty() ? room : room / 2);
+    size_t arrived = rte_eth_rx_burst(id_, queue_, mbufs.data(), looped_.empty() ? room : room / 2);
     for (rte_mbuf* mbuf : std::span(mbufs).first(arrived)) {
       rte_prefetch0(rte_pktmbuf_mtod(mbuf, void*));
       ++counters.rx_frames;
@@ -58,13 +78,13 @@ class DpdkPort final : public Port {
     size_t count = 0;
     for (rte_mbuf* mbuf : std::span(mbufs).first(arrived)) {
       // A frame that spans buffers is beyond the MTU, and its first part fails the length check.
-      if (interface_.unwrap(frame_of(mbuf), burst[count], now)) {
+      if (interface_.unwrap(frame_of(mbuf), burst[count], now, checker_of(mbuf))) {
         burst[count++].buffer = mbuf;
       } else {
         rte_pktmbuf_free(mbuf);
       }
     }
-    if (count < arrived && interface_.neighbours().take_news()) retry_unresolved(now);
+    if (!unresolved_.empty() && interface_.neighbours().take_news()) retry_unresolved(now);
     return count;
   }
 
@@ -73,19 +93,50 @@ class DpdkPort final : public Port {
   }
 
   std::span<Datagram> transmit_buffers(Nanos now) override {
-    if (flush(now) || looped_.size() >= kMaxLooped || !refill()) return {};
+    if (send_backlog(now) || looped_.size() >= kMaxLooped || !refill()) return {};
     return buffers_;
   }
 
   void send(size_t count, Nanos now) override {
     for (const Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
     spent_ = count;
-    flush(now);
+    send_backlog(now);
   }
 
+  // A neighbour's answer may reach another queue or the kernel, and so wake nobody here.
   bool flush(Nanos now) override {
+    return send_backlog(now) || (!unresolved_.empty() && now < answer_due_at_);
+  }
+
+  bool maintain(Nanos /*now*/) override {
+    // What was already waiting at the last call has waited long enough.
+    counters.tx_unresolved += overdue_;
+    release(std::span(unresolved_).first(overdue_));
+    unresolved_.erase(unresolved_.begin(), unresolved_.begin() + static_cast<ptrdiff_t>(overdue_));
+    overdue_ = unresolved_.size();
+
+    const bool sent = std::exchange(frames_sent_, counters.tx_frames) != counters.tx_frames;
+    const bool heard = std::exchange(frames_heard_, useful_frames()) != useful_frames();
+    interface_.neighbours().set_doubting(sent && !heard);
+
+    const bool up = ethdev_->link_up();
+    if (!std::exchange(was_up_, up) && up && queue_ == 0) interface_.neighbours().announce();
+    return up;
+  }
+
+  int wake_fd() const override { return ethdev_->interrupt_fd(queue_); }
+
+  void set_wakeups(bool on) override {
+    if (wake_fd() < 0) return;
+    (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(id_, queue_);
+  }
+
+  uint32_t link_gbps() const override { return ethdev_->link_gbps(); }
+
+ private:
+  bool send_backlog(Nanos now) {
     if (backlog_.empty()) return false;
-    const size_t sent = rte_eth_tx_burst(ethdev_.id(), 0, backlog_.data(), backlog_.size());
+    const size_t sent = rte_eth_tx_burst(id_, queue_, backlog_.data(), backlog_.size());
     backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<ptrdiff_t>(sent));
     if (sent > 0) stalled_since_ = kNever;
     if (backlog_.empty()) return false;
@@ -98,31 +149,11 @@ class DpdkPort final : public Port {
     return false;
   }
 
-  bool maintain(Nanos /*now*/) override {
-    // What was already waiting at the last call has waited long enough.
-    counters.tx_unresolved += overdue_;
-    release(std::span(unresolved_).first(overdue_));
-    unresolved_.erase(unresolved_.begin(), unresolved_.begin() + static_cast<ptrdiff_t>(overdue_));
-    overdue_ = unresolved_.size();
+  uint64_t useful_frames() const { return counters.rx_frames - counters.rx_foreign_frames; }
 
-    const bool up = ethdev_.link_up();
-    if (!std::exchange(was_up_, up) && up) interface_.neighbours().announce();
-    return up;
-  }
-
-  int wake_fd() const override { return ethdev_.interrupt_fd(); }
-
-  void set_wakeups(bool on) override {
-    if (wake_fd() < 0) return;
-    (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(ethdev_.id(), 0);
-  }
-
-  uint32_t link_gbps() const override { return ethdev_.link_gbps(); }
-
- private:
   bool refill() {
     std::array<rte_mbuf*, kBurst> mbufs;
-    if (spent_ > 0 && rte_pktmbuf_alloc_bulk(ethdev_.pool(), mbufs.data(), spent_) != 0) {
+    if (spent_ > 0 && rte_pktmbuf_alloc_bulk(pool_, mbufs.data(), spent_) != 0) {
       ++counters.tx_no_buffers;
       return false;
     }
@@ -138,23 +169,29 @@ class DpdkPort final : public Port {
     rte_mbuf* mbuf = mbuf_of(datagram);
     const MutableBytes frame = interface_.wrap(datagram, now);
     if (frame.empty()) {
-      postpone(datagram);
+      postpone(datagram, now);
       return;
     }
     mbuf->data_off = frame.data() - static_cast<uint8_t*>(mbuf->buf_addr);
     mbuf->pkt_len = mbuf->data_len = frame.size();
     if (interface_.is_local(datagram.envelope.peer)) {
       if (capture != nullptr) capture->write(frame);
+      mbuf->ol_flags = RTE_MBUF_F_RX_IP_CKSUM_GOOD;
       looped_.push_back(mbuf);
-    } else {
-      enqueue(mbuf);
+      return;
     }
+    if (checksum_request_ != 0) {
+      mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
+      mbuf->tx_offload = checksum_request_;
+    }
+    enqueue(mbuf);
   }
 
-  void postpone(const Datagram& datagram) {
+  void postpone(const Datagram& datagram, Nanos now) {
     const bool routable = interface_.next_hop(datagram.envelope.peer) != nullptr;
     if (routable && unresolved_.size() < kMaxUnresolved) {
       unresolved_.push_back(datagram);
+      answer_due_at_ = now + kAnswerTime;
       return;
     }
     ++(routable ? counters.tx_unresolved : counters.tx_unroutable);
@@ -172,7 +209,7 @@ class DpdkPort final : public Port {
   }
 
   void send_copy(Bytes frame) {
-    rte_mbuf* mbuf = rte_pktmbuf_alloc(ethdev_.pool());
+    rte_mbuf* mbuf = rte_pktmbuf_alloc(pool_);
     if (mbuf == nullptr) return;
     mbuf->pkt_len = mbuf->data_len = frame.size();
     std::ranges::copy(frame, frame_of(mbuf).begin());
@@ -191,7 +228,11 @@ class DpdkPort final : public Port {
     backlog_.push_back(mbuf);
   }
 
-  Ethdev ethdev_;  // Its pool takes every buffer with it.
+  const std::shared_ptr<Ethdev> ethdev_;  // Its pool takes every buffer with it.
+  const uint16_t id_;
+  const uint16_t queue_;
+  rte_mempool* const pool_;
+  const uint64_t checksum_request_;  // Zero when software writes the checksum.
   net::Interface interface_;
   std::array<Datagram, kBurst> buffers_;
   size_t spent_ = kBurst;           // This many at the front of `buffers_` have no mbuf.
@@ -200,13 +241,21 @@ class DpdkPort final : public Port {
   Ring<rte_mbuf*> looped_;
   std::vector<Datagram> unresolved_;
   size_t overdue_ = 0;
+  Nanos answer_due_at_{};
+  uint64_t frames_sent_ = 0;  // These two as of the last maintenance.
+  uint64_t frames_heard_ = 0;
   bool was_up_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Port> open_port(const PortSettings& settings) {
-  return std::make_unique<DpdkPort>(settings);
+std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings) {
+  const auto ethdev = std::make_shared<Ethdev>(settings);
+  std::vector<std::unique_ptr<Port>> queues;
+  while (queues.size() < settings.queues) {
+    queues.push_back(std::make_unique<DpdkPort>(settings, ethdev, queues.size()));
+  }
+  return queues;
 }
 
 }  // namespace braid::dpdk

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "drivers/port/port.h"
 
 namespace braid::dpdk {
 
-/// Needs an Eal that was given these settings. Throws when the device cannot be used.
-std::unique_ptr<Port> open_port(const PortSettings& settings);
+/// One Port for each of `settings.queues`. The device closes with the last of them. Needs an Eal
+/// that was given these settings, and throws when the device cannot be used.
+std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings);
 
 }  // namespace braid::dpdk

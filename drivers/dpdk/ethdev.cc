@@ -20,7 +20,8 @@ constexpr uint32_t kPoolCache = 256;
 constexpr uint32_t kSpareBuffers = 1024;
 
 uint32_t buffer_count(const PortSettings& settings) {
-  return 2 * settings.descriptors + Port::kMaxHeld + 2 * kPoolCache + kSpareBuffers;
+  return settings.queues *
+         (2 * settings.descriptors + Port::kMaxHeld + 2 * kPoolCache + kSpareBuffers);
 }
 
 // Several NICs use a receive buffer only in whole KiB.
@@ -39,7 +40,12 @@ uint16_t probe(const PortSettings& settings) {
   const bool pci = is_pci(settings.device);
   if (!pci) {
     take_logged_error();
-    if (rte_dev_probe(settings.device.c_str()) != 0) fail(settings, "DPDK cannot create it");
+    std::string device = settings.device;
+    if ((device.starts_with("net_vhost") || device.starts_with("net_virtio_user")) &&
+        device.find(",queues=") == std::string::npos) {
+      absl::StrAppend(&device, ",queues=", settings.queues);
+    }
+    if (rte_dev_probe(device.c_str()) != 0) fail(settings, "DPDK cannot create it");
   }
   const std::string name = settings.device.substr(0, settings.device.find(','));
   rte_dev_iterator iterator{};
@@ -75,6 +81,10 @@ Ethdev::Ethdev(const PortSettings& settings)
   if (rte_eth_dev_info_get(id_, &info) == 0 && settings.link_mtu > info.max_mtu) {
     fail(settings, absl::StrCat("its MTU is at most ", info.max_mtu, "; set `mtu` for this port"));
   }
+  if (const uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues);
+      settings.queues > most) {
+    fail(settings, absl::StrCat("it has only ", most, " queues, and each worker needs one"));
+  }
   int error = start(settings, settings.interrupts);
   if (error != 0 && settings.interrupts) error = start(settings, false);
   if (error != 0) {
@@ -84,7 +94,11 @@ Ethdev::Ethdev(const PortSettings& settings)
 
   rte_ether_addr address{};
   rte_eth_macaddr_get(id_, &address);
-  std::ranges::copy(address.addr_bytes, mac_.begin());
+  std::ranges::copy(address.addr_bytes, station_.mac.begin());
+  facts_ = {.driver = info.driver_name,
+            .mac = net::to_string(station_.mac),
+            .steering = facts_.steering,
+            .shared_with_kernel = false};
   // Neighbour solicitations are multicast. A device that cannot filter passes them anyway.
   if (!settings.address.address.is_v4()) rte_eth_allmulticast_enable(id_);
 }
@@ -97,13 +111,26 @@ int Ethdev::start(const PortSettings& settings, bool interrupts) {
   uint16_t transmit_ring = receive_ring;
   const int socket = rte_eth_dev_socket_id(id_);
 
-  int error = rte_eth_dev_configure(id_, 1, 1, &configuration);
+  rte_eth_dev_info info{};
+  rte_eth_dev_info_get(id_, &info);
+  const uint64_t hashes = info.flow_type_rss_offloads & RTE_ETH_RSS_UDP;
+  if (settings.queues > 1 && hashes != 0) {
+    configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
+    facts_.steering = Steering::kRss;
+  }
+
+  int error = rte_eth_dev_configure(id_, settings.queues, settings.queues, &configuration);
   if (error == 0) error = rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_ring, &transmit_ring);
-  if (error == 0) error = rte_eth_rx_queue_setup(id_, 0, receive_ring, socket, nullptr, pool());
-  if (error == 0) error = rte_eth_tx_queue_setup(id_, 0, transmit_ring, socket, nullptr);
+  for (uint32_t queue = 0; queue < settings.queues && error == 0; ++queue) {
+    error = rte_eth_rx_queue_setup(id_, queue, receive_ring, socket, nullptr, pool());
+    if (error == 0) error = rte_eth_tx_queue_setup(id_, queue, transmit_ring, socket, nullptr);
+  }
   if (error == 0) error = rte_eth_dev_start(id_);
-  if (error == 0 && interrupts && rte_eth_dev_rx_intr_disable(id_, 0) == 0) {
-    interrupt_fd_ = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, 0);
+  interrupt_fds_.assign(settings.queues, -1);
+  for (uint32_t queue = 0; queue < settings.queues && error == 0 && interrupts; ++queue) {
+    if (rte_eth_dev_rx_intr_disable(id_, queue) != 0) continue;
+    interrupt_fds_[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
   }
   return error;
 }

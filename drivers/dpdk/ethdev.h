@@ -2,15 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
-#include "drivers/net/frame.h"
+#include "drivers/net/neighbours.h"
 #include "drivers/port/port.h"
 
 struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's.
 
 namespace braid::dpdk {
 
-/// A started DPDK port with one queue each way, and its packet pool. Set-up only: the data path is
+/// A started DPDK port with its queues and their packet pool. Set-up only: the data path is
 /// in DpdkPort.
 class Ethdev {
  public:
@@ -25,8 +26,9 @@ class Ethdev {
 
   uint16_t id() const { return id_; }
   rte_mempool* pool() const { return pool_.get(); }
-  const net::MacAddress& mac() const { return mac_; }
-  int interrupt_fd() const { return interrupt_fd_; }
+  net::Station& station() { return station_; }
+  const PortFacts& facts() const { return facts_; }
+  int interrupt_fd(uint16_t queue) const { return interrupt_fds_[queue]; }
   bool link_up() const;
 
   /// Zero for a virtual device, whose speed is made up, and while the link is down.
@@ -38,8 +40,9 @@ class Ethdev {
   uint16_t id_;
   bool is_virtual_;
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;
-  net::MacAddress mac_{};
-  int interrupt_fd_ = -1;
+  std::vector<int> interrupt_fds_;
+  PortFacts facts_;
+  net::Station station_;
 };
 
 }  // namespace braid::dpdk

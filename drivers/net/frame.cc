@@ -14,13 +14,14 @@ std::string to_string(const MacAddress& mac) {
                          mac[5]);
 }
 
-std::optional<IpPacket> parse_ipv4(MutableBytes packet) {
+std::optional<IpPacket> parse_ipv4(MutableBytes packet, ChecksumBy checker) {
   if (packet.size() < sizeof(Ipv4Header)) return std::nullopt;
   const auto header = load<Ipv4Header>(packet.data());
   const size_t header_bytes = size_t{4} * (header.version_and_words & 0x0f);
   if (header.version_and_words >> 4 != 4 || header_bytes < sizeof header ||
       header.length < header_bytes || header.length > packet.size() ||
-      (header.fragment & kFragmentMask) != 0 || checksum(packet.first(header_bytes)) != 0) {
+      (header.fragment & kFragmentMask) != 0 ||
+      (checker == ChecksumBy::kSoftware && checksum(packet.first(header_bytes)) != 0)) {
     return std::nullopt;
   }
   return IpPacket{IpAddress::from_v4(header.source),
@@ -46,14 +47,24 @@ std::optional<IpPacket> parse_ipv6(MutableBytes packet) {
                   header.hop_limit, packet.subspan(sizeof header, header.payload_length)};
 }
 
-MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to) {
+MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to,
+                             ChecksumBy writer) {
   const auto payload_bytes = static_cast<uint16_t>(packet.payload.size());
   uint8_t* ip = packet.payload.data() - ip_header_bytes(packet.source);
   const bool v4 = packet.source.is_v4();
-  write_ip_header(packet, payload_bytes, ip);
+  write_ip_header(packet, payload_bytes, ip, writer);
   uint8_t* frame = ip - sizeof(EthernetHeader);
   store(frame, EthernetHeader{to, from, v4 ? kEtherTypeIpv4 : kEtherTypeIpv6});
   return {frame, packet.payload.data() + payload_bytes};
+}
+
+MutableBytes insert_vlan_tag(MutableBytes frame, uint16_t vlan, uint8_t dscp) {
+  const auto header = load<EthernetHeader>(frame.data());
+  const auto tag = static_cast<uint16_t>(dscp >> 3 << VlanTag::kPriorityShift | vlan);
+  uint8_t* start = frame.data() - sizeof(VlanTag);
+  store(store(start, EthernetHeader{header.destination, header.source, kEtherTypeVlan}),
+        VlanTag{tag, header.type});
+  return {start, frame.size() + sizeof(VlanTag)};
 }
 
 }  // namespace braid::net

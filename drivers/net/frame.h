@@ -18,7 +18,9 @@ std::string to_string(const MacAddress& mac);
 
 inline constexpr uint16_t kEtherTypeIpv4 = 0x0800;
 inline constexpr uint16_t kEtherTypeArp = 0x0806;
+inline constexpr uint16_t kEtherTypeVlan = 0x8100;
 inline constexpr uint16_t kEtherTypeIpv6 = 0x86dd;
+inline constexpr uint8_t kProtocolIcmp = 1;
 inline constexpr uint8_t kProtocolIcmpv6 = 58;
 
 struct EthernetHeader {
@@ -27,13 +29,27 @@ struct EthernetHeader {
   Be16 type;
 };
 
-static_assert(sizeof(EthernetHeader) == 14);
+/// What follows an EthernetHeader of kEtherTypeVlan (IEEE 802.1Q).
+struct VlanTag {
+  static constexpr uint16_t kIdMask = 0x0fff;
+  static constexpr int kPriorityShift = 13;
+
+  Be16 priority_and_id;
+  Be16 type;
+};
+
+static_assert(sizeof(EthernetHeader) == 14 && sizeof(VlanTag) == 4);
 
 /// Nullopt for a packet that is cut short, fragmented, or has a wrong version or header checksum.
-std::optional<IpPacket> parse_ipv4(MutableBytes packet);
+std::optional<IpPacket> parse_ipv4(MutableBytes packet, ChecksumBy checker = ChecksumBy::kSoftware);
 std::optional<IpPacket> parse_ipv6(MutableBytes packet);
 
 /// Writes the IP and Ethernet headers into the room before the payload, and returns the frame.
-MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to);
+MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to,
+                             ChecksumBy writer = ChecksumBy::kSoftware);
+
+/// Grows the frame into the room before it. The priority is the class selector of the DSCP, which
+/// is how switches map the two by default.
+MutableBytes insert_vlan_tag(MutableBytes frame, uint16_t vlan, uint8_t dscp);
 
 }  // namespace braid::net

@@ -1,23 +1,42 @@
 #include "drivers/net/interface.h"
 
+#include "drivers/net/icmp.h"
+
 namespace braid::net {
 
-Interface::Interface(const PortSettings& settings, const MacAddress& mac, PortCounters& counters,
+Interface::Interface(const PortSettings& settings, Station& station, PortCounters& counters,
                      Neighbours::SendFrame send)
     : address_(settings.address),
       gateway_(settings.gateway),
       udp_port_(settings.udp_port),
-      mac_(mac),
+      vlan_(settings.vlan),
+      mac_(station.mac),
+      checksum_writer_(station.device_checksums ? ChecksumBy::kDevice : ChecksumBy::kSoftware),
+      answers_pings_(!station.kernel_answers),
       counters_(counters),
-      neighbours_(address_.address, mac, std::move(send)) {}
+      send_(std::move(send)),
+      neighbours_(address_.address, station, counters,
+                  [this](Bytes frame) { send_control(frame); }) {}
 
-bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now) {
-  if (frame.size() < sizeof(EthernetHeader)) {
+bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, ChecksumBy checker) {
+  if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag)) {
     ++counters_.rx_malformed_frames;
     return false;
   }
-  const auto ethernet = load<EthernetHeader>(frame.data());
-  const MutableBytes payload = frame.subspan(sizeof ethernet);
+  auto ethernet = load<EthernetHeader>(frame.data());
+  MutableBytes payload = frame.subspan(sizeof ethernet);
+  uint16_t vlan = 0;  // Also that of a tag that carries only a priority.
+  if (ethernet.type == kEtherTypeVlan) {
+    const auto tag = load<VlanTag>(payload.data());
+    vlan = tag.priority_and_id & VlanTag::kIdMask;
+    ethernet.type = tag.type;
+    payload = payload.subspan(sizeof tag);
+  }
+  if (vlan != vlan_) {
+    ++counters_.rx_foreign_frames;
+    return false;
+  }
+
   const bool v4 = address_.address.is_v4();
   if (ethernet.type == kEtherTypeArp && v4) {
     if (!neighbours_.on_arp(payload, now)) ++counters_.rx_malformed_frames;
@@ -28,13 +47,13 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now) {
     return false;
   }
 
-  const std::optional<IpPacket> packet = v4 ? parse_ipv4(payload) : parse_ipv6(payload);
+  const std::optional<IpPacket> packet = v4 ? parse_ipv4(payload, checker) : parse_ipv6(payload);
   if (!packet) {
     ++counters_.rx_malformed_frames;
   } else if (packet->protocol == kProtocolUdp && is_local(packet->destination)) {
     return unwrap_udp(*packet, datagram);
-  } else if (packet->protocol == kProtocolIcmpv6 && !v4) {
-    if (!neighbours_.on_icmpv6(*packet, ethernet.source, now)) ++counters_.rx_malformed_frames;
+  } else if (packet->protocol == (v4 ? kProtocolIcmp : kProtocolIcmpv6)) {
+    on_icmp(*packet, ethernet.source, now);
   } else {
     ++counters_.rx_foreign_frames;
   }
@@ -67,6 +86,40 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   return true;
 }
 
+void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
+  switch (is_local(packet.destination) ? classify_icmp(packet) : IcmpKind::kOther) {
+    case IcmpKind::kMalformed:
+      ++counters_.rx_malformed_frames;
+      break;
+    case IcmpKind::kEchoRequest:
+      if (!answers_pings_) break;
+      ++counters_.rx_pings;
+      // Back the way it came, which needs neither a route nor a neighbour.
+      send_control(prepend_headers(echo_reply_to(packet), mac_, frame_source));
+      break;
+    case IcmpKind::kTooBig:
+      ++counters_.rx_too_big;
+      break;
+    case IcmpKind::kOther:
+      if (packet.source.is_v4()) {
+        ++counters_.rx_foreign_frames;
+      } else if (!neighbours_.on_icmpv6(packet, frame_source, now)) {
+        ++counters_.rx_malformed_frames;
+      }
+      break;
+  }
+}
+
+void Interface::send_control(Bytes frame) {
+  if (vlan_ == 0) {
+    send_(frame);
+    return;
+  }
+  tagged_.resize(sizeof(VlanTag));
+  tagged_.insert(tagged_.end(), frame.begin(), frame.end());
+  send_(insert_vlan_tag(MutableBytes(tagged_).subspan(sizeof(VlanTag)), vlan_, 0));
+}
+
 const IpAddress* Interface::next_hop(const IpAddress& peer) const {
   if (address_.contains(peer)) return &peer;
   return gateway_ && gateway_->is_v4() == peer.is_v4() ? &*gateway_ : nullptr;
@@ -88,11 +141,12 @@ MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
   store(udp.data(), UdpHeader{envelope.source_port, udp_port_of(envelope.service, udp_port_),
                               static_cast<uint16_t>(udp.size()), 0});
 
-  return prepend_headers({.source = address_.address,
-                          .destination = envelope.peer,
-                          .traffic_class = envelope.traffic_class(),
-                          .payload = udp},
-                         mac_, last_mac_);
+  const MutableBytes frame = prepend_headers({.source = address_.address,
+                                              .destination = envelope.peer,
+                                              .traffic_class = envelope.traffic_class(),
+                                              .payload = udp},
+                                             mac_, last_mac_, checksum_writer_);
+  return vlan_ == 0 ? frame : insert_vlan_tag(frame, vlan_, envelope.dscp);
 }
 
 }  // namespace braid::net

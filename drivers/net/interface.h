@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "drivers/net/frame.h"
 #include "drivers/net/neighbours.h"
@@ -9,18 +10,19 @@
 
 namespace braid::net {
 
-/// As much of an IP stack as two UDP ports on one address need.
+/// As much of an IP stack as two UDP ports on one address need. Each of a port's queues has one.
 class Interface {
  public:
   /// The most that `wrap` puts before a datagram.
   static constexpr size_t kMaxHeaderBytes =
-      sizeof(EthernetHeader) + sizeof(Ipv6Header) + sizeof(UdpHeader);
+      sizeof(EthernetHeader) + sizeof(VlanTag) + sizeof(Ipv6Header) + sizeof(UdpHeader);
 
-  Interface(const PortSettings& settings, const MacAddress& mac, PortCounters& counters,
+  Interface(const PortSettings& settings, Station& station, PortCounters& counters,
             Neighbours::SendFrame send);
 
   /// Fills in the datagram if the frame holds one for us. Any other frame is dealt with here.
-  bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now);
+  bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now,
+              ChecksumBy checker = ChecksumBy::kSoftware);
 
   bool is_local(const IpAddress& peer) const { return peer == address_.address; }
 
@@ -35,12 +37,19 @@ class Interface {
 
  private:
   bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
+  void on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
+  void send_control(Bytes frame);
 
   const IpPrefix address_;
   const std::optional<IpAddress> gateway_;
   const uint16_t udp_port_;
+  const uint16_t vlan_;
   const MacAddress mac_;
+  const ChecksumBy checksum_writer_;
+  const bool answers_pings_;
   PortCounters& counters_;
+  const Neighbours::SendFrame send_;
+  std::vector<uint8_t> tagged_;  // Room for a control frame and its VLAN tag.
   Neighbours neighbours_;
 
   // A burst mostly goes to one peer, and has one time.

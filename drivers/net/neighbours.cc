@@ -5,9 +5,7 @@
 namespace braid::net {
 namespace {
 
-constexpr Nanos kAskAgainAfter = 20ms;
-constexpr Nanos kConfirmAfter = 30s;
-constexpr Nanos kConfirmAgainAfter = 1s;
+constexpr Nanos kConfirmInDoubtAfter = 200ms;
 
 constexpr uint16_t kArpEthernet = 1;
 constexpr uint16_t kArpRequest = 1;
@@ -76,40 +74,58 @@ bool find_mac_option(Bytes options, uint8_t type, MacAddress& mac) {
 }  // namespace
 
 const MacAddress* Neighbours::resolve(const IpAddress& neighbour, Nanos now) {
-  Entry* entry = entry_for(neighbour, true);
-  if (now >= entry->next_question_at) {
-    entry->next_question_at = now + (entry->known ? kConfirmAgainAfter : kAskAgainAfter);
-    ask(neighbour);
-  }
-  return entry->known ? &entry->mac : nullptr;
+  const NeighbourTable& table = station_.neighbours;
+  const auto holds = [&](const Remembered& entry) {
+    return now < entry.until &&
+           entry.version == (entry.mac ? table.moved_version() : table.found_version());
+  };
+  const auto found = remembered_.find(neighbour);
+  const Remembered& entry = found != remembered_.end() && holds(found->second)
+                                ? found->second
+                                : consult_table(neighbour, now);
+  return entry.mac ? &*entry.mac : nullptr;
 }
 
-Neighbours::Entry* Neighbours::entry_for(const IpAddress& neighbour, bool create) {
-  if (const auto found = entries_.find(neighbour); found != entries_.end()) return &found->second;
-  if (!create) return nullptr;
-  // Only a flood fills the table. Real neighbours are learnt again within a round trip.
-  if (entries_.size() >= kMaxEntries) entries_.clear();
-  return &entries_[neighbour];
+const Neighbours::Remembered& Neighbours::consult_table(const IpAddress& neighbour, Nanos now) {
+  using Question = NeighbourTable::Question;
+  NeighbourTable& table = station_.neighbours;
+  // Read first, so that what another queue learns meanwhile is not missed.
+  const uint32_t found = table.found_version();
+  const uint32_t moved = table.moved_version();
+  const auto [mac, question, until] = table.look_up(
+      neighbour, doubting_ ? kConfirmInDoubtAfter : NeighbourTable::kConfirmAfter, now);
+  if (question != Question::kNone) {
+    ask(neighbour, question == Question::kToKnownMac ? mac : std::nullopt);
+  }
+  if (remembered_.size() >= NeighbourTable::kMaxEntries) remembered_.clear();
+  return remembered_[neighbour] = {mac, mac ? moved : found, until};
+}
+
+void Neighbours::set_doubting(bool doubting) {
+  if (std::exchange(doubting_, doubting) || !doubting) return;
+  for (auto& [neighbour, entry] : remembered_) entry.until = {};
 }
 
 void Neighbours::learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now) {
   const bool is_group = (mac[0] & 1) != 0;
-  Entry* entry = is_group || neighbour == address_ ? nullptr : entry_for(neighbour, create);
-  if (entry == nullptr) return;
-  news_ |= !entry->known;
-  *entry = {mac, true, now + kConfirmAfter};
+  if (is_group || neighbour == address_) return;
+  if (station_.neighbours.learn(neighbour, mac, create, now) == NeighbourTable::Lesson::kMoved) {
+    ++counters_.neighbours_moved;
+  }
 }
 
-void Neighbours::ask(const IpAddress& neighbour) {
+void Neighbours::ask(const IpAddress& neighbour, const std::optional<MacAddress>& at) {
   if (address_.is_v4()) {
-    send_arp(kArpRequest, neighbour, kBroadcastMac);
+    send_arp(kArpRequest, neighbour, at.value_or(kBroadcastMac));
   } else {
-    const IpAddress group = solicited_node_group(neighbour);
-    send_discovery(kSolicitation, 0, neighbour, group, multicast_mac(group));
+    const IpAddress destination = at ? neighbour : solicited_node_group(neighbour);
+    send_discovery(kSolicitation, 0, neighbour, destination,
+                   at.value_or(multicast_mac(destination)));
   }
 }
 
 void Neighbours::announce() {
+  if (station_.kernel_answers) return;
   if (address_.is_v4()) {
     send_arp(kArpRequest, address_, kBroadcastMac);
   } else {
@@ -127,7 +143,9 @@ bool Neighbours::on_arp(Bytes message, Nanos now) {
   const IpAddress sender = IpAddress::from_v4(arp.sender);
   const bool for_us = IpAddress::from_v4(arp.target) == address_;
   learn(sender, arp.sender_mac, for_us, now);
-  if (for_us && arp.operation == kArpRequest) send_arp(kArpReply, sender, arp.sender_mac);
+  if (for_us && arp.operation == kArpRequest && !station_.kernel_answers) {
+    send_arp(kArpReply, sender, arp.sender_mac);
+  }
   return true;
 }
 
@@ -145,11 +163,13 @@ bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_sourc
 
   const IpAddress target{load<DiscoveryMessage>(packet.payload.data()).target};
   if (type == kAdvertisement) {
+    // RFC 4861, 7.2.4 lets the answer to a direct question leave the option out.
     learn(target, mac, false, now);
   } else if (target == address_ && packet.source == IpAddress{}) {
     announce();  // Another host is checking whether the address is free.
   } else if (target == address_ && !address_.is_v4()) {
     learn(packet.source, mac, true, now);
+    if (station_.kernel_answers) return true;
     send_discovery(kAdvertisement, kSolicitedFlag | kOverrideFlag, address_, packet.source, mac);
   }
   return true;
@@ -157,10 +177,10 @@ bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_sourc
 
 void Neighbours::send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to) {
   std::array<uint8_t, 60> frame{};  // The shortest that Ethernet allows.
-  store(
-      store(frame.data(), EthernetHeader{to, mac_, kEtherTypeArp}),
-      ArpMessage{kArpEthernet, kEtherTypeIpv4, sizeof(MacAddress), sizeof(IpAddress::V4), operation,
-                 mac_, address_.v4(), operation == kArpReply ? to : MacAddress{}, target.v4()});
+  store(store(frame.data(), EthernetHeader{to, station_.mac, kEtherTypeArp}),
+        ArpMessage{kArpEthernet, kEtherTypeIpv4, sizeof(MacAddress), sizeof(IpAddress::V4),
+                   operation, station_.mac, address_.v4(),
+                   operation == kArpReply ? to : MacAddress{}, target.v4()});
   send_(frame);
 }
 
@@ -172,10 +192,10 @@ void Neighbours::send_discovery(uint8_t type, uint8_t flags, const IpAddress& ta
                         0,        kOnLinkHopLimit, MutableBytes(frame).last(kMessageBytes)};
   DiscoveryMessage message{type, 0, 0, {flags}, target.bytes};
   store(store(packet.payload.data(), message),
-        MacOption{type == kSolicitation ? kSourceMacOption : kTargetMacOption, 1, mac_});
+        MacOption{type == kSolicitation ? kSourceMacOption : kTargetMacOption, 1, station_.mac});
   message.checksum = ipv6_checksum(packet);
   store(packet.payload.data(), message);
-  send_(prepend_headers(packet, mac_, to));
+  send_(prepend_headers(packet, station_.mac, to));
 }
 
 }  // namespace braid::net

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -24,8 +25,11 @@ struct PortSettings {
   std::string device;  // A PCI address or a vdev string; for udp, an interface or nothing.
   IpPrefix address;
   std::optional<IpAddress> gateway;
+  uint16_t vlan = 0;  // Zero for untagged frames.
   uint32_t link_mtu = 4200;
-  uint32_t descriptors = 1024;  // In each ring, or as near as the device allows.
+  uint32_t queues = 1;           // Each is a Port of its own, for one worker.
+  std::optional<int> numa_node;  // Of the workers. It places the pool if the device has none.
+  uint32_t descriptors = 1024;   // In each ring, or as near as the device allows.
   uint16_t udp_port = wire::kDefaultUdpPort;
   bool interrupts = false;    // Whether the worker wants to sleep.
   uint32_t source_ports = 8;  // For udp: the sockets over which flows are spread.
@@ -59,8 +63,11 @@ struct PortSettings {
   X(rx_frames, "Frames received")                                                                \
   X(rx_frame_bytes, "Bytes in those frames")                                                     \
   X(rx_foreign_frames, "Frames ignored because they were for another address, protocol or port") \
-  X(rx_malformed_frames, "Frames dropped for a broken Ethernet, IP, UDP, ARP or ICMPv6 header")  \
+  X(rx_malformed_frames, "Frames dropped for a broken Ethernet, IP, UDP, ARP or ICMP header")    \
   X(rx_socket_drops, "Packets, or runs of them, that the kernel dropped at a full socket")       \
+  X(rx_pings, "ICMP echo requests answered")                                                     \
+  X(rx_too_big, "Reports from a router that a packet was larger than a link's MTU")              \
+  X(neighbours_moved, "Times that a neighbour's MAC address changed")                            \
   X(injected_losses, "Packets dropped by fault injection")                                       \
   X(injected_reorders, "Packets held back by fault injection")                                   \
   X(injected_duplicates, "Packets repeated by fault injection")                                  \
@@ -98,10 +105,31 @@ inline std::optional<Service> service_of(uint16_t udp_port, Bytes payload, uint1
   return metaroce ? Service::kMetaRoce : Service::kRoce;
 }
 
+/// How arriving packets are shared among a port's queues.
+enum class Steering : uint8_t {
+  kNone,  // There is one queue, or the other end of a virtual link chooses.
+  kRss,   // By a hash of the addresses and UDP ports.
+  kByQp,  // MetaRoCE by steered_queue, and the rest to any queue.
+};
+
+inline uint32_t steered_queue(uint32_t destination_qp, uint32_t queues) {
+  return (destination_qp & (std::bit_ceil(queues) - 1)) % queues;
+}
+
+/// What opening a port came to. It is the same for all of its queues, and never changes.
+struct PortFacts {
+  std::string driver = "udp";  // Or DPDK's name for its own.
+  std::string mac;
+  Steering steering = Steering::kNone;
+  bool checksum_offload = false;
+  bool shared_with_kernel = true;
+  std::optional<int> numa_node;  // Of the packet pool.
+};
+
 /// One plane's way to the network. A datagram addressed to the port itself comes back through it.
 /// It carries both Services, and sends RoCE from exactly the envelope's source port, which the ICRC
 /// covers. That is always kRoceUdpPort.
-/// After construction, only the worker's thread calls it.
+/// This is one of the port's queues. After construction, only one worker's thread calls it.
 class Port {
  public:
   static constexpr size_t kBurst = 32;
@@ -121,7 +149,7 @@ class Port {
   /// Fills up to kBurst datagrams and returns how many. Each keeps its buffer until released.
   virtual size_t receive(std::span<Datagram> burst, Nanos now) = 0;
 
-  /// Datagrams whose `buffer` is null are skipped.
+  /// Datagrams whose `buffer` is null are skipped. With DPDK, they may be another queue's.
   virtual void release(std::span<const Datagram> datagrams) = 0;
 
   /// Empty datagrams to fill, which may be reordered. There are none while the port is backed up.
@@ -130,7 +158,7 @@ class Port {
   /// Sends the first `count` of them.
   virtual void send(size_t count, Nanos now) = 0;
 
-  /// Tries again to send what the device had no room for. True while some remains.
+  /// Tries again to send what had to wait. True while it should be called again soon.
   virtual bool flush(Nanos now) = 0;
 
   /// Called about every 100 ms. Returns whether the link is up.
@@ -144,6 +172,7 @@ class Port {
   /// Zero when the device does not know.
   virtual uint32_t link_gbps() const = 0;
 
+  PortFacts facts;
   PortCounters counters;
   CaptureWriter* capture = nullptr;  // Is shown every frame.
 };

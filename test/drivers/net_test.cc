@@ -20,8 +20,7 @@ class Host {
  public:
   explicit Host(const char* address, const char* gateway = "")
       : interface_({.address = *IpPrefix::parse(address), .gateway = IpAddress::parse(gateway)},
-                   {2, 0, 0, 0, 0, 5}, counters,
-                   [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
+                   station, counters, [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
 
   bool receive(const std::string& spaced) {
     const std::string bytes = absl::HexStringToBytes(packed(spaced));
@@ -36,6 +35,7 @@ class Host {
         interface_.wrap({{*IpAddress::parse(peer), 0xc001, 24}, &frame_.back() - 3, 4}, ++now));
   }
 
+  Station station{.mac = {2, 0, 0, 0, 0, 5}};
   PortCounters counters;
   std::vector<std::string> sent;
   Datagram datagram;

@@ -23,7 +23,8 @@ uint16_t ipv6_checksum(const IpPacket& packet) {
                                       packet.protocol);
 }
 
-void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to) {
+void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to,
+                     ChecksumBy writer) {
   if (!packet.source.is_v4()) {
     store(to, Ipv6Header{6U << 28 | packet.traffic_class << 20, payload_bytes, packet.protocol,
                          packet.hop_limit, packet.source.bytes, packet.destination.bytes});
@@ -39,7 +40,7 @@ void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to
                     0,
                     packet.source.v4(),
                     packet.destination.v4()};
-  header.checksum = checksum(bytes_of(header));
+  if (writer == ChecksumBy::kSoftware) header.checksum = checksum(bytes_of(header));
   store(to, header);
 }
 

@@ -59,8 +59,12 @@ inline size_t ip_header_bytes(const IpAddress& address) {
   return address.is_v4() ? sizeof(Ipv4Header) : sizeof(Ipv6Header);
 }
 
+/// Who writes, or has checked, the checksum of an IPv4 header.
+enum class ChecksumBy : uint8_t { kSoftware, kDevice };
+
 /// Writes ip_header_bytes(packet.source) bytes. `packet.payload` is not looked at.
-void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to);
+void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to,
+                     ChecksumBy writer = ChecksumBy::kSoftware);
 
 /// The Internet checksum. It is zero over data that holds its own correct checksum.
 uint16_t checksum(Bytes bytes, uint32_t partial_sum = 0);
