@@ -2,3 +2,4 @@ install_subdir('scenarios', install_dir: data_directory)
 
 subdir('sim')
 subdir('collectives')
+subdir('micro')

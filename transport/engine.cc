@@ -106,7 +106,9 @@ size_t Engine::transmit(uint8_t plane, std::span<Datagram> burst) {
   size_t count = write_replies(plane, burst);
   count += write_data(plane, burst.subspan(count));
   if (context_.settings.mcrc) {
-    for (const Datagram& datagram : burst.first(count)) wire::seal(datagram.bytes());
+    for (const Datagram& datagram : burst.first(count)) {
+      if (datagram.payload == nullptr) wire::seal(datagram.bytes());
+    }
   }
   settle();
   return datagrams + count;
@@ -161,6 +163,7 @@ size_t Engine::write_data(uint8_t plane, std::span<Datagram> burst) {
   for (size_t i = 0; i < count; ++i) {
     if (sources[i]->withdrawn) empty_if_resent(burst[i]);
     if (sources[i]->faulted) {
+      burst[i].payload = nullptr;
       sources[i]->tag->on_gather_failed(*sources[i]);
     } else if (kept++ != i) {
       std::swap(burst[kept - 1], burst[i]);

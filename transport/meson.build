@@ -39,6 +39,7 @@ transport = declare_dependency(
     'ud/ud_qp.cc',
     'ud/ud_service.cc',
     'wire/codec.cc',
+    'wire/crc32.cc',
     'wire/ip.cc',
     'wire/roce.cc',
     include_directories: includes,

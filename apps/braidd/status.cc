@@ -95,10 +95,13 @@ Json describe(const Client& client) {
   }
 
   const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
-  Json json{
-      {"pid", client.identity().pid},         {"uid", client.identity().uid},
-      {"program", client.identity().program}, {"memory_route", by_file ? "proc-mem" : "process-vm"},
-      {"regions", client.region_count()},     {"qps", Json::array()}};
+  Json json{{"pid", client.identity().pid},
+            {"uid", client.identity().uid},
+            {"program", client.identity().program},
+            {"memory_route", by_file ? "proc-mem" : "process-vm"},
+            {"regions", client.region_count()},
+            {"mapped_regions", client.mapped_region_count()},
+            {"qps", Json::array()}};
   for (const QueueSnapshot& snapshot : snapshots) json["qps"].push_back(describe(snapshot));
   return json;
 }

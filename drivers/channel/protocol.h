@@ -22,6 +22,7 @@ inline constexpr uint32_t kMaxAddresses = 65536;
 inline constexpr uint32_t kMaxCqs = 65536;
 inline constexpr uint32_t kMaxDomains = 65536;
 inline constexpr uint32_t kMaxRegions = 1 << 20;
+inline constexpr uint32_t kMaxMappedRegions = 1024;  // Any more are reached as ordinary memory is.
 inline constexpr uint32_t kMaxChannels = 1024;
 inline constexpr uint32_t kMaxQueueDepth = 16384;
 inline constexpr uint32_t kMaxCqDepth = 1 << 20;
@@ -134,7 +135,7 @@ struct CreateDomain {
   using Reply = Handle;
 };
 
-/// The handle is the region's key.
+/// The handle is the region's key. It may bring the file that the memory is a shared mapping of.
 struct Register {
   static constexpr Type kType = Type::kRegister;
   using Reply = Handle;
@@ -145,6 +146,7 @@ struct Register {
   uint32_t domain;
   uint32_t access;
   uint32_t replaces;  // Unless zero, the region whose key this one takes over.
+  uint64_t file_offset;
 };
 
 /// The reply brings a pipe, which carries the handle of each CQ that has an event.

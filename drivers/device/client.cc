@@ -17,10 +17,6 @@ namespace {
 using channel::Type;
 using Route = ProcessMemory::Route;
 
-constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
-constexpr uint32_t kHarmlessAccess =
-    IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
-
 // The fast route goes by pid, so it is only for a process that could be reached by that process's
 // own user.
 Route route_to(const Identity& identity) {
@@ -87,7 +83,7 @@ Client::~Client() {
       rings.push_back(srq.take_memory());
       srqs_.take(srq.handle());
     });
-    for (const auto& [key, domain] : regions_) worker_.engine().regions().remove(key);
+    for (const auto& [key, region] : regions_) worker_.engine().regions().remove(key);
   });
 }
 
@@ -124,7 +120,7 @@ Answer Client::serve(const channel::Message& request) {
       take_unused(domains_, handle);
       return {};
     case Type::kRegister:
-      return add_region(request.body_as<channel::Register>());
+      return add_region(request.body_as<channel::Register>(), request.fds[0]);
     case Type::kDeregister:
       remove_region(handle);
       return {};
@@ -216,45 +212,6 @@ Answer Client::serve_on_worker(const channel::Message& request) {
     default:
       throw Refusal(EOPNOTSUPP, "the daemon does not know this request");
   }
-}
-
-Answer Client::add_region(const channel::Register& request) {
-  Domain& domain = domains_.at(request.domain);
-  require((request.access & ~(kPermissions | kHarmlessAccess)) == 0,
-          "the device does not offer those access flags", EOPNOTSUPP);
-  require(
-      (request.access & (kRemoteWrite | kRemoteAtomic)) == 0 || (request.access & kLocalWrite) != 0,
-      "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE");
-  require(request.length <= ~request.address && request.length <= ~request.iova,
-          "the region wraps around the address space");
-  require(regions_.size() < channel::kMaxRegions, "the client has too many regions", ENOMEM);
-
-  const Region region{.space = &memory_,
-                      .domain = domain.id,
-                      .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
-                      .address = request.address,
-                      .length = request.length,
-                      .access = static_cast<uint8_t>(request.access & kPermissions),
-                      .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0};
-  uint32_t key = request.replaces;
-  if (key != 0) {
-    require(regions_.erase(key) != 0, "there is no such region");
-    worker_.call([&] {
-      worker_.engine().regions().remove(key);
-      worker_.engine().regions().add(key, region);
-    });
-  }
-  for (bool added = key != 0; !added;) {
-    key = std::max(secure_random(), 1U);
-    worker_.call([&] { added = worker_.engine().regions().add(key, region); });
-  }
-  regions_.try_emplace(key, domain);
-  return Answer(channel::Handle{key});
-}
-
-void Client::remove_region(uint32_t key) {
-  require(regions_.erase(key) != 0, "there is no such region");
-  worker_.call([&] { worker_.engine().regions().remove(key); });
 }
 
 Answer Client::create_channel() {

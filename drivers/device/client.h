@@ -10,6 +10,7 @@
 #include "drivers/device/device.h"
 #include "drivers/device/qp.h"
 #include "drivers/device/ud_queue.h"
+#include "drivers/memory/mapped_file.h"
 #include "drivers/memory/process_memory.h"
 #include "drivers/os/system.h"
 
@@ -53,15 +54,24 @@ class Client final : private WorkSource {
   const Identity& identity() const { return identity_; }
   ProcessMemory::Route memory_route() const { return memory_.route(); }
   size_t region_count() const { return regions_.size(); }
+  size_t mapped_region_count() const { return mapped_regions_; }
   const HandleTable<WorkQueue>& queues() const { return queues_; }
   void raise(ibv_event_type type) const { owner_.events.raise({type, 0}); }
 
  private:
+  struct Registration {
+    Registration(Domain& own_domain, std::unique_ptr<MappedFile> mapped)
+        : domain(own_domain), file(std::move(mapped)) {}
+
+    Use<Domain> domain;
+    std::unique_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
+  };
+
   void take_work() override;
   void on_memory_fault() override;
 
-  Answer add_region(const channel::Register& request);
-  void remove_region(uint32_t key);
+  Answer add_region(const channel::Register& request, const Fd& backing_file);
+  void remove_region(uint32_t key, const Region* successor = nullptr);
   Answer create_channel();
   Answer create_cq(const channel::CreateCq& request);
   Answer create_address(const channel::CreateAddress& request);
@@ -83,7 +93,8 @@ class Client final : private WorkSource {
 
   // Each may use those before it.
   HandleTable<Domain> domains_{channel::kMaxDomains};
-  absl::node_hash_map<uint32_t, Use<Domain>> regions_;
+  absl::node_hash_map<uint32_t, Registration> regions_;
+  size_t mapped_regions_ = 0;
   HandleTable<CompletionChannel> channels_{channel::kMaxChannels};
   HandleTable<CompletionQueue> cqs_{channel::kMaxCqs};
   HandleTable<AddressHandle> addresses_{channel::kMaxAddresses};

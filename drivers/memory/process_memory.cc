@@ -15,6 +15,40 @@ constexpr uint64_t kWordBytes = 8;
 constexpr size_t kMaxElements = IOV_MAX - (InboundMessage::kMaxTailBytes / kWordBytes + 1);
 
 bool is_store(const Copy& copy) { return copy.kind != Copy::Kind::kLoad; }
+bool goes_alone(const Copy& copy) { return copy.is_atomic() || copy.view != nullptr; }
+
+uint64_t ascending_step(const Copy& copy, uint64_t at) {
+  return std::min(copy.length - at, kWordBytes - (copy.address + at) % kWordBytes);
+}
+
+void store_ascending(const Copy& copy, uint8_t* target) {
+  for (uint64_t at = 0, step = 0; at < copy.length; at += step) {
+    step = ascending_step(copy, at);
+    if (step == kWordBytes) {
+      std::atomic_ref(*reinterpret_cast<uint64_t*>(target + at))
+          .store(load<uint64_t>(copy.buffer + at), std::memory_order_release);
+      continue;
+    }
+    for (uint64_t byte = at; byte < at + step; ++byte) {
+      std::atomic_ref(target[byte]).store(copy.buffer[byte], std::memory_order_release);
+    }
+  }
+}
+
+/// A load or a store in mapped memory.
+bool perform_mapped(const Copy& copy) {
+  if (copy.view->is_broken()) return false;
+  uint8_t* target = copy.view->at(copy.address);
+  if (copy.kind == Copy::Kind::kLoad) {
+    std::memcpy(copy.buffer, target, copy.length);
+  } else if (copy.kind == Copy::Kind::kStore) {
+    std::atomic_thread_fence(std::memory_order_release);
+    std::memcpy(target, copy.buffer, copy.length);
+  } else {
+    store_ascending(copy, target);
+  }
+  return !copy.view->is_broken();
+}
 
 }  // namespace
 
@@ -30,10 +64,14 @@ bool ProcessMemory::can_read(uint64_t address) {
 size_t ProcessMemory::perform(std::span<const Copy> copies) {
   size_t done = 0;
   while (done < copies.size()) {
-    size_t attempted = 1;
-    const size_t succeeded = copies[done].is_atomic()
-                                 ? static_cast<size_t>(perform_atomic(copies[done]))
-                                 : perform_run(copies.subspan(done), attempted);
+    const Copy& copy = copies[done];
+    if (goes_alone(copy)) {
+      if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copy))) break;
+      ++done;
+      continue;
+    }
+    size_t attempted = 0;
+    const size_t succeeded = perform_run(copies.subspan(done), attempted);
     done += succeeded;
     if (succeeded < attempted) break;
   }
@@ -46,7 +84,7 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   remote_.clear();
   for (attempted = 0; attempted < copies.size() && local_.size() < kMaxElements; ++attempted) {
     const Copy& copy = copies[attempted];
-    if (copy.is_atomic() || is_store(copy) != store) break;
+    if (goes_alone(copy) || is_store(copy) != store) break;
     add(copy);
   }
 
@@ -61,7 +99,10 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
 // Atomic with respect to this device only, whose one worker makes all of its copies.
 bool ProcessMemory::perform_atomic(const Copy& copy) {
   uint64_t value = 0;
-  Copy word{.address = copy.address, .buffer = bytes_of(value).data(), .length = sizeof value};
+  Copy word{.view = copy.view,
+            .address = copy.address,
+            .buffer = bytes_of(value).data(),
+            .length = sizeof value};
   word.kind = Copy::Kind::kLoad;
   if (perform({&word, 1}) == 0) return false;
   const uint64_t found = std::exchange(value, copy.apply_atomic(value));
@@ -83,7 +124,7 @@ void ProcessMemory::add(const Copy& copy) {
     return;
   }
   for (uint64_t at = 0; at < copy.length;) {
-    const uint64_t size = std::min(copy.length - at, kWordBytes - (copy.address + at) % kWordBytes);
+    const uint64_t size = ascending_step(copy, at);
     local_.push_back({copy.buffer + at, size});
     at += size;
   }

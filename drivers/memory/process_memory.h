@@ -13,7 +13,8 @@
 
 namespace braid {
 
-/// Another process's memory, reached with one system call for each run of loads or stores.
+/// Another process's memory, reached directly where it is mapped, and otherwise with one system
+/// call for each run of loads or stores.
 class ProcessMemory final : public MemorySpace {
  public:
   enum class Route : uint8_t {

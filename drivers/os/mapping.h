@@ -9,14 +9,15 @@
 
 namespace braid {
 
-/// Owns a shared, writable mapping of a file.
+/// Owns a shared mapping of a file.
 class Mapping {
  public:
   Mapping() = default;
 
   /// Empty, with errno set, when it fails.
-  Mapping(int fd, size_t bytes) {
-    void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  Mapping(int fd, size_t bytes, uint64_t offset = 0, bool writable = true) {
+    void* address = mmap(nullptr, bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
+                         fd, static_cast<off_t>(offset));
     if (address == MAP_FAILED) return;
     data_ = static_cast<uint8_t*>(address);
     bytes_ = bytes;

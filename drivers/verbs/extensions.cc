@@ -1,5 +1,9 @@
 // The calls behind <braid/verbs.h>.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "drivers/verbs/backing_file.h"
 #include "drivers/verbs/qp.h"
 
 namespace braid::shim {
@@ -44,8 +48,31 @@ int query_qp_faults(ibv_qp* qp, braid_fault_counts* counts, size_t size) {
   return fetch(qp->context, channel::QueryQpFaults{qp->handle}, counts, size);
 }
 
-braid_ops operations{sizeof operations, query_plane,      set_qp_options, query_qp,
-                     query_flow,        post_recv_fenced, set_qp_faults,  query_qp_faults};
+// The descriptor stays open, which is how registration, and then free_shared, find it.
+void* alloc_shared(size_t bytes) {
+  Fd file(memfd_create("braid-shared", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return nullptr;
+  fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return nullptr;
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  file.release();
+  return memory;
+}
+
+int free_shared(void* memory, size_t bytes) {
+  const auto address = reinterpret_cast<uint64_t>(memory);
+  madvise(memory, 1, MADV_POPULATE_READ);
+  const BackingFile file = BackingFile::of(address, bytes, false);
+  const bool ours = file.fd >= 0 && !file.opened && file.offset == 0 &&
+                    fcntl(file.fd, F_GET_SEALS) == F_SEAL_SHRINK;
+  if (!ours) return result(EINVAL);
+  close(file.fd);
+  return munmap(memory, bytes) == 0 ? 0 : errno;
+}
+
+braid_ops operations{sizeof operations, query_plane,   set_qp_options,  query_qp,     query_flow,
+                     post_recv_fenced,  set_qp_faults, query_qp_faults, alloc_shared, free_shared};
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "drivers/verbs/backing_file.h"
 #include "drivers/verbs/context.h"
 
 #undef ibv_reg_mr
@@ -34,12 +35,13 @@ struct Mr {
 /// Returns an errno, and then has changed nothing.
 int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) return EOPNOTSUPP;
-  if (!fault_in(request.address, request.length, (request.access & IBV_ACCESS_LOCAL_WRITE) != 0)) {
-    return EFAULT;
-  }
+  const bool writable = (request.access & IBV_ACCESS_LOCAL_WRITE) != 0;
+  if (!fault_in(request.address, request.length, writable)) return EFAULT;
+  const BackingFile file = BackingFile::of(request.address, request.length, writable);
+  request.file_offset = file.offset;
   request.domain = pd->handle;
   request.replaces = mr.verbs.handle;
-  const auto answer = Context::of(pd->context).daemon.call(request);
+  const auto answer = Context::of(pd->context).daemon.call(request, file.fd);
   if (answer.error != 0) return answer.error;
   const uint32_t key = answer.reply.handle;
   mr = {{pd->context, pd, reinterpret_cast<void*>(request.address), request.length, key, key, key},

@@ -16,6 +16,7 @@ verbs_shim = shared_library(
   'ibverbs',
   '../channel/socket.cc',
   'address.cc',
+  'backing_file.cc',
   'context.cc',
   'cq.cc',
   'cq_extended.cc',

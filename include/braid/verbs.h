@@ -117,6 +117,8 @@ struct braid_ops {
   int (*post_recv_fenced)(struct ibv_qp*, struct ibv_recv_wr*, struct ibv_recv_wr**);
   int (*set_qp_faults)(struct ibv_qp*, const struct braid_qp_faults*, size_t);
   int (*query_qp_faults)(struct ibv_qp*, struct braid_fault_counts*, size_t);
+  void* (*alloc_shared)(size_t);
+  int (*free_shared)(void*, size_t);
 };
 
 static inline int braid_is_supported(const struct ibv_device* device) {
@@ -210,6 +212,23 @@ static inline int braid_query_qp_faults(struct ibv_qp* qp, struct braid_fault_co
   const struct braid_ops* ops = braid_ops_of(qp->context);
   if (!ops || ops->size <= offsetof(struct braid_ops, query_qp_faults)) return EOPNOTSUPP;
   return ops->query_qp_faults(qp, counts, sizeof *counts);
+}
+
+/* Zeroed, page-aligned memory that the daemon maps once it is registered, and so reaches with no
+ * system call. It holds a file descriptor until it is freed, and a child of fork shares it. Returns
+ * NULL and sets errno when it fails. */
+static inline void* braid_alloc_shared(struct ibv_context* context, size_t bytes) {
+  const struct braid_ops* ops = braid_ops_of(context);
+  if (ops && ops->size > offsetof(struct braid_ops, alloc_shared)) return ops->alloc_shared(bytes);
+  errno = EOPNOTSUPP;
+  return NULL;
+}
+
+/* Takes what braid_alloc_shared returned, and the size that it was given. */
+static inline int braid_free_shared(struct ibv_context* context, void* memory, size_t bytes) {
+  const struct braid_ops* ops = braid_ops_of(context);
+  if (!ops || ops->size <= offsetof(struct braid_ops, free_shared)) return EOPNOTSUPP;
+  return ops->free_shared(memory, bytes);
 }
 
 #ifdef __cplusplus

@@ -22,6 +22,7 @@ size_t FakeMemory::perform(std::span<const Copy> copies) {
     if (target < unmapped.data() + unmapped.size() && unmapped.data() < target + copy.length) {
       return &copy - copies.data();
     }
+    if (copy.view != nullptr && copy.view->is_broken()) return &copy - copies.data();
     if (copy.kind == Copy::Kind::kLoad) {
       std::memcpy(copy.buffer, target, copy.length);
       continue;
@@ -77,6 +78,17 @@ Buffer& FakeHost::add_buffer(size_t bytes, uint8_t access, bool relaxed_ordering
   engine.regions().add(buffer.key, {&memory, kDomain, buffer.address(), buffer.address(), bytes,
                                     access, relaxed_ordering});
   return buffer;
+}
+
+MemoryView& FakeHost::map(Buffer& buffer) {
+  MemoryView& view = views_.emplace_back();
+  view.first_address = buffer.address();
+  view.data = buffer.bytes.data();
+  Region region = *engine.regions().find(buffer.key, kDomain, buffer.address(), 0, kLocalRead);
+  region.view = &view;
+  engine.regions().remove(buffer.key);
+  engine.regions().add(buffer.key, region);
+  return view;
 }
 
 Endpoint& FakeHost::add_qp() {

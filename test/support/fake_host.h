@@ -79,6 +79,9 @@ class FakeHost {
   /// Filled with random bytes.
   Buffer& add_buffer(size_t bytes, uint8_t access = kAllAccess, bool relaxed_ordering = false);
 
+  /// Makes the buffer count as mapped.
+  MemoryView& map(Buffer& buffer);
+
   /// A new QP with tag 0, or one more tag.
   Endpoint& add_qp();
   Endpoint& add_tag(QueuePair& qp, uint8_t tag);
@@ -88,6 +91,7 @@ class FakeHost {
 
  private:
   std::deque<Buffer> buffers_;
+  std::deque<MemoryView> views_;
   std::deque<Endpoint> endpoints_;
   uint8_t number_;
 };

@@ -12,7 +12,8 @@ namespace {
 EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
   return {.plane_gbps = std::vector<uint32_t>(options.planes, options.gbps),
           .capacity_gbps = options.capacity_gbps,
-          .seed = static_cast<uint32_t>(options.seed * 2 + host)};
+          .seed = static_cast<uint32_t>(options.seed * 2 + host),
+          .lends_payloads = true};
 }
 
 template <class Packet>
@@ -139,7 +140,9 @@ std::vector<Flight> TestBed::transmit(int from, uint8_t plane, size_t most) {
 
   std::vector<Flight> flights;
   flights.reserve(burst.size());
-  for (const Datagram& datagram : burst) {
+  for (Datagram& datagram : burst) {
+    if (datagram.payload != nullptr) ++lent_payloads;
+    datagram.fill_gap();
     flights.push_back(
         {from, plane, datagram.envelope, {datagram.data, datagram.data + datagram.size}, now});
   }

@@ -86,6 +86,7 @@ class TestBed {
   FakeHost b;
   Nanos now;
   Faults faults;
+  size_t lent_payloads = 0;
   std::function<void(Flight&)> tamper;  // Sees every packet as it leaves.
 
  private:

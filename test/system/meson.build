@@ -25,6 +25,7 @@ test(
     'programs_test.cc',
     'random_test.cc',
     'rdmacm_test.cc',
+    'shared_memory_test.cc',
     'srq_test.cc',
     'ud_test.cc',
     'verbs_test.cc',

@@ -7,6 +7,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <array>
+#include <random>
 #include <string>
 #include <tuple>
 
@@ -348,6 +349,28 @@ TEST(Codec, McrcCatchesEveryFlippedBit) {
     packet[bit / 8] ^= 1 << bit % 8;
   }
   EXPECT_TRUE(wire::is_intact(packet));
+}
+
+uint32_t crc_bit_by_bit(Bytes bytes) {
+  uint32_t crc = ~0U;
+  for (const uint8_t byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ ((crc & 1) != 0 ? 0xedb88320 : 0);
+  }
+  return ~crc;
+}
+
+TEST(Codec, CrcIsRightAtEveryLengthAndInParts) {
+  std::vector<uint8_t> bytes(8300);
+  std::ranges::generate(bytes, std::mt19937(1));
+  for (size_t size = 0; size + 64 < bytes.size(); size += size < 700 ? 1 : 61) {
+    const Bytes message = Bytes(bytes).subspan(size % 64, size);
+    const uint32_t expected = crc_bit_by_bit(message);
+    ASSERT_EQ(wire::crc32(message), expected) << size;
+    ASSERT_EQ(wire::crc32(message.subspan(size / 3), wire::crc32(message.first(size / 3))),
+              expected)
+        << size;
+  }
 }
 
 TEST(Codec, BackoffCodesAreShiftsOfFiveMicroseconds) {

@@ -16,6 +16,7 @@ test(
     'receiver_test.cc',
     'recovery_test.cc',
     'rnr_test.cc',
+    'shortcuts_test.cc',
     'srq_test.cc',
     'tracker_test.cc',
     'ud_test.cc',

@@ -31,6 +31,10 @@ class Stream {
         local_(from.add_buffer(workload_.local_bytes())),
         remote_(to.add_buffer(workload_.remote_bytes())) {
     workload_.prepare(local_.bytes, remote_.bytes);
+    if (seed % 3 == 0) {
+      from.map(local_);
+      to.map(remote_);
+    }
     requester.on_send = [this](const Completion& completion) {
       ASSERT_TRUE(workload_.on_send_completion(completion, local_.bytes));
       retired_ += completion.requests;

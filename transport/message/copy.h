@@ -1,6 +1,7 @@
 // The engine never touches a program's memory. It names copies, a burst at a time.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -9,6 +10,21 @@
 namespace braid {
 
 class MemorySpace;
+
+/// Part of a program's memory that this process has mapped too.
+struct MemoryView {
+  uint8_t* at(uint64_t address) const { return data + (address - first_address); }
+
+  /// Asked after an access: whether it may have missed the program's memory.
+  bool is_broken() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return broken.load(std::memory_order_relaxed);
+  }
+
+  uint64_t first_address;
+  uint8_t* data;
+  std::atomic<bool> broken = false;
+};
 
 struct AtomicOperands {
   uint64_t operand;
@@ -26,8 +42,9 @@ struct Copy {
   };
 
   MemorySpace* space;
-  uint64_t address;  // In the program.
-  uint8_t* buffer;   // In the engine or in a packet.
+  const MemoryView* view;  // Null unless the memory is mapped.
+  uint64_t address;        // In the program.
+  uint8_t* buffer;         // In the engine or in a packet.
   uint32_t length;
   Kind kind;
   bool dependent;     // Must not be made if an earlier copy with the same owner failed.

@@ -46,6 +46,7 @@ struct OutboundMessage {
   bool fenced = false;
   bool completion_fenced = false;
   bool is_inline = false;
+  bool may_carry = false;
   bool has_sequel = false;  // The work request was too long for one message, and goes on.
   bool doomed = false;      // It or an earlier message has failed: nothing more of it is sent.
   bool faulted = false;     // A copy failed.
@@ -68,6 +69,7 @@ struct OutboundMessage {
   uint64_t operand = 0;  // Replaced by the answer, and in a response it is the answer.
   uint64_t compare = 0;
   struct Receive* receive = nullptr;  // Completes when this response is acknowledged.
+  Carried carried;
   PosnSet response;
   SegmentList segments;
   std::array<uint8_t, kMaxInlineBytes> inline_data;
@@ -80,6 +82,7 @@ struct Receive {
   bool matched = false;
   bool done = false;
   bool completion_fenced = false;
+  bool may_carry = false;
   SegmentList segments;
 };
 

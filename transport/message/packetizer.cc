@@ -35,7 +35,37 @@ Opcode opcode_for(Operation operation, bool last, bool send_last) {
   return Opcode::kAtomicResponse;
 }
 
+// Below this, a copy costs less than a packet in three parts.
+constexpr size_t kShortestLoan = 1024;
+
+Access access_for(const OutboundMessage& message) {
+  return is_response(message.operation) ? kRemoteRead : kLocalRead;
+}
+
+uint64_t offset_of(const Fragment& fragment, const Carrier& carrier) {
+  return fragment.message->offset + uint64_t{fragment.posn} * carrier.mtu;
+}
+
+/// Where a range of a local buffer is, if it is in one piece.
+struct Whereabouts {
+  const Region* region = nullptr;
+  uint64_t address = 0;
+};
+
+Whereabouts locate(const SegmentList& segments, uint64_t offset, uint64_t length, Access access,
+                   uint64_t domain, const MessageContext& context) {
+  Whereabouts found;
+  segments.for_each_piece(offset, length, [&](const Segment& piece) {
+    if (piece.length < length) return false;
+    found.region = context.regions.find(piece.key, domain, piece.address, piece.length, access);
+    if (found.region != nullptr) found.address = found.region->translate(piece.address);
+    return false;
+  });
+  return found;
+}
+
 }  // namespace
+
 bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access access,
                  uint64_t domain, MessageContext& context) {
   return segments.for_each_piece(offset, copy.length, [&](const Segment& piece) {
@@ -43,6 +73,7 @@ bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access
         context.regions.find(piece.key, domain, piece.address, piece.length, access);
     if (region == nullptr) return false;
     copy.space = region->space;
+    copy.view = region->view;
     copy.address = region->translate(piece.address);
     copy.length = piece.length;
     context.copies.add(copy);
@@ -78,7 +109,7 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
 void gather(const Fragment& fragment, bool resent, MutableBytes payload, const Carrier& carrier,
             MessageContext& context) {
   OutboundMessage& message = *fragment.message;
-  const uint64_t offset = message.offset + uint64_t{fragment.posn} * carrier.mtu;
+  const uint64_t offset = offset_of(fragment, carrier);
   if (message.is_inline) {
     std::copy_n(message.inline_data.data() + offset, payload.size(), payload.data());
     return;
@@ -89,8 +120,40 @@ void gather(const Fragment& fragment, bool resent, MutableBytes payload, const C
                   .kind = Copy::Kind::kLoad,
                   .owner = message.tag,
                   .failed = &failed};
-  const Access access = is_response(message.operation) ? kRemoteRead : kLocalRead;
-  if (!name_copies(copy, message.segments, offset, access, carrier.domain, context)) failed = true;
+  if (!name_copies(copy, message.segments, offset, access_for(message), carrier.domain, context)) {
+    failed = true;
+  }
+}
+
+bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const Carrier& carrier,
+          MessageContext& context) {
+  if (payload.size() < kShortestLoan) return false;
+  OutboundMessage& message = *fragment.message;
+  const auto [region, address] =
+      locate(message.segments, offset_of(fragment, carrier), payload.size(), access_for(message),
+             carrier.domain, context);
+  if (region == nullptr || region->view == nullptr) return false;
+  out.payload = region->view->at(address);
+  out.payload_offset = payload.data() - out.data;
+  out.payload_bytes = payload.size();
+  context.copies.add({.space = region->space,
+                      .view = region->view,
+                      .address = address,
+                      .buffer = payload.data(),
+                      .length = 0,
+                      .kind = Copy::Kind::kLoad,
+                      .owner = message.tag,
+                      .failed = &message.faulted});
+  return true;
+}
+
+bool carry(Bytes payload, const SegmentList& segments, uint64_t domain,
+           const MessageContext& context, Carried& carried) {
+  if (payload.size() > kMaxCarriedBytes) return false;
+  const auto [region, address] = locate(segments, 0, payload.size(), kLocalWrite, domain, context);
+  if (region == nullptr || region->view != nullptr || region->access != kLocalWrite) return false;
+  carried = {payload, address};
+  return true;
 }
 
 bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,

@@ -5,6 +5,7 @@
 
 #include "transport/flow/tracker.h"
 #include "transport/message/context.h"
+#include "transport/wire/datagram.h"
 
 namespace braid {
 
@@ -19,6 +20,19 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
 /// all and said so, after which the program is right to free the memory.
 void gather(const Fragment& fragment, bool resent, MutableBytes payload, const Carrier& carrier,
             MessageContext& context);
+
+/// Instead of that, lends the payload to `out` if it is long and in one piece of mapped memory. The
+/// next flush of the copies marks the message as faulted if the memory went while it was read.
+///
+/// A program may change memory that is being read. That only spoils the mCRC, and the packet is
+/// then resent, from a copy.
+bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const Carrier& carrier,
+          MessageContext& context);
+
+/// Lets a completion carry a whole message of this payload, if it is short and for one piece of
+/// memory that is not mapped, and that no peer can reach before the program has stored it there.
+bool carry(Bytes payload, const SegmentList& segments, uint64_t domain,
+           const MessageContext& context, Carried& carried);
 
 /// Names the copies between `copy.buffer` and `offset` in a local buffer, for which `copy` gives
 /// all but the program's side. False when that is not registered in `domain` with `access`.

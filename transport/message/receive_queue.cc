@@ -1,7 +1,5 @@
 #include "transport/message/receive_queue.h"
 
-#include "transport/base/serial.h"
-
 namespace braid {
 
 ReceiveQueue::~ReceiveQueue() {
@@ -57,6 +55,7 @@ void ReceiveQueue::flush(const Receive* culprit, Status status) {
       continue;
     }
     receive->completion.status = receive == culprit ? status : Status::kFlushed;
+    receive->completion.carried = {};
     receive->completion.fully_executed |= receive->done;
     report(receive);
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "transport/base/ring.h"
+#include "transport/base/serial.h"
 #include "transport/message/context.h"
 #include "transport/message/shared_receive_queue.h"
 
@@ -31,6 +32,8 @@ class ReceiveQueue {
 
   /// Null unless a receive with that CSN is posted and has not completed.
   Receive* find(uint16_t csn) const;
+  int position_of(const Receive& receive) const { return ahead(receive.csn, first_csn_); }
+
   /// Like `find`, but draws up to `most` receives from the shared queue. It takes one for every
   /// skipped CSN too, or none at all, so that a message never has a buffer while an earlier one
   /// lacks one, which could deadlock a bounded pool (3.4.1).

@@ -26,6 +26,7 @@ struct Region {
   uint64_t length = 0;
   uint8_t access = 0;
   bool relaxed_ordering = false;
+  const MemoryView* view = nullptr;  // Unless null, it covers the region.
 
   uint64_t translate(uint64_t requested) const { return address + (requested - iova); }
 };

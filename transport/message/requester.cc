@@ -86,6 +86,7 @@ OutboundMessage& Requester::enqueue(const SendRequest& request) {
   message.fenced = request.fenced;
   message.completion_fenced = request.completion_fenced;
   message.is_inline = request.is_inline;
+  message.may_carry = request.may_carry && request.signaled;
   message.immediate = request.immediate;
   message.rkey = request.rkey;
   message.remote_address = request.remote_address;
@@ -256,8 +257,15 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (message->response.contains(packet.posn)) return {};
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
-  if (!scatter(*payload, message->segments, offset, message->faulted, &tag_, carrier_.domain,
-               context_)) {
+  // The packet lasts only as long as this burst, so its arrival must be all that is waited for.
+  const bool completes_now = message == queue_.front() &&
+                             message->acknowledged == message->packets &&
+                             payload->size() == message->segments.bytes();
+  const bool carried =
+      message->may_carry && completes_now &&
+      carry(*payload, message->segments, carrier_.domain, context_, message->carried);
+  if (!carried && !scatter(*payload, message->segments, offset, message->faulted, &tag_,
+                           carrier_.domain, context_)) {
     fail(*message, Status::kLocalProtection);
     return Verdict::rejected(wire::AckStatus::kOperationalError);
   }
@@ -269,6 +277,12 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
     on_progress(*message);
   }
   return {};
+}
+
+void Requester::stop_carrying() {
+  for (OutboundMessage* each = queue_.front(); each != nullptr; each = each->queue_link.next()) {
+    each->may_carry = false;
+  }
 }
 
 void Requester::collect_faults() {
@@ -313,7 +327,8 @@ void Requester::retire(OutboundMessage& message, Status status) {
            .operation = message.operation,
            .length = message.offset + message.length,
            .requests = std::exchange(unreported_, 0),
-           .fully_executed = status == Status::kFlushed && is_executed(message)});
+           .fully_executed = status == Status::kFlushed && is_executed(message),
+           .carried = status == Status::kSuccess ? message.carried : Carried{}});
     }
   }
   if (unsent_ == &message) unsent_ = skip_local(message.queue_link.next());

@@ -45,6 +45,9 @@ class Requester {
 
   Verdict accept_response(const wire::DataPacket& packet);
 
+  /// The responses to the requests posted so far go to memory, whatever those allowed.
+  void stop_carrying();
+
   /// Fails the oldest message that has a failed copy.
   void collect_faults();
 

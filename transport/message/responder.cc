@@ -179,8 +179,9 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   if (packet.posn >= send.packets || (last && packet.posn < send.posn_end)) {
     return reject({send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalOperation});
   }
-  if (!scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
-               receives_.domain_or(carrier_.domain), context_)) {
+  const bool carried = last && packet.posn == 0 && carry_send(send, payload);
+  if (!carried && !scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
+                           receives_.domain_or(carrier_.domain), context_)) {
     return reject(memory_fault(send));
   }
   if (last) {
@@ -191,6 +192,18 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   }
   on_placed(send, packet);
   return {};
+}
+
+// The packet lasts only as long as this burst, so nothing may keep the receive from completing in
+// it: every message and receive before this one must be carried too.
+bool Responder::carry_send(const InboundMessage& send, Bytes payload) {
+  Receive& receive = *send.receive;
+  const bool carried = receive.may_carry && window_.position_of(send.msn) == carried_ &&
+                       receives_.position_of(receive) == carried_ &&
+                       carry(payload, receive.segments, receives_.domain_or(carrier_.domain),
+                             context_, receive.completion.carried);
+  if (carried) ++carried_;
+  return carried;
 }
 
 Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& packet) {
@@ -264,6 +277,7 @@ void Responder::execute(InboundMessage& message) {
     if (atomic) {
       const bool adds = message.operation == Operation::kFetchAdd;
       context_.copies.add({.space = region->space,
+                           .view = region->view,
                            .address = region->translate(message.remote_address),
                            .buffer = bytes_of(message.atomic).data(),
                            .length = kAtomicBytes,
@@ -304,6 +318,7 @@ Verdict Responder::confirm(uint16_t msn) const {
 }
 
 std::optional<Responder::Fault> Responder::deliver() {
+  carried_ = 0;
   const auto deliverable = [&](const InboundMessage* message) {
     return message != nullptr && message->executed &&
            (!fault_ || before(message->msn, fault_->msn));

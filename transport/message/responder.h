@@ -54,6 +54,7 @@ class Responder {
   Verdict open(const wire::DataPacket& packet, Operation operation);
   std::optional<Fault> check(const wire::DataPacket& packet, Operation operation) const;
   Verdict place_send(InboundMessage& send, const wire::DataPacket& packet);
+  bool carry_send(const InboundMessage& send, Bytes payload);
   Verdict place_write(InboundMessage& write, const wire::DataPacket& packet);
   void on_placed(InboundMessage& message, const wire::DataPacket& packet);
   void execute(InboundMessage& message);
@@ -71,7 +72,8 @@ class Responder {
   WritePlacer placer_;
   List<InboundMessage> became_whole_;
   std::optional<Fault> fault_;
-  uint16_t blocks_ = 0;  // Messages that hold a PosnSet::Block.
+  uint16_t blocks_ = 0;   // Messages that hold a PosnSet::Block.
+  uint16_t carried_ = 0;  // Sends of this burst that their completions will carry.
   bool unordered_ = false;
   bool closed_ = false;
 };

@@ -30,6 +30,7 @@ class Tag {
   // What the program asks for. In the error state, requests are flushed.
   void post(const SendRequest& request) { requester_.post(request); }
   void post(const ReceiveRequest& request);
+  void stop_carrying() { requester_.stop_carrying(); }
 
   // Transmission. An HRNR holds requests but not responses.
   bool has_fragment(bool requests_held) const;

@@ -56,6 +56,7 @@ void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t of
   }
   if (body == 0) return;
   store(write, {.space = region.space,
+                .view = region.view,
                 .address = write.address + offset,
                 .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                 .length = body,
@@ -66,6 +67,7 @@ void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t of
 
 void WritePlacer::store_tail(InboundMessage& write, const Region& region) {
   const Copy tail{.space = region.space,
+                  .view = region.view,
                   .address = write.address + write.length - write.tail_bytes,
                   .buffer = write.tail.data(),
                   .length = write.tail_bytes,

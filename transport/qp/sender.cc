@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/message/packetizer.h"
+#include "transport/wire/mcrc.h"
 
 namespace braid {
 namespace {
@@ -266,11 +267,17 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
                           .desired_gbps = desired_gbps(),
                           .timestamp = static_cast<uint32_t>(sent.sent_at.count())};
   const uint32_t payload_bytes = describe_fragment(sent.fragment(), carrier_, packet);
-  uint8_t* payload = out.data + wire::encode_headers(packet, out.data);
-  gather(sent.fragment(), packet.retransmission, {payload, payload_bytes}, carrier_, context_);
-  store(payload + payload_bytes, uint32_t{0});  // The padding; the mCRC's place takes the rest.
-
-  out.size = payload - out.data + payload_bytes + packet.padding + wire::kMcrcBytes;
+  const size_t header_bytes = wire::encode_headers(packet, out.data);
+  const MutableBytes payload(out.data + header_bytes, payload_bytes);
+  store(payload.data() + payload_bytes,
+        uint32_t{0});  // The padding; the mCRC's place takes the rest.
+  out.size = header_bytes + payload_bytes + packet.padding + wire::kMcrcBytes;
+  if (context_.settings.lends_payloads && !packet.retransmission &&
+      lend(sent.fragment(), payload, out, carrier_, context_)) {
+    wire::seal_around(out);
+  } else {
+    gather(sent.fragment(), packet.retransmission, payload, carrier_, context_);
+  }
   out.envelope = {flow.lane->path.peer, flow.source_port, static_cast<uint8_t>(profile_.data_dscp)};
   if (ack_request) flow.unrequested = 0;
   ++context_.counters.tx_data_packets;

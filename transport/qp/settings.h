@@ -25,6 +25,9 @@ struct EngineSettings {
   /// Off only where no payload exists, as in the simulator; the four bytes are still counted.
   bool mcrc = true;
 
+  /// Whether packets may borrow their payloads from mapped memory. See Datagram.
+  bool lends_payloads = false;
+
   /// The largest MTU that the transmit buffers have room for.
   uint32_t max_mtu = wire::kMaxMtu;
 

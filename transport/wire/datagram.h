@@ -44,7 +44,22 @@ struct Datagram {
   uint32_t size = 0;
   void* buffer = nullptr;  // The port's handle; the engine only carries it along.
 
+  // A packet to send may borrow its payload from the program, and leave a gap for it in `data`. The
+  // port must be done with it, or have called `fill_gap`, before the engine is called again.
+  const uint8_t* payload = nullptr;
+  uint16_t payload_offset = 0;
+  uint16_t payload_bytes = 0;
+
   MutableBytes bytes() const { return {data, size}; }
+
+  MutableBytes head() const { return bytes().first(payload_offset); }
+  Bytes borrowed() const { return {payload, payload_bytes}; }
+  MutableBytes tail() const { return bytes().subspan(payload_offset + payload_bytes); }
+
+  void fill_gap() {
+    if (payload != nullptr) std::memcpy(data + payload_offset, payload, payload_bytes);
+    payload = nullptr;
+  }
 };
 
 }  // namespace braid

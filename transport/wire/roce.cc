@@ -1,8 +1,8 @@
 #include "transport/wire/roce.h"
 
-#include <isa-l/crc.h>
-
 #include <algorithm>
+
+#include "transport/wire/crc32.h"
 
 namespace braid::roce {
 namespace {
@@ -56,8 +56,8 @@ uint32_t icrc(const Route& route, Bytes packet) {
   bth.destination_qp = bth.destination_qp | ~kQpNumberMask;
   at = store(at, bth);
 
-  return crc32_gzip_refl(crc32_gzip_refl(0, masked.data(), at - masked.data()),
-                         packet.data() + sizeof bth, packet.size() - sizeof bth - kIcrcBytes);
+  return wire::crc32(packet.subspan(sizeof bth, packet.size() - sizeof bth - kIcrcBytes),
+                     wire::crc32({masked.data(), at}));
 }
 
 }  // namespace

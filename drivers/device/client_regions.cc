@@ -1,0 +1,66 @@
+// A client's registered memory.
+
+#include "drivers/device/client.h"
+
+namespace braid::device {
+namespace {
+
+constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
+constexpr uint32_t kHarmlessAccess =
+    IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
+
+void check(const channel::Register& request) {
+  require((request.access & ~(kPermissions | kHarmlessAccess)) == 0,
+          "the device does not offer those access flags", EOPNOTSUPP);
+  require(
+      (request.access & (kRemoteWrite | kRemoteAtomic)) == 0 || (request.access & kLocalWrite) != 0,
+      "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE");
+  require(request.length <= ~request.address && request.length <= ~request.iova,
+          "the region wraps around the address space");
+}
+
+}  // namespace
+
+Answer Client::add_region(const channel::Register& request, const Fd& backing_file) {
+  Domain& domain = domains_.at(request.domain);
+  check(request);
+  require(regions_.size() < channel::kMaxRegions, "the client has too many regions", ENOMEM);
+
+  std::unique_ptr<MappedFile> mapped;
+  if (backing_file && mapped_regions_ < channel::kMaxMappedRegions) {
+    mapped = MappedFile::map(backing_file.get(), request.file_offset, request.address,
+                             request.length, (request.access & kLocalWrite) != 0);
+  }
+  const Region region{.space = &memory_,
+                      .domain = domain.id,
+                      .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
+                      .address = request.address,
+                      .length = request.length,
+                      .access = static_cast<uint8_t>(request.access & kPermissions),
+                      .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0,
+                      .view = mapped ? &mapped->view() : nullptr};
+  uint32_t key = request.replaces;
+  if (key != 0) {
+    remove_region(key, &region);
+  } else {
+    for (bool added = false; !added;) {
+      key = std::max(secure_random(), 1U);
+      worker_.call([&] { added = worker_.engine().regions().add(key, region); });
+    }
+  }
+  if (mapped) ++mapped_regions_;
+  regions_.try_emplace(key, domain, std::move(mapped));
+  return Answer(channel::Handle{key});
+}
+
+void Client::remove_region(uint32_t key, const Region* successor) {
+  const auto removed = regions_.extract(key);  // Stays mapped until the engine has let go.
+  require(!removed.empty(), "there is no such region");
+  if (removed.mapped().file) --mapped_regions_;
+  worker_.call([&] {
+    worker_.engine().regions().remove(key);
+    if (successor != nullptr) worker_.engine().regions().add(key, *successor);
+  });
+}
+
+}  // namespace braid::device

@@ -1,0 +1,7 @@
+# What perf/benchmark runs beside perftest and iperf3.
+google_benchmark = dependency('benchmark', kwargs: system)
+
+micro_programs = [
+  executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark]),
+  executable('tcp', 'tcp.cc', dependencies: drivers),
+]

@@ -1,0 +1,134 @@
+// Memory that the daemon maps.
+
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <sys/mman.h>
+
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+#include "test/support/verbs.h"
+#include "test/support/workload.h"
+
+namespace braid::test {
+namespace {
+
+constexpr uint32_t kBytes = 1 << 20;
+
+Handle<ibv_mr> registered(const Hca& hca, MutableBytes bytes, int access = kFullAccess) {
+  return {ibv_reg_mr(hca.pd.get(), bytes.data(), bytes.size(), access), ibv_dereg_mr};
+}
+
+ibv_sge whole(const Handle<ibv_mr>& mr) {
+  return {reinterpret_cast<uint64_t>(mr->addr), static_cast<uint32_t>(mr->length), mr->lkey};
+}
+
+/// A file in memory, which the test may truncate.
+struct OpenFile {
+  OpenFile() {
+    EXPECT_EQ(ftruncate(fd.get(), kBytes), 0);
+    mapping = Mapping(fd.get(), kBytes);
+  }
+  MutableBytes bytes() const { return {mapping.data(), kBytes}; }
+
+  Fd fd{memfd_create("test", MFD_CLOEXEC)};
+  Mapping mapping;
+};
+
+class SharedMemoryTest : public testing::Test, public TwoNodes {
+ protected:
+  SharedMemoryTest() { connect(a, b); }
+
+  int mapped_regions(int node) const {
+    const nlohmann::json device = lab.device(node);
+    int count = 0;
+    for (const auto& client : device["clients"]) count += client["mapped_regions"].get<int>();
+    return count;
+  }
+
+  ibv_wc_status run(RcQp& qp, ibv_wr_opcode opcode, ibv_sge local, ibv_sge remote) {
+    EXPECT_EQ(qp.post(opcode, local, remote), 0);
+    return qp.next_send().status;
+  }
+};
+
+TEST_F(SharedMemoryTest, TheAllocationCallGivesMemoryThatIsMappedWhileRegistered) {
+  auto* data = static_cast<uint8_t*>(braid_alloc_shared(hca_b.context.get(), kBytes));
+  ASSERT_NE(data, nullptr);
+  const MutableBytes part = MutableBytes(data, kBytes).subspan(5001, 300'000);
+  auto mr = registered(hca_b, part);
+  EXPECT_EQ(mapped_regions(1), 1);
+  EXPECT_EQ(mapped_regions(0), 0);
+
+  fill_random(memory_a.bytes, 1);
+  EXPECT_EQ(run(a, IBV_WR_RDMA_WRITE, memory_a.piece(0, part.size()), whole(mr)), IBV_WC_SUCCESS);
+  std::vector<uint8_t> expected(kBytes);
+  std::copy_n(memory_a.bytes.begin(), part.size(), &expected[5001]);
+  EXPECT_TRUE(std::ranges::equal(expected, Bytes(data, kBytes)));
+
+  mr.reset();
+  EXPECT_EQ(mapped_regions(1), 0);
+  EXPECT_THAT(read_file(format("/proc/{}/maps", lab.pid(1))),
+              testing::Not(testing::HasSubstr("braid-shared")));
+  EXPECT_EQ(braid_free_shared(hca_b.context.get(), memory_a.bytes.data(), kBytes), EINVAL);
+  EXPECT_EQ(braid_free_shared(hca_b.context.get(), data, kBytes), 0);
+  EXPECT_EQ(braid_alloc_shared(hca_b.context.get(), 0), nullptr);
+}
+
+TEST_F(SharedMemoryTest, AFileIsFoundByNameAndAcrossASplitMapping) {
+  const std::string name = format("/braid-test-{}", getpid());
+  Fd file(shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600));
+  ASSERT_EQ(ftruncate(file.get(), off_t{2} * kBytes), 0);
+  const Mapping mapping(file.get(), kBytes, kBytes);
+  file = Fd();
+  ASSERT_EQ(madvise(mapping.data() + kBytes / 2, 4096, MADV_DONTFORK), 0);
+  const MutableBytes bytes(mapping.data(), kBytes);
+  const auto mr = registered(hca_a, bytes, IBV_ACCESS_REMOTE_READ);
+  shm_unlink(name.c_str());
+  EXPECT_EQ(mapped_regions(0), 1);
+
+  fill_random(bytes, 2);
+  EXPECT_EQ(run(b, IBV_WR_RDMA_READ, memory_b.whole(), whole(mr)), IBV_WC_SUCCESS);
+  EXPECT_TRUE(std::ranges::equal(memory_b.bytes, bytes));
+}
+
+TEST_F(SharedMemoryTest, APrivateMappingOfAFileIsNotMapped) {
+  const OpenFile file;
+  void* copy = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.fd.get(), 0);
+  const auto mr = registered(hca_a, {static_cast<uint8_t*>(copy), kBytes}, 0);
+  ASSERT_NE(mr, nullptr);
+  EXPECT_EQ(mapped_regions(0), 0);
+  munmap(copy, kBytes);
+}
+
+TEST_F(SharedMemoryTest, ATruncatedTargetFailsOnlyItsQp) {
+  const OpenFile file;
+  const auto mr = registered(hca_b, file.bytes());
+  ASSERT_EQ(mapped_regions(1), 1);
+  ASSERT_EQ(ftruncate(file.fd.get(), kBytes / 2), 0);
+  EXPECT_EQ(run(a, IBV_WR_RDMA_WRITE, memory_a.whole(), whole(mr)), IBV_WC_REM_ACCESS_ERR);
+
+  RcQp c(hca_a);
+  RcQp d(hca_b);
+  connect(c, d);
+  EXPECT_EQ(run(c, IBV_WR_RDMA_WRITE, memory_a.whole(), memory_b.whole()), IBV_WC_SUCCESS);
+}
+
+// Node 0's port sends from the program's memory, and node 1's from a copy.
+TEST_F(SharedMemoryTest, ATruncatedSourceFailsItsRequestAndSendsNoWrongByte) {
+  for (const auto& [hca, peer, target] :
+       {std::tie(hca_a, hca_b, memory_b), std::tie(hca_b, hca_a, memory_a)}) {
+    RcQp from(hca);
+    RcQp to(peer);
+    connect(from, to);
+    const OpenFile file;
+    std::ranges::fill(file.bytes(), 7);
+    std::ranges::fill(target.bytes, 7);
+    const auto mr = registered(hca, file.bytes());
+    ASSERT_EQ(ftruncate(file.fd.get(), kBytes / 2), 0);
+    EXPECT_EQ(run(from, IBV_WR_RDMA_WRITE, whole(mr), target.whole()), IBV_WC_LOC_PROT_ERR);
+    EXPECT_EQ(std::ranges::count(target.bytes, 7), kBytes);
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
