@@ -44,14 +44,17 @@ std::deque<Worker::Plane> planes_of(const DeviceSettings& settings,
 EngineSettings engine_settings(const DeviceSettings& settings,
                                const std::deque<Worker::Plane>& planes) {
   const Profile& profile = settings.profiles.front().profile;
-  EngineSettings engine{.plane_gbps = {},
-                        .capacity_gbps = settings.capacity_gbps,
-                        .turn_packets = kTurnPackets,
-                        .seed = secure_random(),
-                        .max_mtu = settings.max_mtu(),
-                        .hrnr_backoff = settings.hrnr_backoff,
-                        .ack_dscp = profile.ack_dscp,
-                        .rx_flows = profile.rx_flows};
+  EngineSettings engine{
+      .plane_gbps = {},
+      .capacity_gbps = settings.capacity_gbps,
+      .turn_packets = kTurnPackets,
+      .seed = secure_random(),
+      .lends_payloads = std::ranges::all_of(
+          planes, [](const Worker::Plane& plane) { return plane.port->facts.takes_loans; }),
+      .max_mtu = settings.max_mtu(),
+      .hrnr_backoff = settings.hrnr_backoff,
+      .ack_dscp = profile.ack_dscp,
+      .rx_flows = profile.rx_flows};
   for (const PlaneSettings& plane : settings.planes) {
     const uint32_t gbps =
         plane.gbps != 0 ? plane.gbps : planes[engine.plane_gbps.size()].port->link_gbps();

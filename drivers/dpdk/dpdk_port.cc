@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "drivers/dpdk/ethdev.h"
+#include "drivers/dpdk/loans.h"
 #include "drivers/net/interface.h"
 #include "drivers/port/capture.h"
 #include "transport/base/ring.h"
@@ -53,6 +54,7 @@ class DpdkPort final : public Port {
         interface_(settings, ethdev_->station(), counters,
                    [this](Bytes frame) { send_copy(frame); }) {
     facts = ethdev_->facts();
+    facts.takes_loans = Loans::suit(facts.driver);
     backlog_.reserve(kMaxBacklog + kBurst);
     unresolved_.reserve(kMaxUnresolved);
   }
@@ -98,9 +100,9 @@ class DpdkPort final : public Port {
   }
 
   void send(size_t count, Nanos now) override {
-    for (const Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
+    for (Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
     spent_ = count;
-    send_backlog(now);
+    if (send_backlog(now)) std::ranges::for_each(backlog_, Loans::repay);
   }
 
   // A neighbour's answer may reach another queue or the kernel, and so wake nobody here.
@@ -165,16 +167,18 @@ class DpdkPort final : public Port {
     return true;
   }
 
-  void route(const Datagram& datagram, Nanos now) {
+  void route(Datagram& datagram, Nanos now) {
     rte_mbuf* mbuf = mbuf_of(datagram);
     const MutableBytes frame = interface_.wrap(datagram, now);
+    const bool local = interface_.is_local(datagram.envelope.peer);
+    if (frame.empty() || local || capture != nullptr) datagram.fill_gap();
     if (frame.empty()) {
       postpone(datagram, now);
       return;
     }
     mbuf->data_off = frame.data() - static_cast<uint8_t*>(mbuf->buf_addr);
     mbuf->pkt_len = mbuf->data_len = frame.size();
-    if (interface_.is_local(datagram.envelope.peer)) {
+    if (local) {
       if (capture != nullptr) capture->write(frame);
       mbuf->ol_flags = RTE_MBUF_F_RX_IP_CKSUM_GOOD;
       looped_.push_back(mbuf);
@@ -184,6 +188,7 @@ class DpdkPort final : public Port {
       mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
       mbuf->tx_offload = checksum_request_;
     }
+    if (datagram.payload != nullptr) loans_.attach(mbuf, datagram);
     enqueue(mbuf);
   }
 
@@ -203,7 +208,7 @@ class DpdkPort final : public Port {
     std::array<Datagram, kMaxUnresolved> retried;
     std::ranges::copy(unresolved_, retried.begin());
     unresolved_.clear();
-    for (const Datagram& datagram : std::span(retried).first(overdue_)) route(datagram, now);
+    for (Datagram& datagram : std::span(retried).first(overdue_)) route(datagram, now);
     const size_t first_recent = std::exchange(overdue_, unresolved_.size());
     for (size_t i = first_recent; i < waiting; ++i) route(retried[i], now);
   }
@@ -238,6 +243,7 @@ class DpdkPort final : public Port {
   size_t spent_ = kBurst;           // This many at the front of `buffers_` have no mbuf.
   std::vector<rte_mbuf*> backlog_;  // Frames that the device has not taken yet.
   Nanos stalled_since_ = kNever;
+  Loans loans_;
   Ring<rte_mbuf*> looped_;
   std::vector<Datagram> unresolved_;
   size_t overdue_ = 0;

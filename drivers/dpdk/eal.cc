@@ -5,6 +5,7 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_log.h>
+#include <rte_memory.h>
 #include <rte_pci.h>
 #include <sched.h>
 #include <spdlog/spdlog.h>
@@ -16,6 +17,7 @@
 
 #include "drivers/dpdk/ethdev.h"
 #include "drivers/os/error.h"
+#include "drivers/os/system.h"
 
 namespace braid::dpdk {
 namespace {
@@ -49,6 +51,11 @@ void require_pci_device(const rte_pci_addr& address) {
   if (!std::filesystem::exists(std::filesystem::path("/sys/bus/pci/devices") / name.data())) {
     throw std::runtime_error(absl::StrCat("this host has no PCI device ", name.data()));
   }
+}
+
+int collapse(const rte_memseg_list* list, void* /*argument*/) {
+  use_huge_pages({static_cast<uint8_t*>(list->base_va), list->len});
+  return 0;
 }
 
 int first_cpu(const cpu_set_t& cpus) {
@@ -99,6 +106,7 @@ Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
     throw std::runtime_error(
         absl::StrCat("DPDK would not start: ", rte_strerror(rte_errno), take_logged_error()));
   }
+  if (rte_eal_has_hugepages() == 0) rte_memseg_list_walk(collapse, nullptr);
   // The EAL has pinned this thread, and threads started from it would inherit that.
   checked(sched_setaffinity(0, sizeof cpus, &cpus), "sched_setaffinity");
 }

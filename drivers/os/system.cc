@@ -25,6 +25,13 @@ SharedMemory::SharedMemory(const char* name, size_t bytes)
   if (!mapping) throw_errno("mmap");
 }
 
+// MADV_COLLAPSE, of Linux 6.1, also works on shared memory where that gets none by default.
+void use_huge_pages(MutableBytes memory) {
+  constexpr int kCollapse = 25;
+  madvise(memory.data(), memory.size(), MADV_POPULATE_WRITE);
+  madvise(memory.data(), memory.size(), kCollapse);
+}
+
 EventPipe::EventPipe() {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "pipe");

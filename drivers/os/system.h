@@ -11,6 +11,7 @@
 
 #include "drivers/os/fd.h"
 #include "drivers/os/mapping.h"
+#include "transport/base/bytes.h"
 #include "transport/base/time.h"
 
 namespace braid {
@@ -27,6 +28,9 @@ struct SharedMemory {
   Fd fd;
   Mapping mapping;
 };
+
+/// Moves memory that is used for every packet to huge pages, as far as the kernel will.
+void use_huge_pages(MutableBytes memory);
 
 /// Writing never blocks, whatever the holder of the reading end does.
 struct EventPipe {

@@ -122,6 +122,7 @@ struct PortFacts {
   std::string mac;
   Steering steering = Steering::kNone;
   bool checksum_offload = false;
+  bool takes_loans = false;  // Datagrams to send may borrow their payloads.
   bool shared_with_kernel = true;
   std::optional<int> numa_node;  // Of the packet pool.
 };

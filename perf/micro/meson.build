@@ -5,3 +5,6 @@ micro_programs = [
   executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark]),
   executable('tcp', 'tcp.cc', dependencies: drivers),
 ]
+if get_option('dpdk')
+  micro_programs += executable('wire', 'wire.cc', dependencies: dpdk_driver)
+endif

@@ -1,6 +1,6 @@
 // Kernel TCP's side of the small-message rows: 64 bytes to a call, with TCP_NODELAY.
 //
-// Usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS [CPU]
+// Usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS
 //
 // With 0 milliseconds it serves one client. The client prints messages a second, or a round trip in
 // microseconds.
@@ -14,7 +14,6 @@
 #include <string>
 
 #include "drivers/os/error.h"
-#include "drivers/os/scheduling.h"
 #include "perf/micro/round_trips.h"
 
 namespace braid::micro {
@@ -89,8 +88,7 @@ void run(const std::string& what, const Fd& connection, Nanos duration) {
 
 int main(int argc, char** argv) try {
   using namespace braid;
-  if (argc < 5) throw UsageError("usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS [CPU]");
-  if (argc > 5) pin_this_thread(std::stoi(argv[5]));
+  if (argc != 5) throw UsageError("usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS");
   const Nanos duration = std::stoi(argv[4]) * 1ms;
   micro::run(argv[1], micro::open_connection(argv[2], std::stoi(argv[3]), duration == 0ns),
              duration);

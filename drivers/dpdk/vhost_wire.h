@@ -1,0 +1,22 @@
+// The wire between two processes on one host: DPDK's vhost at end 0, and its virtio at end 1.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "drivers/os/format.h"
+
+namespace braid::dpdk {
+
+/// Small enough for the ring and its buffers to stay in the cache.
+inline constexpr uint32_t kVhostWireRing = 256;
+
+inline std::string vhost_wire_device(uint32_t end, uint32_t plane, const std::string& socket,
+                                     uint32_t queues) {
+  return end == 0
+             ? format("net_vhost{},iface={},queues={}", plane, socket, queues)
+             : format("net_virtio_user{},path={},queues={},packed_vq=1,in_order=1,queue_size={}",
+                      plane, socket, queues, kVhostWireRing);
+}
+
+}  // namespace braid::dpdk

@@ -1,0 +1,205 @@
+// One end of the lab's vhost wire, spinning, with no daemon or program around it.
+//
+// Usage: wire stream|frames|sends SOCKET END MILLISECONDS MEBIBYTES
+//
+// End 0 starts first. The end that is given 0 milliseconds runs until it is killed. The other
+// prints the Gb/s of a stream over that much memory, or a round trip in microseconds.
+
+#include <array>
+#include <cstdio>
+#include <thread>
+
+#include "drivers/dpdk/dpdk_port.h"
+#include "drivers/dpdk/eal.h"
+#include "drivers/dpdk/vhost_wire.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "perf/micro/bare_host.h"
+#include "perf/micro/round_trips.h"
+#include "transport/wire/mcrc.h"
+
+namespace braid::micro {
+namespace {
+
+constexpr uint32_t kPayloadBytes = 4096;
+constexpr uint32_t kHeaderBytes = 44;  // As many as a write has.
+constexpr uint32_t kSmallBytes = 64;
+constexpr Nanos kWarmUp = 200ms;
+
+IpPrefix address_of(int end) { return *IpPrefix::parse(format("127.1.1.{}/24", end + 1)); }
+
+class End {
+ public:
+  End(Port& port, int end, size_t working_set)
+      : port_(port), peer_(address_of(1 - end).address), memory_("braid-wire", working_set) {
+    use_huge_pages(memory());
+    std::ranges::fill(memory(), 1);
+    port_.attach_thread();
+    while (!port_.maintain(monotonic_now())) std::this_thread::sleep_for(1ms);
+  }
+
+  // The raw limit: one copy and one CRC on each side, and no protocol. Where the port takes a loan,
+  // its own copy is the one.
+  [[noreturn]] void send_stream() {
+    for (;;) {
+      const Nanos now = monotonic_now();
+      if (++passes_ % kPassesBetweenReceives == 0) port_.release(receive(now));
+      const std::span<Datagram> burst = port_.transmit_buffers(now);
+      for (Datagram& packet : burst) {
+        address(packet, kHeaderBytes + kPayloadBytes + wire::kMcrcBytes);
+        packet.payload = next_payload();
+        packet.payload_offset = kHeaderBytes;
+        packet.payload_bytes = kPayloadBytes;
+        if (!port_.facts.takes_loans) packet.fill_gap();
+        packet.payload != nullptr ? wire::seal_around(packet) : wire::seal(packet.bytes());
+      }
+      if (!burst.empty()) port_.send(burst.size(), now);
+    }
+  }
+
+  double receive_stream_gbps(Nanos duration) {
+    while (receive_stream_for(kWarmUp) == 0) continue;
+    const uint64_t packets = receive_stream_for(duration);
+    return static_cast<double>(8 * packets * kPayloadBytes) / static_cast<double>(duration.count());
+  }
+
+  void send_frame() {
+    const Nanos now = monotonic_now();
+    address(port_.transmit_buffers(now).front(), kHeaderBytes + kSmallBytes);
+    port_.send(1, now);
+  }
+
+  void await_frame() {
+    const Nanos now = monotonic_now();
+    std::span<Datagram> burst;
+    while (burst.empty()) burst = receive(now);
+    port_.release(burst);
+  }
+
+  void send_message() {
+    if (host_ == nullptr) start_engine();
+    host_->send(kSmallBytes);
+    transmit();
+  }
+
+  // The acknowledgment leaves with the next message, as it does when a program answers at once.
+  void await_message() {
+    if (host_ == nullptr) start_engine();
+    host_->post_receive();
+    for (const uint64_t before = host_->received;; transmit()) {
+      const Nanos now = monotonic_now();
+      host_->engine.set_time(now);
+      if (const std::span<Datagram> burst = receive(now); !burst.empty()) {
+        host_->engine.receive(0, burst);
+        port_.release(burst);
+      }
+      if (host_->received != before) return;
+      host_->engine.run_timers();
+    }
+  }
+
+ private:
+  static constexpr uint32_t kPassesBetweenReceives = 64;  // Only ARP comes the other way.
+
+  MutableBytes memory() const { return {memory_.mapping.data(), memory_.mapping.size()}; }
+
+  uint8_t* next_payload() {
+    offset_ = offset_ + kPayloadBytes < memory().size() ? offset_ + kPayloadBytes : 0;
+    return &memory()[offset_];
+  }
+
+  void address(Datagram& packet, uint32_t size) const {
+    packet.envelope = {peer_, wire::kDefaultUdpPort};
+    packet.size = size;
+  }
+
+  std::span<Datagram> receive(Nanos now) {
+    return std::span(received_).first(port_.receive(received_, now));
+  }
+
+  uint64_t receive_stream_for(Nanos duration) {
+    uint64_t packets = 0;
+    const Nanos end = monotonic_now() + duration;
+    for (Nanos now = monotonic_now(); now < end; now = monotonic_now()) {
+      port_.flush(now);
+      const std::span<Datagram> burst = receive(now);
+      for (const Datagram& packet : burst) {
+        if (!wire::is_intact(packet.bytes())) throw std::runtime_error("a frame came damaged");
+        std::memcpy(next_payload(), packet.data + kHeaderBytes, kPayloadBytes);
+      }
+      port_.release(burst);
+      packets += burst.size();
+    }
+    return packets;
+  }
+
+  void start_engine() {
+    host_ = std::make_unique<BareHost>(EngineSettings{.max_mtu = kPayloadBytes}, peer_,
+                                       memory().first(kSmallBytes), true);
+    host_->engine.set_time(monotonic_now());
+    host_->post_receive();
+  }
+
+  void transmit() {
+    Engine& engine = host_->engine;
+    if (!engine.has_output(0)) return;
+    const Nanos now = monotonic_now();
+    port_.send(engine.transmit(0, port_.transmit_buffers(now)), now);
+  }
+
+  Port& port_;
+  const IpAddress peer_;
+  SharedMemory memory_;
+  size_t offset_ = 0;
+  uint32_t passes_ = 0;
+  std::array<Datagram, Port::kBurst> received_;
+  std::unique_ptr<BareHost> host_;
+};
+
+double round_trips(End& end, Nanos duration, void (End::*send)(), void (End::*await)()) {
+  while (duration == 0ns) {
+    (end.*await)();
+    (end.*send)();
+  }
+  const auto round_trip = [&] {
+    (end.*send)();
+    (end.*await)();
+  };
+  median_microseconds(kWarmUp, round_trip);
+  return median_microseconds(duration, round_trip);
+}
+
+double measure(End& end, const std::string& what, Nanos duration) {
+  if (what == "frames") return round_trips(end, duration, &End::send_frame, &End::await_frame);
+  if (what == "sends") return round_trips(end, duration, &End::send_message, &End::await_message);
+  if (duration == 0ns) end.send_stream();
+  return end.receive_stream_gbps(duration);
+}
+
+int run(int argc, char** argv) {
+  if (argc != 6)
+    throw UsageError("usage: wire stream|frames|sends SOCKET END MILLISECONDS MEBIBYTES");
+  const std::string what = argv[1];
+  const std::string socket = argv[2];
+  const int end = std::stoi(argv[3]);
+  const Nanos duration = std::stoi(argv[4]) * 1ms;
+  const size_t mebibytes = std::stoul(argv[5]);
+  const PortSettings settings{.device = dpdk::vhost_wire_device(end, 0, socket, 1),
+                              .address = address_of(end),
+                              .descriptors = dpdk::kVhostWireRing};
+  const dpdk::Eal eal({}, {&settings, 1});
+  const auto queues = dpdk::open_port(settings);
+  End own(*queues.front(), end, mebibytes << 20);
+  std::printf("%f\n", measure(own, what, duration));
+  return 0;
+}
+
+}  // namespace
+}  // namespace braid::micro
+
+int main(int argc, char** argv) try {
+  return braid::micro::run(argc, argv);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "wire: %s\n", error.what());
+  return 1;
+}
