@@ -7,6 +7,7 @@ daemon_config = declare_dependency(
   link_with: static_library(
     'daemon_config',
     'braidd/config.cc',
+    'braidd/cores.cc',
     dependencies: drivers,
     override_options: app_options,
   ),

@@ -83,6 +83,12 @@ class Engine {
   void set_drained(uint8_t plane, bool drained);
   std::span<const Plane> planes() const { return context_.planes; }
 
+  // For engines that share their links: each offers its senders only its own part. A change of the
+  // planes' states takes back the limit.
+  uint32_t link_gbps() const { return context_.link_gbps; }
+  uint32_t active_senders() { return context_.fair_share.active_senders(context_.now); }
+  void limit_hints(uint32_t gbps) { context_.capacity_gbps = gbps; }
+
   /// Asks any MetaRoCE host for an echo (8.7.1). Its source QP should be one that no QP has.
   /// False when there is no such plane, or the payload is longer than EngineSettings::max_mtu.
   bool send_echo(const Path& path, const wire::Echo& echo);

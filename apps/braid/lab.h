@@ -16,6 +16,7 @@ namespace braid::cli {
 struct LabOptions {
   uint32_t nodes = 2;
   uint32_t planes = 1;
+  uint32_t workers = 1;
   std::string wire = BRAID_DEFAULT_WIRE;
   bool ipv6 = false;
   uint32_t mtu = 4200;

@@ -74,8 +74,9 @@ std::string LabPlan::port(uint32_t node, uint32_t plane) const {
 
 std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {
   std::string text = options_.settings.empty() ? "" : read_file(options_.settings) + '\n';
-  text += format("socket: {}\nallow_faults: true\ndevices:\n  - name: braid0\n    ports:\n",
-                 quoted(socket.string()));
+  text += format(
+      "socket: {}\nallow_faults: true\ndevices:\n  - name: braid0\n    workers: {}\n    ports:\n",
+      quoted(socket.string()), options_.workers);
   for (uint32_t plane = 0; plane < options_.planes; ++plane) text += port(node, plane);
   return text;
 }

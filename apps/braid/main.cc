@@ -10,6 +10,7 @@
 #include "apps/braid/run.h"
 #include "apps/braid/status.h"
 #include "apps/program.h"
+#include "drivers/channel/protocol.h"
 #include "drivers/channel/socket.h"
 #include "drivers/config/units.h"
 #include "perf/sim/command.h"
@@ -125,6 +126,8 @@ void define_lab_up(CLI::App& lab) {
   command.add_option("--nodes", options.nodes, "How many daemons")->check(CLI::Range(1, 64));
   command.add_option("--planes", options.planes, "Ports on each")
       ->check(CLI::Range(1U, wire::kMaxPlanes));
+  command.add_option("--workers", options.workers, "Threads for each device")
+      ->check(CLI::Range(1U, channel::kMaxWorkers));
   command.add_option("--wire", options.wire, "What joins them")
       ->check(CLI::IsMember({"vhost", "udp"}));
   command.add_option("--mtu", options.mtu, "Of the links")->check(CLI::Range(576, 9216));

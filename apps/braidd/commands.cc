@@ -16,7 +16,6 @@ namespace {
 using device::Device;
 using device::Refusal;
 using device::require;
-using device::Worker;
 
 // A reply can be far longer than a message.
 Fd file_holding(const std::string& text) {
@@ -40,11 +39,7 @@ bool is_named(const Device& device, size_t plane, const std::string& name) {
 }  // namespace
 
 Commands::~Commands() {
-  if (captured_ == nullptr) return;
-  Worker& worker = captured_->worker();
-  worker.call([&] {
-    for (Worker::Plane& plane : worker.planes()) plane.port->capture = nullptr;
-  });
+  if (captured_ != nullptr) captured_->set_capture(nullptr);
 }
 
 bool Commands::is_administrator() const { return caller_ == 0 || caller_ == geteuid(); }
@@ -93,12 +88,8 @@ Device& Commands::find_device(const Json& request) const {
 void Commands::start_capture(const Json& request) {
   Device& device = find_device(request);
   auto writer = std::make_unique<CaptureWriter>(request.at("count").get<uint64_t>());
-  Worker& worker = device.worker();
-  worker.call([&] {
-    require(capture_ == nullptr && worker.planes().front().port->capture == nullptr,
-            "another capture is running", EBUSY);
-    for (Worker::Plane& plane : worker.planes()) plane.port->capture = writer.get();
-  });
+  require(capture_ == nullptr && !device.is_captured(), "another capture is running", EBUSY);
+  device.set_capture(writer.get());
   capture_ = std::move(writer);
   captured_ = &device;
 }
@@ -110,13 +101,12 @@ void Commands::require_faults_allowed() const {
 
 void Commands::set_faults(const Json& request) {
   require_faults_allowed();
-  Worker& worker = find_device(request).worker();
-  const size_t planes = worker.planes().size();
+  Device& device = find_device(request);
+  const size_t planes = device.settings().planes.size();
   const size_t first = request.value("plane", size_t{0});
   require(first < planes, "there is no such plane");
   for (size_t plane = first; plane < (request.contains("plane") ? first + 1 : planes); ++plane) {
-    Impairment& impairment = worker.planes()[plane].impairment;
-    FaultSettings faults = impairment.settings();  // Only this thread changes them.
+    FaultSettings faults = device.faults(plane);
     faults.loss = request.value("loss", faults.loss);
     faults.reorder = request.value("reorder", faults.reorder);
     faults.duplicate = request.value("duplicate", faults.duplicate);
@@ -125,7 +115,7 @@ void Commands::set_faults(const Json& request) {
     faults.rate_gbps = request.value("rate_gbps", faults.rate_gbps);
     require(faults.delay >= 0s && faults.delay <= FaultSettings::kMaxDelay,
             "a delay is at most 1s");
-    worker.call([&] { impairment.configure(faults); });
+    device.set_faults(plane, faults);
   }
 }
 
@@ -150,7 +140,7 @@ Commands::Json Commands::drain(const Json& request) {
   const auto in_use = [](const auto& other) { return other.link_up != 0 && other.drained == 0; };
   require(!drained || std::ranges::any_of(others, in_use),
           "the device has no other working port to take the traffic", EBUSY);
-  device.worker().call([&] { device.worker().engine().set_drained(plane, drained); });
+  device.set_drained(plane, drained);
   spdlog::info("{} is {}", port_name(device, plane), drained ? "drained" : "in use again");
   return {{"port", port_name(device, plane)}};
 }

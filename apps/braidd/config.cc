@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "apps/braidd/cores.h"
 #include "braid/verbs.h"
+#include "drivers/channel/protocol.h"
 #include "drivers/config/profile.h"
 #include "drivers/os/format.h"
 
@@ -177,6 +179,22 @@ void require_derivable(const Value& where, const PlaneSettings& plane, const Por
              plane.plane_prefix ? "give it the first port's host part" : "give it a plane_prefix"));
 }
 
+std::vector<int> read_cpus(const Value& value) {
+  std::vector<int> cpus;
+  for (const Value& each : value.is_scalar() ? std::vector{value} : value.list(1, kMaxListed)) {
+    const std::optional<std::vector<int>> listed = parse_cpu_list(each.text());
+    if (!listed) each.fail("expected cores, such as 2-5,8");
+    for (const int cpu : *listed) {
+      if (std::ranges::count(cpus, cpu) > 0) each.fail(format("cpu {} is there twice", cpu));
+      cpus.push_back(cpu);
+    }
+  }
+  if (cpus.size() > channel::kMaxWorkers) {
+    value.fail(format("a device has at most {} workers", channel::kMaxWorkers));
+  }
+  return cpus;
+}
+
 void read_device(const Value& value, const PlaneSettings& plane_defaults, Config& config) {
   DeviceSettings& device = config.devices.back();
   const auto read_own_name = [&](const Value& v) {
@@ -195,12 +213,38 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
         each.fail("a device's ports are all IPv4 or all IPv6");
       }
       if (!device.planes.empty()) require_derivable(each, plane, device.planes.front().port);
-      device.planes.push_back(plane);
+      device.planes.emplace_back(plane).port.queues = device.workers;
+    }
+  };
+  const auto require_unplaced = [&](const Value& v) {
+    if (!device.cpus.empty()) v.fail("a device has only one of cpu, cpus and numa_node");
+  };
+  const auto read_own_cpus = [&](const Value& v) {
+    require_unplaced(v);
+    device.cpus = read_cpus(v);
+    device.workers = device.cpus.size();
+  };
+  const auto read_numa_node = [&](const Value& v) {
+    require_unplaced(v);
+    const bool automatic = absl::AsciiStrToLower(v.text()) == "auto";
+    device.numa_node =
+        automatic ? DeviceSettings::kNodeOfNic : static_cast<int>(v.integer(0, 1023));
+  };
+  const auto read_workers = [&](const Value& v) {
+    device.workers = v.integer(1, channel::kMaxWorkers);
+    if (!device.cpus.empty() && device.cpus.size() != device.workers) {
+      v.fail("list one core for each worker under cpus");
     }
   };
   value.read({
       {"name", read_own_name, kRequired},
-      {"cpu", [&](const Value& v) { device.cpu = v.integer(0, CPU_SETSIZE - 1); }},
+      {"cpu",
+       [&](const Value& v) {
+         device.cpus.push_back(static_cast<int>(v.integer(0, CPU_SETSIZE - 1)));
+       }},
+      {"cpus", read_own_cpus},
+      {"numa_node", read_numa_node},
+      {"workers", read_workers},
       rate_field("capacity", device.capacity_gbps),
       yaml::time_field("hrnr_backoff", device.hrnr_backoff, 10us, kLongestBackoff),
       yaml::time_field("brnr_backoff", device.brnr_backoff, 10us, kLongestBackoff),

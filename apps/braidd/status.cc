@@ -20,24 +20,25 @@ struct QueueSnapshot {
   uint32_t number;
   ibv_qp_state state;
   const char* type;
+  uint32_t worker;
   std::optional<braid_qp_info> connection;
   IpAddress peer;
   uint32_t peer_qp = 0;
   std::vector<braid_flow_info> flows;
 };
 
-QueueSnapshot snapshot_of(const WorkQueue& any) {
-  const auto* tag = dynamic_cast<const device::TagQueue*>(&any);
-  QueueSnapshot snapshot{any.qp_number(), any.state(), tag != nullptr ? "RC" : "UD"};
-  if (tag == nullptr) return snapshot;
-  const device::TagQueue& queue = *tag;
-  const QueuePair& qp = queue.qp()->engine_qp();
+QueueSnapshot snapshot_of(const WorkQueue& queue) {
+  const device::Qp* rc = queue.rc_qp();
+  QueueSnapshot snapshot{queue.qp_number(), queue.state(), rc != nullptr ? "RC" : "UD",
+                         queue.worker()};
+  if (rc == nullptr) return snapshot;
+  const QueuePair& qp = rc->engine_qp();
   if (qp.sender() == nullptr) return snapshot;
-  snapshot.connection = device::telemetry_of(*queue.qp());
+  snapshot.connection = device::telemetry_of(*rc);
   snapshot.peer = qp.sender()->lanes().front().path.peer;
   snapshot.peer_qp = qp.peer_number();
   // The tags share the flows, so the first shows them.
-  if (qp.tags().begin()->get() != &queue.tag()) return snapshot;
+  if ((*qp.tags().begin())->number() != queue.qp_number() >> channel::kTagShift) return snapshot;
   for (const TxFlow* flow : qp.sender()->flows()) {
     snapshot.flows.push_back(device::telemetry_of(*flow));
   }
@@ -61,6 +62,7 @@ Json describe(const QueueSnapshot& queue) {
   Json json{{"number", queue.number & channel::kQpNumberMask},
             {"tag", queue.number >> channel::kTagShift},
             {"type", queue.type},
+            {"worker", queue.worker},
             {"state", device::state_name(queue.state)}};
   if (!queue.connection) return json;
   const braid_qp_info& info = *queue.connection;
@@ -85,13 +87,15 @@ Json describe(const Client& client) {
   constexpr size_t kPerCall = 256;
   std::vector<const WorkQueue*> queues;
   client.queues().for_each([&](const WorkQueue& queue) { queues.push_back(&queue); });
-  std::vector<QueueSnapshot> snapshots;
-  snapshots.reserve(queues.size());
-  while (snapshots.size() < queues.size()) {
-    const size_t end = std::min(queues.size(), snapshots.size() + kPerCall);
-    client.device().worker().call([&] {
-      while (snapshots.size() < end) snapshots.push_back(snapshot_of(*queues[snapshots.size()]));
-    });
+  std::vector<QueueSnapshot> snapshots(queues.size());
+  for (device::Worker& worker : client.device().workers()) {
+    for (size_t at = 0; at < queues.size();) {
+      worker.call([&] {
+        for (const size_t end = std::min(queues.size(), at + kPerCall); at < end; ++at) {
+          if (queues[at]->worker() == worker.index()) snapshots[at] = snapshot_of(*queues[at]);
+        }
+      });
+    }
   }
 
   const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
@@ -115,17 +119,20 @@ Json describe(const FaultSettings& faults) {
           {"rate_gbps", faults.rate_gbps}};
 }
 
+Json describe(const device::WorkerReport& worker) {
+  return {{"cpu", worker.cpu ? Json(*worker.cpu) : Json()},
+          {"busy_ns", worker.busy.count()},
+          {"total_ns", worker.total.count()},
+          {"qps", worker.qps},
+          {"handed_off", worker.handoffs.handed_off},
+          {"taken_in", worker.handoffs.taken_in},
+          {"handoff_drops", worker.handoffs.dropped}};
+}
+
 Json describe(Device& device) {
   const device::DeviceSettings& settings = device.settings();
-  device::Worker& worker = device.worker();
   const std::vector<braid_plane_info> planes = device.describe_planes();
-  Counters counters;
-  std::vector<PortCounters> ports;
-  worker.call([&] {
-    counters = worker.engine().counters();
-    for (const device::Worker::Plane& plane : worker.planes())
-      ports.push_back(plane.port->counters);
-  });
+  const auto [counters, ports, workers] = device.report();
 
   Json json{{"name", settings.name},
             {"address", settings.planes.front().port.address.address.to_string()},
@@ -134,8 +141,10 @@ Json describe(Device& device) {
             {"counters", Json::object()},
             {"rtt_histogram", counters.rtt_histogram},
             {"algorithm_counters", counters.algorithm},
+            {"workers", Json::array()},
             {"ports", Json::array()},
             {"clients", Json::array()}};
+  for (const device::WorkerReport& worker : workers) json["workers"].push_back(describe(worker));
   Json& totals = json["counters"];
   for (const CounterInfo& info : kCounterInfo)
     totals[std::string(info.name)] = counters.*info.value;
@@ -153,7 +162,7 @@ Json describe(Device& device) {
                              {"gbps", planes[index].gbps},
                              {"link_up", planes[index].link_up != 0},
                              {"drained", planes[index].drained != 0},
-                             {"faults", describe(worker.planes()[index].impairment.settings())},
+                             {"faults", describe(device.faults(index))},
                              {"counters", own}});
   }
   return json;

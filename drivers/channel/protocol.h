@@ -12,8 +12,10 @@
 
 namespace braid::channel {
 
-inline constexpr uint32_t kOldestVersion = 1;
-inline constexpr uint32_t kNewestVersion = 1;
+inline constexpr uint32_t kOldestVersion = 2;
+inline constexpr uint32_t kNewestVersion = 2;
+
+inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 
 // What one open device may hold. The QP limit counts tags.
 inline constexpr uint32_t kMaxQueues = 65536;
@@ -27,6 +29,7 @@ inline constexpr uint32_t kMaxChannels = 1024;
 inline constexpr uint32_t kMaxQueueDepth = 16384;
 inline constexpr uint32_t kMaxCqDepth = 1 << 20;
 inline constexpr uint32_t kMaxReads = 128;
+inline constexpr uint32_t kMaxRingChunks = 24;
 
 /// The low half of a CQ's or a queue's handle is a table index; the high half tells its uses apart.
 constexpr uint32_t slot_of(uint32_t handle) { return handle & 0xffff; }
@@ -75,6 +78,14 @@ struct Handle {
   uint32_t handle;
 };
 
+/// Where the memory of a CQ, a QP or an SRQ is. The reply's first descriptor is the chunk's file,
+/// which the client maps once and whole.
+struct RingPlace {
+  uint64_t chunk;  // Below kMaxRingChunks.
+  uint64_t chunk_bytes;
+  uint64_t offset;
+};
+
 /// Must come first. The errno is EPROTONOSUPPORT when the two sides have no version in common.
 struct Hello {
   static constexpr Type kType = Type::kHello;
@@ -104,12 +115,13 @@ struct DescribeDevice {
 };
 
 /// Ties the connection to a device. It may bring the client's /proc/self/mem. The reply brings the
-/// Doorbell, the eventfd that wakes the worker, and a pipe of AsyncEvents.
+/// ClientHeader's memory and a pipe of AsyncEvents.
 struct OpenDevice {
   static constexpr Type kType = Type::kOpenDevice;
   struct Reply {
     uint32_t index;
-    uint32_t shares_cores;  // The worker has no core of its own, so pollers should give way.
+    uint32_t shares_cores;  // Workers have no cores of their own, so pollers should give way.
+    uint32_t workers;
   };
 
   std::array<char, IBV_SYSFS_NAME_MAX> name;
@@ -155,19 +167,20 @@ struct CreateChannel {
   using Reply = Handle;
 };
 
-/// The reply brings the CqLayout's memory.
+/// The memory is a CqHeader's.
 struct CreateCq {
   static constexpr Type kType = Type::kCreateCq;
   struct Reply {
     uint32_t handle;
     uint32_t depth;
+    RingPlace place;
   };
 
   uint32_t depth;
   uint32_t channel;  // Zero for none.
 };
 
-/// Resizes a CQ: it moves its entries to the ring of an unused one, which gets the old ring.
+/// Resizes a CQ: it moves its entries to the rings of an unused one, which gets the old rings.
 struct SwapCqRings {
   static constexpr Type kType = Type::kSwapCqRings;
   using Reply = Nothing;
@@ -177,13 +190,15 @@ struct SwapCqRings {
   uint32_t most_entries;  // It is refused if it holds more.
 };
 
-/// The reply brings the QueueLayout's memory.
+/// The memory is a QueueLayout's. The reply's second descriptor is the eventfd of the QP's worker.
 struct CreateQp {
   static constexpr Type kType = Type::kCreateQp;
   struct Reply {
     uint32_t handle;
     uint32_t qp_number;
     ibv_qp_cap capacity;
+    uint32_t worker;
+    RingPlace place;
   };
 
   uint32_t domain;
@@ -220,10 +235,14 @@ struct CreateAddress {
   ibv_ah_attr attributes;
 };
 
-/// The reply brings the memory of a QueueLayout with no sends.
+/// As CreateQp, with a QueueLayout that has no sends.
 struct CreateSrq {
   static constexpr Type kType = Type::kCreateSrq;
-  using Reply = Handle;
+  struct Reply {
+    uint32_t handle;
+    uint32_t worker;
+    RingPlace place;
+  };
 
   ibv_qp_cap capacity() const { return {.max_recv_wr = depth, .max_recv_sge = segments}; }
 

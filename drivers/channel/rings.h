@@ -19,7 +19,7 @@ namespace braid::channel {
 
 inline constexpr size_t kCacheLine = 64;
 
-/// Tells the worker which of a client's queues have new entries, so that idle ones cost nothing.
+/// Tells one worker which of a client's queues have new entries, so that idle ones cost nothing.
 ///
 /// The client publishes its entries, rings, and then looks at `worker_asleep`; the worker sets
 /// that, and then collects once more. All of it is sequentially consistent, so one sees the other.
@@ -48,8 +48,6 @@ struct Doorbell {
   }
 
   alignas(kCacheLine) std::atomic<uint32_t> worker_asleep;  // Whoever clears it wakes the worker.
-  std::atomic<uint32_t> heartbeat;      // The worker changes it ten times a second.
-  std::atomic<uint32_t> poller_asleep;  // A futex, which the worker clears after a completion.
   alignas(kCacheLine) std::atomic<uint64_t> groups;
   std::array<std::atomic<uint64_t>, kWords> words;
 
@@ -57,6 +55,18 @@ struct Doorbell {
   static void set(std::atomic<uint64_t>& word, uint32_t bit) {
     if (((word.load() >> bit) & 1) == 0) word.fetch_or(uint64_t{1} << bit);
   }
+};
+
+/// What an open device shares with all of its workers. Followed by a Doorbell for each.
+struct alignas(kCacheLine) ClientHeader {
+  static constexpr size_t bytes_for(uint32_t workers) {
+    return sizeof(ClientHeader) + workers * sizeof(Doorbell);
+  }
+
+  Doorbell& doorbell(uint32_t worker) { return reinterpret_cast<Doorbell*>(this + 1)[worker]; }
+
+  std::atomic<uint32_t> heartbeat;      // Each worker changes it ten times a second.
+  std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
 };
 
 /// Followed by its Segments or its inline data.
@@ -160,21 +170,34 @@ struct alignas(kCacheLine) CqEntry {
 };
 static_assert(sizeof(CqEntry) == kCacheLine);
 
-/// Followed by a power of two of CqEntries. Written by the client, except that the daemon disarms.
+/// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
+struct CqRing {
+  static constexpr size_t bytes_for(uint32_t depth) {
+    return sizeof(CqRing) + depth * sizeof(CqEntry);
+  }
+
+  CqEntry& entry(uint32_t position, uint32_t depth) {
+    return reinterpret_cast<CqEntry*>(this + 1)[position & (depth - 1)];
+  }
+
+  alignas(kCacheLine) std::atomic<uint32_t> consumed;  // Written by the client.
+};
+
+/// Followed by a CqRing for each worker. A QP's completions are all in one ring, and verbs promises
+/// no order among QPs.
 struct CqHeader {
   static constexpr uint32_t kArmed = 1;
   static constexpr uint32_t kArmedForSolicited = 2;
 
-  static constexpr size_t bytes_for(uint32_t depth) {
-    return sizeof(CqHeader) + std::bit_ceil(depth) * sizeof(CqEntry);
+  static constexpr size_t bytes_for(uint32_t depth, uint32_t workers) {
+    return sizeof(CqHeader) + workers * CqRing::bytes_for(depth);
   }
 
-  CqEntry& entry(uint32_t position, uint32_t depth) {
-    return reinterpret_cast<CqEntry*>(this + 1)[position & (std::bit_ceil(depth) - 1)];
+  CqRing& ring(uint32_t worker, uint32_t depth) {
+    return *reinterpret_cast<CqRing*>(reinterpret_cast<uint8_t*>(this) + bytes_for(depth, worker));
   }
 
-  alignas(kCacheLine) std::atomic<uint32_t> consumed;
-  alignas(kCacheLine) std::atomic<uint32_t> armed;
+  alignas(kCacheLine) std::atomic<uint32_t> armed;  // The client arms, and the daemon disarms.
 };
 
 }  // namespace braid::channel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/node_hash_map.h>
 #include <sys/types.h>
 
@@ -7,6 +8,7 @@
 #include <string>
 
 #include "drivers/channel/socket.h"
+#include "drivers/device/attachment.h"
 #include "drivers/device/device.h"
 #include "drivers/device/qp.h"
 #include "drivers/device/ud_queue.h"
@@ -36,8 +38,8 @@ struct Answer {
 };
 
 /// One open device and everything made on it, all of which ends with it. The control thread calls
-/// it, and goes through the worker for whatever the worker reads.
-class Client final : private WorkSource {
+/// it, and goes through a worker for whatever that worker reads.
+class Client {
  public:
   Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file);
   Client(const Client&) = delete;
@@ -52,11 +54,11 @@ class Client final : private WorkSource {
 
   Device& device() const { return device_; }
   const Identity& identity() const { return identity_; }
-  ProcessMemory::Route memory_route() const { return memory_.route(); }
+  ProcessMemory::Route memory_route() const;
   size_t region_count() const { return regions_.size(); }
   size_t mapped_region_count() const { return mapped_regions_; }
   const HandleTable<WorkQueue>& queues() const { return queues_; }
-  void raise(ibv_event_type type) const { owner_.events.raise({type, 0}); }
+  void raise(ibv_event_type type) const { events_.raise({type, 0}); }
 
  private:
   struct Registration {
@@ -67,29 +69,38 @@ class Client final : private WorkSource {
     std::unique_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
   };
 
-  void take_work() override;
-  void on_memory_fault() override;
+  void on_each_worker(absl::FunctionRef<void(Attachment&)> task);
+  Attachment& least_loaded();
+  Attachment& home_for(const Qp* tagged, const Srq* srq);
 
   Answer add_region(const channel::Register& request, const Fd& backing_file);
   void remove_region(uint32_t key, const Region* successor = nullptr);
   Answer create_channel();
   Answer create_cq(const channel::CreateCq& request);
+  void swap_cq_rings(const channel::SwapCqRings& request);
   Answer create_address(const channel::CreateAddress& request);
+  void destroy_address(uint32_t handle);
   Answer create_srq(const channel::CreateSrq& request);
-  Answer create_qp(const channel::CreateQp& request);
-  std::shared_ptr<Qp> find_qp(uint32_t number, const Domain& domain) const;
-  void destroy_qp(uint32_t handle);
+  Answer serve_srq(const channel::Message& request);
   void destroy_srq(uint32_t handle);
-  Answer serve_on_worker(const channel::Message& request);
+  Answer create_qp(const channel::CreateQp& request);
+  Answer serve_qp(const channel::Message& request);
+  void destroy_qp(uint32_t handle);
+
+  /// Null unless the request adds a tag.
+  std::shared_ptr<Qp> qp_to_tag(const channel::CreateQp& request) const;
+
+  // On the object's worker. The caller frees the pages, which is slow, off that thread.
+  RingMemory dismantle(WorkQueue& queue);
+  RingMemory dismantle(Srq& srq);
 
   Device& device_;
-  Worker& worker_;
   const Identity identity_;
-  ProcessMemory memory_;
-  SharedMemory doorbell_memory_;
-  Fd wake_;
+  SharedMemory header_;
+  RingArena arena_;
   EventPipe event_pipe_;
-  Owner owner_;
+  const AsyncEvents events_{std::move(event_pipe_.writer)};
+  std::deque<Attachment> attachments_;  // By worker.
 
   // Each may use those before it.
   HandleTable<Domain> domains_{channel::kMaxDomains};
@@ -100,6 +111,7 @@ class Client final : private WorkSource {
   HandleTable<AddressHandle> addresses_{channel::kMaxAddresses};
   HandleTable<Srq> srqs_{channel::kMaxSrqs};
   HandleTable<WorkQueue> queues_{channel::kMaxQueues};
+  absl::flat_hash_map<uint32_t, std::weak_ptr<Qp>> rc_qps_;  // By number.
 };
 
 }  // namespace braid::device

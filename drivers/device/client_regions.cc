@@ -19,6 +19,11 @@ void check(const channel::Register& request) {
           "the region wraps around the address space");
 }
 
+bool add_to(Attachment& attachment, uint32_t key, Region region) {
+  region.space = &attachment.memory();
+  return attachment.worker().engine().regions().add(key, region);
+}
+
 }  // namespace
 
 Answer Client::add_region(const channel::Register& request, const Fd& backing_file) {
@@ -31,8 +36,7 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
     mapped = MappedFile::map(backing_file.get(), request.file_offset, request.address,
                              request.length, (request.access & kLocalWrite) != 0);
   }
-  const Region region{.space = &memory_,
-                      .domain = domain.id,
+  const Region region{.domain = domain.id,
                       .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
                       .address = request.address,
                       .length = request.length,
@@ -43,9 +47,10 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
   if (key != 0) {
     remove_region(key, &region);
   } else {
+    // Every engine has every key, so a key is taken in all of them or in none.
     for (bool added = false; !added;) {
       key = std::max(secure_random(), 1U);
-      worker_.call([&] { added = worker_.engine().regions().add(key, region); });
+      on_each_worker([&](Attachment& each) { added = add_to(each, key, region); });
     }
   }
   if (mapped) ++mapped_regions_;
@@ -54,12 +59,12 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
 }
 
 void Client::remove_region(uint32_t key, const Region* successor) {
-  const auto removed = regions_.extract(key);  // Stays mapped until the engine has let go.
+  const auto removed = regions_.extract(key);  // Stays mapped until every engine has let go.
   require(!removed.empty(), "there is no such region");
   if (removed.mapped().file) --mapped_regions_;
-  worker_.call([&] {
-    worker_.engine().regions().remove(key);
-    if (successor != nullptr) worker_.engine().regions().add(key, *successor);
+  on_each_worker([&](Attachment& each) {
+    each.worker().engine().regions().remove(key);
+    if (successor != nullptr) add_to(each, key, *successor);
   });
 }
 

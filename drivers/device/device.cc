@@ -17,30 +17,91 @@ uint64_t guid_of(const IpAddress& address) {
   return std::bit_cast<uint64_t>(guid);
 }
 
+std::deque<Worker> start_workers(const DeviceSettings& settings, Crew& crew) {
+  std::deque<Worker> workers;
+  while (workers.size() < settings.workers) workers.emplace_back(settings, crew, workers.size());
+  return workers;
+}
+
+template <class Array>
+void add_elements(Array& total, const Array& part) {
+  std::ranges::transform(total, part, total.begin(), std::plus());
+}
+
+template <class Set, class Infos>
+void add_counters(Set& total, const Set& part, const Infos& infos) {
+  for (const auto& info : infos) total.*info.value += part.*info.value;
+}
+
 }  // namespace
 
-Device::Device(DeviceSettings settings, std::vector<std::unique_ptr<Port>> ports)
-    : settings_(std::move(settings)), worker_(settings_, std::move(ports)) {
-  worker_.call([this] {
-    worker_.engine().ud().address = settings_.planes.front().port.address.address;
-    worker_.engine().on_echo_response = [this](const wire::Echo& echo, const Origin& /*origin*/) {
+Device::Device(DeviceSettings settings, std::vector<Queues> ports)
+    : settings_(std::move(settings)),
+      crew_(settings_, std::move(ports)),
+      workers_(start_workers(settings_, crew_)) {
+  echoing_.call([this] {
+    echoing_.engine().on_echo_response = [this](const wire::Echo& echo, const Origin& /*origin*/) {
       on_echo_response(echo);
     };
+    for (const Plane& plane : echoing_.engine().planes()) {
+      const IpAddress& address = settings_.planes[planes_.size()].port.address.address;
+      planes_.push_back({gid_of(address), plane.gbps});
+    }
   });
 }
 
-std::vector<braid_plane_info> Device::describe_planes() {
-  std::vector<braid_plane_info> planes;
-  worker_.call([&] {
-    for (const Plane& plane : worker_.engine().planes()) {
-      const IpAddress& address = settings_.planes[planes.size()].port.address.address;
-      planes.push_back({gid_of(address), plane.gbps, plane.link_up, plane.drained});
+void Device::on_each_worker(absl::FunctionRef<void(Worker&)> task) {
+  for (Worker& each : workers_) each.call([&] { task(each); });
+}
+
+// Each worker stands in for the control thread, which waits, to call the next.
+void Device::pause_from(uint32_t first, absl::FunctionRef<void()> task) {
+  if (first == workers_.size()) {
+    task();
+    return;
+  }
+  worker(first).call([&] { pause_from(first + 1, task); });
+}
+
+Device::Report Device::report() {
+  Report report{.ports = std::vector<PortCounters>(planes_.size())};
+  on_each_worker([&](Worker& each) {
+    const Counters& counters = each.engine().counters();
+    add_counters(report.counters, counters, kCounterInfo);
+    add_elements(report.counters.rtt_histogram, counters.rtt_histogram);
+    add_elements(report.counters.algorithm, counters.algorithm);
+    for (size_t plane = 0; plane < planes_.size(); ++plane) {
+      add_counters(report.ports[plane], each.planes()[plane].port->counters, kPortCounterInfo);
     }
+    report.workers.push_back(each.report());
   });
+  return report;
+}
+
+void Device::set_faults(size_t plane, const FaultSettings& faults) {
+  on_each_worker([&](Worker& each) { each.planes()[plane].impairment.configure(faults); });
+}
+
+void Device::set_drained(size_t plane, bool drained) {
+  planes_[plane].drained = drained;
+  on_each_worker([&](Worker& each) { each.set_drained(plane, drained); });
+}
+
+void Device::set_capture(CaptureWriter* writer) {
+  on_each_worker([&](Worker& each) {
+    for (Worker::Plane& plane : each.planes()) plane.port->capture = writer;
+  });
+}
+
+std::vector<braid_plane_info> Device::describe_planes() const {
+  std::vector<braid_plane_info> planes = planes_;
+  for (size_t plane = 0; plane < planes.size(); ++plane) {
+    planes[plane].link_up = echoing_.planes()[plane].link_up;
+  }
   return planes;
 }
 
-channel::DeviceInfo Device::describe() {
+channel::DeviceInfo Device::describe() const {
   const IpAddress& address = settings_.planes.front().port.address.address;
   channel::DeviceInfo info{
       .gid = gid_of(address), .guid = guid_of(address), .max_mtu = settings_.max_mtu()};
@@ -54,10 +115,10 @@ channel::DeviceInfo Device::describe() {
 
 uint16_t Device::send_echo(const Path& path) {
   const uint16_t ticket = ++echo_tickets_;
-  worker_.call([&] {
-    echoes_[ticket % kEchoes] = {ticket, worker_.now()};
-    worker_.engine().send_echo(
-        path, {.identifier = ticket, .timestamp = static_cast<uint32_t>(worker_.now().count())});
+  echoing_.call([&] {
+    echoes_[ticket % kEchoes] = {ticket, echoing_.now()};
+    echoing_.engine().send_echo(
+        path, {.identifier = ticket, .timestamp = static_cast<uint32_t>(echoing_.now().count())});
   });
   return ticket;
 }
@@ -65,12 +126,12 @@ uint16_t Device::send_echo(const Path& path) {
 void Device::on_echo_response(const wire::Echo& echo) {
   PendingEcho& pending = echoes_[echo.identifier % kEchoes];
   if (pending.ticket != echo.identifier || pending.answer) return;
-  pending.answer = {worker_.now() - pending.sent_at, echo.active_ports, echo.flow_count};
+  pending.answer = {echoing_.now() - pending.sent_at, echo.active_ports, echo.flow_count};
 }
 
 std::optional<Device::EchoAnswer> Device::echo_answer(uint16_t ticket) {
   PendingEcho pending;
-  worker_.call([&] { pending = echoes_[ticket % kEchoes]; });
+  echoing_.call([&] { pending = echoes_[ticket % kEchoes]; });
   return pending.ticket == ticket ? pending.answer : std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -13,7 +14,7 @@
 
 namespace braid::device {
 
-/// One verbs device: its settings and its worker. For the control thread.
+/// One verbs device: its settings and its workers. For the control thread.
 class Device {
  public:
   struct EchoAnswer {
@@ -22,15 +23,44 @@ class Device {
     uint16_t flow_count;
   };
 
-  Device(DeviceSettings settings, std::vector<std::unique_ptr<Port>> ports);
+  /// What it has done since it began. The counters are summed over its workers.
+  struct Report {
+    Counters counters;
+    std::vector<PortCounters> ports;
+    std::vector<WorkerReport> workers;
+  };
+
+  /// There is a port for each plane.
+  Device(DeviceSettings settings, std::vector<Queues> ports);
 
   const DeviceSettings& settings() const { return settings_; }
-  Worker& worker() { return worker_; }
+  std::deque<Worker>& workers() { return workers_; }
+  Worker& worker(uint32_t index) { return workers_[index]; }
   ManagementQp& management_qp() { return management_qp_; }
 
-  channel::DeviceInfo describe();
-  std::vector<braid_plane_info> describe_planes();
   uint64_t next_domain_id() { return ++domains_; }
+
+  /// Null when one worker makes all of the atomic operations.
+  std::mutex* atomics_mutex() { return workers_.size() > 1 ? &crew_.atomics : nullptr; }
+
+  /// As Worker::call, but with every worker between two passes at once.
+  void with_workers_paused(absl::FunctionRef<void()> task) { pause_from(0, task); }
+
+  // These do not disturb the workers.
+  channel::DeviceInfo describe() const;
+  std::vector<braid_plane_info> describe_planes() const;
+  const PortFacts& port_facts(size_t plane) const { return crew_.planes[plane].queues[0]->facts; }
+  const FaultSettings& faults(size_t plane) {
+    return worker(0).planes()[plane].impairment.settings();
+  }
+  bool is_captured() const { return crew_.planes.front().queues.front()->capture != nullptr; }
+
+  Report report();
+  void set_faults(size_t plane, const FaultSettings& faults);
+  void set_drained(size_t plane, bool drained);
+
+  /// Null to stop.
+  void set_capture(CaptureWriter* writer);
 
   /// Returns a ticket for the answer, which is kept until kEchoes later ones have been asked for.
   uint16_t send_echo(const Path& path);
@@ -45,14 +75,20 @@ class Device {
     std::optional<EchoAnswer> answer;
   };
 
+  Worker& owner_of(uint32_t qp_number) { return worker(steered_queue(qp_number, workers_.size())); }
+  void on_each_worker(absl::FunctionRef<void(Worker&)> task);
+  void pause_from(uint32_t first, absl::FunctionRef<void()> task);
   void on_echo_response(const wire::Echo& echo);
 
   const DeviceSettings settings_;
   uint64_t domains_ = 0;
   uint16_t echo_tickets_ = 0;
-  std::array<PendingEcho, kEchoes> echoes_;  // The worker's.
-  Worker worker_;
-  ManagementQp management_qp_{worker_};
+  std::array<PendingEcho, kEchoes> echoes_;  // The echoing worker's.
+  Crew crew_;
+  std::deque<Worker> workers_;
+  std::vector<braid_plane_info> planes_;  // But for `link_up`, which changes by itself.
+  ManagementQp management_qp_{owner_of(ManagementQp::kNumber)};
+  Worker& echoing_ = owner_of(0);  // Echoes are sent from QP 0, and so answered to it.
 };
 
 }  // namespace braid::device

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <string>
 
 #include "drivers/channel/protocol.h"
 #include "drivers/device/handle_table.h"
@@ -25,6 +26,14 @@ class EventSink {
 };
 
 using AsyncEvents = EventSink<channel::AsyncEvent>;
+
+/// What one client's queues on one worker have in common.
+struct Owner {
+  std::string label;  // For the log.
+  const AsyncEvents& events;
+  uint32_t worker;
+  bool& completed;  // Set with each completion.
+};
 
 struct CompletionChannel : Shared {
   CompletionChannel(uint32_t own_handle, Fd writer) : handle(own_handle), cqs(std::move(writer)) {}

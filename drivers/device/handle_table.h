@@ -32,17 +32,14 @@ class HandleTable {
 
   T* find(uint32_t handle) const {
     const uint32_t index = channel::slot_of(handle);
-    return in_slot(index) != nullptr && slots_[index].handle == handle ? in_slot(index) : nullptr;
+    return index < slots_.size() && slots_[index].handle == handle ? slots_[index].object.get()
+                                                                   : nullptr;
   }
 
   T& at(uint32_t handle) const {
     T* found = find(handle);
     require(found != nullptr, "there is no such object");
     return *found;
-  }
-
-  T* in_slot(uint32_t index) const {
-    return index < slots_.size() ? slots_[index].object.get() : nullptr;
   }
 
   /// Returns the object, so that the caller chooses where it is destroyed.
@@ -73,6 +70,30 @@ class HandleTable {
   uint32_t limit_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_;
+};
+
+/// Some of a HandleTable's objects, by slot, for a thread that may not read the table.
+template <class T>
+class SlotIndex {
+ public:
+  void add(uint32_t handle, T& object) {
+    const uint32_t slot = channel::slot_of(handle);
+    if (slot >= objects_.size()) objects_.resize(slot + 1);
+    objects_[slot] = &object;
+  }
+  void remove(uint32_t handle) { objects_[channel::slot_of(handle)] = nullptr; }
+
+  T* in_slot(uint32_t slot) const { return slot < objects_.size() ? objects_[slot] : nullptr; }
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    for (T* object : objects_) {
+      if (object != nullptr) visit(*object);
+    }
+  }
+
+ private:
+  std::vector<T*> objects_;
 };
 
 /// An object that cannot be destroyed while others use it.

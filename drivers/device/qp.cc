@@ -31,11 +31,11 @@ constexpr auto kTransitions = std::to_array<Transition>({
 
 }  // namespace
 
-Qp::Qp(Engine& engine, const DeviceSettings& device, Domain& domain)
+Qp::Qp(uint32_t number, Engine& engine, const DeviceSettings& device, Domain& domain)
     : engine_(engine),
       device_(device),
       domain_(domain),
-      qp_(*engine.create_qp(unused_qp_number(engine), domain.id)) {}
+      qp_(*engine.create_qp(number, domain.id)) {}
 
 Qp::~Qp() { engine_.destroy_qp(qp_); }
 

@@ -15,7 +15,7 @@ namespace braid::device {
 /// The verbs state machine of an RC QP, which its tags share. It ends with the last of them.
 class Qp {
  public:
-  Qp(Engine& engine, const DeviceSettings& device, Domain& domain);
+  Qp(uint32_t number, Engine& engine, const DeviceSettings& device, Domain& domain);
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp();

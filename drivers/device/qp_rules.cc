@@ -80,11 +80,13 @@ void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to) {
 }
 
 // Numbers 0 and 1 mean other things in verbs, and all ones is multicast.
-uint32_t unused_qp_number(const Engine& engine) {
+uint32_t unused_qp_number(const Engine& engine, uint32_t worker, uint32_t workers) {
   constexpr int kAttempts = 64;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const uint32_t number = 2 + secure_random() % (channel::kQpNumberMask - 2);
-    if (!engine.has_qp(number)) return number;
+    const uint32_t number =
+        (secure_random() * std::bit_ceil(workers) + worker) & channel::kQpNumberMask;
+    const bool reserved = number <= 1 || number == channel::kQpNumberMask;
+    if (!reserved && !engine.has_qp(number)) return number;
   }
   throw Refusal(ENOMEM, "the device has run out of QP numbers");
 }

@@ -29,7 +29,8 @@ void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to);
 
 inline uint32_t bytes_of_mtu(ibv_mtu mtu) { return 128U << mtu; }
 
-/// Not guessable, so that a stranger cannot aim at a QP.
-uint32_t unused_qp_number(const Engine& engine);
+/// Its low bits name the engine's worker. The rest are not guessable, so that a stranger cannot aim
+/// at a QP.
+uint32_t unused_qp_number(const Engine& engine, uint32_t worker, uint32_t workers);
 
 }  // namespace braid::device

@@ -35,10 +35,14 @@ struct ProfileRule {
 };
 
 struct DeviceSettings {
+  static constexpr int kNodeOfNic = -1;  // For `numa_node`: that of the first port's NIC.
+
   std::string name;
   Idle idle = Idle::kAdaptive;
-  std::optional<int> cpu;
-  uint32_t capacity_gbps = 50;  // What one worker can take in.
+  uint32_t workers = 1;
+  std::vector<int> cpus;         // One for each worker, or none.
+  std::optional<int> numa_node;  // Where the daemon finds `cpus`.
+  uint32_t capacity_gbps = 50;   // What one worker can take in.
   Nanos hrnr_backoff = 1ms;
   Nanos brnr_backoff{};  // Unless they are zero, these two replace what programs give their QPs.
   Nanos qp_timeout{};
@@ -52,7 +56,7 @@ struct DeviceSettings {
     return mtu;
   }
 
-  bool shares_cores() const { return idle == Idle::kAdaptive && !cpu; }
+  bool shares_cores() const { return idle == Idle::kAdaptive && cpus.empty(); }
 };
 
 }  // namespace braid::device

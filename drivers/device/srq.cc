@@ -2,14 +2,14 @@
 
 namespace braid::device {
 
-Srq::Srq(uint32_t handle, Engine& engine, Domain& domain, Mapping memory,
-         const ibv_qp_cap& capacity, const AsyncEvents& events)
+Srq::Srq(uint32_t handle, Engine& engine, Domain& domain, RingMemory memory,
+         const ibv_qp_cap& capacity, const Owner& owner)
     : handle_(handle),
       domain_(domain),
       memory_(std::move(memory)),
       capacity_(capacity),
       layout_(capacity),
-      events_(events),
+      owner_(owner),
       receives_(engine.receive_pool(), domain.id, *this) {}
 
 void Srq::take_work() {
@@ -17,7 +17,7 @@ void Srq::take_work() {
   const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
   overrun_ = !position_.may_advance_to(posted, capacity_.max_recv_wr);
   if (overrun_) {
-    events_.raise({IBV_EVENT_SRQ_ERR, handle_});
+    owner_.events.raise({IBV_EVENT_SRQ_ERR, handle_});
     return;
   }
   for (Segments segments; position_.taken != posted; ++position_.taken) {

@@ -4,8 +4,8 @@
 
 #include "drivers/device/domain.h"
 #include "drivers/device/events.h"
+#include "drivers/device/ring_arena.h"
 #include "drivers/device/ring_reader.h"
-#include "drivers/os/mapping.h"
 #include "transport/engine.h"
 
 namespace braid::device {
@@ -13,10 +13,11 @@ namespace braid::device {
 /// The daemon's end of an `ibv_srq`.
 class Srq final : public Shared, private SharedReceiveQueue::Listener {
  public:
-  Srq(uint32_t handle, Engine& engine, Domain& domain, Mapping memory, const ibv_qp_cap& capacity,
-      const AsyncEvents& events);
+  Srq(uint32_t handle, Engine& engine, Domain& domain, RingMemory memory,
+      const ibv_qp_cap& capacity, const Owner& owner);
 
   uint32_t handle() const { return handle_; }
+  uint32_t worker() const { return owner_.worker; }
   SharedReceiveQueue& receives() { return receives_; }
 
   void take_work();
@@ -27,21 +28,21 @@ class Srq final : public Shared, private SharedReceiveQueue::Listener {
   void arm(uint32_t limit);
   ibv_srq_attr query() const;
 
-  /// The pages of the ring, for the caller to unmap off the worker's thread.
-  Mapping take_memory() { return std::move(memory_); }
+  /// The pages of the ring, for the caller to free off the worker's thread.
+  RingMemory take_memory() { return std::move(memory_); }
 
  private:
   channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
 
-  void on_limit_reached() override { events_.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_}); }
+  void on_limit_reached() override { owner_.events.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_}); }
   void on_receive_wanted(bool wanted) override { header().receive_wanted.store(wanted ? 1 : 0); }
 
   const uint32_t handle_;
   const Use<Domain> domain_;
-  Mapping memory_;
+  RingMemory memory_;
   const ibv_qp_cap capacity_;
   const channel::QueueLayout layout_;
-  const AsyncEvents& events_;
+  const Owner& owner_;
   SharedReceiveQueue receives_;
   RingPosition position_;
   bool overrun_ = false;  // Nothing more is taken from the ring.

@@ -17,6 +17,10 @@ void TagQueue::modify(const ibv_qp_attr& attributes, uint32_t mask) {
 
 ibv_qp_attr TagQueue::query() const { return qp_->query(*this); }
 
+void TagQueue::set_options(const braid_qp_options& options) { qp_->set_options(*this, options); }
+
+void TagQueue::silence() { qp_->silence(); }
+
 void TagQueue::advance_to(ibv_qp_state to) {
   if (state() >= to) return;
   if (state() < IBV_QPS_RTR && to >= IBV_QPS_RTR) {

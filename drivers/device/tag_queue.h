@@ -17,11 +17,13 @@ class TagQueue final : public WorkQueue {
   TagQueue(uint32_t handle, Parts parts, std::shared_ptr<Qp> qp, uint8_t tag);
   ~TagQueue() override;
 
-  const std::shared_ptr<Qp>& qp() const { return qp_; }
   Tag& tag() const { return *tag_; }
 
   void modify(const ibv_qp_attr& attributes, uint32_t mask) override;
   ibv_qp_attr query() const override;
+  void set_options(const braid_qp_options& options) override;
+  Qp* rc_qp() const override { return qp_.get(); }
+  void silence() override;
 
   /// Moves up through INIT, RTR and RTS as far as `to`, unless it is there or in error.
   void advance_to(ibv_qp_state to);

@@ -43,9 +43,10 @@ AddressHandle::AddressHandle(uint32_t own_handle, Domain& own_domain, const ibv_
       peer(unicast_peer_of(attributes, device)),
       dscp(attributes.grh.traffic_class >> 2) {}
 
-UdQueue::UdQueue(uint32_t handle, Parts parts, Engine& engine, const DeviceSettings& device,
-                 Domain& domain, const HandleTable<AddressHandle>& addresses)
-    : WorkQueue(handle, std::move(parts), unused_qp_number(engine)),
+UdQueue::UdQueue(uint32_t handle, Parts parts, uint32_t number, Engine& engine,
+                 const DeviceSettings& device, Domain& domain,
+                 const SlotIndex<const AddressHandle>& addresses)
+    : WorkQueue(handle, std::move(parts), number),
       engine_(engine),
       device_(device),
       domain_(domain),
@@ -92,9 +93,14 @@ ibv_qp_attr UdQueue::query() const {
   return attributes;
 }
 
+void UdQueue::set_options(const braid_qp_options& /*options*/) {
+  throw Refusal(EOPNOTSUPP, "a UD QP has no MetaRoCE options");
+}
+
 void UdQueue::post(SendRequest& request, const channel::SendEntry& entry) {
-  const AddressHandle* address = addresses_.find(entry.address_handle());
-  if (address == nullptr || &*address->domain != &*domain_) {
+  const AddressHandle* address = addresses_.in_slot(channel::slot_of(entry.address_handle()));
+  if (address == nullptr || address->handle != entry.address_handle() ||
+      &*address->domain != &*domain_) {
     request.operation = Operation::kReadResponse;  // Which no program may post.
     qp_->post(request, {});
     return;

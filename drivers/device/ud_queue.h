@@ -22,11 +22,13 @@ struct AddressHandle {
 /// A UD QP: its work queue and its verbs state machine.
 class UdQueue final : public WorkQueue {
  public:
-  UdQueue(uint32_t handle, Parts parts, Engine& engine, const DeviceSettings& device,
-          Domain& domain, const HandleTable<AddressHandle>& addresses);
+  UdQueue(uint32_t handle, Parts parts, uint32_t number, Engine& engine,
+          const DeviceSettings& device, Domain& domain,
+          const SlotIndex<const AddressHandle>& addresses);
 
   void modify(const ibv_qp_attr& attributes, uint32_t mask) override;
   ibv_qp_attr query() const override;
+  void set_options(const braid_qp_options& options) override;
 
  private:
   void post(SendRequest& request, const channel::SendEntry& entry) override;
@@ -40,7 +42,7 @@ class UdQueue final : public WorkQueue {
   Engine& engine_;
   const DeviceSettings& device_;
   const Use<Domain> domain_;
-  const HandleTable<AddressHandle>& addresses_;
+  const SlotIndex<const AddressHandle>& addresses_;
   std::unique_ptr<UdQp> qp_;
   ibv_qp_attr attributes_{};  // As last set.
 };

@@ -107,7 +107,9 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc completion, uint32_t sends_re
   // A program that sees an error must find the QP in the error state.
   if (completion.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
   owner_.completed = true;
-  if (!cq.push(completion, handle_, sends_retired, solicited)) fail_soon(Status::kLocalOperation);
+  if (!cq.push(owner_.worker, completion, handle_, sends_retired, solicited)) {
+    fail_soon(Status::kLocalOperation);
+  }
 }
 
 // Whatever it had drawn from an SRQ has been flushed or given back by now.

@@ -9,19 +9,14 @@
 
 namespace braid::device {
 
-/// What one client's queues have in common.
-struct Owner {
-  std::string label;  // For the log.
-  AsyncEvents events;
-  bool& completed;  // Set with each completion.
-};
+class Qp;
 
 /// What a program knows as one `ibv_qp`: two rings. It turns their entries into the engine's
 /// requests, and the engine's results into completions and events.
 class WorkQueue : protected TagListener {
  public:
   struct Parts {
-    Mapping memory;
+    RingMemory memory;
     ibv_qp_cap capacity;
     CompletionQueue& send_cq;
     CompletionQueue& receive_cq;
@@ -35,6 +30,7 @@ class WorkQueue : protected TagListener {
 
   uint32_t handle() const { return handle_; }
   uint32_t qp_number() const { return qp_number_; }
+  uint32_t worker() const { return owner_.worker; }
   const ibv_qp_cap& capacity() const { return capacity_; }
   ibv_qp_state state() const { return state_; }
 
@@ -42,9 +38,16 @@ class WorkQueue : protected TagListener {
 
   virtual void modify(const ibv_qp_attr& attributes, uint32_t mask) = 0;
   virtual ibv_qp_attr query() const = 0;
+  virtual void set_options(const braid_qp_options& options) = 0;
 
-  /// The pages of the rings, for the caller to unmap off the worker's thread.
-  Mapping take_memory() { return std::move(memory_); }
+  /// The QP that this is a tag of. Null for UD.
+  virtual Qp* rc_qp() const { return nullptr; }
+
+  /// Its program has died. See Engine::silence.
+  virtual void silence() {}
+
+  /// The pages of the rings, for the caller to free off the worker's thread.
+  RingMemory take_memory() { return std::move(memory_); }
 
  protected:
   WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number);
@@ -82,7 +85,7 @@ class WorkQueue : protected TagListener {
 
   const uint32_t handle_;
   const uint32_t qp_number_;  // With the tag in its top byte.
-  Mapping memory_;
+  RingMemory memory_;
   const ibv_qp_cap capacity_;
   const channel::QueueLayout layout_;
   const Use<CompletionQueue> send_cq_;

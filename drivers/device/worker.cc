@@ -1,11 +1,9 @@
 #include "drivers/device/worker.h"
 
-#include <sys/eventfd.h>
-
 #include <algorithm>
 #include <array>
 
-#include "drivers/os/error.h"
+#include "drivers/os/format.h"
 #include "drivers/os/futex.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
@@ -34,10 +32,14 @@ constexpr Nanos kBackedUpPollInterval = 20us;
 constexpr Nanos kShortestPollInterval = 20us;
 constexpr Nanos kLongestPollInterval = 1ms;
 
-std::deque<Worker::Plane> planes_of(const DeviceSettings& settings,
-                                    std::vector<std::unique_ptr<Port>> ports) {
+/// A burst of that many packets suggests that more are on their way.
+bool is_large(size_t burst) { return burst > Port::kBurst / 2; }
+
+std::deque<Worker::Plane> planes_of(const DeviceSettings& settings, Crew& crew, uint32_t worker) {
   std::deque<Worker::Plane> planes;
-  for (auto& port : ports) planes.emplace_back(std::move(port), settings.planes[planes.size()]);
+  for (Crew::Plane& shared : crew.planes) {
+    planes.emplace_back(shared, worker, settings.planes[planes.size()]);
+  }
   return planes;
 }
 
@@ -65,24 +67,37 @@ EngineSettings engine_settings(const DeviceSettings& settings,
 
 }  // namespace
 
-Worker::Plane::Plane(std::unique_ptr<Port> opened, const PlaneSettings& settings)
-    : port(std::move(opened)), impairment(*port, settings.fault_seed) {
+Worker::Plane::Plane(Crew::Plane& shared, uint32_t worker, const PlaneSettings& settings)
+    : port(shared.queues.at(worker).get()),
+      impairment(*port, settings.fault_seed + (uint64_t{worker} << 32)) {
   impairment.configure(settings.faults);
+  impairment.share_bottleneck(shared.bottleneck_free_at);
 }
 
-Worker::Worker(const DeviceSettings& settings, std::vector<std::unique_ptr<Port>> ports)
-    : idle_(settings.idle),
+Worker::Worker(const DeviceSettings& settings, Crew& crew, uint32_t index)
+    : crew_(crew),
+      alarm_(crew.alarms[index]),
+      index_(index),
+      alone_(settings.workers == 1),
+      cpu_(settings.cpus.empty() ? std::nullopt : std::optional(settings.cpus[index])),
+      idle_(settings.idle),
       linger_(settings.shares_cores() ? kLingerOnSharedCore : kLingerOnOwnCore),
-      planes_(planes_of(settings, std::move(ports))),
+      planes_(planes_of(settings, crew, index)),
       engine_(engine_settings(settings, planes_)),
-      call_fd_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
-  poller_.add(call_fd_.get(), EPOLLIN | EPOLLET);
+      started_at_(monotonic_now()) {
+  engine_.ud().address = settings.planes.front().port.address.address;
+  for (size_t at = 0; at < planes_.size() && !alone_; ++at) {
+    Plane& plane = planes_[at];
+    plane.handoff.emplace(crew.planes[at].mesh, crew.alarms, index, *plane.port, handoffs_);
+  }
+  poller_.add(alarm_.fd(), EPOLLIN | EPOLLET);
   for (const Plane& plane : planes_) {
     if (plane.port->wake_fd() >= 0) poller_.add(plane.port->wake_fd(), EPOLLIN | EPOLLET);
   }
-  thread_ = std::thread([this, name = settings.name, cpu = settings.cpu] {
+  const std::string name = alone_ ? settings.name : format("{:.12}/{}", settings.name, index);
+  thread_ = std::thread([this, name] {
     name_this_thread(name);
-    if (cpu) pin_this_thread(*cpu);
+    if (cpu_) pin_this_thread(*cpu_);
     if (idle_ == Idle::kAdaptive) ask_for_prompt_wakeups();
     run();
   });
@@ -97,7 +112,7 @@ void Worker::call(absl::FunctionRef<void()> task) {
   std::packaged_task<void()> packaged(task);
   std::future<void> done = packaged.get_future();
   call_.store(&packaged, std::memory_order_release);
-  eventfd_write(call_fd_.get(), 1);
+  alarm_.wake();
   done.get();
 }
 
@@ -111,12 +126,25 @@ void Worker::detach(WorkSource& source) {
   std::erase(sources_, &source);
 }
 
+void Worker::set_drained(uint8_t plane, bool drained) {
+  engine_.set_drained(plane, drained);
+  limit_hints();
+}
+
+WorkerReport Worker::report() const {
+  return {cpu_, busy_for_, now_ - started_at_, load.qps, handoffs_};
+}
+
 void Worker::run() {
   for (const Plane& plane : planes_) plane.port->attach_thread();
-  while (!stopping_) {
+  Nanos pass_began{};
+  for (bool busy = false; !stopping_;) {
     read_clock();
+    if (busy) busy_for_ += now_ - pass_began;
+    pass_began = now_;
     if (now_ >= maintain_at_) maintain();
-    bool busy = receive();
+    busy = receive();
+    if (!alone_) share_intake();
     busy |= take_work();
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     busy |= transmit();
@@ -149,12 +177,14 @@ bool Worker::take_work() {
 
 bool Worker::receive() {
   size_t most = 0;
-  std::array<Datagram, Port::kBurst> buffers;
   for (size_t index = 0; index < planes_.size(); ++index) {
     Plane& plane = planes_[index];
-    const size_t arrived = plane.impairment.receive(buffers, now_);
+    size_t count = plane.port->receive(std::span(arrivals_).first(Port::kBurst), now_);
+    most = std::max(most, count);
+    if (plane.handoff) count = plane.handoff->exchange(arrivals_, count);
+    count = plane.impairment.impair(arrivals_, count, now_);
     const auto burst =
-        std::span(buffers).first(plane.impairment.apply(qp_faults_, buffers, arrived, now_));
+        std::span(arrivals_).first(plane.impairment.apply(qp_faults_, arrivals_, count, now_));
     if (burst.empty()) continue;
     // A receive that was posted before these packets were sent must be found by them.
     take_work();
@@ -162,9 +192,20 @@ bool Worker::receive() {
     plane.port->release(burst);
     most = std::max(most, burst.size());
   }
-  full_bursts_ = most > Port::kBurst / 2 ? full_bursts_ + 1 : 0;
+  full_bursts_ = is_large(most) ? full_bursts_ + 1 : 0;
   if (full_bursts_ > 0) streamed_at_ = now_;
   return most > 0;
+}
+
+void Worker::share_intake() {
+  crew_.intake.report(index_, engine_.active_senders());
+  if (crew_.intake.version() != intake_version_) limit_hints();
+}
+
+void Worker::limit_hints() {
+  if (alone_) return;
+  intake_version_ = crew_.intake.version();
+  engine_.limit_hints(crew_.intake.gbps_for(index_, engine_.link_gbps()));
 }
 
 bool Worker::transmit() {
@@ -183,7 +224,7 @@ bool Worker::transmit() {
     read_clock();  // For the packets' timestamps.
     const size_t count = engine_.transmit(index, buffers);
     plane.port->send(count, now_);
-    if (count > Port::kBurst / 2) streamed_at_ = now_;
+    if (is_large(count)) streamed_at_ = now_;
     any = true;
   }
   return any;
@@ -208,18 +249,22 @@ void Worker::wake_pollers() {
   for (WorkSource* source : sources_) {
     if (!std::exchange(source->completed, false)) continue;
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    std::atomic<uint32_t>& asleep = source->doorbell->poller_asleep;
+    std::atomic<uint32_t>& asleep = source->header->poller_asleep;
     if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
   }
 }
 
 void Worker::maintain() {
   maintain_at_ = now_ + kMaintenanceInterval;
-  for (WorkSource* source : sources_)
-    source->doorbell->heartbeat.fetch_add(1, std::memory_order_relaxed);
-  for (size_t index = 0; index < planes_.size(); ++index) {
-    engine_.set_link(index, planes_[index].port->maintain(now_));
+  for (WorkSource* source : sources_) {
+    source->header->heartbeat.fetch_add(1, std::memory_order_relaxed);
   }
+  for (size_t index = 0; index < planes_.size(); ++index) {
+    Plane& plane = planes_[index];
+    plane.link_up = plane.port->maintain(now_);
+    engine_.set_link(index, plane.link_up);
+  }
+  limit_hints();
 }
 
 // It sleeps only after a whole pass has found nothing with the wake-ups already on.
@@ -236,6 +281,7 @@ void Worker::rest() {
 
 void Worker::set_wakeups(bool on) {
   wakeups_on_ = on;
+  alarm_.set_asleep(on);
   for (const Plane& plane : planes_) plane.port->set_wakeups(on);
   for (WorkSource* source : sources_) source->doorbell->worker_asleep.store(on ? 1 : 0);
   std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -243,6 +289,10 @@ void Worker::set_wakeups(bool on) {
 
 Nanos Worker::next_deadline() {
   Nanos deadline = std::min(maintain_at_, engine_.next_deadline());
+  // A sender that has fallen silent must not go on counting against the other workers'.
+  if (!alone_ && engine_.active_senders() > 0) {
+    deadline = std::min(deadline, now_ + FairShare::kSilence);
+  }
   for (const Plane& plane : planes_) {
     deadline = std::min(deadline, plane.impairment.next_deadline());
     if (plane.backed_up) deadline = std::min(deadline, now_ + kBackedUpPollInterval);

@@ -6,11 +6,12 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "drivers/channel/rings.h"
-#include "drivers/device/settings.h"
+#include "drivers/device/crew.h"
 #include "drivers/os/poller.h"
 #include "transport/engine.h"
 
@@ -25,6 +26,7 @@ class WorkSource {
   /// Some client's copy has failed, and nothing has been sent since.
   virtual void on_memory_fault() = 0;
 
+  channel::ClientHeader* header = nullptr;
   channel::Doorbell* doorbell = nullptr;
   int wake_fd = -1;  // An eventfd, which the client writes when it finds the worker asleep.
 
@@ -34,19 +36,36 @@ class WorkSource {
   ~WorkSource() = default;
 };
 
-/// The thread that owns a device's engine and ports. Everything but `call` is for that thread only.
+/// What a worker has done since it began.
+struct WorkerReport {
+  std::optional<int> cpu;  // If it is pinned.
+  Nanos busy;              // In passes that found something to do.
+  Nanos total;
+  uint32_t qps;
+  HandoffCounters handoffs;
+};
+
+/// A thread that owns an engine, and one queue of each of the device's ports. Everything but `call`
+/// and what says otherwise is for that thread only.
 class Worker {
  public:
   struct Plane {
-    Plane(std::unique_ptr<Port> opened, const PlaneSettings& settings);
+    Plane(Crew::Plane& shared, uint32_t worker, const PlaneSettings& settings);
 
-    std::unique_ptr<Port> port;
+    Port* const port;
     Impairment impairment;
-    bool backed_up = false;  // The port has frames that its device would not take.
+    std::optional<Handoff> handoff;     // Unless this is the only worker.
+    bool backed_up = false;             // The port has frames that its device would not take.
+    std::atomic<bool> link_up = false;  // For any thread.
   };
 
-  /// There is a port for each of `settings.planes`.
-  Worker(const DeviceSettings& settings, std::vector<std::unique_ptr<Port>> ports);
+  /// Changes only in a `call`, so the control thread may read it.
+  struct Load {
+    uint32_t qps = 0;
+    uint32_t srqs = 0;
+  };
+
+  Worker(const DeviceSettings& settings, Crew& crew, uint32_t index);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
@@ -55,6 +74,7 @@ class Worker {
   /// it. Its exceptions come out here. Only the control thread calls this.
   void call(absl::FunctionRef<void()> task);
 
+  uint32_t index() const { return index_; }
   Engine& engine() { return engine_; }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return qp_faults_; }
@@ -62,12 +82,18 @@ class Worker {
 
   void attach(WorkSource& source);
   void detach(WorkSource& source);
+  void set_drained(uint8_t plane, bool drained);
+  WorkerReport report() const;
+
+  Load load;
 
  private:
   void run();
   void read_clock();
   bool take_work();
   bool receive();
+  void share_intake();
+  void limit_hints();
   bool transmit();
   bool serve_call();
   void report_memory_faults();
@@ -77,6 +103,11 @@ class Worker {
   void set_wakeups(bool on);
   Nanos next_deadline();
 
+  Crew& crew_;
+  Alarm& alarm_;
+  const uint32_t index_;
+  const bool alone_;  // The device has no other worker.
+  const std::optional<int> cpu_;
   const Idle idle_;
   const Nanos linger_;  // How long it polls in vain before it sleeps.
   std::deque<Plane> planes_;
@@ -84,15 +115,19 @@ class Worker {
   QpFaultTable qp_faults_;
   std::vector<WorkSource*> sources_;
   Poller poller_;
-  Fd call_fd_;
+  std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
+  HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;
 
+  const Nanos started_at_;
   Nanos now_{};
+  Nanos busy_for_{};
   Nanos busy_at_{};
   Nanos streamed_at_{};  // When a burst was last more than half full.
   Nanos maintain_at_{};
-  uint64_t memory_faults_ = 0;  // As last reported.
-  uint32_t full_bursts_ = 0;    // Passes in a row that may have left packets in a port.
+  uint32_t intake_version_ = 0;  // That the hints were last limited by.
+  uint64_t memory_faults_ = 0;   // As last reported.
+  uint32_t full_bursts_ = 0;     // Passes in a row that may have left packets in a port.
   bool wakeups_on_ = false;
   bool stopping_ = false;
   std::thread thread_;

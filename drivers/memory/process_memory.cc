@@ -52,8 +52,8 @@ bool perform_mapped(const Copy& copy) {
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(Route route, pid_t pid, Fd memory_file)
-    : route_(route), pid_(pid), memory_file_(std::move(memory_file)) {}
+ProcessMemory::ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics)
+    : route_(route), pid_(pid), memory_file_(std::move(memory_file)), atomics_(atomics) {}
 
 bool ProcessMemory::can_read(uint64_t address) {
   uint8_t byte = 0;
@@ -96,8 +96,10 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   return succeeded;
 }
 
-// Atomic with respect to this device only, whose one worker makes all of its copies.
+// Atomic with respect to this device only.
 bool ProcessMemory::perform_atomic(const Copy& copy) {
+  const auto lock =
+      atomics_ != nullptr ? std::unique_lock(*atomics_) : std::unique_lock<std::mutex>();
   uint64_t value = 0;
   Copy word{.view = copy.view,
             .address = copy.address,

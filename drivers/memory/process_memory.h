@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -24,7 +25,8 @@ class ProcessMemory final : public MemorySpace {
 
   /// The first route falls back on the second, for a process whose main thread has ended or that
   /// has given up its privileges.
-  ProcessMemory(Route route, pid_t pid, Fd memory_file);
+  /// Each atomic operation holds `atomics`, if other threads make them too.
+  ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr);
 
   Route route() const { return route_; }
 
@@ -45,6 +47,7 @@ class ProcessMemory final : public MemorySpace {
   std::atomic<Route> route_;  // The control thread reads it.
   const pid_t pid_;
   const Fd memory_file_;
+  std::mutex* const atomics_;
   bool gone_ = false;
 
   // The kernel pins pages once for each remote element, and copies once for each local element, in

@@ -40,6 +40,8 @@ EventPipe::EventPipe() {
   checked(fcntl(writer.get(), F_SETFL, O_NONBLOCK), "fcntl");
 }
 
+Fd duplicate(int fd) { return Fd(checked(fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup")); }
+
 Fd open_process(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
 
 bool await_readable(int fd, Nanos limit) {

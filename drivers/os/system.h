@@ -40,6 +40,9 @@ struct EventPipe {
   Fd writer;
 };
 
+/// Another descriptor for the same file.
+Fd duplicate(int fd);
+
 /// Readable once the process has ended. Empty when there is no such process.
 Fd open_process(pid_t pid);
 

@@ -22,41 +22,57 @@ size_t bytes_to_end(uint64_t position) {
 CaptureWriter::CaptureWriter(uint64_t frames) : frames_left_(frames) {}
 
 void CaptureWriter::write(Bytes frame) {
-  if (frames_left_ == 0 || frame.empty()) return;
+  if (frame.empty() || !take_ticket()) return;
   auto& ring = memory_.mapping.as<CaptureRing>();
   const size_t size = record_bytes(frame.size());
-  const size_t skipped = size > bytes_to_end(written_) ? bytes_to_end(written_) : 0;
-  if (written_ + skipped + size - ring.read.load(std::memory_order_acquire) > CaptureRing::kBytes) {
-    ring.dropped.fetch_add(1, std::memory_order_relaxed);
-    return;
+  uint64_t position = reserved_.load();
+  size_t skipped = 0;
+  for (bool reserved = false; !reserved;) {
+    skipped = size > bytes_to_end(position) ? bytes_to_end(position) : 0;
+    const uint64_t end = position + skipped + size;
+    if (end > ring.read.load(std::memory_order_acquire) + CaptureRing::kBytes) {
+      ++ring.dropped;
+      ++frames_left_;
+      return;
+    }
+    reserved = reserved_.compare_exchange_weak(position, end);
   }
-  if (skipped > 0) store(&ring.records[written_ % CaptureRing::kBytes], Record{});
-  written_ += skipped;
+  if (skipped > 0) ring.record_at(position).length = Record::kSkipToStart;
 
-  const Nanos now = std::chrono::system_clock::now().time_since_epoch();
-  uint8_t* at = &ring.records[written_ % CaptureRing::kBytes];
-  std::ranges::copy(frame, store(at, Record{now.count(), frame.size()}));
-  written_ += size;
-  ring.written.store(written_, std::memory_order_release);
-  --frames_left_;
+  Record& record = ring.record_at(position + skipped);
+  record.unix_ns = Nanos(std::chrono::system_clock::now().time_since_epoch()).count();
+  std::ranges::copy(frame, reinterpret_cast<uint8_t*>(&record + 1));
+  record.length.store(frame.size(), std::memory_order_release);
+}
+
+bool CaptureWriter::take_ticket() {
+  for (uint64_t left = frames_left_.load(); left > 0;) {
+    if (frames_left_.compare_exchange_weak(left, left - 1)) return true;
+  }
+  return false;
 }
 
 CaptureReader::CaptureReader(int fd) : mapping_(fd, sizeof(CaptureRing)) {
   if (!mapping_) throw_errno("cannot map the capture ring");
 }
 
+// At most once round the ring, so that the caller gets to look for a signal.
 size_t CaptureReader::drain(const std::function<void(Nanos, Bytes)>& consume) {
   auto& ring = mapping_.as<CaptureRing>();
-  const uint64_t written = ring.written.load(std::memory_order_acquire);
   size_t frames = 0;
-  for (uint64_t position = ring.read.load(); position < written;) {
-    const uint8_t* at = &ring.records[position % CaptureRing::kBytes];
-    const auto record = load<Record>(at);
-    if (record.length > 0) {
-      consume(Nanos(record.unix_ns), {at + sizeof record, record.length});
+  const uint64_t first = ring.read.load();
+  for (uint64_t position = first; position < first + CaptureRing::kBytes;) {
+    Record& record = ring.record_at(position);
+    const uint64_t length = record.length.load(std::memory_order_acquire);
+    if (length == 0) break;
+    size_t size = bytes_to_end(position);
+    if (length != Record::kSkipToStart) {
+      consume(Nanos(record.unix_ns), {reinterpret_cast<const uint8_t*>(&record + 1), length});
+      size = record_bytes(length);
       ++frames;
     }
-    position += record.length > 0 ? record_bytes(record.length) : bytes_to_end(position);
+    std::fill_n(&ring.records[position % CaptureRing::kBytes], size, 0);
+    position += size;
     ring.read.store(position, std::memory_order_release);
   }
   return frames;

@@ -1,4 +1,4 @@
-// Frames pass from a worker to `braid capture` through a ring in shared memory.
+// Frames pass from a device's workers to `braid capture` through a ring in shared memory.
 #pragma once
 
 #include <atomic>
@@ -13,16 +13,21 @@ namespace braid {
 struct CaptureRing {
   static constexpr size_t kBytes = size_t{64} << 20;
 
-  /// Precedes each frame. Records are padded to its size, and one of length zero skips to the
-  /// start.
+  /// Precedes each frame, which is padded to its size. Workers finish their records in any order,
+  /// so `length` is stored last, and the reader zeroes what it has read.
   struct Record {
+    static constexpr uint64_t kSkipToStart = UINT64_MAX;
+
     int64_t unix_ns;
-    uint64_t length;
+    std::atomic<uint64_t> length;
   };
 
-  alignas(64) std::atomic<uint64_t> written;  // Bytes, ever.
-  std::atomic<uint64_t> dropped;              // Frames that found the ring full.
-  alignas(64) std::atomic<uint64_t> read;
+  Record& record_at(uint64_t position) {
+    return *reinterpret_cast<Record*>(&records[position % kBytes]);
+  }
+
+  alignas(64) std::atomic<uint64_t> dropped;  // Frames that found the ring full.
+  alignas(64) std::atomic<uint64_t> read;     // Bytes, ever.
   alignas(64) uint8_t records[kBytes];
 };
 
@@ -30,15 +35,17 @@ class CaptureWriter {
  public:
   explicit CaptureWriter(uint64_t frames);
 
-  /// Ignores frames beyond the number asked for, and never waits for the reader.
+  /// For any thread. Ignores frames beyond the number asked for, and never waits.
   void write(Bytes frame);
 
   int fd() const { return memory_.fd.get(); }
 
  private:
+  bool take_ticket();
+
   SharedMemory memory_{"braid-capture", sizeof(CaptureRing)};
-  uint64_t frames_left_;
-  uint64_t written_ = 0;
+  std::atomic<uint64_t> frames_left_;
+  std::atomic<uint64_t> reserved_ = 0;  // Bytes, ever.
 };
 
 class CaptureReader {

@@ -16,11 +16,11 @@ Impairment::~Impairment() {
   }
 }
 
-size_t Impairment::receive_impaired(std::span<Datagram> burst, Nanos now) {
+size_t Impairment::impair_all(std::span<Datagram> burst, size_t arrived, Nanos now) {
   // Packets that need not wait still queue behind any that do.
   const bool queues = settings_.holds_packets() || !held_.empty();
   size_t count = 0;
-  for (const Datagram& datagram : burst.first(port_.receive(burst, now))) {
+  for (const Datagram& datagram : burst.first(arrived)) {
     if (!survives(datagram) || (queues && !hold(datagram, now))) {
       port_.release({&datagram, 1});
     } else if (!queues) {
@@ -63,12 +63,13 @@ bool Impairment::survives(const Datagram& datagram) {
 
 bool Impairment::hold(Datagram datagram, Nanos now) {
   PortCounters& counters = port_.counters;
-  if (is_full() || !pass_bottleneck(datagram, now)) {
+  const std::optional<Nanos> through = is_full() ? std::nullopt : pass_bottleneck(datagram, now);
+  if (!through) {
     ++counters.injected_overflows;
     return false;
   }
 
-  Nanos due = std::max(now, bottleneck_free_at_) + settings_.delay;
+  Nanos due = *through + settings_.delay;
   if (chance(settings_.reorder)) {
     ++counters.injected_reorders;
     due += lateness();
@@ -85,19 +86,26 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
   return true;
 }
 
-bool Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
-  if (settings_.rate_gbps <= 0) return true;
-  const Nanos starts_at = std::max(now, bottleneck_free_at_);
-  const double queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;
-  if (queued > kQueueBytes) return false;
+// Returns when it has passed, unless it is dropped.
+std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
+  Nanos free_at = bottleneck_free_at_->load();
+  if (settings_.rate_gbps <= 0) return std::max(now, free_at);
+  const double bits = 8.0 * (datagram.size + kFramingBytes);
+  Nanos through{};
+  double queued = 0;
+  for (bool placed = false; !placed;) {
+    const Nanos starts_at = std::max(now, free_at);
+    queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;
+    if (queued > kQueueBytes) return std::nullopt;
+    through = starts_at + Nanos(static_cast<int64_t>(bits / settings_.rate_gbps));
+    placed = bottleneck_free_at_->compare_exchange_weak(free_at, through);
+  }
   if (datagram.envelope.ecn != Ecn::kNotCapable &&
       chance((queued - kMarkFromBytes) / (kMarkAllBytes - kMarkFromBytes))) {
     ++port_.counters.injected_marks;
     datagram.envelope.ecn = Ecn::kCongested;
   }
-  const double bits = 8.0 * (datagram.size + kFramingBytes);
-  bottleneck_free_at_ = starts_at + Nanos(static_cast<int64_t>(bits / settings_.rate_gbps));
-  return true;
+  return through;
 }
 
 bool Impairment::chance(double probability) {

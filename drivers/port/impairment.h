@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <random>
 #include <span>
@@ -49,14 +50,22 @@ class Impairment {
   const FaultSettings& settings() const { return settings_; }
   void configure(const FaultSettings& settings) { settings_ = settings; }
 
-  /// Like Port::receive, and the datagrams are released to the port in the same way.
+  /// The port's other queues pass the same bottleneck.
+  void share_bottleneck(std::atomic<Nanos>& free_at) { bottleneck_free_at_ = &free_at; }
+
+  /// Passes the first `arrived` of `burst` through the port's faults, and adds those whose time has
+  /// come. Returns how many the burst then holds, which are released to the port as usual.
+  size_t impair(std::span<Datagram> burst, size_t arrived, Nanos now) {
+    return settings_.any() || !held_.empty() ? impair_all(burst, arrived, now) : arrived;
+  }
+
+  /// Like Port::receive.
   size_t receive(std::span<Datagram> burst, Nanos now) {
-    return settings_.any() || !held_.empty() ? receive_impaired(burst, now)
-                                             : port_.receive(burst, now);
+    return impair(burst, port_.receive(burst, now), now);
   }
 
   /// Passes the first `arrived` of `burst` through the faults of their QPs, and adds those whose
-  /// delay is over. Returns how many the burst then holds. To be called after every `receive`.
+  /// delay is over. Returns how many the burst then holds. To be called after every `impair`.
   size_t apply(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived, Nanos now) {
     return table.empty() && held_for_qps_.empty() ? arrived
                                                   : apply_to_qps(table, burst, arrived, now);
@@ -68,13 +77,13 @@ class Impairment {
   }
 
  private:
-  size_t receive_impaired(std::span<Datagram> burst, Nanos now);
+  size_t impair_all(std::span<Datagram> burst, size_t arrived, Nanos now);
   size_t apply_to_qps(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived,
                       Nanos now);
   bool is_full() const { return held_.size() + held_for_qps_.size() >= Port::kMaxHeld; }
   bool survives(const Datagram& datagram);
   bool hold(Datagram datagram, Nanos now);
-  bool pass_bottleneck(Datagram& datagram, Nanos now);
+  std::optional<Nanos> pass_bottleneck(Datagram& datagram, Nanos now);
   bool chance(double probability);
   Nanos lateness() { return Nanos(1 + random_() % kMaxLateness.count()); }
 
@@ -83,7 +92,8 @@ class Impairment {
   std::mt19937_64 random_;
   DelayLine held_;
   DelayLine held_for_qps_;
-  Nanos bottleneck_free_at_{};
+  std::atomic<Nanos> own_bottleneck_{};
+  std::atomic<Nanos>* bottleneck_free_at_ = &own_bottleneck_;
 };
 
 }  // namespace braid

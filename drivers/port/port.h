@@ -112,6 +112,9 @@ enum class Steering : uint8_t {
   kByQp,  // MetaRoCE by steered_queue, and the rest to any queue.
 };
 
+/// MetaRoCE and RoCEv2 both have the low byte of the destination QP here in the UDP payload.
+inline constexpr size_t kSteeringByte = 7;
+
 inline uint32_t steered_queue(uint32_t destination_qp, uint32_t queues) {
   return (destination_qp & (std::bit_ceil(queues) - 1)) % queues;
 }
@@ -150,7 +153,7 @@ class Port {
   /// Fills up to kBurst datagrams and returns how many. Each keeps its buffer until released.
   virtual size_t receive(std::span<Datagram> burst, Nanos now) = 0;
 
-  /// Datagrams whose `buffer` is null are skipped. With DPDK, they may be another queue's.
+  /// Datagrams whose `buffer` is null are skipped. They may be another queue's.
   virtual void release(std::span<const Datagram> datagrams) = 0;
 
   /// Empty datagrams to fill, which may be reordered. There are none while the port is backed up.

@@ -28,7 +28,6 @@ size_t Inbox::hand_out(std::span<Datagram> burst) {
       datagram.size = segment_bytes_;
       rest_.data += segment_bytes_;
       rest_.size -= segment_bytes_;
-      ++static_cast<Buffer*>(rest_.buffer)->users;
     } else {
       rest_.buffer = nullptr;
     }
@@ -36,20 +35,39 @@ size_t Inbox::hand_out(std::span<Datagram> burst) {
   return count;
 }
 
-void Inbox::release(const Datagram& datagram) {
-  auto* buffer = static_cast<Buffer*>(datagram.buffer);
-  if (buffer != nullptr && --buffer->users == 0) buffer->owner->free_.push_back(buffer);
+// A buffer's datagrams nearly always end together, which needs no locked instruction.
+void Inbox::release(std::span<const Datagram> datagrams) {
+  for (size_t at = 0, run = 0; at < datagrams.size(); at += run) {
+    auto* buffer = static_cast<Buffer*>(datagrams[at].buffer);
+    for (run = 1; at + run < datagrams.size() && datagrams[at + run].buffer == buffer;) ++run;
+    if (buffer == nullptr || (buffer->users != run && buffer->users.fetch_sub(run) != run))
+      continue;
+    buffer->owner == this ? free_.push_back(buffer) : buffer->owner->give_back(*buffer);
+  }
+}
+
+void Inbox::give_back(Buffer& buffer) {
+  buffer.next_returned = returned_.load();
+  while (!returned_.compare_exchange_weak(buffer.next_returned, &buffer)) {
+  }
+}
+
+Inbox::Buffer& Inbox::take_buffer() {
+  if (free_.empty()) {
+    for (Buffer* each = returned_.exchange(nullptr); each != nullptr; each = each->next_returned) {
+      free_.push_back(each);
+    }
+  }
+  if (free_.empty()) return *buffers_.emplace_back(std::make_unique_for_overwrite<Buffer>());
+  Buffer& buffer = *free_.back();
+  free_.pop_back();
+  return buffer;
 }
 
 void Inbox::arm(size_t index) {
-  if (free_.empty()) {
-    free_.push_back(buffers_.emplace_back(std::make_unique_for_overwrite<Buffer>()).get());
-  }
   Slot& slot = slots_[index];
-  slot.buffer = free_.back();
-  free_.pop_back();
+  slot.buffer = &take_buffer();
   slot.buffer->owner = this;
-  slot.buffer->users = 1;
   slot.room = {slot.buffer->bytes.data(), slot.buffer->bytes.size()};
   messages_[index].msg_hdr = {.msg_name = &slot.from,
                               .msg_namelen = sizeof slot.from,
@@ -78,6 +96,9 @@ void Inbox::open_message() {
       rest_.envelope.set_traffic_class(value);
     }
   }
+  const bool is_run = rest_.size > segment_bytes_;
+  slot.buffer->users.store(is_run ? (rest_.size + segment_bytes_ - 1) / segment_bytes_ : 1,
+                           std::memory_order_relaxed);
   arm(opened_++);
 }
 

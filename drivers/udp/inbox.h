@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -23,7 +24,9 @@ class Inbox {
 
   /// As in Port, except that the envelopes' `service` is not filled in.
   size_t receive(std::span<Datagram> burst);
-  static void release(const Datagram& datagram);
+
+  /// They may have come from any inbox, on any thread.
+  void release(std::span<const Datagram> datagrams);
 
  private:
   static constexpr size_t kMessages = Port::kBurst;
@@ -32,7 +35,8 @@ class Inbox {
   struct Buffer {
     std::array<uint8_t, UINT16_MAX + 1> bytes;
     Inbox* owner;
-    uint32_t users;
+    std::atomic<uint32_t> users;  // Its datagrams that have not been released.
+    Buffer* next_returned;
   };
 
   /// What a message header points to.
@@ -44,18 +48,21 @@ class Inbox {
   };
 
   size_t hand_out(std::span<Datagram> burst);
+  void give_back(Buffer& buffer);
+  Buffer& take_buffer();
   void arm(size_t index);
   void open_message();
 
   const Socket& socket_;
   std::vector<std::unique_ptr<Buffer>> buffers_;  // Grows only at a new high-water mark.
   std::vector<Buffer*> free_;                     // The last one freed is still in the cache.
+  std::atomic<Buffer*> returned_ = nullptr;       // A stack of those that other inboxes freed.
   std::array<Slot, kMessages> slots_;
   std::array<mmsghdr, kMessages> messages_;
   size_t arrived_ = 0;  // Messages that the last call to the kernel filled.
   size_t opened_ = 0;
 
-  Datagram rest_;  // What has not been handed out of the open message; it is a user of the buffer.
+  Datagram rest_;  // What has not been handed out of the open message.
   uint32_t segment_bytes_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "drivers/udp/socket.h"
 
+#include <linux/filter.h>
 #include <linux/sock_diag.h>
 #include <netinet/udp.h>
 
@@ -27,7 +28,7 @@ IpAddress Endpoint::address() const {
                                   : std::bit_cast<IpAddress>(v6.sin6_addr);
 }
 
-Socket::Socket(const PortSettings& settings, uint16_t udp_port) : udp_port_(udp_port) {
+Socket::Socket(const PortSettings& settings, uint16_t udp_port, bool joins) : udp_port_(udp_port) {
   const IpAddress& address = settings.address.address;
   const Endpoint local = Endpoint::of(address, udp_port);
   fd_ = Fd(socket(local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
@@ -52,6 +53,7 @@ Socket::Socket(const PortSettings& settings, uint16_t udp_port) : udp_port_(udp_
     throw_errno("cannot use the interface " + settings.device);
   }
 
+  if (joins) set_option(SOL_SOCKET, SO_REUSEPORT, 1);
   if (bind(fd(), &local.any, local.size()) == 0) return;
   if (errno == EADDRNOTAVAIL) {
     throw std::runtime_error(format("this host has no address {}", address.to_string()));
@@ -60,6 +62,20 @@ Socket::Socket(const PortSettings& settings, uint16_t udp_port) : udp_port_(udp_
     throw_errno(format("cannot use UDP port {} on {}", udp_port, address.to_string()));
   }
   fd_ = Fd();
+}
+
+// Only after it is bound, so that a second daemon's first socket still finds the port taken.
+void Socket::let_others_join() const { set_option(SOL_SOCKET, SO_REUSEPORT, 1); }
+
+bool Socket::steer_by_qp(uint32_t sockets) const {
+  auto code = std::to_array<sock_filter>({
+      BPF_STMT(BPF_LD | BPF_B | BPF_ABS, kSteeringByte),
+      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, std::bit_ceil(sockets) - 1),
+      BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, sockets),
+      BPF_STMT(BPF_RET | BPF_A, 0),
+  });
+  const sock_fprog program{code.size(), code.data()};
+  return setsockopt(fd(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) == 0;
 }
 
 bool Socket::try_option(int level, int name, int value) const {

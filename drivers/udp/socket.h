@@ -28,7 +28,14 @@ union Endpoint {
 class Socket {
  public:
   /// Throws, unless it is only that another socket has this UDP port: then `is_open` is false.
-  Socket(const PortSettings& settings, uint16_t udp_port);
+  /// One that `joins` takes a share of a port that is open to that.
+  Socket(const PortSettings& settings, uint16_t udp_port, bool joins = false);
+
+  void let_others_join() const;
+
+  /// Once all have joined: asks the kernel to give each packet, or each run by its first, to the
+  /// socket of its QP's worker, counting in the order of their opening. False if it will hash.
+  bool steer_by_qp(uint32_t sockets) const;
 
   bool is_open() const { return static_cast<bool>(fd_); }
   int fd() const { return fd_.get(); }

@@ -23,32 +23,37 @@ constexpr int kReceiveBufferBytes = 4 << 20;
 // While MetaRoCE keeps arriving, RoCE's socket is read only once in this many bursts.
 constexpr uint32_t kRoceTurn = 8;
 
-/// MetaRoCE's socket and then RoCE's, unless they are the same.
-std::vector<Socket> open_services(const PortSettings& settings) {
-  std::vector<Socket> sockets;
+/// For each queue, MetaRoCE's socket and then RoCE's, unless they are the same.
+std::vector<std::vector<Socket>> open_services(const PortSettings& settings) {
+  std::vector<std::vector<Socket>> queues(settings.queues);
+  std::vector<Socket>& first = queues.front();
   int granted = 0;
   for (const uint16_t udp_port : {settings.udp_port, kRoceUdpPort}) {
-    if (!sockets.empty() && sockets.front().udp_port() == udp_port) continue;
-    if (!sockets.emplace_back(settings, udp_port).is_open()) {
-      throw std::runtime_error(format("UDP port {} on {} is in use, perhaps by another braidd",
-                                      udp_port, settings.address.address.to_string()));
+    if (!first.empty() && first.front().udp_port() == udp_port) continue;
+    for (std::vector<Socket>& sockets : queues) {
+      const Socket& socket = sockets.emplace_back(settings, udp_port, &sockets != &first);
+      if (!socket.is_open()) {
+        throw std::runtime_error(format("UDP port {} on {} is in use, perhaps by another braidd",
+                                        udp_port, settings.address.address.to_string()));
+      }
+      granted = socket.ask_for_receive_buffer(kReceiveBufferBytes);
+      if (queues.size() > 1) socket.let_others_join();
     }
-    granted = sockets.back().ask_for_receive_buffer(kReceiveBufferBytes);
   }
   if (granted < kReceiveBufferBytes) {
     spdlog::warn("{} may lose bursts, with a receive buffer of {} bytes: set net.core.rmem_max={}",
                  settings.address.address.to_string(), granted, kReceiveBufferBytes);
   }
-  return sockets;
+  return queues;
 }
 
 class UdpPort final : public Port {
  public:
-  explicit UdpPort(const PortSettings& settings)
+  UdpPort(const PortSettings& settings, std::vector<Socket> services)
       : address_(settings.address.address),
         udp_port_(settings.udp_port),
         link_(settings),
-        services_(open_services(settings)),
+        services_(std::move(services)),
         outbox_(settings, services_.back(), counters) {
     for (const Socket& socket : services_) {
       inboxes_.emplace_back(socket, settings.offload);
@@ -67,7 +72,7 @@ class UdpPort final : public Port {
   }
 
   void release(std::span<const Datagram> datagrams) override {
-    for (const Datagram& datagram : datagrams) Inbox::release(datagram);
+    inboxes_.front().release(datagrams);
   }
 
   std::span<Datagram> transmit_buffers(Nanos now) override {
@@ -159,8 +164,19 @@ uint32_t choose_mtu(const PortSettings& settings) {
   return mtu;
 }
 
-std::unique_ptr<Port> open_port(const PortSettings& settings) {
-  return std::make_unique<UdpPort>(settings);
+std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings) {
+  std::vector<std::vector<Socket>> sockets = open_services(settings);
+  Steering steering = Steering::kNone;
+  if (settings.queues > 1) {
+    const auto steer = [&](const Socket& first) { return first.steer_by_qp(settings.queues); };
+    steering = std::ranges::all_of(sockets.front(), steer) ? Steering::kByQp : Steering::kRss;
+  }
+  std::vector<std::unique_ptr<Port>> queues;
+  for (std::vector<Socket>& services : sockets) {
+    queues.push_back(std::make_unique<UdpPort>(settings, std::move(services)));
+    queues.back()->facts.steering = steering;
+  }
+  return queues;
 }
 
 }  // namespace braid::udp

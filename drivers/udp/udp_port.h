@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "drivers/port/port.h"
 
@@ -12,7 +13,8 @@ namespace braid::udp {
 /// interface allows. Throws when the interface is missing or cannot carry it.
 uint32_t choose_mtu(const PortSettings& settings);
 
+/// One Port for each of `settings.queues`, any of which may release what another has received.
 /// Throws when the address cannot be used.
-std::unique_ptr<Port> open_port(const PortSettings& settings);
+std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings);
 
 }  // namespace braid::udp

@@ -59,10 +59,10 @@ int open_on_daemon(Context& context, const Device& device) {
       channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());
   if (opened.error != 0) return opened.error;
 
-  context.doorbell_memory = Mapping(opened.fds[0].get(), sizeof(channel::Doorbell));
-  if (!context.doorbell_memory) return errno;
-  context.wake = std::move(opened.fds[1]);
-  context.events = std::move(opened.fds[2]);
+  context.header_memory =
+      Mapping(opened.fds[0].get(), channel::ClientHeader::bytes_for(opened.reply.workers));
+  if (!context.header_memory) return errno;
+  context.events = std::move(opened.fds[1]);
   context.index = opened.reply.index;
   context.shares_cores = opened.reply.shares_cores != 0;
   channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));
@@ -75,7 +75,7 @@ bool Context::has_lost_daemon() {
   constexpr Nanos kSuspiciousSilence = 500ms;
   if (lost_daemon) return true;
   const Nanos now = read_clock(CLOCK_MONOTONIC_COARSE);
-  if (const uint32_t beat = doorbell().heartbeat; beat != heartbeat || alive_at.load() == 0ns) {
+  if (const uint32_t beat = header().heartbeat; beat != heartbeat || alive_at.load() == 0ns) {
     heartbeat = beat;
   } else if (now - alive_at.load() < kSuspiciousSilence) {
     return false;
@@ -88,9 +88,22 @@ bool Context::has_lost_daemon() {
   return false;
 }
 
-void Context::wake_worker() const {
-  std::atomic<uint32_t>& asleep = doorbell().worker_asleep;
-  if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake.get(), 1);
+uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
+  const Lock lock(tables);
+  Mapping& mapped = ring_chunks[place.chunk];
+  if (!mapped) mapped = Mapping(chunk.get(), place.chunk_bytes);
+  return mapped ? mapped.data() + place.offset : nullptr;
+}
+
+Bell Context::bell_for(uint32_t worker, uint32_t slot, Fd wake) {
+  const Lock lock(tables);
+  if (!wakes[worker]) wakes[worker] = std::move(wake);
+  return {&header().doorbell(worker), slot, wakes[worker].get()};
+}
+
+void Bell::wake_worker() const {
+  std::atomic<uint32_t>& asleep = doorbell->worker_asleep;
+  if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake_fd, 1);
 }
 
 }  // namespace braid::shim

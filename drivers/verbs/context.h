@@ -27,6 +27,18 @@ struct Device {
   std::array<char, channel::kMaxSocketPath + 1> socket;
 };
 
+/// How a QP or an SRQ tells its worker of new entries.
+struct Bell {
+  void ring() const { doorbell->ring(slot); }
+
+  /// Makes a system call only if the worker is asleep.
+  void wake_worker() const;
+
+  channel::Doorbell* doorbell = nullptr;
+  uint32_t slot = 0;
+  int wake_fd = -1;
+};
+
 struct Context {
   static Context& of(ibv_context* context) {
     return *reinterpret_cast<Context*>(verbs_get_ctx(context));
@@ -34,11 +46,13 @@ struct Context {
 
   const Device& device() const { return Device::of(verbs.context.device); }
 
-  /// Tells the worker of new entries. It takes a system call only to wake it.
-  void ring(uint32_t queue) const { doorbell().ring(channel::slot_of(queue)); }
-  void wake_worker() const;
+  // Each takes a descriptor that came with the daemon's reply, and needs it only the first time.
 
-  /// Makes a system call only when the worker has shown no sign of life for a while.
+  /// Null when the chunk cannot be mapped.
+  uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
+  Bell bell_for(uint32_t worker, uint32_t slot, Fd wake);
+
+  /// Makes a system call only when the workers have shown no sign of life for a while.
   bool has_lost_daemon();
 
   /// A thread may still wait for an event when another closes the device.
@@ -47,12 +61,11 @@ struct Context {
     if (references.fetch_sub(1) == 1) Dispose()(this);
   }
 
-  channel::Doorbell& doorbell() const { return doorbell_memory.as<channel::Doorbell>(); }
+  channel::ClientHeader& header() const { return header_memory.as<channel::ClientHeader>(); }
 
   verbs_context verbs{};
   Daemon daemon;
-  Mapping doorbell_memory;
-  Fd wake;
+  Mapping header_memory;
   Fd events;
   uint32_t index = 0;  // The daemon's number for the device.
   bool shares_cores = false;
@@ -71,6 +84,10 @@ struct Context {
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
   std::array<Srq*, channel::kMaxSrqs> srqs;
+
+  // Filled in under `tables` as they are first needed, and kept to the end.
+  std::array<Mapping, channel::kMaxRingChunks> ring_chunks;
+  std::array<Fd, channel::kMaxWorkers> wakes;
 };
 
 // Each file fills in its own part of the tables of operations.

@@ -48,14 +48,28 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
 
 }  // namespace
 
+bool Cq::find_entry() {
+  static_assert(channel::kMaxWorkers == 32, "`workers` is rotated as one word");
+  const uint32_t first = turn + 1;
+  uint32_t left = std::rotr(workers.load(), static_cast<int>(first));
+  for (; left != 0; left &= left - 1) {
+    const uint32_t worker = (first + std::countr_zero(left)) % channel::kMaxWorkers;
+    if (!has_entry(worker, consumed[worker])) continue;
+    turn = worker;
+    return true;
+  }
+  return false;
+}
+
 bool Cq::pop(ibv_wc& completion) {
-  if (!has_entry(consumed)) return false;
-  const channel::CqEntry& entry = header().entry(consumed, depth);
+  if (!find_entry()) return false;
+  channel::CqRing& from = ring(turn);
+  const channel::CqEntry& entry = from.entry(consumed[turn], depth);
   completion = entry.completion;
   Qp& qp = *context->qps[channel::slot_of(entry.queue)];
   const uint32_t sends = entry.sends_retired;
   // In this order, or a request posted to the freed place could overflow the CQ.
-  header().consumed.store(++consumed, std::memory_order_release);
+  from.consumed.store(++consumed[turn], std::memory_order_release);
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
   if (context->shares_cores) context->polled_at.store(0ns, std::memory_order_relaxed);
   return true;
@@ -81,24 +95,25 @@ void Cq::give_way() {
 }
 
 void Cq::sleep_until_completion(Nanos limit) {
-  std::atomic<uint32_t>& asleep = context->doorbell().poller_asleep;
+  std::atomic<uint32_t>& asleep = context->header().poller_asleep;
   asleep.store(1);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (const Lock lock(polling); has_entry(consumed)) return;
+  if (const Lock lock(polling); find_entry()) return;
   futex_wait(asleep, 1, limit);
 }
 
 // The others close up towards the newest, so that the room is free again without a poll.
-void Cq::discard(uint32_t queue) {
+void Cq::discard(uint32_t worker, uint32_t queue) {
   const Lock lock(polling);
-  uint32_t oldest_kept = consumed;
-  while (has_entry(oldest_kept)) ++oldest_kept;
-  for (uint32_t position = oldest_kept; position-- != consumed;) {
-    const channel::CqEntry& entry = header().entry(position, depth);
-    if (entry.queue != queue) header().entry(--oldest_kept, depth).copy_from(entry);
+  channel::CqRing& own = ring(worker);
+  uint32_t oldest_kept = consumed[worker];
+  while (has_entry(worker, oldest_kept)) ++oldest_kept;
+  for (uint32_t position = oldest_kept; position-- != consumed[worker];) {
+    const channel::CqEntry& entry = own.entry(position, depth);
+    if (entry.queue != queue) own.entry(--oldest_kept, depth).copy_from(entry);
   }
-  consumed = oldest_kept;
-  header().consumed.store(consumed, std::memory_order_release);
+  consumed[worker] = oldest_kept;
+  own.consumed.store(oldest_kept, std::memory_order_release);
 }
 
 void install_cq_operations(verbs_context& verbs) {
@@ -142,9 +157,9 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
       static_cast<uint32_t>(cqe), channel != nullptr ? CompletionChannel::of(channel).handle : 0});
   if (created.error != 0) return null_with(created.error);
 
-  const auto [handle, depth] = created.reply;
-  cq->memory = Mapping(created.fds[0].get(), channel::CqHeader::bytes_for(depth));
-  if (!cq->memory) {
+  const auto [handle, depth, place] = created.reply;
+  cq->memory = owner.find_rings(place, created.fds[0]);
+  if (cq->memory == nullptr) {
     owner.daemon.destroy<channel::DestroyCq>(handle);
     return null_with(ENOMEM);
   }
@@ -164,7 +179,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   return &cq.release()->verbs();
 }
 
-// A spare CQ brings the new ring, so that whatever can fail has done so before anything moves.
+// A spare CQ brings the new rings, so that whatever can fail has done so before anything moves.
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
   ibv_cq* made = ibv_create_cq(cq->context, cqe, nullptr, nullptr, 0);
   if (made == nullptr) return errno;

@@ -9,11 +9,17 @@ struct Cq {
   static Cq& of(ibv_cq_ex* cq) { return *reinterpret_cast<Cq*>(cq); }
 
   ibv_cq& verbs() { return *ibv_cq_ex_to_cq(&extended); }
-  channel::CqHeader& header() const { return memory.as<channel::CqHeader>(); }
+  channel::CqHeader& header() const { return *reinterpret_cast<channel::CqHeader*>(memory); }
+  channel::CqRing& ring(uint32_t worker) const { return header().ring(worker, depth); }
 
-  bool has_entry(uint32_t position) const {
-    return header().entry(position, depth).sequence.load(std::memory_order_acquire) == position + 1;
+  bool has_entry(uint32_t worker, uint32_t position) const {
+    const channel::CqEntry& entry = ring(worker).entry(position, depth);
+    return entry.sequence.load(std::memory_order_acquire) == position + 1;
   }
+
+  /// Moves `turn` on to the next ring that has a completion, if any has. The caller holds
+  /// `polling`.
+  bool find_entry();
 
   /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
   bool pop(ibv_wc& completion);
@@ -23,17 +29,20 @@ struct Cq {
   void sleep_until_completion(Nanos limit);
 
   /// Drops the completions of a queue that has been reset or destroyed.
-  void discard(uint32_t queue);
+  void discard(uint32_t worker, uint32_t queue);
 
   ibv_cq_ex extended{};
   Context* context = nullptr;
-  Mapping memory;
+  uint8_t* memory = nullptr;
   uint32_t depth = 0;
+  std::atomic<uint32_t> workers =
+      0;  // A bit for each that has had a QP on it; only those are polled.
 
   // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`.
   pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
-  uint32_t consumed = 0;
+  uint32_t turn = 0;  // The worker whose ring was read last.
+  std::array<uint32_t, channel::kMaxWorkers> consumed{};
   ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.
 
   // Events given to the program, under the context's `tables`.

@@ -102,7 +102,7 @@ int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>&
     }
     if (count > queue.capacity.max_recv_sge) error = EINVAL;
     if (error != 0) break;
-    uint8_t* at = queue.memory.data() + queue.layout.receive_offset(written++);
+    uint8_t* at = queue.memory + queue.layout.receive_offset(written++);
     at = store(at, ReceiveEntry{request->wr_id, count, flags});
     for (const ibv_sge& segment : std::span(request->sg_list, count)) at = store(at, segment);
   }
@@ -112,11 +112,10 @@ int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>&
 
 int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
   Srq& srq = Srq::of(verbs);
-  const Context& context = Context::of(verbs->context);
   const Lock lock(srq.posting);
   const int error = write_receives(srq, srq.written, srq.header().receives_retired, request, 0);
-  context.doorbell().ring(channel::Doorbell::kFirstSrq + channel::slot_of(verbs->handle));
-  if (srq.header().receive_wanted.load() != 0) context.wake_worker();
+  srq.bell.ring();
+  if (srq.header().receive_wanted.load() != 0) srq.bell.wake_worker();
   if (error != 0 && bad != nullptr) *bad = request;
   return result(error);
 }
@@ -132,7 +131,7 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*&
   if (is_ud() && !is_send(operation)) return EINVAL;
   if ((flags & IBV_SEND_IP_CSUM) != 0) return EOPNOTSUPP;
   if (!sends.has_room(capacity.max_send_wr)) return ENOMEM;
-  entry = reinterpret_cast<SendEntry*>(memory.data() + layout.send_offset(sends.written++));
+  entry = reinterpret_cast<SendEntry*>(memory + layout.send_offset(sends.written++));
   *entry = {.id = id, .operation = operation};
   if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendEntry::kSignaled;
   if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendEntry::kFenced;
@@ -167,8 +166,8 @@ int Qp::set_destination(SendEntry& entry, const ibv_ah* address, uint32_t qp_num
 
 void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
-  context->ring(verbs().handle);
-  context->wake_worker();
+  bell.ring();
+  bell.wake_worker();
 }
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
@@ -178,8 +177,8 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
   const int error = takes_receives
                         ? write_receives(*this, receives.written, receives.retired, first, flags)
                         : EINVAL;
-  context->ring(verbs().handle);
-  if (header().receive_wanted.load() != 0) context->wake_worker();
+  bell.ring();
+  if (header().receive_wanted.load() != 0) bell.wake_worker();
   if (error != 0 && bad != nullptr) *bad = first;
   return result(error);
 }

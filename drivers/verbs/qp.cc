@@ -47,17 +47,21 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   }
 
   Context& context = Context::of(verbs);
-  const auto created = context.daemon.call(request);
+  auto created = context.daemon.call(request);
   if (created.error != 0) return null_with(created.error);
   qp->context = &context;
   qp->capacity = init->cap = created.reply.capacity;
   qp->layout = channel::QueueLayout(qp->capacity);
   qp->signals_all = init->sq_sig_all != 0;
-  qp->memory = Mapping(created.fds[0].get(), qp->layout.bytes());
-  if (!qp->memory) {
+  qp->memory = context.find_rings(created.reply.place, created.fds[0]);
+  if (qp->memory == nullptr) {
     context.daemon.destroy<channel::DestroyQp>(created.reply.handle);
     return null_with(ENOMEM);
   }
+  qp->worker = created.reply.worker;
+  qp->bell = context.bell_for(qp->worker, channel::slot_of(created.reply.handle),
+                              std::move(created.fds[1]));
+  for (ibv_cq* cq : {init->send_cq, init->recv_cq}) Cq::of(cq).workers |= 1U << qp->worker;
   qp->verbs() = {.context = verbs,
                  .qp_context = init->qp_context,
                  .pd = init->pd,
@@ -77,13 +81,13 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   return &qp.release()->verbs();
 }
 
-void discard_completions(const ibv_qp& qp) {
-  Cq::of(qp.send_cq).discard(qp.handle);
-  Cq::of(qp.recv_cq).discard(qp.handle);
+void discard_completions(Qp& qp) {
+  const ibv_qp& verbs = qp.verbs();
+  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp.worker, verbs.handle);
 }
 
 void forget_work(Qp& qp) {
-  discard_completions(qp.verbs());
+  discard_completions(qp);
   qp.sends.retired = qp.sends.written;
   qp.receives.retired = qp.receives.written;
 }
@@ -159,7 +163,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
     if (const int error = context.daemon.destroy<channel::DestroyQp>(qp->handle)) {
       return result(error);
     }
-    discard_completions(*qp);
+    discard_completions(own);
     context.qps[channel::slot_of(qp->handle)] = nullptr;
   }
   await_acknowledgments(*qp, qp->events_completed, own.async_events);

@@ -29,7 +29,7 @@ struct Qp {
 
   ibv_qp& verbs() { return extended.qp_base; }
   bool is_ud() const { return extended.qp_base.qp_type == IBV_QPT_UD; }
-  channel::QueueHeader& header() const { return memory.as<channel::QueueHeader>(); }
+  channel::QueueHeader& header() const { return *reinterpret_cast<channel::QueueHeader*>(memory); }
 
   // Writing a send entry, with `sends.posting` held. Each returns an errno.
   int begin_send(Operation operation, uint64_t id, unsigned flags, channel::SendEntry*& entry);
@@ -43,7 +43,9 @@ struct Qp {
 
   ibv_qp_ex extended{};
   Context* context = nullptr;
-  Mapping memory;
+  uint8_t* memory = nullptr;
+  Bell bell;
+  uint32_t worker = 0;
   ibv_qp_cap capacity{};
   channel::QueueLayout layout{capacity};
   bool signals_all = false;

@@ -33,17 +33,20 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   if (srq == nullptr) return null_with(ENOMEM);
   const channel::CreateSrq request{pd->handle, srq_init_attr->attr.max_wr,
                                    srq_init_attr->attr.max_sge};
-  const auto created = context.daemon.call(request);
+  auto created = context.daemon.call(request);
   if (created.error != 0) return null_with(created.error);
 
   const uint32_t handle = created.reply.handle;
   srq->capacity = request.capacity();
   srq->layout = channel::QueueLayout(srq->capacity);
-  srq->memory = Mapping(created.fds[0].get(), srq->layout.bytes());
-  if (!srq->memory) {
+  srq->memory = context.find_rings(created.reply.place, created.fds[0]);
+  if (srq->memory == nullptr) {
     context.daemon.destroy<channel::DestroySrq>(handle);
     return null_with(ENOMEM);
   }
+  srq->bell = context.bell_for(created.reply.worker,
+                               channel::Doorbell::kFirstSrq + channel::slot_of(handle),
+                               std::move(created.fds[1]));
   srq->verbs() = {pd->context, srq_init_attr->srq_context, pd,
                   handle,      PTHREAD_MUTEX_INITIALIZER,  PTHREAD_COND_INITIALIZER};
 

@@ -8,10 +8,11 @@ struct Srq {
   static Srq& of(ibv_srq* srq) { return *reinterpret_cast<Srq*>(srq); }
 
   ibv_srq& verbs() { return base; }
-  channel::QueueHeader& header() const { return memory.as<channel::QueueHeader>(); }
+  channel::QueueHeader& header() const { return *reinterpret_cast<channel::QueueHeader*>(memory); }
 
   ibv_srq base{};
-  Mapping memory;
+  uint8_t* memory = nullptr;
+  Bell bell;
   ibv_qp_cap capacity{};
   channel::QueueLayout layout{capacity};
   pthread_mutex_t posting = PTHREAD_MUTEX_INITIALIZER;

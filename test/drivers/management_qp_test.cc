@@ -30,8 +30,8 @@ class MirrorPort final : public Port {
 TEST(ManagementQp, KeepsTheOldestMessagesAndCountsTheRest) {
   constexpr uint32_t kSent = 1000;
   const IpAddress address = IpAddress::from_v4({10, 0, 0, 1});
-  std::vector<std::unique_ptr<Port>> ports;
-  ports.push_back(std::make_unique<MirrorPort>());
+  std::vector<Queues> ports(1);
+  ports[0].push_back(std::make_unique<MirrorPort>());
   Device device({.name = "test",
                  .planes = {{.port = {.address = {address}}}},
                  .profiles = {{builtin_profile("default", kIdealHost).value_or(Profile{})}}},
@@ -43,7 +43,7 @@ TEST(ManagementQp, KeepsTheOldestMessagesAndCountsTheRest) {
   Counters counted;
   for (const Nanos end = monotonic_now() + 60s;
        counted.rx_ud_packets + counted.rx_ud_no_receive < kSent && monotonic_now() < end;) {
-    device.worker().call([&] { counted = device.worker().engine().counters(); });
+    counted = device.report().counters;
   }
   EXPECT_GT(counted.rx_ud_packets, 0);
   EXPECT_GT(counted.rx_ud_no_receive, 0);

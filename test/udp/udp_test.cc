@@ -74,8 +74,8 @@ class UdpPortTest : public testing::TestWithParam<std::tuple<bool, bool>> {
     const PortSettings from = ipv6 ? to : settings_for(loopback_address(1), offload);
     if (ipv6 && std::ifstream("/proc/net/if_inet6").peek() == EOF)
       GTEST_SKIP() << "this host has no IPv6";
-    receiver = udp::open_port(to);
-    sender = ipv6 ? receiver : udp::open_port(from);
+    receiver = std::move(udp::open_port(to).front());
+    sender = ipv6 ? receiver : std::move(udp::open_port(from).front());
     source = from.address.address;
     peer = to.address.address;
   }
@@ -184,7 +184,7 @@ INSTANTIATE_TEST_SUITE_P(Udp, UdpPortTest, testing::Combine(testing::Bool(), tes
 
 TEST(UdpPort, CountsWhatTheKernelDropsOrRefuses) {
   const PortSettings settings = settings_for(loopback_address(1), false);
-  const std::unique_ptr<Port> port = udp::open_port(settings);
+  const std::unique_ptr<Port> port = std::move(udp::open_port(settings).front());
   const Packet to_self = packet({settings.address.address}, 8000, 0);
 
   send(*port, {packet({*IpAddress::parse("127.255.255.255")}, 10, 0), to_self});
@@ -194,6 +194,27 @@ TEST(UdpPort, CountsWhatTheKernelDropsOrRefuses) {
   for (int burst = 0; burst < 64; ++burst) send(*port, std::vector(Port::kBurst, to_self));
   EXPECT_TRUE(port->maintain({}));
   EXPECT_GT(port->counters.rx_socket_drops, 0);
+}
+
+TEST(UdpPort, TheKernelSteersByQpAndAnotherDaemonCannotJoin) {
+  PortSettings settings = settings_for(loopback_address(3), false);
+  settings.queues = 3;
+  const std::vector<std::unique_ptr<Port>> queues = udp::open_port(settings);
+  ASSERT_EQ(queues.size(), 3);
+  EXPECT_EQ(queues[0]->facts.steering, Steering::kByQp);
+  EXPECT_THROW(udp::open_port(settings), std::runtime_error);
+
+  for (const Service service : {Service::kMetaRoce, Service::kRoce}) {
+    for (uint8_t qp = 0; qp < 16; ++qp) {
+      Packet sent = packet({.peer = settings.address.address, .service = service}, 20, 0);
+      sent.payload[kSteeringByte] = qp;
+      send(*queues[qp % 2], {sent});
+      const std::vector<Datagram> arrived = receive(*queues[steered_queue(qp, 3)], 1);
+      ASSERT_EQ(arrived.size(), 1);
+      EXPECT_EQ(arrived[0].data[kSteeringByte], qp);
+      queues[0]->release(arrived);
+    }
+  }
 }
 
 TEST(UdpPort, ALoopbackAddressReachesOnlyLoopback) {

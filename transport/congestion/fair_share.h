@@ -11,6 +11,9 @@ namespace braid {
 /// The receiver's estimate of how many QPs are sending to it, and so of each one's share (6.3.1).
 class FairShare {
  public:
+  /// Only a sender that dies or is held stops without saying so.
+  static constexpr Nanos kSilence = 10ms;
+
   /// One QP's membership. It must `leave` before it is destroyed.
   struct Sender {
     Link<Sender> link{this};
@@ -33,19 +36,21 @@ class FairShare {
     sender.link.unlink();
   }
 
-  /// Whole Gb/s, rounded up, and never zero.
-  uint16_t hint_for(const Sender& sender, uint32_t capacity_gbps, Nanos now) {
+  uint32_t active_senders(Nanos now) {
     while (count_ > 0 && now - by_last_heard_.front()->heard_at > kSilence) {
       leave(*by_last_heard_.front());
     }
-    const uint32_t senders = sender.link.linked() ? std::max(count_, 1U) : count_ + 1;
+    return count_;
+  }
+
+  /// Whole Gb/s, rounded up, and never zero.
+  uint16_t hint_for(const Sender& sender, uint32_t capacity_gbps, Nanos now) {
+    const uint32_t active = active_senders(now);
+    const uint32_t senders = sender.link.linked() ? std::max(active, 1U) : active + 1;
     return std::clamp<uint32_t>((capacity_gbps + senders - 1) / senders, 1, UINT16_MAX);
   }
 
  private:
-  /// Only a sender that dies or is held stops without saying so.
-  static constexpr Nanos kSilence = 10ms;
-
   List<Sender> by_last_heard_;
   uint32_t count_ = 0;
 };

@@ -1,0 +1,66 @@
+#include "drivers/device/attachment.h"
+
+#include <sys/eventfd.h>
+
+#include "drivers/os/error.h"
+
+namespace braid::device {
+
+Attachment::Attachment(Worker& worker, channel::ClientHeader& shared,
+                       std::unique_ptr<ProcessMemory> memory, std::string label,
+                       const AsyncEvents& events)
+    : worker_(worker),
+      memory_(std::move(memory)),
+      wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
+      owner_{std::move(label), events, worker.index(), completed} {
+  header = &shared;
+  doorbell = &shared.doorbell(worker.index());
+  wake_fd = wake_.get();
+  worker_.call([this] { worker_.attach(*this); });
+}
+
+Attachment::~Attachment() {
+  worker_.call([this] { worker_.detach(*this); });
+}
+
+Fd Attachment::wake_file() const { return duplicate(wake_.get()); }
+
+void Attachment::add(WorkQueue& queue) {
+  queues_.add(queue.handle(), queue);
+  ++load_;
+  ++worker_.load.qps;
+}
+
+void Attachment::add(Srq& srq) {
+  srqs_.add(srq.handle(), srq);
+  ++load_;
+  ++worker_.load.srqs;
+}
+
+void Attachment::remove(const WorkQueue& queue) {
+  queues_.remove(queue.handle());
+  --load_;
+  --worker_.load.qps;
+}
+
+void Attachment::remove(const Srq& srq) {
+  srqs_.remove(srq.handle());
+  --load_;
+  --worker_.load.srqs;
+}
+
+void Attachment::take_work() {
+  doorbell->collect([this](uint32_t slot) {
+    if (slot < channel::Doorbell::kFirstSrq) {
+      if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
+    } else if (Srq* srq = srqs_.in_slot(slot - channel::Doorbell::kFirstSrq)) {
+      srq->take_work();
+    }
+  });
+}
+
+void Attachment::on_memory_fault() {
+  if (memory_->is_gone()) queues_.for_each([](WorkQueue& queue) { queue.silence(); });
+}
+
+}  // namespace braid::device

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "drivers/device/ud_queue.h"
+#include "drivers/device/worker.h"
+#include "drivers/memory/process_memory.h"
+
+namespace braid::device {
+
+/// One client as one worker sees it. The client's own tables change while other workers run, so
+/// each has an index of what it may touch, which changes only in Worker::call.
+class Attachment final : private WorkSource {
+ public:
+  /// For the control thread, as is the destructor.
+  Attachment(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ProcessMemory> memory,
+             std::string label, const AsyncEvents& events);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment();
+
+  Worker& worker() const { return worker_; }
+  ProcessMemory& memory() const { return *memory_; }
+  const Owner& owner() const { return owner_; }
+  SlotIndex<const AddressHandle>& addresses() { return addresses_; }
+
+  /// The eventfd, for the client.
+  Fd wake_file() const;
+
+  /// How many of this client's QPs and SRQs the worker has.
+  uint32_t load() const { return load_; }
+
+  void add(WorkQueue& queue);
+  void add(Srq& srq);
+  void remove(const WorkQueue& queue);
+  void remove(const Srq& srq);
+
+ private:
+  void take_work() override;
+  void on_memory_fault() override;
+
+  Worker& worker_;
+  const std::unique_ptr<ProcessMemory> memory_;
+  const Fd wake_;
+  const Owner owner_;
+  SlotIndex<WorkQueue> queues_;
+  SlotIndex<Srq> srqs_;
+  SlotIndex<const AddressHandle> addresses_;
+  uint32_t load_ = 0;
+};
+
+}  // namespace braid::device

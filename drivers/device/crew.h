@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "drivers/device/handoff.h"
+#include "drivers/device/intake.h"
+#include "drivers/device/settings.h"
+
+namespace braid::device {
+
+/// A port's queues, one for each worker.
+using Queues = std::vector<std::unique_ptr<Port>>;
+
+/// All that a device's workers share. It outlives them, since each holds buffers of the others.
+struct Crew {
+  struct Plane {
+    explicit Plane(Queues opened) : queues(std::move(opened)), mesh(queues.size()) {}
+
+    Queues queues;
+    HandoffMesh mesh;
+    std::atomic<Nanos> bottleneck_free_at{};  // An injected one is the port's, not each queue's.
+  };
+
+  Crew(const DeviceSettings& settings, std::vector<Queues> ports)
+      : intake(settings.workers, settings.capacity_gbps), alarms(settings.workers) {
+    for (Queues& queues : ports) planes.emplace_back(std::move(queues));
+  }
+
+  Intake intake;
+  std::vector<Alarm> alarms;  // By worker.
+  std::deque<Plane> planes;
+  std::mutex atomics;  // Held for each atomic operation on a program's memory.
+};
+
+}  // namespace braid::device
