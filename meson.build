@@ -24,6 +24,8 @@ data_directory = 'share/braid'
 
 install_subdir('include/braid', install_dir: get_option('includedir'))
 
+default_wire = '-DBRAID_DEFAULT_WIRE="@0@"'.format(get_option('dpdk') ? 'vhost' : 'udp')
+
 system = {'include_type': 'system'}
 
 # Only the headers: the shim is the library, and the daemon calls no verbs.

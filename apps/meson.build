@@ -40,12 +40,12 @@ braid = executable(
   'braid/run.cc',
   'braid/status.cc',
   'braid/watcher.cc',
-  cpp_args: '-DBRAID_DEFAULT_WIRE="@0@"'.format(get_option('dpdk') ? 'vhost' : 'udp'),
+  cpp_args: default_wire,
   link_depends: device_node,  # It is preloaded into what `braid run` starts.
-  dependencies: [cli11, drivers, simulator, libpcap],
+  dependencies: [cli11, drivers, simulator, sweep, libpcap],
   override_options: app_options,
   install: true,
 )
 
 # All that it takes to run a program.
-alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node)
+alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node, sweep_end)

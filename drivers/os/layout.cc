@@ -28,6 +28,8 @@ fs::path program_directory() { return locate("apps", "."); }
 
 fs::path library_directory() { return locate("drivers/verbs", BRAID_BIN_TO_LIBRARIES); }
 
+fs::path sweep_directory() { return locate("perf/sweep", BRAID_BIN_TO_LIBRARIES); }
+
 fs::path data_directory() { return locate(BRAID_SOURCE "/perf", BRAID_BIN_TO_DATA); }
 
 }  // namespace braid

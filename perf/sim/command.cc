@@ -6,8 +6,7 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
-#include "drivers/os/layout.h"
-#include "drivers/os/process.h"
+#include "perf/plot.h"
 #include "perf/sim/progress.h"
 #include "perf/sim/report.h"
 
@@ -30,10 +29,8 @@ Result simulate_aloud(const Scenario& scenario) {
   return simulate(scenario, std::ref(line));
 }
 
-void plot(const fs::path& out) {  // Debian's matplotlib belongs to Debian's Python, whatever else
-                                  // is on the path.
-  Process python({"/usr/bin/python3", data_directory() / "sim/plot.py", out}, {});
-  if (python.wait(10min) != 0) {
+void plot(const fs::path& out) {
+  if (run_plotter("sim/plot.py", {out}) != 0) {
     throw std::runtime_error(
         format("{} has the time series but no plots, which need python3-matplotlib", out.string()));
   }

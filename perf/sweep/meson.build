@@ -1,0 +1,48 @@
+# Nothing here is on the packet path, and the JSON library is slow to optimise.
+sweep_options = ['optimization=1']
+
+sweep_common = static_library(
+  'sweep_common',
+  'end/payloads.cc',
+  'link.cc',
+  'trial.cc',
+  dependencies: drivers,
+  override_options: sweep_options,
+)
+
+# Only this program loads the shim.
+sweep_end = executable(
+  'braid-sweep-end',
+  'end/connection.cc',
+  'end/main.cc',
+  'end/tcp_end.cc',
+  'end/verbs_end.cc',
+  link_with: [sweep_common, verbs_shim],
+  dependencies: drivers,
+  override_options: sweep_options,
+  install: true,
+  install_dir: library_directory,
+  install_rpath: '$ORIGIN',
+)
+
+sweep = declare_dependency(
+  link_with: static_library(
+    'sweep',
+    'braid_rig.cc',
+    'command.cc',
+    'options.cc',
+    'output.cc',
+    'pair.cc',
+    'remote.cc',
+    'report.cc',
+    'results.cc',
+    'tcp_rig.cc',
+    cpp_args: default_wire,
+    link_with: sweep_common,
+    dependencies: drivers,
+    override_options: sweep_options,
+  ),
+  dependencies: drivers,
+)
+
+install_data('plot.py', install_dir: data_directory / 'sweep')

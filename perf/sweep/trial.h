@@ -1,0 +1,115 @@
+// What is measured, and what comes of it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "transport/base/time.h"
+
+namespace braid::sweep {
+
+inline constexpr const char* kBraid = "braid";
+
+/// One combination of the swept settings.
+struct Point {
+  bool is_braid() const { return transport == kBraid; }
+  bool operator==(const Point&) const = default;
+
+  std::string transport = kBraid;  // Or the name of a TCP congestion control.
+  std::string operation;           // "write", "read" or "send"; empty for TCP.
+  std::string profile;             // Empty for the daemon's own choice.
+  uint32_t flows = 0;              // Zero for as many as the profile allows.
+  uint32_t size = 0;
+  double loss_percent = 0;
+  double burst = 1;  // The mean length of a run of losses; 1 for independent ones.
+  Nanos delay{};     // In each direction.
+};
+
+/// How every point is measured.
+struct Method {
+  static constexpr uint32_t kMaxSize = 64 << 20;
+  static constexpr uint32_t kMaxDepth = 4096;
+  static constexpr uint64_t kMaxBytesInFlight = 512 << 20;
+  static constexpr Nanos kLongestTime = 1h;
+
+  Nanos warm_up() const { return duration / 10; }
+  Nanos latency_time() const { return duration / 2; }
+  Nanos checking_time() const { return duration / 10; }
+
+  Nanos duration = 500ms;     // Of the goodput measurement.
+  Nanos timeout = 15s;        // With no progress for this long, nothing is moving.
+  uint32_t depth = 0;         // Zero to choose by the size.
+  uint32_t latency_size = 0;  // Zero for the point's size.
+  bool shared_memory = false;
+};
+
+/// One repeat of one point.
+struct Trial {
+  /// Messages in flight while goodput is measured.
+  uint32_t depth() const;
+  uint32_t latency_size() const;
+
+  /// Throws a UsageError for what is outside the limits.
+  void validate() const;
+
+  Point point;
+  Method method;
+  uint64_t seed = 0;  // Of the data and the losses.
+};
+
+/// Times, to within half a percent.
+struct Histogram {
+  void add(Nanos time);
+  Histogram& operator+=(const Histogram& other);
+  uint64_t samples() const;
+
+  /// In microseconds. Nullopt for fewer than ten samples, or too few for any to lie beyond it.
+  std::optional<double> percentile(uint32_t per_mille) const;
+
+  std::map<int, uint64_t> buckets;  // By 100 times the logarithm of the nanoseconds.
+};
+
+/// Packets of a whole trial.
+struct Counts {
+  Counts& operator+=(const Counts& other);
+
+  uint64_t arrived = 0;  // At the faults: data and acknowledgments.
+  uint64_t dropped = 0;
+  uint64_t bursts = 0;        // Zero where they are not counted.
+  uint64_t overflows = 0;     // Dropped as well, by a full delay line.
+  uint64_t data_packets = 0;  // Each counted once.
+  uint64_t needed_retransmits = 0;
+  uint64_t spurious_retransmits = 0;
+};
+
+/// The outcome of a trial in which something moved.
+struct Sample {
+  double gbps() const { return 8.0 * bytes / elapsed.count(); }
+
+  uint64_t bytes = 0;
+  Nanos elapsed{};
+  Histogram latency;
+  Counts counts;
+  uint64_t verified_bytes = 0;  // Compared in full.
+  uint32_t flows_used = 0;
+  std::string profile;
+};
+
+/// No progress for Method::timeout.
+struct NothingMoved : std::runtime_error {
+  NothingMoved() : std::runtime_error("nothing moved") {}
+};
+
+/// Something to run trials on.
+class Rig {
+ public:
+  virtual ~Rig() = default;
+
+  /// After NothingMoved the rig is ready for another trial. Any other exception ends the sweep.
+  virtual Sample measure(const Trial& trial) = 0;
+};
+
+}  // namespace braid::sweep
