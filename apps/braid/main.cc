@@ -189,8 +189,8 @@ void define_lab(CLI::App& app) {
 void define_sweep(CLI::App& app) {
   auto [command, options] = add_command<sweep::Options>(
       app, "sweep", "Measure goodput and latency as loss rises, beside TCP", sweep::run_command);
-  const auto add = [&command = command](const char* name, auto& target, const char* type,
-                                        const char* purpose) {
+  const auto add = [&command](const char* name, auto& target, const char* type,
+                              const char* purpose) {
     return command.add_option(name, target, purpose)->type_name(type)->capture_default_str();
   };
   const auto from_one_to = [](uint32_t most) { return CLI::Range(1U, most).description(""); };
@@ -244,8 +244,8 @@ void define_sweep(CLI::App& app) {
           ->type_name("RESULT");
 
   // An option that would have no effect is a mistake.
-  command.parse_complete_callback([=, &command = command] {
-    for (const CLI::Option* given : command.parse_order()) {
+  command.parse_complete_callback([=, &order = command.parse_order()] {
+    for (const CLI::Option* given : order) {
       const CLI::Option* mode = *plot ? plot : *server ? server : nullptr;
       const bool fits = mode == plot ? given == out || given == overwrite : given == device;
       if (mode != nullptr && given != mode && !fits) {
