@@ -72,7 +72,7 @@ class End {
   void await_frame() {
     const Nanos now = monotonic_now();
     std::span<Datagram> burst;
-    while (burst.empty()) burst = receive(now);
+    for (; burst.empty(); port_.flush(now)) burst = receive(now);
     port_.release(burst);
   }
 
@@ -142,9 +142,9 @@ class End {
 
   void transmit() {
     Engine& engine = host_->engine;
-    if (!engine.has_output(0)) return;
     const Nanos now = monotonic_now();
-    port_.send(engine.transmit(0, port_.transmit_buffers(now)), now);
+    if (engine.has_output(0)) port_.send(engine.transmit(0, port_.transmit_buffers(now)), now);
+    port_.flush(now);
   }
 
   Port& port_;
