@@ -17,6 +17,15 @@ add_project_arguments(
   language: 'cpp',
 )
 
+# Without these, GCC inlines nothing that is exported, clears 100 bytes with a slow string instruction,
+# jumps through tables, and reads with one wide load what narrow stores have only just written.
+packet_path_arguments = cpp.get_supported_arguments(
+  '-fno-semantic-interposition',
+  '-mtune=skylake',
+  '-fno-jump-tables',
+  '-fno-tree-slp-vectorize',
+)
+
 includes = include_directories('.', 'include')
 
 library_directory = 'lib/braid'

@@ -33,11 +33,16 @@ QueuePair* Engine::create_qp(uint32_t number, uint64_t protection_domain) {
 void Engine::destroy_qp(QueuePair& qp) {
   while (!qp.tags().empty()) qp.remove_tag(**qp.tags().begin());
   if (qp.receiver() == nullptr || !qp.receiver()->has_received()) {
-    qps_.erase(qp.number());
+    erase_qp(qp.number());
     return;
   }
   lingering_.push_back({context_.now + context_.settings.linger, qp.number()});
   context_.timers.arm_by(linger_timer_, lingering_.front().until);
+}
+
+void Engine::erase_qp(uint32_t number) {
+  recent_qp_ = nullptr;
+  qps_.erase(number);
 }
 
 void Engine::silence(QueuePair& qp) {
@@ -53,7 +58,7 @@ void Engine::silence(QueuePair& qp) {
 
 void Engine::end_lingering() {
   while (!lingering_.empty() && lingering_.front().until <= context_.now) {
-    qps_.erase(lingering_.pop_front().number);
+    erase_qp(lingering_.pop_front().number);
   }
   if (!lingering_.empty()) context_.timers.arm(linger_timer_, lingering_.front().until);
 }

@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -103,6 +104,7 @@ class Engine {
   };
 
   void dispatch(Bytes packet, const Origin& origin);
+  void erase_qp(uint32_t number);
   QueuePair* find_qp(uint32_t number) const;
   QueuePair* find_connected(const wire::Connection& connection);
   void on_data(Bytes body, const Origin& origin);
@@ -117,7 +119,9 @@ class Engine {
   EngineContext context_;
   UdService ud_{context_};
   absl::flat_hash_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
-  std::vector<StagedPacket> staged_;
+  mutable QueuePair* recent_qp_ = nullptr;  // A burst mostly has runs for one QP.
+  std::array<StagedPacket, kMaxBurst> staged_;
+  size_t staged_count_ = 0;
   Ring<Lingering> lingering_;
   Timer linger_timer_ = Timer::calling<&Engine::end_lingering>(this);
 };

@@ -32,15 +32,16 @@ void Engine::receive(uint8_t plane, std::span<const Datagram> burst) {
     }
   }
 
-  if (!staged_.empty()) {
+  if (staged_count_ > 0) {
     make_copies();
     for (Tag* tag = context_.unsettled.front(); tag != nullptr; tag = tag->unsettled_link.next()) {
       tag->execute();
     }
   }
   make_copies();
-  for (const StagedPacket& staged : staged_) staged.receiver->commit(staged);
-  staged_.clear();
+  for (const StagedPacket& staged : std::span(staged_).first(std::exchange(staged_count_, 0))) {
+    staged.receiver->commit(staged);
+  }
   ud_.deliver();
   settle();
 }
@@ -102,8 +103,9 @@ void Engine::dispatch(Bytes packet, const Origin& origin) {
 }
 
 QueuePair* Engine::find_qp(uint32_t number) const {
+  if (recent_qp_ != nullptr && recent_qp_->number() == number) return recent_qp_;
   const auto entry = qps_.find(number);
-  return entry != qps_.end() ? entry->second.get() : nullptr;
+  return recent_qp_ = entry != qps_.end() ? entry->second.get() : nullptr;
 }
 
 QueuePair* Engine::find_connected(const wire::Connection& connection) {
@@ -120,11 +122,16 @@ QueuePair* Engine::find_connected(const wire::Connection& connection) {
 }
 
 void Engine::on_data(Bytes body, const Origin& origin) {
-  const wire::DataPacket packet = wire::decode_data(body);
+  // Decoded straight into the next place, which it keeps if it is accepted.
+  StagedPacket& staged = *new (&staged_.at(staged_count_))
+                             StagedPacket{nullptr, nullptr, origin, wire::decode_data(body)};
+  const wire::DataPacket& packet = staged.packet;
   if (QueuePair* qp = find_connected(packet.connection)) {
     if (Tag* tag = qp->receiver()->on_data(packet, origin)) {
       if (packet.is_response()) qp->sender()->on_progress();
-      staged_.push_back({qp->receiver(), tag, origin, packet});
+      staged.receiver = qp->receiver();
+      staged.tag = tag;
+      ++staged_count_;
     }
     return;
   }

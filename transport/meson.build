@@ -42,6 +42,7 @@ transport = declare_dependency(
     'wire/crc32.cc',
     'wire/ip.cc',
     'wire/roce.cc',
+    cpp_args: packet_path_arguments,
     include_directories: includes,
     dependencies: transport_dependencies,
   ),

@@ -16,12 +16,12 @@ std::string to_string(const MacAddress& mac) {
 
 std::optional<IpPacket> parse_ipv4(MutableBytes packet, ChecksumBy checker) {
   if (packet.size() < sizeof(Ipv4Header)) return std::nullopt;
-  const auto header = load<Ipv4Header>(packet.data());
+  const auto& header = header_at<Ipv4Header>(packet.data());
   const size_t header_bytes = size_t{4} * (header.version_and_words & 0x0f);
   if (header.version_and_words >> 4 != 4 || header_bytes < sizeof header ||
       header.length < header_bytes || header.length > packet.size() ||
       (header.fragment & kFragmentMask) != 0 ||
-      (checker == ChecksumBy::kSoftware && checksum(packet.first(header_bytes)) != 0)) {
+      (checker == ChecksumBy::kSoftware && !has_right_checksum(packet.first(header_bytes)))) {
     return std::nullopt;
   }
   return IpPacket{IpAddress::from_v4(header.source),
@@ -54,7 +54,7 @@ MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, con
   const bool v4 = packet.source.is_v4();
   write_ip_header(packet, payload_bytes, ip, writer);
   uint8_t* frame = ip - sizeof(EthernetHeader);
-  store(frame, EthernetHeader{to, from, v4 ? kEtherTypeIpv4 : kEtherTypeIpv6});
+  build<EthernetHeader>(frame, to, from, v4 ? kEtherTypeIpv4 : kEtherTypeIpv6);
   return {frame, packet.payload.data() + payload_bytes};
 }
 

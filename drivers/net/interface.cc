@@ -138,8 +138,8 @@ MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
   }
 
   const MutableBytes udp(datagram.data - sizeof(UdpHeader), sizeof(UdpHeader) + datagram.size);
-  store(udp.data(), UdpHeader{envelope.source_port, udp_port_of(envelope.service, udp_port_),
-                              static_cast<uint16_t>(udp.size()), 0});
+  build<UdpHeader>(udp.data(), envelope.source_port, udp_port_of(envelope.service, udp_port_),
+                   static_cast<uint16_t>(udp.size()), uint16_t{0});
 
   const MutableBytes frame = prepend_headers({.source = address_.address,
                                               .destination = envelope.peer,

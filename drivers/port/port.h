@@ -136,7 +136,7 @@ struct PortFacts {
 /// This is one of the port's queues. After construction, only one worker's thread calls it.
 class Port {
  public:
-  static constexpr size_t kBurst = 32;
+  static constexpr size_t kBurst = 64;
 
   /// How many received datagrams the caller may keep before it releases them.
   static constexpr size_t kMaxHeld = 4096;

@@ -13,14 +13,15 @@ namespace {
 
 constexpr uint32_t kMessageBytes = 1 << 20;
 constexpr uint32_t kPayloadBytes = 4096;
+constexpr size_t kBufferBytes = 5440;  // As in the packet pool.
 constexpr size_t kBurst = Port::kBurst;
-constexpr Nanos kBurstTime = 10us;  // About 100 Gb/s.
+constexpr Nanos kBurstTime = 20us;  // About 100 Gb/s.
 
 /// One direction of a wire, which takes a burst's time to cross.
 class Wire {
  public:
-  Wire() : buffers_(kBurst * wire::kMaxPacketBytes) {
-    for (size_t i = 0; i < kBurst; ++i) burst_[i].data = &buffers_[i * wire::kMaxPacketBytes];
+  Wire() : buffers_(kBurst * kBufferBytes) {
+    for (size_t i = 0; i < kBurst; ++i) burst_[i].data = &buffers_[i * kBufferBytes];
   }
 
   void take_from(Engine& engine) { count_ = engine.has_output(0) ? engine.transmit(0, burst_) : 0; }
@@ -73,11 +74,13 @@ BENCHMARK(engine_alone)->Arg(kMessageBytes)->Arg(64);
 // One side's share: between a message and a burst of packets, all of which fit the cache.
 void copy_and_crc(benchmark::State& state) {
   const std::vector<uint8_t> message(kMessageBytes, 1);
-  std::vector<uint8_t> packets(kBurst * kPayloadBytes);
+  std::vector<uint8_t> packets(kBurst * kBufferBytes);
+  size_t bytes = kPayloadBytes;
+  benchmark::DoNotOptimize(bytes);  // A known size would get a slower copy than the library's.
   size_t offset = 0;
   for ([[maybe_unused]] const auto packet : state) {
-    uint8_t* payload = &packets[offset % packets.size()];
-    std::memcpy(payload, &message[offset], kPayloadBytes);
+    uint8_t* payload = &packets[offset / kPayloadBytes % kBurst * kBufferBytes];
+    std::memcpy(payload, &message[offset], bytes);
     benchmark::DoNotOptimize(wire::crc32({payload, kPayloadBytes}));
     offset = (offset + kPayloadBytes) % kMessageBytes;
   }

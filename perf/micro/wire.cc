@@ -125,7 +125,8 @@ class End {
       const std::span<Datagram> burst = receive(now);
       for (const Datagram& packet : burst) {
         if (!wire::is_intact(packet.bytes())) throw std::runtime_error("a frame came damaged");
-        std::memcpy(next_payload(), packet.data + kHeaderBytes, kPayloadBytes);
+        std::memcpy(next_payload(), packet.data + kHeaderBytes,
+                    packet.size - kHeaderBytes - wire::kMcrcBytes);
       }
       port_.release(burst);
       packets += burst.size();

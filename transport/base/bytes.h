@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <cstring>
+#include <new>
 #include <span>
 #include <type_traits>
 
@@ -54,6 +55,24 @@ template <class T>
 uint8_t* store(uint8_t* to, const T& value) {
   std::memcpy(to, &value, sizeof value);
   return to + sizeof value;
+}
+
+// A header that is copied whole just after its fields were written, or the reverse, stalls the
+// processor. On the packet path, headers are built and read where they lie.
+
+/// Returns the position after the header.
+template <class Header, class... Fields>
+  requires(alignof(Header) == 1)
+uint8_t* build(uint8_t* at, Fields... fields) {
+  new (at) Header{fields...};
+  return at + sizeof(Header);
+}
+
+/// The caller has checked the length.
+template <class Header>
+  requires(alignof(Header) == 1)
+const Header& header_at(const uint8_t* at) {
+  return *std::launder(reinterpret_cast<const Header*>(at));
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,13 +13,17 @@ namespace braid {
 /// An IPv6 address, or an IPv4 address in mapped form: the same sixteen bytes as a verbs GID.
 struct IpAddress {
   using V4 = std::array<uint8_t, 4>;
+  static constexpr uint32_t kMappedPrefix = 0xffff0000;  // Bytes 8 to 11, as this host reads them.
 
   static IpAddress from_v4(V4 v4) {
-    return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, v4[0], v4[1], v4[2], v4[3]}};
+    return std::bit_cast<IpAddress>(
+        std::array<uint64_t, 2>{0, uint64_t{std::bit_cast<uint32_t>(v4)} << 32 | kMappedPrefix});
   }
   static std::optional<IpAddress> parse(std::string_view text);
 
-  bool is_v4() const { return *this == from_v4(v4()); }
+  bool is_v4() const {
+    return halves()[0] == 0 && static_cast<uint32_t>(halves()[1]) == kMappedPrefix;
+  }
   bool is_loopback() const {
     return is_v4() ? v4()[0] == 127
                    : *this == IpAddress{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
@@ -26,12 +31,17 @@ struct IpAddress {
   V4 v4() const { return {bytes[12], bytes[13], bytes[14], bytes[15]}; }
   std::string to_string() const;
 
-  bool operator==(const IpAddress&) const = default;
+  // Comparing the arrays would be a call to memcmp.
+  bool operator==(const IpAddress& other) const {
+    return halves()[0] == other.halves()[0] && halves()[1] == other.halves()[1];
+  }
 
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const IpAddress& address) {
     return Hash::combine_contiguous(std::move(hash), address.bytes.data(), address.bytes.size());
   }
+
+  std::array<uint64_t, 2> halves() const { return std::bit_cast<std::array<uint64_t, 2>>(bytes); }
 
   std::array<uint8_t, 16> bytes{};
 };

@@ -76,7 +76,12 @@ class MemorySpace {
 /// The copies named so far. Their buffers and flags must outlive the next flush.
 class CopyBatch {
  public:
-  void add(const Copy& copy) { copies_.push_back(copy); }
+  // By field, so that the compiler builds it in its place. Copying it whole would stall.
+  void add(const Copy& copy) {
+    Copy& added = copies_.emplace_back();
+    added = {copy.space, copy.view,      copy.address, copy.buffer, copy.length,
+             copy.kind,  copy.dependent, copy.owner,   copy.failed};
+  }
 
   /// Makes every copy, with one call for each program unless some fail. Returns how many failed.
   size_t flush() { return copies_.empty() ? 0 : flush_all(); }

@@ -66,18 +66,22 @@ Whereabouts locate(const SegmentList& segments, uint64_t offset, uint64_t length
 
 }  // namespace
 
-bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access access,
+bool name_copies(const Copy& whole, const SegmentList& segments, uint64_t offset, Access access,
                  uint64_t domain, MessageContext& context) {
-  return segments.for_each_piece(offset, copy.length, [&](const Segment& piece) {
+  uint8_t* buffer = whole.buffer;
+  return segments.for_each_piece(offset, whole.length, [&](const Segment& piece) {
     const Region* region =
         context.regions.find(piece.key, domain, piece.address, piece.length, access);
     if (region == nullptr) return false;
-    copy.space = region->space;
-    copy.view = region->view;
-    copy.address = region->translate(piece.address);
-    copy.length = piece.length;
-    context.copies.add(copy);
-    copy.buffer += piece.length;
+    context.copies.add({.space = region->space,
+                        .view = region->view,
+                        .address = region->translate(piece.address),
+                        .buffer = buffer,
+                        .length = piece.length,
+                        .kind = whole.kind,
+                        .owner = whole.owner,
+                        .failed = whole.failed});
+    buffer += piece.length;
     return true;
   });
 }

@@ -34,9 +34,9 @@ bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const C
 bool carry(Bytes payload, const SegmentList& segments, uint64_t domain,
            const MessageContext& context, Carried& carried);
 
-/// Names the copies between `copy.buffer` and `offset` in a local buffer, for which `copy` gives
+/// Names the copies between `whole.buffer` and `offset` in a local buffer, for which `whole` gives
 /// all but the program's side. False when that is not registered in `domain` with `access`.
-bool name_copies(Copy copy, const SegmentList& segments, uint64_t offset, Access access,
+bool name_copies(const Copy& whole, const SegmentList& segments, uint64_t offset, Access access,
                  uint64_t domain, MessageContext& context);
 
 /// Names the copies that put `payload` at `offset` in a local buffer. False when it is not

@@ -35,17 +35,22 @@ struct Region {
 class RegionTable {
  public:
   /// False when the key is taken.
-  bool add(uint32_t key, const Region& region) { return regions_.try_emplace(key, region).second; }
-  void remove(uint32_t key) { regions_.erase(key); }
+  bool add(uint32_t key, const Region& region) {
+    recent_ = nullptr;
+    return regions_.try_emplace(key, region).second;
+  }
+  void remove(uint32_t key) {
+    recent_ = nullptr;
+    regions_.erase(key);
+  }
   size_t size() const { return regions_.size(); }
 
   /// The region, if it is in `domain`, covers the range and allows `access`; otherwise null. The
   /// pointer lasts until the table changes.
   const Region* find(uint32_t key, uint64_t domain, uint64_t address, uint64_t length,
                      Access access) const {
-    const auto entry = regions_.find(key);
-    if (entry == regions_.end()) return nullptr;
-    const Region& region = entry->second;
+    if ((recent_ == nullptr || recent_->first != key) && !look_up(key)) return nullptr;
+    const Region& region = recent_->second;
     const bool covered = address >= region.iova && length <= region.length &&
                          address - region.iova <= region.length - length;
     const bool allowed = region.domain == domain && (region.access & access) == access;
@@ -53,7 +58,16 @@ class RegionTable {
   }
 
  private:
-  absl::flat_hash_map<uint32_t, Region> regions_;
+  using Map = absl::flat_hash_map<uint32_t, Region>;
+
+  [[gnu::noinline]] bool look_up(uint32_t key) const {
+    const auto entry = regions_.find(key);
+    recent_ = entry != regions_.end() ? &*entry : nullptr;
+    return recent_ != nullptr;
+  }
+
+  Map regions_;
+  mutable const Map::value_type* recent_ = nullptr;  // A burst mostly has one key.
 };
 
 }  // namespace braid

@@ -46,6 +46,16 @@ void WritePlacer::begin(InboundMessage& write, const Region& region) {
                          : std::min(write.length, kCacheLineBytes);
 }
 
+inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
+  const int position = window_.position_of(write.msn);
+  if (write.strict && position + 1 < placed_end_) {
+    store_around_newer(copy, position);
+  } else {
+    placed_end_ = std::max(placed_end_, position + 1);
+    context_.copies.add(copy);
+  }
+}
+
 void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t offset,
                         Bytes payload) {
   const uint32_t tail_offset = write.length - write.tail_bytes;
@@ -84,16 +94,14 @@ void WritePlacer::store_tail(InboundMessage& write, const Region& region) {
   store(write, part_of(tail, tail.length - kWordBytes, tail.length));
 }
 
-void WritePlacer::store(InboundMessage& write, const Copy& copy) {
-  const int position = window_.position_of(write.msn);
+void WritePlacer::store_around_newer(Copy copy, int position) {
   std::optional<ByteMask> overwritten;
-  for (int later = position + 1; write.strict && later < placed_end_; ++later) {
+  for (int later = position + 1; later < placed_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
     if (newer != nullptr && is_write(newer->operation)) {
       mark_placed(*newer, copy, carrier_.mtu, overwritten);
     }
   }
-  placed_end_ = std::max(placed_end_, position + 1);
   if (!overwritten) {
     context_.copies.add(copy);
     return;

@@ -32,6 +32,7 @@ class WritePlacer {
 
  private:
   void store(InboundMessage& write, const Copy& copy);
+  void store_around_newer(Copy copy, int position);
 
   const Tag& tag_;
   const InboundWindow& window_;

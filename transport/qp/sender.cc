@@ -251,9 +251,9 @@ void Sender::pace(uint32_t bytes) {
 uint32_t Sender::desired_gbps() const {
   if (carrier_.backlog < window_.qwnd()) return 0;
   if (window_.was_in_fast_start() || !window_.rtt().known()) return context_.link_gbps;
-  const float bits = static_cast<float>(window_.qwnd()) * static_cast<float>(8 * carrier_.mtu);
-  const float gbps = bits / static_cast<float>(window_.rtt().smoothed().count() + 1);
-  return static_cast<uint32_t>(std::clamp(gbps, 1.0F, static_cast<float>(context_.link_gbps)));
+  const uint64_t bits = uint64_t{window_.qwnd()} * 8 * carrier_.mtu;
+  return std::clamp<uint64_t>(bits / (window_.rtt().smoothed().count() + 1), 1,
+                              std::max(context_.link_gbps, 1U));
 }
 
 uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out) {
@@ -269,8 +269,8 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
   const uint32_t payload_bytes = describe_fragment(sent.fragment(), carrier_, packet);
   const size_t header_bytes = wire::encode_headers(packet, out.data);
   const MutableBytes payload(out.data + header_bytes, payload_bytes);
-  store(payload.data() + payload_bytes,
-        uint32_t{0});  // The padding; the mCRC's place takes the rest.
+  // The padding; the mCRC's place takes the rest.
+  store(payload.data() + payload_bytes, uint32_t{0});
   out.size = header_bytes + payload_bytes + packet.padding + wire::kMcrcBytes;
   if (context_.settings.lends_payloads && !packet.retransmission &&
       lend(sent.fragment(), payload, out, carrier_, context_)) {

@@ -82,8 +82,8 @@ class Cursor {
   explicit Cursor(Bytes body) : rest_(body.subspan(sizeof(BaseHeader))) {}
 
   template <class Header>
-  Header take() {
-    const auto header = load<Header>(rest_.data());
+  const Header& take() {
+    const auto& header = header_at<Header>(rest_.data());
     rest_ = rest_.subspan(sizeof(Header));
     return header;
   }
@@ -104,8 +104,8 @@ class Cursor {
 };
 
 uint8_t* store_base(uint8_t* out, Opcode opcode, const Connection& connection) {
-  return store(
-      out, BaseHeader{opcode, 0, connection.flow, connection.destination_qp, connection.source_qp});
+  return build<BaseHeader>(out, opcode, uint8_t{0}, connection.flow, connection.destination_qp,
+                           connection.source_qp);
 }
 
 uint8_t* store_bit_vector(uint8_t* out, const BitVector& vector) {
@@ -125,7 +125,7 @@ Kind classify_control(Bytes body) {
 Kind classify(Bytes body) {
   if (body.size() < sizeof(BaseHeader)) return Kind::kTooShort;
   if ((body[0] & kTransportMask) != kTransportMetaRoce) return Kind::kForeignTransport;
-  const auto base = load<BaseHeader>(body.data());
+  const auto& base = header_at<BaseHeader>(body.data());
   if (base.version_and_flow >> BaseHeader::kVersionShift != 0) return Kind::kWrongVersion;
 
   const Layout& layout = layout_of(base.opcode);
@@ -139,14 +139,14 @@ Kind classify(Bytes body) {
 }
 
 Connection decode_connection(Bytes body) {
-  const auto base = load<BaseHeader>(body.data());
+  const auto& base = header_at<BaseHeader>(body.data());
   return {static_cast<uint16_t>(base.version_and_flow & BaseHeader::kFlowMask), base.destination_qp,
           base.source_qp};
 }
 
 DataPacket decode_data(Bytes body) {
   Cursor cursor(body);
-  const auto header = cursor.take<DataHeader>();
+  const auto& header = cursor.take<DataHeader>();
   DataPacket packet{
       .connection = decode_connection(body),
       .opcode = static_cast<Opcode>(body[0]),
@@ -165,14 +165,15 @@ DataPacket decode_data(Bytes body) {
   };
   const Layout& layout = layout_of(packet.opcode);
   if (layout.remote) {
-    const auto remote = cursor.take<RemoteHeader>();
+    const auto& remote = cursor.take<RemoteHeader>();
     packet.address = remote.address;
     packet.rkey = remote.rkey;
     packet.length = remote.length;
   }
-  if (layout.immediate) packet.immediate = cursor.take<uint32_t>();
+  if (layout.immediate)
+    packet.immediate = std::bit_cast<uint32_t>(cursor.take<std::array<uint8_t, 4>>());
   if (layout.atomic) {
-    const auto atomic = cursor.take<AtomicHeader>();
+    const auto& atomic = cursor.take<AtomicHeader>();
     packet.address = atomic.address;
     packet.rkey = atomic.rkey;
     packet.operand = atomic.operand;
@@ -186,7 +187,7 @@ DataPacket decode_data(Bytes body) {
 
 Ack decode_ack(Bytes body) {
   Cursor cursor(body);
-  const auto header = cursor.take<AckHeader>();
+  const auto& header = cursor.take<AckHeader>();
   Ack ack{
       .connection = decode_connection(body),
       .status = static_cast<AckStatus>(header.status),
@@ -212,15 +213,15 @@ Ack decode_ack(Bytes body) {
 }
 
 RnrCancel decode_rnr_cancel(Bytes body) {
-  const auto header = Cursor(body).take<RnrCancelHeader>();
+  const auto& header = Cursor(body).take<RnrCancelHeader>();
   return {decode_connection(body), header.flows_available, header.tag, header.posted_csn,
           header.permitted_gbps};
 }
 
 Echo decode_echo(Bytes body) {
   Cursor cursor(body);
-  const auto control = cursor.take<ControlHeader>();
-  const auto header = cursor.take<EchoHeader>();
+  const auto& control = cursor.take<ControlHeader>();
+  const auto& header = cursor.take<EchoHeader>();
   return {
       .connection = decode_connection(body),
       .type = static_cast<ControlType>(static_cast<uint16_t>(control.type)),
@@ -239,10 +240,10 @@ size_t encode_headers(const DataPacket& packet, uint8_t* out) {
                         (packet.retransmission ? DataHeader::kRetransmission : 0) |
                         (packet.timeout ? DataHeader::kTimeout : 0) | packet.padding;
   out = store_base(out, packet.opcode, packet.connection);
-  out = store(out, DataHeader{packet.fsn, packet.una, packet.tag, flags, packet.posn, packet.csn,
-                              packet.msn, packet.desired_gbps, packet.timestamp});
+  out = build<DataHeader>(out, packet.fsn, packet.una, packet.tag, flags, packet.posn, packet.csn,
+                          packet.msn, packet.desired_gbps, packet.timestamp);
   const Layout& layout = layout_of(packet.opcode);
-  if (layout.remote) out = store(out, RemoteHeader{packet.address, packet.rkey, packet.length});
+  if (layout.remote) out = build<RemoteHeader>(out, packet.address, packet.rkey, packet.length);
   if (layout.immediate) store(out, packet.immediate);
   if (layout.atomic) {
     store(out, AtomicHeader{packet.address, packet.rkey, packet.operand, packet.compare});
@@ -254,9 +255,9 @@ size_t encode_headers(const DataPacket& packet, uint8_t* out) {
 size_t encode(const Ack& ack, uint8_t* out) {
   const uint8_t status = static_cast<uint8_t>(ack.status) | ack.backoff_code;
   uint8_t* end = store_base(out, Opcode::kAck, ack.connection);
-  end = store(
-      end, AckHeader{ack.ce_count, ack.tag, ack.cumulative_fsn, ack.max_fsn, status, 0, ack.cdmsn,
-                     ack.active_ports, 0, ack.permitted_gbps, ack.echoed_timestamp});
+  end = build<AckHeader>(end, ack.ce_count, ack.tag, ack.cumulative_fsn, ack.max_fsn, status,
+                         uint8_t{0}, ack.cdmsn, ack.active_ports, uint16_t{0}, ack.permitted_gbps,
+                         ack.echoed_timestamp);
   if (ack.status == AckStatus::kSelective || ack.status == AckStatus::kBrnr) {
     end = store_bit_vector(end, ack.received);
   }

@@ -1,5 +1,7 @@
 #include "transport/wire/ip.h"
 
+#include <numeric>
+
 namespace braid::net {
 namespace {
 
@@ -9,12 +11,22 @@ uint32_t sum_words(Bytes bytes) {
   return sum;
 }
 
+uint16_t fold(uint64_t sum) {
+  sum = (sum & 0xffff) + (sum >> 16 & 0xffff) + (sum >> 32);
+  sum = (sum & 0xffff) + (sum >> 16);
+  return ~(sum + (sum >> 16));
+}
+
 }  // namespace
 
 uint16_t checksum(Bytes bytes, uint32_t partial_sum) {
-  uint32_t sum = partial_sum + sum_words(bytes);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return ~sum;
+  return fold(uint64_t{partial_sum} + sum_words(bytes));
+}
+
+bool has_right_checksum(Bytes ipv4_header) {
+  uint64_t sum = 0;
+  for (size_t at = 0; at < ipv4_header.size(); at += 4) sum += load<uint32_t>(&ipv4_header[at]);
+  return fold(sum) == 0;
 }
 
 uint16_t ipv6_checksum(const IpPacket& packet) {
@@ -30,18 +42,16 @@ void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to
                          packet.hop_limit, packet.source.bytes, packet.destination.bytes});
     return;
   }
-  Ipv4Header header{0x45,
-                    packet.traffic_class,
-                    static_cast<uint16_t>(sizeof header + payload_bytes),
-                    static_cast<uint16_t>(packet.fragment_word >> 16),
-                    static_cast<uint16_t>(packet.fragment_word),
-                    packet.hop_limit,
-                    packet.protocol,
-                    0,
-                    packet.source.v4(),
-                    packet.destination.v4()};
-  if (writer == ChecksumBy::kSoftware) header.checksum = checksum(bytes_of(header));
-  store(to, header);
+  // Summed from the fields, since reading back what has just been written would stall.
+  const std::array<uint32_t, 5> words{
+      static_cast<uint32_t>(0x45 << 24 | packet.traffic_class << 16 |
+                            (sizeof(Ipv4Header) + payload_bytes)),
+      packet.fragment_word, uint32_t{packet.hop_limit} << 24 | packet.protocol << 16,
+      load<Be32>(&packet.source.bytes[12]), load<Be32>(&packet.destination.bytes[12])};
+  const uint32_t sum = writer == ChecksumBy::kSoftware
+                           ? fold(std::accumulate(words.begin(), words.end(), uint64_t{0}))
+                           : 0;
+  for (size_t i = 0; i < words.size(); ++i) to = store(to, Be32(words[i] | (i == 2 ? sum : 0)));
 }
 
 }  // namespace braid::net

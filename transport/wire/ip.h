@@ -66,6 +66,8 @@ enum class ChecksumBy : uint8_t { kSoftware, kDevice };
 void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to,
                      ChecksumBy writer = ChecksumBy::kSoftware);
 
+bool has_right_checksum(Bytes ipv4_header);
+
 /// The Internet checksum. It is zero over data that holds its own correct checksum.
 uint16_t checksum(Bytes bytes, uint32_t partial_sum = 0);
 
