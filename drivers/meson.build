@@ -74,6 +74,7 @@ drivers = declare_dependency(
     'udp/outbox.cc',
     'udp/socket.cc',
     'udp/udp_port.cc',
+    cpp_args: packet_path_arguments,
     link_with: layout,
     dependencies: driver_dependencies,
   ),
@@ -89,6 +90,6 @@ else
 endif
 
 dpdk_driver = declare_dependency(
-  link_with: static_library('dpdk_driver', dpdk_sources, dependencies: [drivers, libdpdk]),
+  link_with: static_library('dpdk_driver', dpdk_sources, cpp_args: packet_path_arguments, dependencies: [drivers, libdpdk]),
   dependencies: [drivers, libdpdk.partial_dependency(link_args: true, links: true)],
 )

@@ -70,6 +70,7 @@ enum class Type : uint32_t {
   kSwapCqRings = 29,
   kSetQpFaults = 30,
   kQueryQpFaults = 31,
+  kStopCarrying = 40,
 };
 
 struct Nothing {};
@@ -223,6 +224,14 @@ struct ModifyQp {
 struct QueryQp {
   static constexpr Type kType = Type::kQueryQp;
   using Reply = ibv_qp_attr;
+
+  uint32_t handle;
+};
+
+/// After the reply, no response to a request posted so far will be put in a completion.
+struct StopCarrying {
+  static constexpr Type kType = Type::kStopCarrying;
+  using Reply = Nothing;
 
   uint32_t handle;
 };

@@ -76,6 +76,7 @@ struct SendEntry {
   static constexpr uint8_t kInline = 4;
   static constexpr uint8_t kCompletionFenced = 8;
   static constexpr uint8_t kSolicited = 16;
+  static constexpr uint8_t kMayCarry = 32;
 
   // A UD send has its destination where other requests have their remote memory.
   void set_destination(uint32_t address_handle, uint32_t qp_number, uint32_t qkey) {
@@ -101,6 +102,7 @@ struct SendEntry {
 /// Followed by its Segments.
 struct ReceiveEntry {
   static constexpr uint32_t kCompletionFenced = 1;
+  static constexpr uint32_t kMayCarry = 2;
 
   uint64_t id;
   uint32_t count;
@@ -160,15 +162,21 @@ struct alignas(kCacheLine) CqEntry {
   /// Takes all but the sequence.
   void copy_from(const CqEntry& other) {
     std::memmove(static_cast<void*>(this), &other, offsetof(CqEntry, sequence));
+    address = other.address;
+    payload = other.payload;
   }
 
   ibv_wc completion;
-  uint32_t queue;          // Its handle.
-  uint32_t sends_retired;  // How many send entries it frees; zero for a receive.
-  uint32_t reserved;
-  std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
+  uint32_t queue;                       // Its handle.
+  uint32_t sends_retired;               // How many send entries it frees; zero for a receive.
+  std::atomic<uint32_t> carried_bytes;  // Of `payload`, which the client has yet to store.
+  std::atomic<uint32_t> sequence;       // Its position plus one, stored last.
+
+  // Most entries never touch these lines.
+  uint64_t address;
+  std::array<uint8_t, kMaxCarriedBytes> payload;
 };
-static_assert(sizeof(CqEntry) == kCacheLine);
+static_assert(offsetof(CqEntry, address) == kCacheLine && sizeof(CqEntry) == 3 * kCacheLine);
 
 /// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
 struct CqRing {

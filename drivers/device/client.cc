@@ -129,6 +129,7 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kSetQpOptions:
     case Type::kSetQpFaults:
     case Type::kQueryQpFaults:
+    case Type::kStopCarrying:
     case Type::kQueryQpTelemetry:
     case Type::kQueryFlow:
       return serve_qp(request);

@@ -12,14 +12,19 @@ CompletionQueue::CompletionQueue(uint32_t handle, RingMemory memory, uint32_t de
   }
 }
 
-bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, uint32_t queue,
-                           uint32_t sends_retired, bool solicited) {
+bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Carried& carried,
+                           uint32_t queue, uint32_t sends_retired, bool solicited) {
   Producer& producer = producers_[worker];
   if (!has_room(producer)) return false;
   channel::CqEntry& entry = producer.ring->entry(producer.produced, depth_);
   entry.completion = completion;
   entry.queue = queue;
   entry.sends_retired = sends_retired;
+  entry.carried_bytes.store(carried.payload.size(), std::memory_order_release);
+  if (!carried.payload.empty()) {
+    entry.address = carried.address;
+    std::ranges::copy(carried.payload, entry.payload.begin());
+  }
   entry.sequence.store(++producer.produced, std::memory_order_release);
   if (channel_) notify(solicited || completion.status != IBV_WC_SUCCESS);
   return true;

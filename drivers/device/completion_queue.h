@@ -22,8 +22,8 @@ class CompletionQueue : public Shared {
   uint32_t handle() const { return handle_; }
 
   /// For that worker's thread. False when any ring has overflowed, which is for good.
-  bool push(uint32_t worker, const ibv_wc& completion, uint32_t queue, uint32_t sends_retired,
-            bool solicited);
+  bool push(uint32_t worker, const ibv_wc& completion, const Carried& carried, uint32_t queue,
+            uint32_t sends_retired, bool solicited);
 
   /// See channel::SwapCqRings. No worker may run meanwhile.
   void swap_rings(CompletionQueue& spare, uint32_t most_entries);

@@ -24,7 +24,8 @@ inline ReceiveRequest read_receive(const uint8_t* at, uint32_t max_segments, Seg
   const uint32_t count = std::min(entry.count, max_segments);
   snapshot(segments.data(), at + sizeof entry, count * sizeof(Segment));
   return {entry.id, std::span(segments).first(count),
-          (entry.flags & channel::ReceiveEntry::kCompletionFenced) != 0};
+          (entry.flags & channel::ReceiveEntry::kCompletionFenced) != 0,
+          (entry.flags & channel::ReceiveEntry::kMayCarry) != 0};
 }
 
 /// How far the daemon has come in one ring. The totals wrap.

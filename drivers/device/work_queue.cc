@@ -43,6 +43,7 @@ void WorkQueue::take_sends() {
                         .fenced = (entry.flags & SendEntry::kFenced) != 0,
                         .completion_fenced = (entry.flags & SendEntry::kCompletionFenced) != 0,
                         .is_inline = (entry.flags & SendEntry::kInline) != 0,
+                        .may_carry = (entry.flags & SendEntry::kMayCarry) != 0,
                         .immediate = entry.immediate,
                         .rkey = entry.rkey,
                         .remote_address = entry.remote_address,
@@ -87,7 +88,8 @@ void WorkQueue::set_state(ibv_qp_state state) {
 
 void WorkQueue::on_send_completion(const Completion& completion) {
   sends_.retired += completion.requests;
-  report(*send_cq_, send_result(completion), completion.requests, false);
+  ibv_wc result = send_result(completion);
+  report(*send_cq_, result, completion, completion.requests, false);
 }
 
 void WorkQueue::on_receive_completion(const Completion& completion) {
@@ -98,16 +100,16 @@ void WorkQueue::on_receive_completion(const Completion& completion) {
   }
   ibv_wc result = receive_result(completion);
   name_source(completion, result);
-  report(*receive_cq_, result, 0, completion.solicited);
+  report(*receive_cq_, result, completion, 0, completion.solicited);
 }
 
-void WorkQueue::report(CompletionQueue& cq, ibv_wc completion, uint32_t sends_retired,
-                       bool solicited) {
-  completion.qp_num = qp_number_;
+void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
+                       uint32_t sends_retired, bool solicited) {
+  result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
-  if (completion.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
+  if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
   owner_.completed = true;
-  if (!cq.push(owner_.worker, completion, handle_, sends_retired, solicited)) {
+  if (!cq.push(owner_.worker, result, completion.carried, handle_, sends_retired, solicited)) {
     fail_soon(Status::kLocalOperation);
   }
 }

@@ -46,6 +46,8 @@ class WorkQueue : protected TagListener {
   /// Its program has died. See Engine::silence.
   virtual void silence() {}
 
+  virtual void stop_carrying() {}
+
   /// The pages of the rings, for the caller to free off the worker's thread.
   RingMemory take_memory() { return std::move(memory_); }
 
@@ -75,7 +77,8 @@ class WorkQueue : protected TagListener {
 
   void take_sends();
   void take_receives();
-  void report(CompletionQueue& cq, ibv_wc completion, uint32_t sends_retired, bool solicited);
+  void report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
+              uint32_t sends_retired, bool solicited);
   channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
 
   void on_send_completion(const Completion& completion) final;

@@ -33,7 +33,7 @@ constexpr Nanos kShortestPollInterval = 20us;
 constexpr Nanos kLongestPollInterval = 1ms;
 
 /// A burst of that many packets suggests that more are on their way.
-bool is_large(size_t burst) { return burst > Port::kBurst / 2; }
+bool is_large(size_t burst) { return burst > Port::kBurst / 4; }
 
 std::deque<Worker::Plane> planes_of(const DeviceSettings& settings, Crew& crew, uint32_t worker) {
   std::deque<Worker::Plane> planes;

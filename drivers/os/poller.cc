@@ -1,15 +1,19 @@
 #include "drivers/os/poller.h"
 
-#include <poll.h>
-#include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 
 #include "drivers/os/error.h"
+#include "drivers/os/system.h"
 
 namespace braid {
 
-Poller::Poller() : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")) {}
+Poller::Poller()
+    : epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create")),
+      timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")) {
+  add(timer_.get(), EPOLLIN | EPOLLET);
+}
 
 void Poller::add(int fd, uint32_t events) {
   epoll_event event{.events = events, .data = {.fd = fd}};
@@ -18,21 +22,22 @@ void Poller::add(int fd, uint32_t events) {
 
 void Poller::remove(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
+// Setting the processor's timer, and clearing it on waking early, can cost more than the rest of a
+// sleep. So a timer that is due no later than the limit is left as it is.
 std::span<const epoll_event> Poller::wait(Nanos limit) {
-  const timespec time{limit / 1s, (limit % 1s).count()};
-  const timespec* timeout = limit == kNever ? nullptr : &time;
-  long count = 0;
-  if (has_fine_timeouts_) {
-    count = syscall(SYS_epoll_pwait2, epoll_.get(), events_.data(), events_.size(), timeout,
-                    nullptr, 0);
-    has_fine_timeouts_ = count >= 0 || errno == EINTR;
+  if (limit > 0ns && limit != kNever) {
+    const Nanos now = monotonic_now();
+    if (timer_due_at_ <= now || timer_due_at_ > now + limit) {
+      timer_due_at_ = now + limit;
+      const itimerspec due{.it_value = {timer_due_at_ / 1s, (timer_due_at_ % 1s).count()}};
+      timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &due, nullptr);
+    }
   }
-  // Before Linux 5.11, and in some sandboxes, epoll itself counts only in milliseconds.
-  if (pollfd set{epoll_.get(), POLLIN, 0}; !has_fine_timeouts_) {
-    ppoll(&set, 1, timeout, nullptr);
-    count = epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()), 0);
-  }
-  return std::span(events_).first(std::max(count, 0L));
+  const int count = epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()),
+                               limit > 0ns ? -1 : 0);
+  const std::span events = std::span(events_).first(std::max(count, 0));
+  const auto is_timer = [this](const epoll_event& event) { return event.data.fd == timer_.get(); };
+  return {events.begin(), std::ranges::remove_if(events, is_timer).begin()};
 }
 
 }  // namespace braid

@@ -22,12 +22,13 @@ class Poller {
   /// Readable while any member is ready, so that one set can be a member of another.
   int fd() const { return epoll_.get(); }
 
-  /// Empty when the time ran out or a signal came. The span lasts until the next wait.
+  /// It may come back empty before the limit. The span lasts until the next wait.
   std::span<const epoll_event> wait(Nanos limit = kNever);
 
  private:
   Fd epoll_;
-  bool has_fine_timeouts_ = true;
+  Fd timer_;
+  Nanos timer_due_at_{};
   std::array<epoll_event, 32> events_;
 };
 

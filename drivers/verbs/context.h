@@ -55,6 +55,9 @@ struct Context {
   /// Makes a system call only when the workers have shown no sign of life for a while.
   bool has_lost_daemon();
 
+  /// See Cq::unload_within.
+  void unload_within(uint64_t address, uint64_t length);
+
   /// A thread may still wait for an event when another closes the device.
   void retain() { references.fetch_add(1); }
   void release() {
@@ -69,11 +72,13 @@ struct Context {
   Fd events;
   uint32_t index = 0;  // The daemon's number for the device.
   bool shares_cores = false;
+  bool carries = false;                 // Completions may carry short payloads.
   std::atomic<uint32_t> heartbeat = 0;  // As last seen,
   std::atomic<Nanos> alive_at = 0ns;    // and when that was.
   std::atomic<bool> lost_daemon = false;
   std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
   std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
+  std::atomic<bool> in_bulk = false;       // The last completion was of a long message.
   std::atomic<bool> has_tags = false;
   std::atomic<bool> reported_fatal = false;
   std::atomic<uint32_t> references = 1;
@@ -81,6 +86,7 @@ struct Context {
   // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
   // entry for it, so that polling can look it up without that lock.
   pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t cq_slots = 0;  // How many have ever been used.
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
   std::array<Srq*, channel::kMaxSrqs> srqs;

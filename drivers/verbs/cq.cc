@@ -14,6 +14,10 @@ constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is do
 constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
 constexpr Nanos kLongestSleep = 200us;
 
+// After a message this long the next is far off too, and polling would only slow the workers.
+constexpr uint32_t kBulkBytes = 256 << 10;
+constexpr Nanos kSleepInBulk = 500us;
+
 struct CompletionChannel {
   static CompletionChannel& of(ibv_comp_channel* channel) {
     return *reinterpret_cast<CompletionChannel*>(channel);
@@ -64,14 +68,18 @@ bool Cq::find_entry() {
 bool Cq::pop(ibv_wc& completion) {
   if (!find_entry()) return false;
   channel::CqRing& from = ring(turn);
-  const channel::CqEntry& entry = from.entry(consumed[turn], depth);
+  channel::CqEntry& entry = from.entry(consumed[turn], depth);
+  if (entry.carried_bytes.load(std::memory_order_acquire) != 0) unload(entry);
   completion = entry.completion;
   Qp& qp = *context->qps[channel::slot_of(entry.queue)];
   const uint32_t sends = entry.sends_retired;
   // In this order, or a request posted to the freed place could overflow the CQ.
   from.consumed.store(++consumed[turn], std::memory_order_release);
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
-  if (context->shares_cores) context->polled_at.store(0ns, std::memory_order_relaxed);
+  if (context->shares_cores) {
+    context->polled_at.store(0ns, std::memory_order_relaxed);
+    context->in_bulk.store(completion.byte_len >= kBulkBytes, std::memory_order_relaxed);
+  }
   return true;
 }
 
@@ -86,7 +94,10 @@ void Cq::give_way() {
     context->waiting_since.store(now, std::memory_order_relaxed);
   }
   const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
-  if (waited < kPollingBeforeSleep) {
+  if (context->in_bulk.load(std::memory_order_relaxed)) {
+    context->in_bulk.store(false, std::memory_order_relaxed);
+    sleep_until_completion(kSleepInBulk);
+  } else if (waited < kPollingBeforeSleep) {
     sched_yield();
   } else {
     sleep_until_completion(std::min(waited / 2, kLongestSleep));
@@ -105,6 +116,7 @@ void Cq::sleep_until_completion(Nanos limit) {
 // The others close up towards the newest, so that the room is free again without a poll.
 void Cq::discard(uint32_t worker, uint32_t queue) {
   const Lock lock(polling);
+  const Lock no_unloading(arming);
   channel::CqRing& own = ring(worker);
   uint32_t oldest_kept = consumed[worker];
   while (has_entry(worker, oldest_kept)) ++oldest_kept;
@@ -176,6 +188,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   const Lock lock(owner.tables);
   if (channel != nullptr) ++channel->refcnt;
   owner.cqs[channel::slot_of(handle)] = cq.get();
+  owner.cq_slots = std::max(owner.cq_slots, channel::slot_of(handle) + 1);
   return &cq.release()->verbs();
 }
 

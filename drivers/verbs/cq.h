@@ -24,6 +24,12 @@ struct Cq {
   /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 
+  /// Stores the payload that the entry carries.
+  void unload(channel::CqEntry& entry);
+
+  /// The same for every entry whose payload is for that memory. It does not need `polling`.
+  void unload_within(uint64_t address, uint64_t length);
+
   /// Called after a poll that found nothing, without `polling`.
   void give_way();
   void sleep_until_completion(Nanos limit);
@@ -35,10 +41,10 @@ struct Cq {
   Context* context = nullptr;
   uint8_t* memory = nullptr;
   uint32_t depth = 0;
-  std::atomic<uint32_t> workers =
-      0;  // A bit for each that has had a QP on it; only those are polled.
+  std::atomic<uint32_t> workers = 0;  // A bit for each that has had a QP on it.
 
-  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`.
+  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`. Carried
+  // payloads are stored under `arming`.
   pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
   uint32_t turn = 0;  // The worker whose ring was read last.

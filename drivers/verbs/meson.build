@@ -17,6 +17,7 @@ verbs_shim = shared_library(
   '../channel/socket.cc',
   'address.cc',
   'backing_file.cc',
+  'carried.cc',
   'context.cc',
   'cq.cc',
   'cq_extended.cc',

@@ -94,6 +94,7 @@ int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad) {
 template <class Queue>
 int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>& retired,
                    ibv_recv_wr*& request, uint32_t flags) {
+  if (Context::of(queue.verbs().context).carries) flags |= ReceiveEntry::kMayCarry;
   int error = 0;
   for (; request != nullptr; request = request->next) {
     const auto count = static_cast<uint32_t>(request->num_sge);
@@ -131,8 +132,13 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*&
   if (is_ud() && !is_send(operation)) return EINVAL;
   if ((flags & IBV_SEND_IP_CSUM) != 0) return EOPNOTSUPP;
   if (!sends.has_room(capacity.max_send_wr)) return ENOMEM;
-  entry = reinterpret_cast<SendEntry*>(memory + layout.send_offset(sends.written++));
+  if ((flags & IBV_SEND_FENCE) != 0 && carries_responses) stop_carrying();
+  entry = &send_entry(sends.written++);
   *entry = {.id = id, .operation = operation};
+  if (carries_responses && expects_response(operation)) {
+    entry->flags |= SendEntry::kMayCarry;
+    has_asked_to_carry = true;
+  }
   if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendEntry::kSignaled;
   if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendEntry::kFenced;
   if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendEntry::kSolicited;

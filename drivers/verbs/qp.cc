@@ -52,6 +52,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   qp->context = &context;
   qp->capacity = init->cap = created.reply.capacity;
   qp->layout = channel::QueueLayout(qp->capacity);
+  qp->carries_responses = context.carries;
   qp->signals_all = init->sq_sig_all != 0;
   qp->memory = context.find_rings(created.reply.place, created.fds[0]);
   if (qp->memory == nullptr) {

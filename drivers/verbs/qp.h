@@ -31,6 +31,10 @@ struct Qp {
   bool is_ud() const { return extended.qp_base.qp_type == IBV_QPT_UD; }
   channel::QueueHeader& header() const { return *reinterpret_cast<channel::QueueHeader*>(memory); }
 
+  channel::SendEntry& send_entry(uint32_t position) const {
+    return *reinterpret_cast<channel::SendEntry*>(memory + layout.send_offset(position));
+  }
+
   // Writing a send entry, with `sends.posting` held. Each returns an errno.
   int begin_send(Operation operation, uint64_t id, unsigned flags, channel::SendEntry*& entry);
   int set_segments(channel::SendEntry& entry, std::span<const ibv_sge> segments) const;
@@ -38,6 +42,7 @@ struct Qp {
   int set_destination(channel::SendEntry& entry, const ibv_ah* address, uint32_t qp_number,
                       uint32_t qkey) const;
   void publish_sends();
+  void stop_carrying();
 
   int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
 
@@ -49,6 +54,8 @@ struct Qp {
   ibv_qp_cap capacity{};
   channel::QueueLayout layout{capacity};
   bool signals_all = false;
+  bool carries_responses = false;  // Until its first fence.
+  bool has_asked_to_carry = false;
   WorkRing sends;
   WorkRing receives;
   uint32_t async_events = 0;  // Given to the program, under the context's `tables`.

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+BUILD = Path(__file__).resolve().parents[2] / "build"
 PATIENCE_SECONDS = 120
 
 
@@ -16,10 +17,11 @@ class Failure(Exception):
 
 
 @contextlib.contextmanager
-def started(command: list[str]) -> Iterator["subprocess.Popen[str]"]:
+def started(command: list[str],
+            stdin: int = subprocess.DEVNULL) -> Iterator["subprocess.Popen[str]"]:
     with subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", *command],
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -11,7 +11,7 @@ LOSS_PERCENTS = (0, 1, 10)
 def main() -> bool:
     parser = argparse.ArgumentParser(prog="perf/quickstart", description=__doc__)
     parser.add_argument("--seconds", type=int, default=4, choices=range(1, 61), metavar="1-60",
-                        help="for each loss rate")
+                        help="about how long to run at each loss rate")
     seconds = parser.parse_args().seconds
 
     progress("Starting two nodes")
@@ -19,7 +19,7 @@ def main() -> bool:
     with running_lab() as lab:
         for loss in LOSS_PERCENTS:
             progress(f"Running ib_write_bw at {loss}% loss")
-            transfers.append(lab.write_bandwidth(loss, seconds))
+            transfers.append(lab.transfer(loss, seconds))
 
     print(f"\nib_write_bw, 1 MiB messages, between two daemons on {WIRE}\n")
     print("  loss   loss seen      Gb/s   of lossless   retransmitted")

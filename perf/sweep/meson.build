@@ -10,14 +10,21 @@ sweep_common = static_library(
   override_options: sweep_options,
 )
 
-# Only this program loads the shim.
+# Only programs that measure load the shim.
+verbs_adapter = static_library(
+  'verbs_adapter',
+  'end/adapter.cc',
+  link_with: verbs_shim,
+  dependencies: drivers,
+  override_options: sweep_options,
+)
 sweep_end = executable(
   'braid-sweep-end',
   'end/connection.cc',
   'end/main.cc',
   'end/tcp_end.cc',
   'end/verbs_end.cc',
-  link_with: [sweep_common, verbs_shim],
+  link_with: [sweep_common, verbs_adapter, verbs_shim],
   dependencies: drivers,
   override_options: sweep_options,
   install: true,

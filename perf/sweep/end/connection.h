@@ -1,31 +1,9 @@
 // The verbs objects of one end.
 #pragma once
 
-#include <braid/verbs.h>
-
-#include <functional>
-#include <memory>
-#include <string>
-
-#include "perf/sweep/link.h"
+#include "perf/sweep/end/adapter.h"
 
 namespace braid::sweep {
-
-template <class T>
-using Owned = std::unique_ptr<T, int (*)(T*)>;
-
-/// An open device.
-struct Adapter {
-  /// The first, if `name` is empty.
-  explicit Adapter(const std::string& name);
-
-  Json describe() const;
-
-  Owned<ibv_context> context;
-  Owned<ibv_pd> pd;
-  ibv_gid gid{};
-  ibv_mtu mtu = IBV_MTU_256;
-};
 
 /// A QP with a trial's faults, its CQ and its registered memory.
 class Connection {
@@ -58,13 +36,10 @@ class Connection {
 
   const Adapter& adapter_;
   ibv_mtu mtu_;
-  std::unique_ptr<uint8_t, std::function<void(uint8_t*)>> memory_;
+  Allocation memory_;
   Owned<ibv_mr> region_;
   Owned<ibv_cq> cq_;
   Owned<ibv_qp> qp_;
 };
-
-/// For the verbs that return an errno.
-void require_success(int error, const char* call);
 
 }  // namespace braid::sweep

@@ -1,0 +1,187 @@
+"""What the benchmark measures, and its targets. Data goes from node 0 to node 1."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+
+from . import kernel_wire, micro, tcp
+from .lab import WIRE, running_lab
+from .rows import Group, Measure
+
+GROUPS: dict[str, Callable[[int], AbstractContextManager[Group]]] = {}
+IDLE_QPS = 40_000
+
+
+def benchmark(function: Callable[[int], Iterator[Group]]) -> None:
+    GROUPS[function.__name__.replace("_", "-")] = contextmanager(function)
+
+
+@benchmark
+def bandwidth(seconds: int) -> Iterator[Group]:
+    group = Group(f"1 MiB messages, cached, on {WIRE}; TCP on {tcp.WIRE}")
+    with running_lab() as lab, tcp.veth_pair() as plain, tcp.veth_pair(offloads=True) as offloaded:
+        def perftest(label: str, program: str, shared: bool) -> Measure:
+            return group.add(label, "Gb/s", partial(lab.bandwidth, program, seconds, shared))
+
+        def kernel(label: str, pair: tcp.VethPair) -> list[Measure]:
+            return [group.add(f"TCP ({name}), {label}", "Gb/s",
+                              partial(pair.bandwidth, name, seconds)) for name in tcp.algorithms()]
+
+        fast_tcp = kernel("offloads on", offloaded)
+        shared = perftest("ib_write_bw, shareable memory", "ib_write_bw", True)
+        raw = group.add("Raw limit", "Gb/s", partial(micro.wire, "stream", seconds))
+        ordinary = perftest("ib_write_bw, ordinary memory", "ib_write_bw", False)
+        slow_tcp = kernel("offloads off", plain)
+        group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)
+        group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)
+        group.at_least(0.62, "Ordinary memory against the raw limit", ordinary, raw)
+        group.at_least(3, "Ordinary memory against TCP without offloads", ordinary, *slow_tcp)
+        yield group
+
+
+@benchmark
+def operations(seconds: int) -> Iterator[Group]:
+    group = Group(f"1 MiB messages, ordinary memory, on {WIRE}")
+    with running_lab() as lab:
+        read, write, send = (
+            group.add(program, "Gb/s", partial(lab.bandwidth, program, seconds))
+            for program in ("ib_read_bw", "ib_write_bw", "ib_send_bw")
+        )
+        group.add("ib_write_bw, from node 1 to node 0", "Gb/s",
+                  partial(lab.bandwidth, "ib_write_bw", seconds, source=1))
+        group.at_least(0.9, "Reads against writes", read, write)
+        group.at_least(0.9, "Sends against writes", send, write)
+        yield group
+
+
+@benchmark
+def loss(seconds: int) -> Iterator[Group]:
+    group = Group(f"ib_write_bw, 1 MiB, ordinary memory, on {WIRE}; faults in both directions")
+    with running_lab() as lab:
+        for delay_us in (0, 50):
+            def impaired(percent: int, delay_us: int = delay_us) -> float:
+                lab.set_faults(percent, delay_us)
+                return lab.bandwidth("ib_write_bw", seconds)
+
+            delay = f"{delay_us} us of added delay"
+            light, lossless, heavy = (
+                group.add(f"{percent}% loss, {delay}", "Gb/s", partial(impaired, percent))
+                for percent in (1, 0, 10)
+            )
+            group.at_least(0.95, f"Kept at 1% loss, {delay}", light, lossless)
+            group.at_least(0.7, f"Kept at 10% loss, {delay}", heavy, lossless)
+        yield group
+
+
+@benchmark
+def kernel_wire_loss(seconds: int) -> Iterator[Group]:
+    group = Group(f"Braid's udp port and TCP on one wire: {kernel_wire.WIRE}")
+    with kernel_wire.running() as wire:
+        transports = {"ib_write_bw": partial(wire.bandwidth, "ib_write_bw", seconds, gbps=8)}
+        for name in tcp.algorithms():
+            transports[f"TCP ({name})"] = partial(wire.pair.bandwidth, name, seconds)
+        for name, run in transports.items():
+            group.add(f"{name}, no loss", "Gb/s", partial(wire.under_loss, 0, run))
+        lossy = []
+        for name, run in transports.items():
+            lossy.append(group.add(f"{name}, 1% loss", "Gb/s", partial(wire.under_loss, 1, run)))
+            seen = group.add("  of its packets, the router dropped", "%", wire.loss_seen_percent)
+            group.at_least(0.9, f"Loss that {name} had", seen)
+        group.at_least(2, "Braid against the better TCP, at 1% loss", *lossy)
+        yield group
+
+
+@benchmark
+def small_messages(seconds: int) -> Iterator[Group]:
+    group = Group(f"64 B messages on {WIRE}; TCP on {tcp.WIRE}")
+    with running_lab() as lab, tcp.veth_pair() as pair:
+        braid = group.add("ib_write_bw, inline, in lists of 64", "M/s",
+                          partial(lab.message_rate, seconds))
+        kernel = group.add("TCP, TCP_NODELAY, one send each", "M/s",
+                           lambda: pair.small("rate", seconds) / 1e6)
+        group.at_least(10, "Braid against TCP", braid, kernel)
+        yield group
+
+
+@benchmark
+def latency(_seconds: int) -> Iterator[Group]:
+    group = Group(f"64 B round trips on {WIRE}; TCP on {tcp.WIRE}")
+    with running_lab() as lab, tcp.veth_pair() as pair:
+        port = group.add("Port to port", "us", partial(micro.wire, "frames", 0.3))
+        engine = group.add("Engine to engine", "us", partial(micro.wire, "sends", 0.3))
+        polled = group.add("TCP, busy-polled", "us", partial(pair.small, "polled", 0.3))
+        perftest = group.add("ib_write_lat, half a round trip", "us", lab.write_latency_us)
+        blocking = group.add("TCP, blocking, half a round trip", "us",
+                             lambda: pair.small("blocking", 0.3) / 2)
+        group.at_most(2.5, "Engines against the port", engine, port)
+        group.at_most(0.4, "Engines against busy-polled TCP", engine, polled)
+        group.at_most(2, "ib_write_lat against blocking TCP", perftest, blocking)
+        group.at_most(100, "ib_write_lat", perftest)
+        yield group
+
+
+@benchmark
+def engine(_seconds: int) -> Iterator[Group]:
+    group = Group("Time for each packet, on each side")
+    alone = group.add("Engine alone, 4 KiB packets, acknowledgments included", "ns",
+                      lambda: micro.nanoseconds("engine", "engine_alone/1048576") / 2)
+    work = group.add("One 4 KiB memcpy and CRC", "ns",
+                     partial(micro.nanoseconds, "engine", "copy_and_crc"))
+    group.add("Engine alone, 64 B messages", "ns",
+              lambda: micro.nanoseconds("engine", "engine_alone/64") / 2)
+    group.at_most(0.5, "The engine against the copy and the CRC", alone, work)
+    yield group
+
+
+@benchmark
+def working_set(seconds: int) -> Iterator[Group]:
+    group = Group(f"Writes over 256 MiB of memory, on {WIRE}")
+    with running_lab() as lab:
+        stream = partial(micro.stream, lab, seconds, mebibytes=256)
+        with (stream(shared=True) as shared, stream() as ordinary,
+              stream(kibibytes=64) as one, stream(kibibytes=64, sending=4000) as many):
+            group.add("Raw limit", "Gb/s", partial(micro.wire, "stream", seconds, 256))
+            group.add("1 MiB messages, shareable memory", "Gb/s", shared)
+            group.add("1 MiB messages, ordinary memory", "Gb/s", ordinary)
+            single = group.add("64 KiB messages, ordinary memory, one QP", "Gb/s", one)
+            crowd = group.add("64 KiB messages, ordinary memory, 4,000 QPs", "Gb/s", many)
+            group.at_least(0.85, "4,000 QPs against one", crowd, single)
+            yield group
+
+
+@benchmark
+def idle(seconds: int) -> Iterator[Group]:
+    group = Group(f"{IDLE_QPS:,} idle QPs, each of which has carried a message")
+    with running_lab() as quiet, running_lab() as crowded:
+        before = crowded.heap_bytes()
+        with (micro.stream(quiet, seconds) as alone,
+              micro.stream(crowded, seconds, idle=IDLE_QPS) as among_many):
+            def largest_kibibytes() -> float:
+                grown = (now - then for now, then in zip(crowded.heap_bytes(), before))
+                return max(grown) / IDLE_QPS / 1024
+
+            def cpu_percent() -> float:
+                time.sleep(0.2)
+                start = crowded.cpu_seconds()
+                time.sleep(seconds)
+                return 100 * max(b - a for a, b in zip(start, crowded.cpu_seconds())) / seconds
+
+            baseline = group.add("One QP, 1 MiB writes, alone", "Gb/s", alone)
+            crowd = group.add("The same among the idle QPs", "Gb/s", among_many)
+            memory = group.add("Daemon's memory for each, queues aside", "KiB", largest_kibibytes)
+            cpu = group.add("CPU time of the daemon while nothing is sent", "%", cpu_percent)
+            group.at_least(0.95, "Among the idle QPs against alone", crowd, baseline)
+            group.at_most(4, "Memory for each", memory)
+            group.at_most(1, "An idle daemon", cpu)
+            yield group
+
+
+@benchmark
+def planes(_seconds: int) -> Iterator[Group]:
+    group = Group(f"Two planes of {WIRE}")
+    with running_lab("--planes", "2") as lab:
+        back = group.add("A plane that was a black hole is in use again after", "ms",
+                         lab.plane_return_ms)
+        group.at_most(1000, "Its return", back)
+        yield group

@@ -1,0 +1,61 @@
+"""The programs of perf/micro."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .lab import Lab
+from .processes import BUILD, Failure, output_of, run, started, wait_until
+
+
+def program(name: str) -> str:
+    return str(BUILD / "perf/micro" / name)
+
+
+def on_own_core(end: int) -> list[str]:
+    return ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[end])]
+
+
+def nanoseconds(name: str, case: str, counter: str = "seconds_per_packet") -> float:
+    """A counter of one case of a Google Benchmark program."""
+    options = [f"--benchmark_filter=^{case}", "--benchmark_format=json", "--benchmark_min_time=0.2"]
+    return 1e9 * float(json.loads(run([program(name), *options]))["benchmarks"][0][counter])
+
+
+def wire(what: str, seconds: float, mebibytes: int = 1) -> float:
+    """The figure that end 1 of the bare vhost wire prints."""
+    with tempfile.TemporaryDirectory(prefix="braid-wire-", dir="/tmp") as directory:
+        socket = Path(directory) / "vhost"
+
+        def end(number: int, milliseconds: int) -> list[str]:
+            return [*on_own_core(number), "env", f"XDG_RUNTIME_DIR={directory}", program("wire"),
+                    what, str(socket), str(number), str(milliseconds), str(mebibytes)]
+
+        with started(end(0, 0)) as first:
+            wait_until(socket.exists, first)
+            return float(run(end(1, round(1000 * seconds))))
+
+
+@contextlib.contextmanager
+def stream(lab: Lab, seconds: int, sending: int = 1, idle: int = 0, kibibytes: int = 1024,
+           mebibytes: int = 1, shared: bool = False) -> Iterator[Callable[[], float]]:
+    """Sets up queue_pairs, and gives a function that measures its Gb/s once."""
+    sizes = [str(size) for size in (sending, idle, kibibytes, mebibytes)]
+    command = [program("queue_pairs"), lab.socket(0), lab.socket(1), *sizes,
+               "shared" if shared else "ordinary"]
+    with started(command, stdin=subprocess.PIPE) as process:
+        def answer() -> str:
+            if process.stdout is not None and (line := process.stdout.readline()):
+                return line
+            raise Failure(output_of(process) or "queue_pairs has ended")
+
+        def measure() -> float:
+            print(1000 * seconds, file=process.stdin, flush=True)
+            return float(answer())
+
+        answer()
+        yield measure
