@@ -1,7 +1,7 @@
 # Neither program's own code is on the packet path, and CLI11 is slow to optimise.
 app_options = ['optimization=1']
 cli11 = dependency('CLI11', kwargs: system)
-libpcap = dependency('libpcap', kwargs: system)
+
 
 daemon_config = declare_dependency(
   link_with: static_library(

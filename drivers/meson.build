@@ -1,5 +1,6 @@
 spdlog = dependency('spdlog', kwargs: system)
 json = dependency('nlohmann_json', kwargs: system)
+libpcap = dependency('libpcap', kwargs: system)
 absl_format = dependency('absl_str_format', kwargs: system)
 
 driver_dependencies = [
@@ -60,6 +61,7 @@ drivers = declare_dependency(
     'net/frame.cc',
     'net/icmp.cc',
     'net/interface.cc',
+    'net/kernel_link.cc',
     'net/neighbour_table.cc',
     'net/neighbours.cc',
     'os/poller.cc',
@@ -83,13 +85,26 @@ drivers = declare_dependency(
 
 if get_option('dpdk')
   libdpdk = dependency('libdpdk', kwargs: system)
-  dpdk_sources = ['dpdk/dpdk_port.cc', 'dpdk/eal.cc', 'dpdk/ethdev.cc']
+  dpdk_sources = [
+    'dpdk/attachment.cc',
+    'dpdk/choices.cc',
+    'dpdk/dpdk_port.cc',
+    'dpdk/eal.cc',
+    'dpdk/ethdev.cc',
+    'dpdk/flow_rules.cc',
+    'dpdk/kernel_sockets.cc',
+  ]
 else
   libdpdk = declare_dependency()
   dpdk_sources = ['dpdk/absent.cc']
 endif
 
 dpdk_driver = declare_dependency(
-  link_with: static_library('dpdk_driver', dpdk_sources, cpp_args: packet_path_arguments, dependencies: [drivers, libdpdk]),
-  dependencies: [drivers, libdpdk.partial_dependency(link_args: true, links: true)],
+  link_with: static_library(
+    'dpdk_driver',
+    dpdk_sources,
+    cpp_args: packet_path_arguments,
+    dependencies: [drivers, libdpdk, libpcap],
+  ),
+  dependencies: [drivers, libpcap, libdpdk.partial_dependency(link_args: true, links: true)],
 )

@@ -58,7 +58,7 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   PortSettings& port = plane.port;
   const auto read_driver = [&](const Value& v) {
     port.driver = static_cast<Driver>(v.one_of({"dpdk", "udp"}));
-    if (port.driver == Driver::kUdp) port.link_mtu = 0;
+    port.link_mtu = 0;  // Until the link is seen.
   };
   const auto only_for = [&](Driver driver, yaml::Field field) {
     field.read = [&port, driver, read = field.read](const Value& v) {
@@ -83,7 +83,10 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   };
   const auto read_gateway = [&](const Value& v) {
     port.gateway = v.address();
-    if (!port.address.contains(*port.gateway)) v.fail("it is not on the port's subnet");
+    const bool link_local =
+        IpPrefix::parse("fe80::/10")->contains(*port.gateway) && !port.address.address.is_v4();
+    if (!port.address.contains(*port.gateway) && !link_local)
+      v.fail("it is not on the port's subnet");
   };
   const auto read_plane_prefix = [&](const Value& v) {
     plane.plane_prefix = v.prefix();
@@ -97,6 +100,7 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
       {"device", read_hardware},
       {"address", read_address, kRequired},
       only_for(Driver::kDpdk, {"gateway", read_gateway}),
+      only_for(Driver::kDpdk, yaml::integer_field("vlan", port.vlan, 1, 4094)),
       {"plane_prefix", read_plane_prefix},
       yaml::integer_field("mtu", port.link_mtu, PortSettings::kMinLinkMtu, 9216),
       rate_field("rate", plane.gbps),

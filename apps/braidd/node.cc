@@ -11,7 +11,8 @@ Config fitted_to_host(Config config) {
   place_workers(config.devices, allowed_cpus());
   for (device::DeviceSettings& device : config.devices) {
     for (device::PlaneSettings& plane : device.planes) {
-      if (plane.port.driver == Driver::kUdp) plane.port.link_mtu = udp::choose_mtu(plane.port);
+      plane.port.link_mtu =
+          (plane.port.driver == Driver::kUdp ? udp::choose_mtu : dpdk::choose_mtu)(plane.port);
     }
   }
   return config;

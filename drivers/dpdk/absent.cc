@@ -17,6 +17,8 @@ Eal::Eal(const EalSettings& /*settings*/, std::span<const PortSettings> /*ports*
 
 Eal::~Eal() {}  // The real one has work to do, so the header cannot default it.
 
+uint32_t choose_mtu(const PortSettings& /*settings*/) { throw UsageError(kAbsent); }
+
 std::vector<std::unique_ptr<Port>> open_port(const PortSettings& /*settings*/) {
   throw UsageError(kAbsent);
 }

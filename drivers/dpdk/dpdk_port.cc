@@ -117,21 +117,19 @@ class DpdkPort final : public Port {
     unresolved_.erase(unresolved_.begin(), unresolved_.begin() + static_cast<ptrdiff_t>(overdue_));
     overdue_ = unresolved_.size();
 
+    counters.rx_socket_drops += ethdev_->take_drops(queue_);
     const bool sent = std::exchange(frames_sent_, counters.tx_frames) != counters.tx_frames;
     const bool heard = std::exchange(frames_heard_, useful_frames()) != useful_frames();
     interface_.neighbours().set_doubting(sent && !heard);
 
-    const bool up = ethdev_->link_up();
+    const bool up = ethdev_->link_up(queue_);
     if (!std::exchange(was_up_, up) && up && queue_ == 0) interface_.neighbours().announce();
     return up;
   }
 
-  int wake_fd() const override { return ethdev_->interrupt_fd(queue_); }
+  int wake_fd() const override { return ethdev_->wake_fd(queue_); }
 
-  void set_wakeups(bool on) override {
-    if (wake_fd() < 0) return;
-    (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(id_, queue_);
-  }
+  void set_wakeups(bool on) override { ethdev_->set_wakeups(queue_, on); }
 
   uint32_t link_gbps() const override { return ethdev_->link_gbps(); }
 

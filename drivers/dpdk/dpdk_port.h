@@ -7,6 +7,10 @@
 
 namespace braid::dpdk {
 
+/// The MTU that the settings ask for or, if that is zero, the usual one as far as the kernel's
+/// interface allows. Throws when the device is missing or its interface cannot carry it.
+uint32_t choose_mtu(const PortSettings& settings);
+
 /// One Port for each of `settings.queues`. The device closes with the last of them. Needs an Eal
 /// that was given these settings, and throws when the device cannot be used.
 std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings);

@@ -6,13 +6,11 @@
 #include <rte_errno.h>
 #include <rte_log.h>
 #include <rte_memory.h>
-#include <rte_pci.h>
 #include <sched.h>
 #include <spdlog/spdlog.h>
 
-#include <array>
 #include <cstdio>
-#include <filesystem>
+
 #include <mutex>
 
 #include "drivers/dpdk/ethdev.h"
@@ -39,20 +37,6 @@ ssize_t on_log(void* /*cookie*/, const char* text, size_t size) {
   return static_cast<ssize_t>(size);
 }
 
-std::optional<rte_pci_addr> pci_address(std::string_view device) {
-  rte_pci_addr address{};
-  const std::string name(device.substr(0, device.find(',')));
-  return rte_pci_addr_parse(name.c_str(), &address) == 0 ? std::optional(address) : std::nullopt;
-}
-
-void require_pci_device(const rte_pci_addr& address) {
-  std::array<char, PCI_PRI_STR_SIZE> name{};
-  rte_pci_device_name(&address, name.data(), name.size());
-  if (!std::filesystem::exists(std::filesystem::path("/sys/bus/pci/devices") / name.data())) {
-    throw std::runtime_error(absl::StrCat("this host has no PCI device ", name.data()));
-  }
-}
-
 int collapse(const rte_memseg_list* list, void* /*argument*/) {
   use_huge_pages({static_cast<uint8_t*>(list->base_va), list->len});
   return 0;
@@ -65,8 +49,6 @@ int first_cpu(const cpu_set_t& cpus) {
 }
 
 }  // namespace
-
-bool is_pci(std::string_view device) { return pci_address(device).has_value(); }
 
 std::string take_logged_error() {
   const std::lock_guard lock(logged_error_mutex);
@@ -82,9 +64,9 @@ Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
   size_t memory_mib = kBaseMemoryMiB;
   for (const PortSettings& port : ports) {
     memory_mib += (Ethdev::memory_bytes(port) >> 20) + 1;
-    if (const auto address = pci_address(port.device)) {
-      require_pci_device(*address);
-      arguments.insert(arguments.end(), {"--allow", port.device});
+    if (const Attachment attachment = attachment_of(port);
+        attachment.kind == Attachment::Kind::kPci) {
+      arguments.insert(arguments.end(), {"--allow", attachment.devargs});
       any_pci = true;
     }
   }

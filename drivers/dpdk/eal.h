@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
+
 #include <vector>
 
 #include "drivers/port/port.h"
@@ -14,9 +14,6 @@ struct EalSettings {
   std::optional<bool> hugepages;  // By default, only for PCI devices.
   std::vector<std::string> extra_arguments;
 };
-
-/// Whether the device string begins with a PCI address, as opposed to a vdev's name.
-bool is_pci(std::string_view device);
 
 /// DPDK's environment, which a process can have once. It touches only the devices of `ports`.
 class Eal {

@@ -1,154 +1,261 @@
 #include "drivers/dpdk/ethdev.h"
 
-#include <absl/strings/str_cat.h>
 #include <rte_dev.h>
-#include <rte_ethdev.h>
 #include <rte_mbuf.h>
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
 
 #include <algorithm>
-#include <bit>
 #include <stdexcept>
 
 #include "drivers/dpdk/eal.h"
+#include "drivers/os/format.h"
 
 namespace braid::dpdk {
 namespace {
+
+using Kind = Attachment::Kind;
 
 constexpr uint32_t kPoolCache = 256;
 
 // Covers the loopback queue, packets that wait for a neighbour, and the bursts in hand.
 constexpr uint32_t kSpareBuffers = 1024;
 
-uint32_t buffer_count(const PortSettings& settings) {
-  return settings.queues *
-         (2 * settings.descriptors + Port::kMaxHeld + 2 * kPoolCache + kSpareBuffers);
+// af_xdp keeps a fill ring and a completion ring of this size, whatever the others are.
+constexpr uint32_t kXdpRing = 2048;
+
+uint32_t buffer_count(const PortSettings& settings, Kind kind) {
+  const uint32_t in_rings = 2 * (largest_ring(settings) + (kind == Kind::kAfXdp ? kXdpRing : 0));
+  return settings.queues * (in_rings + Port::kMaxHeld + 2 * kPoolCache + kSpareBuffers);
 }
 
-// Several NICs use a receive buffer only in whole KiB.
-uint32_t buffer_bytes(const PortSettings& settings) {
-  constexpr uint32_t kFraming = RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
-  return RTE_PKTMBUF_HEADROOM +
-         RTE_ALIGN_CEIL(settings.link_mtu + kFraming + RTE_CACHE_LINE_SIZE, 1024);
+uint32_t buffer_bytes(const PortSettings& settings, Kind kind) {
+  return RTE_PKTMBUF_HEADROOM + buffer_room(settings, kind);
 }
 
-[[noreturn]] void fail(const PortSettings& settings, const std::string& what) {
-  throw std::runtime_error(
-      absl::StrCat("device ", settings.device, ": ", what, take_logged_error()));
-}
-
-uint16_t probe(const PortSettings& settings) {
-  const bool pci = is_pci(settings.device);
-  if (!pci) {
-    take_logged_error();
-    std::string device = settings.device;
-    if ((device.starts_with("net_vhost") || device.starts_with("net_virtio_user")) &&
-        device.find(",queues=") == std::string::npos) {
-      absl::StrAppend(&device, ",queues=", settings.queues);
-    }
-    if (rte_dev_probe(device.c_str()) != 0) fail(settings, "DPDK cannot create it");
+rte_mempool* make_pool(const std::string& name, const PortSettings& settings, Kind kind, int node) {
+  const uint32_t count = buffer_count(settings, kind);
+  const uint32_t bytes = buffer_bytes(settings, kind);
+  if (kind != Kind::kAfXdp) {
+    return rte_pktmbuf_pool_create(name.c_str(), count, kPoolCache, 0, bytes, node);
   }
-  const std::string name = settings.device.substr(0, settings.device.find(','));
-  rte_dev_iterator iterator{};
-  uint16_t id = 0;
-  RTE_ETH_FOREACH_MATCHING_DEV(id, name.c_str(), &iterator) {
-    rte_eth_iterator_cleanup(&iterator);
-    return id;
-  }
-  fail(settings, pci ? "DPDK cannot drive it; is it a NIC, and bound to vfio-pci?"
-                     : "it is not an Ethernet device");
+  // The driver takes the buffers to be back to back, with no gaps at the ends of pages.
+  return rte_mempool_create(name.c_str(), count, sizeof(rte_mbuf) + bytes, kPoolCache,
+                            sizeof(rte_pktmbuf_pool_private), rte_pktmbuf_pool_init, nullptr,
+                            rte_pktmbuf_init, nullptr, node, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
 }
 
-rte_mempool* create_pool(const PortSettings& settings, uint16_t id) {
-  rte_mempool* pool =
-      rte_pktmbuf_pool_create(absl::StrCat("braid", id).c_str(), buffer_count(settings), kPoolCache,
-                              0, buffer_bytes(settings), rte_eth_dev_socket_id(id));
-  if (pool == nullptr) fail(settings, "there is no memory for its packet pool");
-  return pool;
+const char* hint_for(Kind kind) {
+  return kind == Kind::kAfPacket ? "; af_packet takes CAP_NET_RAW"
+         : kind == Kind::kAfXdp  ? "; af_xdp takes root, and a channel of the NIC for each worker"
+                                 : "";
 }
 
 }  // namespace
 
-// An eighth more allows for the pool's headers, its ring and its alignment.
+// An eighth more allows for the pool's headers, its ring and its alignment. A buffer that is
+// smaller than a page does not cross into the next.
 size_t Ethdev::memory_bytes(const PortSettings& settings) {
-  return size_t{buffer_count(settings)} * (buffer_bytes(settings) + sizeof(rte_mbuf)) * 9 / 8;
+  const Kind kind = attachment_of(settings).kind;
+  const size_t each = std::max<size_t>(buffer_bytes(settings, kind) + sizeof(rte_mbuf), 4096);
+  return buffer_count(settings, kind) * each * 9 / 8;
 }
 
-Ethdev::Ethdev(const PortSettings& settings)
-    : id_(probe(settings)),
-      is_virtual_(!is_pci(settings.device)),
-      pool_(create_pool(settings, id_), rte_mempool_free) {
+Ethdev::Ethdev(const PortSettings& settings) : attachment_(attachment_of(settings)) {
+  try {
+    open(settings);
+  } catch (const std::runtime_error& error) {
+    const std::string logged = take_logged_error();
+    close();
+    throw std::runtime_error(format("device {}: {}{}", settings.device, error.what(), logged));
+  }
+}
+
+void Ethdev::open(const PortSettings& settings) {
+  const bool over_sockets = attachment_.kind == Kind::kAfPacket || attachment_.kind == Kind::kAfXdp;
+  const int family = attachment_.kind == Kind::kAfXdp ? AF_XDP : AF_PACKET;
+  const std::vector<int> earlier = over_sockets ? sockets_of(family) : std::vector<int>();
+  probe();
   rte_eth_dev_info info{};
-  if (rte_eth_dev_info_get(id_, &info) == 0 && settings.link_mtu > info.max_mtu) {
-    fail(settings, absl::StrCat("its MTU is at most ", info.max_mtu, "; set `mtu` for this port"));
-  }
-  if (const uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues);
-      settings.queues > most) {
-    fail(settings, absl::StrCat("it has only ", most, " queues, and each worker needs one"));
-  }
-  int error = start(settings, settings.interrupts);
-  if (error != 0 && settings.interrupts) error = start(settings, false);
-  if (error != 0) {
-    rte_eth_dev_close(id_);
-    fail(settings, absl::StrCat("it would not start: ", rte_strerror(-error)));
+  if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
+  facts_.driver = info.driver_name;
+  create_pool(settings);
+  const Choices choices = start(info, settings);
+  if (over_sockets) {
+    std::ranges::set_difference(sockets_of(family), earlier, std::back_inserter(sockets_));
   }
 
-  rte_ether_addr address{};
-  rte_eth_macaddr_get(id_, &address);
-  std::ranges::copy(address.addr_bytes, station_.mac.begin());
-  facts_ = {.driver = info.driver_name,
-            .mac = net::to_string(station_.mac),
-            .steering = facts_.steering,
-            .shared_with_kernel = false};
-  // Neighbour solicitations are multicast. A device that cannot filter passes them anyway.
-  if (!settings.address.address.is_v4()) rte_eth_allmulticast_enable(id_);
+  facts_.checksum_offload = station_.device_checksums = choices.writes_checksums();
+  steer(info, choices, settings);
+  join_link(info, settings);
+  find_wake_fds(choices, settings);
+  link_gbps_ = measure_gbps();
+  link_up(0);
 }
 
-int Ethdev::start(const PortSettings& settings, bool interrupts) {
-  rte_eth_conf configuration{};
-  configuration.rxmode.mtu = settings.link_mtu;
-  configuration.intr_conf.rxq = interrupts ? 1 : 0;
-  auto receive_ring = static_cast<uint16_t>(settings.descriptors);
-  uint16_t transmit_ring = receive_ring;
-  const int socket = rte_eth_dev_socket_id(id_);
-
-  rte_eth_dev_info info{};
-  rte_eth_dev_info_get(id_, &info);
-  const uint64_t hashes = info.flow_type_rss_offloads & RTE_ETH_RSS_UDP;
-  if (settings.queues > 1 && hashes != 0) {
-    configuration.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-    configuration.rx_adv_conf.rss_conf.rss_hf = hashes;
-    facts_.steering = Steering::kRss;
-  }
-
-  int error = rte_eth_dev_configure(id_, settings.queues, settings.queues, &configuration);
-  if (error == 0) error = rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_ring, &transmit_ring);
-  for (uint32_t queue = 0; queue < settings.queues && error == 0; ++queue) {
-    error = rte_eth_rx_queue_setup(id_, queue, receive_ring, socket, nullptr, pool());
-    if (error == 0) error = rte_eth_tx_queue_setup(id_, queue, transmit_ring, socket, nullptr);
-  }
-  if (error == 0) error = rte_eth_dev_start(id_);
-  interrupt_fds_.assign(settings.queues, -1);
-  for (uint32_t queue = 0; queue < settings.queues && error == 0 && interrupts; ++queue) {
-    if (rte_eth_dev_rx_intr_disable(id_, queue) != 0) continue;
-    interrupt_fds_[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
-  }
-  return error;
-}
-
-Ethdev::~Ethdev() {
+void Ethdev::close() {
+  tap_.reset();
+  rules_.reset();
+  if (id_ == RTE_MAX_ETHPORTS) return;
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);
 }
 
-bool Ethdev::link_up() const {
-  rte_eth_link link{};
-  return rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+// The EAL has probed the PCI devices.
+void Ethdev::probe() {
+  const bool pci = attachment_.kind == Kind::kPci;
+  if (!pci) {
+    take_logged_error();
+    if (rte_dev_probe(attachment_.devargs.c_str()) != 0) {
+      throw std::runtime_error(format("DPDK cannot create it{}", hint_for(attachment_.kind)));
+    }
+  }
+  rte_dev_iterator iterator{};
+  uint16_t id = 0;
+  const std::string name = attachment_.name();
+  RTE_ETH_FOREACH_MATCHING_DEV(id, name.c_str(), &iterator) {
+    rte_eth_iterator_cleanup(&iterator);
+    id_ = id;
+    return;
+  }
+  throw std::runtime_error(
+      !pci ? "it is not an Ethernet device"
+      : attachment_.interface.empty()
+          ? "DPDK cannot drive it; is it a NIC, and bound to vfio-pci?"
+          : "DPDK cannot drive it; is mlx5_ib loaded, and /dev/infiniband open?");
 }
 
-uint32_t Ethdev::link_gbps() const {
+// The NIC's node comes first, since it touches every byte. A virtual device's work is the workers'.
+void Ethdev::create_pool(const PortSettings& settings) {
+  const int own_node = attachment_.kind == Kind::kPci ? rte_eth_dev_socket_id(id_) : SOCKET_ID_ANY;
+  const int node = own_node >= 0 ? own_node : settings.numa_node.value_or(SOCKET_ID_ANY);
+  const std::string name = format("braid{}", id_);
+  pool_.reset(make_pool(name, settings, attachment_.kind, node));
+  if (pool_ == nullptr && node != SOCKET_ID_ANY) {
+    spdlog::warn("device {}: DPDK has too little memory on NUMA node {}, and will use another",
+                 settings.device, node);
+    pool_.reset(make_pool(name, settings, attachment_.kind, SOCKET_ID_ANY));
+  }
+  if (pool_ == nullptr) throw std::runtime_error("there is no memory for its packet pool");
+  if (pool_->mz->socket_id >= 0) facts_.numa_node = pool_->mz->socket_id;
+}
+
+Choices Ethdev::start(const rte_eth_dev_info& info, const PortSettings& settings) {
+  const std::vector<Choices> ladder = choices_for(info, settings);
+  // Before anything else, or mlx5 would take all of the interface's traffic from the kernel.
+  if (rte_flow_error error{}; is_bifurcated(info) && rte_flow_isolate(id_, 1, &error) != 0) {
+    throw std::runtime_error("it cannot leave the kernel its own traffic");
+  }
+  int error = 0;
+  for (const Choices& choices : ladder) {
+    take_logged_error();
+    error = try_to_start(choices, settings);
+    if (error == 0) return choices;
+  }
+  throw std::runtime_error(
+      format("it would not start: {}{}", rte_strerror(-error), hint_for(attachment_.kind)));
+}
+
+int Ethdev::try_to_start(const Choices& choices, const PortSettings& settings) {
+  const auto unless_unsupported = [](int error) { return error == -ENOTSUP ? 0 : error; };
+  const int node = facts_.numa_node.value_or(SOCKET_ID_ANY);
+  int error = rte_eth_dev_configure(id_, settings.queues, settings.queues, &choices.configuration);
+  // ena is told its MTU by this call alone. An interface that the kernel has keeps its own.
+  if (error == 0 && attachment_.kind == Kind::kPci && attachment_.interface.empty()) {
+    error = unless_unsupported(rte_eth_dev_set_mtu(id_, settings.link_mtu));
+  }
+  for (uint32_t queue = 0; queue < settings.queues && error == 0; ++queue) {
+    error = rte_eth_rx_queue_setup(id_, queue, choices.receive_ring, node, nullptr, pool());
+    if (error == 0)
+      error = rte_eth_tx_queue_setup(id_, queue, choices.transmit_ring, node, nullptr);
+  }
+  if (error == 0) error = rte_eth_dev_start(id_);
+  if (error == 0 && choices.filters_vlans()) {
+    error = unless_unsupported(rte_eth_dev_vlan_filter(id_, settings.vlan, 1));
+    if (error != 0) rte_eth_dev_stop(id_);
+  }
+  return error;
+}
+
+void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices,
+                   const PortSettings& settings) {
+  rules_.emplace(id_, settings);
+  if (is_bifurcated(info))
+    rules_->claim_udp_ports(choices.configuration.rx_adv_conf.rss_conf.rss_hf);
+  if (settings.queues == 1) return;
+  if (rules_->steer_by_qp(info.driver_name)) {
+    facts_.steering = Steering::kByQp;
+  } else if (choices.rss() || !sockets_.empty()) {  // The kernel hashes for its sockets.
+    facts_.steering = Steering::kRss;
+  }
+}
+
+void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& settings) {
+  rte_ether_addr mac{};
+  rte_eth_macaddr_get(id_, &mac);
+  std::ranges::copy(mac.addr_bytes, station_.mac.begin());
+  facts_.mac = net::to_string(station_.mac);
+  if (!attachment_.interface.empty()) kernel_link_.emplace(attachment_.interface);
+
+  // af_xdp leaves the kernel its interface, but none of the frames.
+  const IpAddress& address = settings.address.address;
+  facts_.shared_with_kernel = is_bifurcated(info) || attachment_.kind == Kind::kAfPacket;
+  if (!facts_.shared_with_kernel) {
+    // Neighbour solicitations are multicast. A device that cannot filter passes them anyway.
+    if (!address.is_v4()) rte_eth_allmulticast_enable(id_);
+    return;
+  }
+
+  station_.kernel_answers = net::KernelLink::name_with(address).has_value();
+  if (station_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings);
+  for (const int socket : sockets_) tune_packet_socket(socket, settings);
+  if (!is_bifurcated(info)) return;
+  std::array<char, IF_NAMESIZE> name{};
+  if (if_indextoname(info.if_index, name.data()) == nullptr) {
+    throw std::runtime_error("its interface is not in this network namespace");
+  }
+  tap_.emplace(settings, name.data(), station_);
+}
+
+void Ethdev::find_wake_fds(const Choices& choices, const PortSettings& settings) {
+  wake_fds_.assign(settings.queues, -1);
+  if (!choices.interrupts()) return;
+  for (uint32_t queue = 0; queue < settings.queues; ++queue) {
+    if (queue < sockets_.size()) {
+      wake_fds_[queue] = sockets_[queue];
+    } else if (rte_eth_dev_rx_intr_enable(id_, queue) == 0) {
+      // Turning them off is no test: mlx5 reports an error whenever none was pending.
+      rte_eth_dev_rx_intr_disable(id_, queue);
+      wake_fds_[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
+    }
+  }
+}
+
+void Ethdev::set_wakeups(uint16_t queue, bool on) const {
+  if (wake_fds_[queue] < 0 || !sockets_.empty()) return;
+  (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(id_, queue);
+}
+
+// The af_packet and af_xdp drivers call every link up.
+bool Ethdev::link_up(uint16_t queue) {
+  if (queue == 0 && kernel_link_) {
+    link_up_ = kernel_link_->is_up();
+  } else if (rte_eth_link link{}; queue == 0) {
+    link_up_ = rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+  }
+  return link_up_;
+}
+
+uint32_t Ethdev::measure_gbps() const {
+  if (kernel_link_) return kernel_link_->gbps();
   rte_eth_link link{};
-  if (is_virtual_ || rte_eth_link_get(id_, &link) != 0) return 0;
+  if (attachment_.kind != Kind::kPci || rte_eth_link_get(id_, &link) != 0) return 0;
   return link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : link.link_speed / 1000;
+}
+
+uint32_t Ethdev::take_drops(uint16_t queue) const {
+  const bool has_ring = attachment_.kind == Kind::kAfPacket && queue < sockets_.size();
+  return has_ring ? take_ring_drops(sockets_[queue]) : 0;
 }
 
 }  // namespace braid::dpdk

@@ -1,25 +1,30 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "drivers/dpdk/attachment.h"
+#include "drivers/dpdk/choices.h"
+#include "drivers/dpdk/flow_rules.h"
+#include "drivers/dpdk/kernel_sockets.h"
+#include "drivers/net/kernel_link.h"
 #include "drivers/net/neighbours.h"
 #include "drivers/port/port.h"
 
-struct rte_mempool;  // NOLINT(readability-identifier-naming): DPDK's.
-
 namespace braid::dpdk {
 
-/// A started DPDK port with its queues and their packet pool. Set-up only: the data path is
-/// in DpdkPort.
+/// A started DPDK port with its queues and their packet pool. Set-up only: the data path is in
+/// DpdkPort. A function that takes a queue is for that queue's thread.
 class Ethdev {
  public:
   /// Throws when the device is missing or cannot be used as asked.
   explicit Ethdev(const PortSettings& settings);
   Ethdev(const Ethdev&) = delete;
   Ethdev& operator=(const Ethdev&) = delete;
-  ~Ethdev();
+  ~Ethdev() { close(); }
 
   /// What the device's rings and pool take from DPDK's memory.
   static size_t memory_bytes(const PortSettings& settings);
@@ -28,21 +33,50 @@ class Ethdev {
   rte_mempool* pool() const { return pool_.get(); }
   net::Station& station() { return station_; }
   const PortFacts& facts() const { return facts_; }
-  int interrupt_fd(uint16_t queue) const { return interrupt_fds_[queue]; }
-  bool link_up() const;
 
-  /// Zero for a virtual device, whose speed is made up, and while the link is down.
-  uint32_t link_gbps() const;
+  /// As Port's.
+  int wake_fd(uint16_t queue) const { return wake_fds_[queue]; }
+  void set_wakeups(uint16_t queue, bool on) const;
+
+  /// Only queue 0 asks the device, since drivers' control calls are not safe from two threads.
+  bool link_up(uint16_t queue);
+
+  /// As it was at the start. Zero for a virtual device, whose speed is made up, and for a dead
+  /// link.
+  uint32_t link_gbps() const { return link_gbps_; }
+
+  /// The frames that af_packet's ring had no room for since the last call.
+  uint32_t take_drops(uint16_t queue) const;
 
  private:
-  int start(const PortSettings& settings, bool interrupts);
+  using Kind = Attachment::Kind;
 
-  uint16_t id_;
-  bool is_virtual_;
-  std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_;
-  std::vector<int> interrupt_fds_;
+  void open(const PortSettings& settings);
+  void close();
+  void probe();
+  void create_pool(const PortSettings& settings);
+  Choices start(const rte_eth_dev_info& info, const PortSettings& settings);
+  int try_to_start(const Choices& choices, const PortSettings& settings);
+  void steer(const rte_eth_dev_info& info, const Choices& choices, const PortSettings& settings);
+  void join_link(const rte_eth_dev_info& info, const PortSettings& settings);
+  void find_wake_fds(const Choices& choices, const PortSettings& settings);
+  uint32_t measure_gbps() const;
+
+  const Attachment attachment_;
+  uint16_t id_ = RTE_MAX_ETHPORTS;  // So until the device is found.
+  std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_{nullptr, rte_mempool_free};
   PortFacts facts_;
   net::Station station_;
+  std::optional<FlowRules> rules_;
+  std::vector<int> wake_fds_;
+  uint32_t link_gbps_ = 0;
+  std::atomic<bool> link_up_ = false;
+
+  // These are for a link that the kernel also has.
+  std::optional<net::KernelLink> kernel_link_;
+  std::vector<int> sockets_;  // The af_packet or af_xdp driver's, one for each queue.
+  std::vector<Fd> reserved_ports_;
+  std::optional<ControlTap> tap_;
 };
 
 }  // namespace braid::dpdk

@@ -62,6 +62,7 @@ TEST(Queues, EachCarriesDatagramsWithWhatAnotherHasLearnt) {
     ASSERT_TRUE(arrives(queue, virtio, vhost));
     send_byte(*vhost[queue], ends[1].address.address, queue);
     ASSERT_TRUE(arrives(queue, vhost, virtio));
+    EXPECT_EQ(virtio[queue]->counters.tx_frames, queue == 0 ? 2 : 1) << "only the first has to ask";
     EXPECT_GE(vhost[queue]->wake_fd(), 0);
     EXPECT_GE(virtio[queue]->wake_fd(), 0);
   }

@@ -67,7 +67,7 @@ TEST(Config, TheSmallestFileHasDefaultsAndNoFaults) {
   EXPECT_FALSE(config.allow_faults);
   const device::DeviceSettings& device = config.devices.at(0);
   EXPECT_EQ(device.idle, device::Idle::kAdaptive);
-  EXPECT_EQ(device.max_mtu(), 4096);
+  EXPECT_EQ(device.planes.at(0).port.link_mtu, 0) << "it follows the link's";
   EXPECT_EQ(device.profiles.front().profile.name, "default");
   EXPECT_FALSE(device.planes.at(0).faults.any());
 }

@@ -1,0 +1,30 @@
+// From what a port's `device` says to what DPDK is told.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "drivers/port/port.h"
+
+namespace braid::dpdk {
+
+struct Attachment {
+  enum class Kind : uint8_t { kPci, kAfPacket, kAfXdp, kVirtual };
+
+  /// DPDK's name for the device.
+  std::string name() const { return devargs.substr(0, devargs.find(',')); }
+
+  Kind kind = Kind::kVirtual;
+  std::string devargs;
+  std::string interface;  // The kernel's for the same link, where it keeps one.
+};
+
+/// An interface's name stands for its PCI device where DPDK shares that with the kernel, and
+/// otherwise for af_packet. Throws when the host has no such interface or PCI device.
+Attachment attachment_of(const PortSettings& settings, const std::filesystem::path& sysfs = "/sys");
+
+/// The bytes that a packet buffer needs after its headroom.
+uint32_t buffer_room(const PortSettings& settings, Attachment::Kind kind);
+
+}  // namespace braid::dpdk
