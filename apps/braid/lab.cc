@@ -9,6 +9,7 @@
 #include "apps/braid/control.h"
 #include "apps/braid/job_settings.h"
 #include "apps/braid/lab_plan.h"
+#include "apps/braid/lab_routers.h"
 #include "apps/braid/run.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
@@ -164,6 +165,7 @@ Process Lab::start_daemon(uint32_t node, const LabOptions& options) const {
   if (!log) throw_errno("cannot write " + file(node, "log").string());
   Command command{program_directory() / "braidd", "--config", file(node, "yaml")};
   if (options.owner) command.insert(command.end(), {"--exit-with", std::to_string(*options.owner)});
+  if (options.routed()) command = LabNamespaces(directory_).inside(LabFabric::node(node), command);
   // DPDK's mlx5 driver must get the real libibverbs, and DPDK makes a directory of its own.
   return {command,
           {.environment = {{"LD_LIBRARY_PATH", std::nullopt}, {"RUNTIME_DIRECTORY", directory_}},
@@ -174,6 +176,7 @@ Process Lab::start_daemon(uint32_t node, const LabOptions& options) const {
 
 void Lab::start(const LabOptions& options) const {
   const StopSignals signals;
+  if (options.routed()) LabRouters(directory_).build(options);
   const Nanos deadline = monotonic_now() + kStartLimit;
   std::vector<Process> daemons;
   const auto await = [&](uint32_t node, const auto& is_ready) {
@@ -214,6 +217,9 @@ void Lab::down() {
   for (uint32_t plane = 0; plane < wire::kMaxPlanes; ++plane) {
     fs::remove(directory_ / format("plane{}.vhost", plane));
   }
+  const LabNamespaces namespaces(directory_);
+  stop(namespaces.keeper());
+  namespaces.forget();
   fs::remove(directory_ / kAddresses);
   std::error_code not_empty;
   for (const char* made : {"dpdk/rte", "dpdk", ""}) fs::remove(directory_ / made, not_empty);

@@ -14,8 +14,15 @@
 namespace braid::cli {
 
 struct LabOptions {
+  bool routed() const { return wire == "routed"; }
+  uint32_t plane_count() const { return planes.value_or(routed() ? 2 : 1); }
+  uint32_t spine_count() const { return spines.value_or(2); }
+  double link_gbps() const { return link_rate.value_or(1); }
+
   uint32_t nodes = 2;
-  uint32_t planes = 1;
+  std::optional<uint32_t> planes;
+  std::optional<uint32_t> spines;  // These two are for the routed wire.
+  std::optional<double> link_rate;
   uint32_t workers = 1;
   std::string wire = BRAID_DEFAULT_WIRE;
   bool ipv6 = false;
@@ -45,6 +52,7 @@ class Lab {
   void up(const LabOptions& options);
   void down();
 
+  const std::filesystem::path& directory() const { return directory_; }
   std::string address(uint32_t node) const;
   pid_t pid(uint32_t node) const;
   Environment environment(uint32_t node) const;

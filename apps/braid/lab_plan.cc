@@ -15,6 +15,7 @@ namespace {
 constexpr int kVhostRing = 256;
 
 constexpr int kMaxDraws = 16;
+constexpr uint32_t kMinIpv6Mtu = 1280;
 
 // By another lab on the udp wire, which has drawn the same network.
 bool is_taken(const std::string& address) {
@@ -28,6 +29,18 @@ std::string quoted(const std::string& text) { return nlohmann::json(text).dump()
 
 LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
     : options_(std::move(options)), directory_(std::move(directory)), network_(secure_random()) {
+  if (options_.routed()) {
+    if (options_.nodes > LabFabric::kMaxNodes) {
+      throw UsageError(format("the routed wire joins at most {} nodes", LabFabric::kMaxNodes));
+    }
+    if (options_.ipv6 && options_.mtu < kMinIpv6Mtu) {
+      throw UsageError(format("Linux routes IPv6 only on an MTU of {} or more", kMinIpv6Mtu));
+    }
+    return;
+  }
+  if (options_.spines || options_.link_rate) {
+    throw UsageError("--spines and --link-rate are for --wire routed");
+  }
   if (options_.wire == "udp") {
     if (options_.ipv6) throw UsageError("the udp wire has no IPv6, whose loopback is one address");
     for (int draw = 0; draw < kMaxDraws && is_taken(address(0)); ++draw) network_ = secure_random();
@@ -42,6 +55,7 @@ LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
 }
 
 std::string LabPlan::address(uint32_t node, uint32_t plane) const {
+  if (options_.routed()) return fabric_.node_address(plane, node);
   if (options_.ipv6)
     return format("fd00:{:x}:{:x}::{:x}", network_ % 0xffff + 1, plane + 1, node + 1);
   const uint32_t first_subnet = (network_ >> 16) % (256 / wire::kMaxPlanes) * wire::kMaxPlanes;
@@ -57,6 +71,11 @@ std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
 
 std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
   if (options_.wire == "udp") return "udp";
+  if (options_.routed()) {
+    return format("dpdk\n        device: {}\n        gateway: {}\n        rate: {}G",
+                  LabFabric::node_interface(plane), quoted(fabric_.gateway(plane, node)),
+                  std::max(options_.link_gbps(), 0.1));
+  }
   return format("dpdk\n        device: {}\n        descriptors: {}",
                 quoted(vhost_device(node, plane)), kVhostRing);
 }
@@ -69,7 +88,8 @@ std::string LabPlan::port(uint32_t node, uint32_t plane) const {
       "        plane_prefix: {}\n"
       "        mtu: {}\n"
       "        faults: {{seed: {}}}\n",
-      driver(node, plane), subnet, subnet, options_.mtu, 1 + node * wire::kMaxPlanes + plane);
+      driver(node, plane), subnet, options_.routed() ? fabric_.plane_prefix(plane) : subnet,
+      options_.mtu, 1 + node * wire::kMaxPlanes + plane);
 }
 
 std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {
@@ -77,7 +97,7 @@ std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) 
   text += format(
       "socket: {}\nallow_faults: true\ndevices:\n  - name: braid0\n    workers: {}\n    ports:\n",
       quoted(socket.string()), options_.workers);
-  for (uint32_t plane = 0; plane < options_.planes; ++plane) text += port(node, plane);
+  for (uint32_t plane = 0; plane < options_.plane_count(); ++plane) text += port(node, plane);
   return text;
 }
 

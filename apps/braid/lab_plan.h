@@ -5,11 +5,12 @@
 #include <string>
 
 #include "apps/braid/lab.h"
+#include "apps/braid/lab_fabric.h"
 
 namespace braid::cli {
 
 /// The addresses and configuration of a lab's nodes. Each lab draws its own from 127.0.0.0/8, or
-/// from fd00::/8, with a subnet for each plane.
+/// from fd00::/8, with a subnet for each plane. On the routed wire, they are those of its fabric.
 class LabPlan {
  public:
   /// Throws a UsageError for a lab that the wire cannot make.
@@ -24,6 +25,7 @@ class LabPlan {
   std::string vhost_device(uint32_t node, uint32_t plane) const;
 
   LabOptions options_;
+  LabFabric fabric_{options_};
   std::filesystem::path directory_;
   uint32_t network_;
 };

@@ -6,6 +6,8 @@
 #include "apps/braid/capture.h"
 #include "apps/braid/job_settings.h"
 #include "apps/braid/lab.h"
+#include "apps/braid/lab_fabric.h"
+#include "apps/braid/lab_routers.h"
 #include "apps/braid/planes.h"
 #include "apps/braid/run.h"
 #include "apps/braid/status.h"
@@ -125,12 +127,23 @@ void define_lab_up(CLI::App& lab) {
       lab, "up", "Start it", [](const LabOptions& chosen) { Lab().up(chosen); });
   command.option_defaults()->always_capture_default();
   command.add_option("--nodes", options.nodes, "How many daemons")->check(CLI::Range(1, 64));
-  command.add_option("--planes", options.planes, "Ports on each")
+  command
+      .add_option("--planes", options.planes,
+                  "Ports on each; by default 1, or 2 on the routed wire")
       ->check(CLI::Range(1U, wire::kMaxPlanes));
   command.add_option("--workers", options.workers, "Threads for each device")
       ->check(CLI::Range(1U, channel::kMaxWorkers));
   command.add_option("--wire", options.wire, "What joins them")
-      ->check(CLI::IsMember({"vhost", "udp"}));
+      ->check(CLI::IsMember({"vhost", "udp", "routed"}));
+  command.add_option("--spines", options.spines, "On each plane of the routed wire; by default 2")
+      ->check(CLI::Range(1U, LabFabric::kMaxSpines));
+  const auto parse_link_rate = [](const std::string& text) {
+    const std::optional<double> gbps = parse_gbps(text);
+    return gbps >= 0.01 && gbps <= 100 ? gbps : std::nullopt;
+  };
+  add_parsed(command, "--link-rate", options.link_rate, parse_link_rate, "a rate from 10M to 100G",
+             "Of the routers' ports; by default 1G")
+      ->type_name("RATE");
   command.add_option("--mtu", options.mtu, "Of the links")->check(CLI::Range(576, 9216));
   command.add_flag("--ipv6", options.ipv6, "Use IPv6 addresses");
   command.add_option("--settings", options.settings, "More keys for the daemons, such as profiles")
@@ -155,6 +168,44 @@ void define_lab_set(CLI::App& lab) {
       ->type_name("RATE");
 }
 
+// After a positional argument, CLI11 passes the separator on.
+void drop_separator(Command& command) {
+  if (command.size() > 1 && command.front() == "--") command.erase(command.begin());
+}
+
+void define_lab_routers(CLI::App& lab) {
+  const auto routers = [] { return LabRouters(Lab().directory()); };
+  for (const bool failing : {true, false}) {
+    auto [command, part] =
+        add_command<FabricPart>(lab, failing ? "fail" : "repair",
+                                failing ? "Break a spine, a link or a plane of the routed wire"
+                                        : "Mend that, or everything",
+                                [=](const FabricPart& chosen) {
+                                  failing ? routers().fail(chosen) : routers().repair(chosen);
+                                });
+    command.add_option("--plane", part.plane, "Only on this plane; alone, all of its nodes' links");
+    CLI::Option* spine =
+        command.add_option("--spine", part.spine, "This spine, which drops packets in silence");
+    command.add_option("--node", part.node, "This node's link, which loses its carrier")
+        ->excludes(spine);
+    if (failing) add_percent(command, "--loss", part.loss, "What the spine drops; by default 100");
+  }
+
+  auto [list, as_json] =
+      add_command<bool>(lab, "routers", "Show the routers' own counters, in packets",
+                        [=](bool chosen) { routers().print_counters(chosen); });
+  list.add_flag("--json", as_json, "As JSON");
+
+  auto [enter, where] = add_command<std::pair<std::string, Command>>(
+      lab, "router", "Run a program on a router, as its root", [=](auto& chosen) {
+        drop_separator(chosen.second);
+        routers().execute_in(chosen.first, chosen.second);
+      });
+  enter.add_option("NAME", where.first, "Such as plane0-leaf1 or plane1-spine0")->required();
+  enter.add_option("COMMAND", where.second, "The program and its arguments, after --")->required();
+  enter.positionals_at_end();
+}
+
 void define_lab(CLI::App& app) {
   CLI::App& lab = *app.add_subcommand("lab", "A cluster on this machine, kept in $BRAID_LAB");
   require_command(lab);
@@ -166,9 +217,7 @@ void define_lab(CLI::App& app) {
   };
   auto [exec, execution] =
       add_command<Execution>(lab, "exec", "Run a program on a node", [](Execution& chosen) {
-        // After a positional argument, CLI11 passes the separator on.
-        Command& command = chosen.program.command;
-        if (command.size() > 1 && command.front() == "--") command.erase(command.begin());
+        drop_separator(chosen.program.command);
         run(chosen.program, Lab().environment(chosen.node));
       });
   exec.add_option("NODE", execution.node, "0, 1, ...")->required();
@@ -183,6 +232,7 @@ void define_lab(CLI::App& app) {
   add_query("address", "Print a node's address", &Lab::address);
   add_query("pid", "Print the pid of a node's daemon", &Lab::pid);
   define_lab_set(lab);
+  define_lab_routers(lab);
   lab.add_subcommand("down", "Stop it, and remove its files")->callback([] { Lab().down(); });
 }
 

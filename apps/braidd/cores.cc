@@ -40,7 +40,8 @@ std::optional<int> node_of_cpu(int cpu, const path& sysfs) {
 
 int node_of_nic(const DeviceSettings& device, const path& sysfs) {
   const std::string& named = device.planes.front().port.device;
-  const std::string nic = named.substr(0, named.find(','));
+  std::string nic = named.substr(0, named.find(','));
+  if (nic.starts_with("af_")) nic.erase(0, nic.find(':') + 1);  // As in af_xdp:eth0.
   for (const std::string& directory :
        {"bus/pci/devices/" + nic, "bus/pci/devices/0000:" + nic, "class/net/" + nic + "/device"}) {
     int node = -1;

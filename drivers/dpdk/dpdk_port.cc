@@ -254,7 +254,7 @@ class DpdkPort final : public Port {
 }  // namespace
 
 std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings) {
-  const auto ethdev = std::make_shared<Ethdev>(settings);
+  const auto ethdev = std::make_shared<Ethdev>(settings, attachment_of(settings));
   std::vector<std::unique_ptr<Port>> queues;
   while (queues.size() < settings.queues) {
     queues.push_back(std::make_unique<DpdkPort>(settings, ethdev, queues.size()));

@@ -61,7 +61,8 @@ size_t Ethdev::memory_bytes(const PortSettings& settings) {
   return buffer_count(settings, kind) * each * 9 / 8;
 }
 
-Ethdev::Ethdev(const PortSettings& settings) : attachment_(attachment_of(settings)) {
+Ethdev::Ethdev(const PortSettings& settings, Attachment attachment)
+    : attachment_(std::move(attachment)) {
   try {
     open(settings);
   } catch (const std::runtime_error& error) {

@@ -21,7 +21,7 @@ namespace braid::dpdk {
 class Ethdev {
  public:
   /// Throws when the device is missing or cannot be used as asked.
-  explicit Ethdev(const PortSettings& settings);
+  Ethdev(const PortSettings& settings, Attachment attachment);
   Ethdev(const Ethdev&) = delete;
   Ethdev& operator=(const Ethdev&) = delete;
   ~Ethdev() { close(); }
