@@ -110,6 +110,16 @@ Json describe(const Client& client) {
   return json;
 }
 
+Json describe(const PortFacts& facts) {
+  constexpr std::array kSteering{"none", "rss", "qp"};
+  return {{"driver", facts.driver},
+          {"mac", facts.mac},
+          {"steering", kSteering.at(static_cast<size_t>(facts.steering))},
+          {"checksum_offload", facts.checksum_offload},
+          {"shared_with_kernel", facts.shared_with_kernel},
+          {"numa_node", facts.numa_node ? Json(*facts.numa_node) : Json()}};
+}
+
 Json describe(const FaultSettings& faults) {
   return {{"loss", faults.loss},
           {"reorder", faults.reorder},
@@ -164,6 +174,7 @@ Json describe(Device& device) {
                              {"drained", planes[index].drained != 0},
                              {"faults", describe(device.faults(index))},
                              {"counters", own}});
+    json["ports"].back().update(describe(device.port_facts(index)));
   }
   return json;
 }
