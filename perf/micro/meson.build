@@ -9,6 +9,7 @@ micro_programs = [
     link_with: [verbs_adapter, verbs_shim],
     dependencies: drivers,
   ),
+  executable('handoff', 'handoff.cc', dependencies: [drivers, google_benchmark]),
   executable('tcp', 'tcp.cc', dependencies: drivers),
 ]
 if get_option('dpdk')

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -86,9 +87,16 @@ TemporaryDirectory::~TemporaryDirectory() {
 
 Lab::Lab(const Command& options, const std::string& settings) {
   write_file(scratch / "settings.yaml", settings);
-  checked_output(Command{"up", "--exit-with", std::to_string(getpid()), "--settings",
-                         scratch / "settings.yaml"} +
-                 options);
+  Command up{"up", "--exit-with", std::to_string(getpid()), "--settings",
+             scratch / "settings.yaml"};
+  const auto names_workers = [](const std::string& option) {
+    return option.starts_with("--workers");
+  };
+  const char* workers = std::getenv("BRAID_TEST_WORKERS");  // For labs that leave it open.
+  if (workers != nullptr && std::ranges::none_of(options, names_workers)) {
+    up.push_back(format("--workers={}", workers));
+  }
+  checked_output(up + options);
 }
 
 Lab::~Lab() { command({"down"}); }

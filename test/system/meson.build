@@ -30,6 +30,7 @@ test(
     'srq_test.cc',
     'ud_test.cc',
     'verbs_test.cc',
+    'workers_test.cc',
     dependencies: [system_support, libpcap],
     override_options: test_options,
   ),

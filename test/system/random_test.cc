@@ -1,6 +1,7 @@
 // Random work through the shim and real daemons on a bad network, against an in-order model of RC.
 
 #include <array>
+#include <deque>
 
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
@@ -206,6 +207,36 @@ TEST(RandomMessages, OnAQpConnectedToItself) {
   ASSERT_TRUE(eventually([&] { return stream.advance() || HasFailure(); }));
   EXPECT_TRUE(stream.check());
 }
+
+class SeveralWorkers : public testing::TestWithParam<const char*> {};
+
+TEST_P(SeveralWorkers, CarryRandomMessagesOnManyQpsAtOnce) {
+  Lab lab({"--workers=3", "--wire", GetParam()});
+  const Hca hca_a(spoil(lab).socket(0));
+  const Hca hca_b(lab.socket(1));
+  const RcQp idle(hca_b);  // So that each pair's ends are on workers of different numbers.
+  const Workload::Shape shape = shape_for(IBV_MTU_1024, 256 << 10);
+  std::deque<RcQp> qps;
+  std::deque<Stream> streams;
+  for (uint64_t pair = 0; pair < 3; ++pair) {
+    RcQp& a = qps.emplace_back(hca_a);
+    RcQp& b = qps.emplace_back(hca_b);
+    connect(a, b, {.mtu = IBV_MTU_1024});
+    streams.emplace_back(2 * pair, shape, a, b);
+    streams.emplace_back(2 * pair + 1, shape, b, a);
+  }
+  ASSERT_TRUE(eventually([&] {
+    const size_t finished = std::ranges::count(streams, true, &Stream::advance);
+    return finished == streams.size() || HasFailure();
+  }));
+  for (const Stream& stream : streams) EXPECT_TRUE(stream.check());
+  const nlohmann::json device = lab.device(1);
+  EXPECT_GT(device.at("counters").at("rx_needed_retransmits"), 0);
+  if (std::string_view(GetParam()) == "udp") return;  // The kernel has steered nearly all.
+  for (const nlohmann::json& worker : device.at("workers")) EXPECT_GT(worker.at("taken_in"), 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Wires, SeveralWorkers, testing::Values("vhost", "udp"));
 
 TEST(RandomMessages, OneGibibyteWrite) {
   constexpr uint32_t kBytes = 1 << 30;
