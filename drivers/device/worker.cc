@@ -17,6 +17,9 @@ constexpr Nanos kMaintenanceInterval = 100ms;
 // A copy from one program is far cheaper by the burst, so QPs take turns in runs.
 constexpr uint32_t kTurnPackets = 16;
 
+// What a worker reads from its queue at once if it has others, whose packets must find room too.
+constexpr size_t kSharedBurst = std::min(Port::kBurst, Engine::kMaxBurst * 3 / 4);
+
 // The acknowledgment that a timer waits for may be among the packets not read yet.
 constexpr uint32_t kMaxBurstsBeforeTimers = 64;
 
@@ -179,7 +182,8 @@ bool Worker::receive() {
   size_t most = 0;
   for (size_t index = 0; index < planes_.size(); ++index) {
     Plane& plane = planes_[index];
-    size_t count = plane.port->receive(std::span(arrivals_).first(Port::kBurst), now_);
+    const size_t room = plane.handoff ? kSharedBurst : Port::kBurst;
+    size_t count = plane.port->receive(std::span(arrivals_).first(room), now_);
     most = std::max(most, count);
     if (plane.handoff) count = plane.handoff->exchange(arrivals_, count);
     count = plane.impairment.impair(arrivals_, count, now_);

@@ -53,7 +53,7 @@ class alignas(channel::kCacheLine) Side {
     return static_cast<double>(spent_.count()) / static_cast<double>(std::max<size_t>(packets_, 1));
   }
 
-  std::array<Datagram, 2 * Port::kBurst> burst;
+  std::array<Datagram, Port::kBurst> burst;
   HandoffCounters counters;
 
  private:
