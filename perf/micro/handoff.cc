@@ -13,24 +13,12 @@
 #include <thread>
 
 #include "drivers/os/system.h"
+#include "drivers/port/null_port.h"
 
 namespace braid::device {
 namespace {
 
 constexpr size_t kBuffers = 512;  // Fewer than a ring holds, so that none is dropped.
-
-class NoQueue final : public Port {
- public:
-  size_t receive(std::span<Datagram> /*burst*/, Nanos /*now*/) override { return 0; }
-  void release(std::span<const Datagram> /*datagrams*/) override {}
-  std::span<Datagram> transmit_buffers(Nanos /*now*/) override { return {}; }
-  void send(size_t /*count*/, Nanos /*now*/) override {}
-  bool flush(Nanos /*now*/) override { return false; }
-  bool maintain(Nanos /*now*/) override { return true; }
-  int wake_fd() const override { return -1; }
-  void set_wakeups(bool /*on*/) override {}
-  uint32_t link_gbps() const override { return 0; }
-};
 
 /// Times the exchanges of one worker that move any packet.
 class alignas(channel::kCacheLine) Side {
@@ -57,7 +45,7 @@ class alignas(channel::kCacheLine) Side {
   HandoffCounters counters;
 
  private:
-  NoQueue queue_;
+  NullPort queue_;
   Handoff handoff_;
   Nanos spent_{};
   size_t packets_ = 0;

@@ -6,13 +6,15 @@
 #include <bit>
 #include <deque>
 
+#include "drivers/port/null_port.h"
+
 namespace braid {
 namespace {
 
 constexpr uint32_t kPacketBytes = 4096;
 
 /// Receives one zeroed packet at each call, numbered in its source port, until it has given `left`.
-class CountingPort final : public Port {
+class CountingPort final : public NullPort {
  public:
   size_t receive(std::span<Datagram> burst, Nanos /*now*/) override {
     if (left == 0) return 0;
@@ -26,13 +28,6 @@ class CountingPort final : public Port {
     held -=
         std::ranges::count_if(datagrams, [](const auto& each) { return each.buffer != nullptr; });
   }
-  std::span<Datagram> transmit_buffers(Nanos /*now*/) override { return {}; }
-  void send(size_t /*count*/, Nanos /*now*/) override {}
-  bool flush(Nanos /*now*/) override { return false; }
-  bool maintain(Nanos /*now*/) override { return true; }
-  int wake_fd() const override { return -1; }
-  void set_wakeups(bool /*on*/) override {}
-  uint32_t link_gbps() const override { return 0; }
 
   size_t left = 5000;
   int64_t held = 0;

@@ -9,6 +9,7 @@
 #include "drivers/device/handoff.h"
 #include "drivers/device/intake.h"
 #include "drivers/port/capture.h"
+#include "drivers/port/null_port.h"
 
 namespace braid::device {
 namespace {
@@ -35,17 +36,9 @@ TEST(HandoffRing, PassesEverythingOnceAndInOrderBetweenThreads) {
   EXPECT_EQ(ring.take(room), 0);
 }
 
-class CountingQueue final : public Port {
+class CountingQueue final : public NullPort {
  public:
-  size_t receive(std::span<Datagram> /*burst*/, Nanos /*now*/) override { return 0; }
   void release(std::span<const Datagram> datagrams) override { released += datagrams.size(); }
-  std::span<Datagram> transmit_buffers(Nanos /*now*/) override { return {}; }
-  void send(size_t /*count*/, Nanos /*now*/) override {}
-  bool flush(Nanos /*now*/) override { return false; }
-  bool maintain(Nanos /*now*/) override { return true; }
-  int wake_fd() const override { return -1; }
-  void set_wakeups(bool /*on*/) override {}
-  uint32_t link_gbps() const override { return 0; }
 
   size_t released = 0;
 };
