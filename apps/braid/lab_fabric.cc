@@ -4,15 +4,17 @@
 
 #include "drivers/os/format.h"
 #include "drivers/port/port.h"
+#include "transport/congestion/profile.h"
 
 namespace braid::cli {
 namespace {
 
 // The kernel has no queue that marks, so nftables follows each port's queue with token buckets.
 // They count full packets, since a bucket of bytes always holds a whole second's worth. Marks begin
-// just under the link's rate, or a queue that has stopped growing would draw none.
-constexpr double kMarkingShare = 0.95;
-constexpr uint32_t kMarkingPackets = 32;
+// under the link's rate, or a queue that has stopped growing would draw none. Their bucket sees a
+// random half of the packets, or it would fall into step with the senders and favour some.
+constexpr double kMarkingShare = 0.85;
+constexpr uint32_t kMarkingPackets = 16;
 constexpr uint32_t kQueuePackets = 256;
 constexpr uint32_t kShaperBurstPackets = 16;
 
@@ -147,13 +149,28 @@ std::string LabFabric::router_script(const std::string& links, const std::vector
   for (const End& end : ends) {
     addresses += format("address add {1}/{2} dev {0}{3}\nlink set {0} up\n", end.interface,
                         end.address, subnet_bits(), options_.ipv6 ? " nodad" : "");
-    // Its limit is beyond that of the rules, so that the drops are theirs.
-    shapers += format("qdisc add dev {} root tbf rate {:.0f}bit burst {} limit {}\n", end.interface,
-                      options_.link_gbps() * 1e9, kShaperBurstPackets * options_.mtu,
-                      2 * kQueuePackets * options_.mtu);
+    shapers += shaper(end.interface);
   }
   return kRouterSettings + piped("ip -batch", "link set lo up\n" + links + addresses + routes) +
          piped("tc -batch", shapers) + piped("nft -f", queue_rules(ends));
+}
+
+// Two classes, as on a switch: acknowledgments go before data. The limit of the data's queue is beyond
+// that of the rules, so that the drops are theirs.
+std::string LabFabric::shaper(const std::string& interface) const {
+  const double rate = options_.link_gbps() * 1e9;
+  const std::string ceiling = format("ceil {0:.0f}bit burst {1} cburst {1} quantum {2}", rate,
+                                     kShaperBurstPackets * options_.mtu, options_.mtu);
+  return format(R"(qdisc add dev {0} root handle 1: htb default 3
+class add dev {0} parent 1: classid 1:1 htb rate {1:.0f}bit {3}
+class add dev {0} parent 1:1 classid 1:2 htb prio 0 rate {2:.0f}bit {3}
+class add dev {0} parent 1:1 classid 1:3 htb prio 1 rate {2:.0f}bit {3}
+qdisc add dev {0} parent 1:3 pfifo limit {4}
+filter add dev {0} parent 1: protocol {5} {6} 0xfc flowid 1:2
+)",
+                interface, rate, rate / 10, ceiling, 2 * kQueuePackets,
+                options_.ipv6 ? "ipv6 u32 match ip6 priority" : "ip u32 match ip dsfield",
+                format("{:#x}", Profile().ack_dscp << 2));
 }
 
 std::string LabFabric::queue_rules(const std::vector<End>& ends) const {
@@ -163,15 +180,17 @@ std::string LabFabric::queue_rules(const std::vector<End>& ends) const {
   const uint32_t frame = payload + wire::kMaxOverheadBytes + (options_.ipv6 ? 62 : 42);
   const double packet_rate = options_.link_gbps() * 1e9 / 8 / frame;
 
+  // `ip6 ecn set` writes one odd byte of the header, which recent kernels do not allow.
+  const char* mark = options_.ipv6 ? "@nh,0,16 set @nh,0,16 | 0x30" : "ip ecn set ce";
   std::string rules;
   for (const End& end : ends) {
     rules += format(
         "oifname {0} meta length > {1} limit rate over {2:.0f}/second burst {3} packets "
         "counter name overflowed drop\n"
-        "oifname {0} meta length > {1} {6} ecn != not-ect "
-        "limit rate over {4:.0f}/second burst {5} packets {6} ecn set ce counter name marked\n",
-        end.interface, payload / 2, packet_rate, kQueuePackets, kMarkingShare * packet_rate,
-        kMarkingPackets, options_.ipv6 ? "ip6" : "ip");
+        "oifname {0} meta length > {1} {6} ecn != not-ect numgen random mod 2 == 0 "
+        "limit rate over {4:.0f}/second burst {5} packets {7} counter name marked\n",
+        end.interface, payload / 2, packet_rate, kQueuePackets, kMarkingShare * packet_rate / 2,
+        kMarkingPackets, options_.ipv6 ? "ip6" : "ip", mark);
   }
   return format(R"(table {} {{
 counter forwarded {{}}

@@ -57,6 +57,7 @@ class LabFabric {
   std::string node_script() const;
   std::string router_script(const std::string& links, const std::vector<End>& ends,
                             const std::string& routes) const;
+  std::string shaper(const std::string& interface) const;
   std::string queue_rules(const std::vector<End>& ends) const;
   int subnet_bits() const { return options_.ipv6 ? 64 : 24; }
 

@@ -18,9 +18,13 @@ std::string packed(const std::string& spaced) { return absl::StrReplaceAll(space
 /// An interface whose MAC address is 02:00:00:00:00:05.
 class Host {
  public:
-  explicit Host(const char* address, const char* gateway = "")
-      : interface_({.address = *IpPrefix::parse(address), .gateway = IpAddress::parse(gateway)},
-                   station, counters, [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
+  explicit Host(const char* address, const char* gateway = "", uint16_t vlan = 0,
+                Station* shared = nullptr)
+      : interface_({.address = *IpPrefix::parse(address),
+                    .gateway = IpAddress::parse(gateway),
+                    .vlan = vlan},
+                   shared != nullptr ? *shared : station, counters,
+                   [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
 
   bool receive(const std::string& spaced) {
     const std::string bytes = absl::HexStringToBytes(packed(spaced));
@@ -34,6 +38,8 @@ class Host {
     return hex(
         interface_.wrap({{*IpAddress::parse(peer), 0xc001, 24}, &frame_.back() - 3, 4}, ++now));
   }
+
+  Neighbours& neighbours() { return interface_.neighbours(); }
 
   Station station{.mac = {2, 0, 0, 0, 0, 5}};
   PortCounters counters;
@@ -100,6 +106,130 @@ TEST(Interface, TakesADatagramWithItsEcnAndWithoutEthernetsPadding) {
   EXPECT_EQ(host.datagram.envelope.peer.to_string(), "10.1.0.9");
   EXPECT_EQ(host.datagram.envelope.source_port, 0xc123);
   EXPECT_EQ(host.datagram.envelope.ecn, Ecn::kCongested);
+}
+
+std::string answer_from(const std::string& mac) {
+  return "020000000005" + mac + "0806 0001 0800 06 04 0002" + mac +
+         "0a010009 020000000005 0a010005";
+}
+
+std::string destination_of(const std::string& frame) { return frame.substr(0, 12); }
+
+TEST(Interface, QueuesShareOneQuestionAndItsAnswer) {
+  Host first("10.1.0.5/24");
+  Host second("10.1.0.5/24", "", 0, &first.station);
+  EXPECT_EQ(first.wrap("10.1.0.9"), "");
+  EXPECT_EQ(second.wrap("10.1.0.9"), "");
+  EXPECT_EQ(first.sent.size() + second.sent.size(), 1);
+  second.receive(answer_from("020000000009"));
+  EXPECT_TRUE(first.neighbours().take_news());
+  EXPECT_EQ(destination_of(first.wrap("10.1.0.9")), "020000000009");
+  second.receive(answer_from("02000000000a"));
+  EXPECT_EQ(destination_of(first.wrap("10.1.0.9")), "02000000000a");
+  EXPECT_EQ(second.counters.neighbours_moved, 1);
+}
+
+TEST(Interface, AnOldNeighbourIsUsedWhileItIsAskedDirectlyAndThenByBroadcast) {
+  Host host("10.1.0.5/24");
+  host.receive(answer_from("020000000009"));
+  host.now += NeighbourTable::kConfirmAfter / 2;
+  host.wrap("10.1.0.9");
+  EXPECT_TRUE(host.sent.empty());
+  host.now += NeighbourTable::kConfirmAfter / 2;
+  for (const char* asked : {"020000000009", "020000000009", "ffffffffffff"}) {
+    EXPECT_EQ(destination_of(host.wrap("10.1.0.9")), "020000000009");
+    ASSERT_EQ(host.sent.size(), 1);
+    EXPECT_EQ(destination_of(std::exchange(host.sent, {}).front()), asked);
+    host.now += NeighbourTable::kAskAgainAfter;
+  }
+}
+
+TEST(Interface, DoubtBringsTheQuestionForward) {
+  Host host("10.1.0.5/24");
+  host.receive(answer_from("020000000009"));
+  host.now += 300ms;
+  host.wrap("10.1.0.9");
+  EXPECT_EQ(host.sent.size(), 0);
+  host.neighbours().set_doubting(true);
+  host.wrap("10.1.0.9");
+  EXPECT_EQ(host.sent.size(), 1);
+}
+
+TEST(Interface, ADeadNeighbourIsAskedLessAndLessOften) {
+  Host host("10.1.0.5/24");
+  for (; host.now < 61s; host.now += 5ms) host.wrap("10.1.0.9");
+  EXPECT_NEAR(host.sent.size(), 110, 10);
+}
+
+TEST(Interface, AVlanIsOnAllThatLeavesAndOnAllThatIsTaken) {
+  Host host("10.1.0.5/24", "", 0x123);
+  const auto tagged = [](const std::string& frame, const char* tag) {
+    return packed(frame).insert(24, std::string("8100") + tag);
+  };
+  host.wrap("10.1.0.9");
+  EXPECT_EQ(host.sent.at(0).substr(24, 12), packed("8100 0123 0806"));
+  host.receive(tagged(answer_from("020000000009"), "0123"));
+  EXPECT_EQ(host.wrap("10.1.0.9").substr(24, 16), packed("8100 6123 0800 4562"));
+  EXPECT_TRUE(host.receive(tagged(kIncoming, "e123")));
+  EXPECT_FALSE(host.receive(tagged(kIncoming, "0124")));
+  EXPECT_FALSE(host.receive(kIncoming));
+  EXPECT_TRUE(Host("10.1.0.5/24").receive(tagged(kIncoming, "6000"))) << "a priority alone";
+}
+
+const std::string kPing =
+    "020000000005 020000000001 0800 "
+    "4500 001f 0000 4000 40 01 26c9 0a090007 0a010005 "
+    "08 00 2168 1234 0001 616263 ";
+
+TEST(Interface, AnswersPingsByTheWayTheyCame) {
+  Host v4("10.1.0.5/24");
+  v4.receive(kPing);
+  EXPECT_EQ(v4.sent, std::vector{packed("020000000001 020000000005 0800 "
+                                        "4500 001f 0000 4000 40 01 26c9 0a010005 0a090007 "
+                                        "00 00 2968 1234 0001 616263 ")});
+  Host v6("fd00::5/64");
+  v6.receive(
+      "020000000005 020000000001 86dd "
+      "60000000 000b 3a 40 fd010000000000000000000000000009 fd000000000000000000000000000005 "
+      "80 00 af11 1234 0001 616263 ");
+  EXPECT_EQ(
+      v6.sent,
+      std::vector{packed(
+          "020000000001 020000000005 86dd "
+          "60000000 000b 3a 40 fd000000000000000000000000000005 fd010000000000000000000000000009 "
+          "81 00 ae11 1234 0001 616263 ")});
+}
+
+TEST(Interface, AnswersNoPingThatIsBrokenOrFromAGroup) {
+  Host host("10.1.0.5/24");
+  host.receive(kPing.substr(0, kPing.size() - 3) + "00");
+  EXPECT_EQ(host.counters.rx_malformed_frames, 1);
+  host.receive(
+      "020000000005 020000000001 0800 "
+      "4500 001c 0000 4000 40 01 50da e0000001 0a010005 "
+      "08 00 e5ca 1234 0001 ");
+  EXPECT_TRUE(host.sent.empty());
+}
+
+TEST(Interface, LeavesAnswersToAKernelThatHasTheAddressButStillLearns) {
+  Station station{.mac = {2, 0, 0, 0, 0, 5}, .kernel_answers = true};
+  Host host("10.1.0.5/24", "", 0, &station);
+  host.receive(kPing);
+  host.receive(
+      "ffffffffffff 020000000009 0806 0001 0800 06 04 0001 020000000009 0a010009 000000000000 "
+      "0a010005");
+  host.neighbours().announce();
+  EXPECT_EQ(destination_of(host.wrap("10.1.0.9")), "020000000009");
+  EXPECT_TRUE(host.sent.empty());
+}
+
+TEST(Interface, CountsARoutersReportOfASmallerMtu) {
+  Host host("10.1.0.5/24");
+  host.receive(
+      "020000000005 020000000001 0800 "
+      "4500 001c 0000 4000 40 01 26da 0a010001 0a010005 "
+      "03 04 f71f 0000 05dc ");
+  EXPECT_EQ(host.counters.rx_too_big, 1);
 }
 
 TEST(Interface, CountsEveryFrameThatIsCutShortOrIsNotOurs) {
