@@ -75,6 +75,7 @@ std::string LabFabric::plane_prefix(uint32_t plane) const {
 
 std::vector<std::string> LabFabric::places() const {
   std::vector<std::string> all;
+  all.reserve(options_.nodes + options_.plane_count() * (options_.nodes + options_.spine_count()));
   for (uint32_t n = 0; n < options_.nodes; ++n) all.push_back(node(n));
   for (uint32_t plane = 0; plane < options_.plane_count(); ++plane) {
     for (uint32_t n = 0; n < options_.nodes; ++n) all.push_back(leaf(plane, n));
@@ -155,8 +156,8 @@ std::string LabFabric::router_script(const std::string& links, const std::vector
          piped("tc -batch", shapers) + piped("nft -f", queue_rules(ends));
 }
 
-// Two classes, as on a switch: acknowledgments go before data. The limit of the data's queue is beyond
-// that of the rules, so that the drops are theirs.
+// Two classes, as on a switch: acknowledgments go before data. The limit of the data's queue is
+// beyond that of the rules, so that the drops are theirs.
 std::string LabFabric::shaper(const std::string& interface) const {
   const double rate = options_.link_gbps() * 1e9;
   const std::string ceiling = format("ceil {0:.0f}bit burst {1} cburst {1} quantum {2}", rate,
@@ -184,13 +185,17 @@ std::string LabFabric::queue_rules(const std::vector<End>& ends) const {
   const char* mark = options_.ipv6 ? "@nh,0,16 set @nh,0,16 | 0x30" : "ip ecn set ce";
   std::string rules;
   for (const End& end : ends) {
+    const std::string full_packets =
+        format("oifname {} meta length > {}", end.interface, payload / 2);
+    rules +=
+        format("{} limit rate over {:.0f}/second burst {} packets counter name overflowed drop\n",
+               full_packets, packet_rate, kQueuePackets);
+    if (!marks_) continue;
     rules += format(
-        "oifname {0} meta length > {1} limit rate over {2:.0f}/second burst {3} packets "
-        "counter name overflowed drop\n"
-        "oifname {0} meta length > {1} {6} ecn != not-ect numgen random mod 2 == 0 "
-        "limit rate over {4:.0f}/second burst {5} packets {7} counter name marked\n",
-        end.interface, payload / 2, packet_rate, kQueuePackets, kMarkingShare * packet_rate / 2,
-        kMarkingPackets, options_.ipv6 ? "ip6" : "ip", mark);
+        "{} {} ecn != not-ect numgen random mod 2 == 0 "
+        "limit rate over {:.0f}/second burst {} packets {} counter name marked\n",
+        full_packets, options_.ipv6 ? "ip6" : "ip", kMarkingShare * packet_rate / 2,
+        kMarkingPackets, mark);
   }
   return format(R"(table {} {{
 counter forwarded {{}}

@@ -27,7 +27,8 @@ class LabFabric {
     std::string script;
   };
 
-  explicit LabFabric(LabOptions options) : options_(std::move(options)) {}
+  explicit LabFabric(LabOptions options, bool marks = true)
+      : options_(std::move(options)), marks_(marks) {}
 
   static std::string node(uint32_t node);
   static std::string leaf(uint32_t plane, uint32_t node);
@@ -62,6 +63,7 @@ class LabFabric {
   int subnet_bits() const { return options_.ipv6 ? 64 : 24; }
 
   LabOptions options_;
+  bool marks_;  // Otherwise the queues only drop.
 };
 
 }  // namespace braid::cli

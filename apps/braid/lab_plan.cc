@@ -72,8 +72,8 @@ std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
 std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
   if (options_.wire == "udp") return "udp";
   if (options_.routed()) {
-    return format("dpdk\n        device: {}\n        gateway: {}",
-                  LabFabric::node_interface(plane), quoted(fabric_.gateway(plane, node)));
+    return format("dpdk\n        device: {}\n        gateway: {}", LabFabric::node_interface(plane),
+                  quoted(fabric_.gateway(plane, node)));
   }
   return format("dpdk\n        device: {}\n        descriptors: {}",
                 quoted(vhost_device(node, plane)), kVhostRing);

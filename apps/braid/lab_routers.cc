@@ -18,6 +18,9 @@ constexpr Nanos kScriptLimit = 60s;
 constexpr int kCommandNotFound = 127;
 constexpr uint32_t kLossSteps = 1'000'000;
 
+constexpr const char* kAskWhetherMarksWork =
+    "! nft --check 'add table t; add chain t c; add rule t c ip ecn set ce' || echo yes";
+
 // An ordinary user's search path lacks ip, tc and nft.
 Environment with_system_programs() {
   const char* path = std::getenv("PATH");
@@ -45,9 +48,14 @@ std::string LabRouters::run_script(const std::string& place, const std::string& 
 }
 
 void LabRouters::build(const LabOptions& options) const {
-  const LabFabric fabric(options);
-  namespaces_.create(fabric.places(), options.owner);
-  for (const auto& [place, script] : fabric.steps(namespaces_)) run_script(place, script);
+  namespaces_.create(LabFabric(options).places(), options.owner);
+  // Recent kernels let only the host's own root change packets.
+  const bool marks = !run_script(LabFabric::leaf(0, 0), kAskWhetherMarksWork).empty();
+  for (const auto& [place, script] : LabFabric(options, marks).steps(namespaces_)) {
+    run_script(place, script);
+  }
+  if (!marks)
+    fmt::print(stderr, "the routers will only drop: this kernel lets only root mark ECN\n");
 }
 
 std::vector<std::string> LabRouters::select(Namer name, std::optional<uint32_t> plane,

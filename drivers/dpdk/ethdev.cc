@@ -92,6 +92,11 @@ void Ethdev::open(const PortSettings& settings) {
   find_wake_fds(choices, settings);
   link_gbps_ = measure_gbps();
   link_up(0);
+  // An interface's name may have come to a far slower driver than the operator had in mind.
+  if (kernel_link_) {
+    spdlog::info("device {}: {}, with an MTU of {}", settings.device, facts_.driver,
+                 settings.link_mtu);
+  }
 }
 
 void Ethdev::close() {

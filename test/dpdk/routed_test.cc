@@ -21,8 +21,8 @@ const std::array kSpines{"plane0-spine0", "plane0-spine1", "plane1-spine0", "pla
 /// A lab on the routed wire, slow enough that its links and not this machine are the limit.
 class RoutedLab : public Lab {
  public:
-  explicit RoutedLab(const Command& options)
-      : Lab(Command{"--wire=routed", "--link-rate=400M"} + options) {}
+  explicit RoutedLab(const Command& options, const std::string& settings = "")
+      : Lab(Command{"--wire=routed", "--link-rate=400M"} + options, settings) {}
 
   static bool is_possible() {
     return run({"unshare", "--net", "true"}).status == 0 ||
@@ -76,7 +76,8 @@ INSTANTIATE_TEST_SUITE_P(Ip, RoutedTest, testing::Bool(),
                          [](const auto& test) { return test.param ? "V6" : "V4"; });
 
 TEST_P(RoutedTest, OneQpCrossesEverySpineAndOutlivesASpineAndAPlane) {
-  const RoutedLab lab(options());
+  // On links this slow, the default gives a plane four flows, which ECMP may hash to one spine.
+  const RoutedLab lab(options(), "profiles: [{name: default, average_window: 2}]");
   EXPECT_EQ(lab.port(1, 0).at("driver"), "net_af_packet");
   Transfer transfer(lab, 1);
   // Acknowledgments cross the spines too, so only what leaves for node 0 in the data's class
@@ -116,6 +117,10 @@ TEST_P(RoutedTest, OneQpCrossesEverySpineAndOutlivesASpineAndAPlane) {
 
 TEST_P(RoutedTest, ThreeSendersShareOneShapedPort) {
   const RoutedLab lab(options({"--nodes=4", "--planes=1"}));
+  if (lab.on("plane0-leaf0", "nft list ruleset | grep -q 'ecn set'").status != 0 &&
+      geteuid() != 0) {
+    GTEST_SKIP() << "this kernel lets only root mark ECN";
+  }
   const std::array transfers{Transfer(lab, 1), Transfer(lab, 2), Transfer(lab, 3)};
   // From one status of the receiver, so that all three are of one moment.
   const auto received = [&] {
@@ -179,7 +184,9 @@ TEST_F(NamespaceTest, TheKernelSpreadsAQpOverSeveralWorkers) {
   EXPECT_EQ(lab.port(0, 0).at("steering"), "rss");
   EXPECT_TRUE(succeeded(lab.run_pair({"ib_write_bw", "-F", "-u", "20", "-n", "100", "-q", "3"})));
   const json workers = lab.device(0).at("workers");
-  EXPECT_GT(std::ranges::count_if(workers, [](const json& each) { return each.at("handed_off") > 0; }), 1);
+  EXPECT_GT(
+      std::ranges::count_if(workers, [](const json& each) { return each.at("handed_off") > 0; }),
+      1);
 }
 
 TEST_F(NamespaceTest, TheRoutedLabHasNoWayOutAndLeavesNothing) {
