@@ -100,7 +100,9 @@ Attachment attach_vdev(std::string devargs, const PortSettings& settings) {
     return {Kind::kVirtual, devargs, ""};
   }
   const std::optional<std::string> interface = argument(devargs, "iface");
-  if (!interface) throw std::runtime_error(format("device {} names no iface", settings.device));
+  if (interface.value_or("").empty()) {
+    throw std::runtime_error(format("device {} names no interface", settings.device));
+  }
   add_default(devargs, packet ? "qpairs" : "queue_count", settings.queues);
   if (packet) add_ring_geometry(devargs, settings);
   return {packet ? Kind::kAfPacket : Kind::kAfXdp, devargs, *interface};
