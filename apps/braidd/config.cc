@@ -22,8 +22,9 @@ using device::ProfileRule;
 using yaml::kRequired;
 using yaml::Value;
 
-constexpr size_t kMaxDevices = 32;
+constexpr size_t kMaxDevices = DeviceSet().size();
 constexpr size_t kMaxProfiles = 64;
+constexpr size_t kMaxJobSockets = 64;
 constexpr size_t kMaxListed = 1024;
 constexpr double kMaxGbps = 3200;
 constexpr Nanos kLongestBackoff = wire::backoff_time(wire::kMaxBackoffCode);
@@ -35,6 +36,12 @@ std::string read_name(const Value& value, size_t longest) {
     value.fail(format("a name is 1 to {} letters, digits, '_' and '-'", longest));
   }
   return name;
+}
+
+bool is_unicast(const IpAddress& address) {
+  constexpr uint8_t kFirstMulticast = 224;
+  if (address.is_v4()) return address.v4()[0] != 0 && address.v4()[0] < kFirstMulticast;
+  return address != IpAddress{} && address.bytes[0] != 0xff;
 }
 
 yaml::Field rate_field(std::string_view key, uint32_t& gbps) {
@@ -77,12 +84,14 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   };
   const auto read_address = [&](const Value& v) {
     port.address = v.prefix();
+    if (!is_unicast(port.address.address)) v.fail("it is not the address of one host");
     if (port.driver == Driver::kDpdk && v.text().find('/') == std::string::npos) {
       v.fail("it needs its subnet's length, such as /24");
     }
   };
   const auto read_gateway = [&](const Value& v) {
     port.gateway = v.address();
+    if (port.gateway == port.address.address) v.fail("it is the port's own address");
     const bool link_local =
         IpPrefix::parse("fe80::/10")->contains(*port.gateway) && !port.address.address.is_v4();
     if (!port.address.contains(*port.gateway) && !link_local)
@@ -115,6 +124,19 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   return plane;
 }
 
+IpPrefix read_destination(const Value& value, const std::vector<ProfileRule>& rules) {
+  const IpPrefix prefix = value.prefix();
+  const auto same = [&](const IpPrefix& other) {
+    return other.bits == prefix.bits && other.contains(prefix.address);
+  };
+  for (const ProfileRule& rule : rules) {
+    if (std::ranges::any_of(rule.destinations, same)) {
+      value.fail(format("the profile {} has this destination too", rule.profile.name));
+    }
+  }
+  return prefix;
+}
+
 void read_profile(const Value& value, const HostTiming& host, std::vector<ProfileRule>& rules) {
   ProfileRule rule{*builtin_profile("default", host)};
   std::string name;
@@ -129,7 +151,7 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
   fields.insert(fields.begin(), {"name", read_own_name, kRequired});
   fields.push_back({"destinations", [&](const Value& v) {
                       for (const Value& each : v.list(0, kMaxListed)) {
-                        rule.destinations.push_back(each.prefix());
+                        rule.destinations.push_back(read_destination(each, rules));
                       }
                     }});
   value.read(fields);
@@ -257,7 +279,13 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
   });
 }
 
-void read_dpdk(const Value& value, dpdk::EalSettings& settings) {
+void read_dpdk(const Value& value, Config& config) {
+  const auto has_dpdk_port = [](const DeviceSettings& device) {
+    return std::ranges::any_of(device.planes,
+                               [](const auto& plane) { return plane.port.driver != Driver::kUdp; });
+  };
+  if (std::ranges::none_of(config.devices, has_dpdk_port)) value.fail("no port uses DPDK");
+  dpdk::EalSettings& settings = config.dpdk;
   value.read({
       yaml::boolean_field("hugepages", settings.hugepages),
       {"eal_arguments",
@@ -269,17 +297,51 @@ void read_dpdk(const Value& value, dpdk::EalSettings& settings) {
   });
 }
 
+std::string read_socket_path(const Value& value) {
+  std::string path = value.text();
+  if (path.empty() || path.size() > channel::kMaxSocketPath) {
+    value.fail(format("a socket's path has 1 to {} characters", channel::kMaxSocketPath));
+  }
+  return path;
+}
+
+void read_job_socket(const Value& value, Config& config) {
+  JobSocket socket;
+  const auto read_path = [&](const Value& v) {
+    socket.path = read_socket_path(v);
+    if (socket.path == config.socket ||
+        std::ranges::count(config.job_sockets, socket.path, &JobSocket::path) > 0) {
+      v.fail("another socket has this path");
+    }
+  };
+  const auto read_devices = [&](const Value& v) {
+    for (const Value& each : v.list(1, kMaxDevices)) {
+      const auto found = std::ranges::find(config.devices, each.text(), &DeviceSettings::name);
+      if (found == config.devices.end()) each.fail("no device has this name");
+      socket.devices.set(found - config.devices.begin());
+    }
+  };
+  value.read({{"path", read_path, kRequired}, {"devices", read_devices, kRequired}});
+  config.job_sockets.push_back(socket);
+}
+
+MetricsSettings read_metrics(const Value& value) {
+  MetricsSettings metrics;
+  value.read({
+      {"port", [&](const Value& v) { metrics.port = v.integer(1, UINT16_MAX); }, kRequired},
+      {"address", [&](const Value& v) { metrics.address = v.address(); }},
+  });
+  return metrics;
+}
+
 }  // namespace
 
 Config read_config(const Value& root) {
   Config config;
   DeviceSettings device_defaults;
   PlaneSettings plane_defaults;
-  const auto read_socket = [&](const Value& v) {
-    config.socket = v.text();
-    if (config.socket.empty() || config.socket.size() > channel::kMaxSocketPath) {
-      v.fail(format("a socket's path has 1 to {} characters", channel::kMaxSocketPath));
-    }
+  const auto read_job_sockets = [&](const Value& v) {
+    for (const Value& each : v.list(0, kMaxJobSockets)) read_job_socket(each, config);
   };
   const auto read_log_level = [&](const Value& v) {
     const size_t index = v.one_of({"debug", "info", "warning", "error"});
@@ -299,15 +361,25 @@ Config read_config(const Value& root) {
     }
   };
   root.read({
-      {"socket", read_socket},
+      {"socket", [&](const Value& v) { config.socket = read_socket_path(v); }},
       {"log_level", read_log_level},
       yaml::choice_field("idle", device_defaults.idle, {"adaptive", "spin"}),
       yaml::integer_field("udp_port", plane_defaults.port.udp_port, 1, UINT16_MAX),
       yaml::boolean_field("allow_faults", config.allow_faults),
-      {"dpdk", [&](const Value& v) { read_dpdk(v, config.dpdk); }},
+      yaml::boolean_field("trust_users", config.trust_users),
+      {"metrics", [&](const Value& v) { config.metrics = read_metrics(v); }},
       {"profiles", read_profiles},
       {"devices", read_devices, kRequired},
+      {"dpdk", [&](const Value& v) { read_dpdk(v, config); }},
+      {"job_sockets", read_job_sockets},
   });
+  config.written = root.scalars();
+  return config;
+}
+
+Config load_config(const std::string& file) {
+  Config config = read_config(Value::load(file));
+  config.file = std::filesystem::absolute(file).lexically_normal();
   return config;
 }
 

@@ -1,5 +1,6 @@
 #include "drivers/config/profile.h"
 
+#include <absl/strings/ascii.h>
 #include <dlfcn.h>
 
 #include "drivers/os/format.h"
@@ -37,9 +38,13 @@ const braid_cc_algorithm* read_algorithm(const Value& value) {
 
 std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
   const auto read_base = [&p, host](const Value& value) {
-    const std::optional<Profile> base = builtin_profile(value.text(), host);
+    const std::optional<Profile> base = builtin_profile(absl::AsciiStrToLower(value.text()), host);
     if (!base) value.fail("the built-in profiles are default and baseline");
     p = *base;
+  };
+  const auto read_tolerance = [&p](const Value& value) {
+    p.reorder_tolerance = static_cast<float>(value.number(0, 1));
+    if (p.sack != SackMode::kDelayed) value.fail("it has no effect without sack: delayed");
   };
   return {
       {"base", read_base},
@@ -67,7 +72,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       time_field("port_debounce", p.port_debounce, 0s, 10s),
       boolean_field("shed_lossy_planes", p.shed_lossy_planes),
       choice_field("sack", p.sack, {"immediate", "adaptive", "delayed", "off"}),
-      number_field("reorder_tolerance", p.reorder_tolerance, 0, 1),
+      {"reorder_tolerance", read_tolerance},
       boolean_field("resend_lost_retransmissions", p.resend_lost_retransmissions),
       integer_field("tail_probes", p.tail_probes, 0, 16),
       time_field("min_probe_delay", p.min_probe_delay, 0s, 1s),

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <numeric>
+#include <set>
 #include <span>
 #include <sstream>
 
@@ -29,7 +30,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t i = 1; i <= b.size(); ++i) {
-      const size_t replaced = diagonal + (absl::ascii_tolower(letter) == b[i - 1] ? 0 : 1);
+      const size_t replaced = diagonal + (letter == b[i - 1] ? 0 : 1);
       diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
     }
   }
@@ -54,14 +55,17 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   }
   std::vector<std::string_view> keys(fields.size());
   std::ranges::transform(fields, keys.begin(), &Field::key);
-  return format("the keys here are {}", joined(keys));
+  return format("the nearest is '{}', and the keys here are {}", nearest.key, joined(keys));
 }
 
 // What an editor does not show, and yaml-cpp does not name.
-const char* invisible_cause(const std::string& text) {
+std::string invisible_cause(const std::string& text) {
   const auto has = [&](const char* piece) { return text.find(piece) != std::string::npos; };
   if (has("\n\t")) return "; the file indents with tabs, and YAML needs spaces";
-  if (has("\u00a0")) return "; the file has a non-breaking space";
+  if (const size_t at = text.find("\u00a0"); at != std::string::npos) {
+    return format("; line {} has a non-breaking space",
+                  1 + std::ranges::count(text.substr(0, at), '\n'));
+  }
   if (has("\r") && !has("\n")) return "; the file's lines end in a bare carriage return";
   return "";
 }
@@ -121,8 +125,10 @@ Value Value::load(const std::filesystem::path& file) {
 Value Value::parse(const std::string& text, const std::string& source) {
   try {
     const Value root(YAML::Load(text), source, 1, "");
-    if (has_second_document(text)) root.fail("the file holds more than one document");
-    if (root.node_->IsNull()) root.fail("the file is empty");
+    if (has_second_document(text)) {
+      root.fail("the file holds more than one document" + invisible_cause(text));
+    }
+    if (root.node_->IsNull()) root.fail("the file is empty" + invisible_cause(text));
     return root;
   } catch (const YAML::Exception& error) {
     throw UsageError(format("{}:{}: not valid YAML: {}{}", source, error.mark.line + 1,
@@ -222,11 +228,13 @@ void Value::collect(std::vector<std::pair<std::string, Value>>& entries, int dep
   for (const auto& entry : *node_) {
     const int line = entry.first.Mark().line + 1;
     const Value key(entry.first, source_, line, path_);
-    const std::string name = key.text();
+    const std::string name = absl::AsciiStrToLower(key.text());
     const auto own = std::span(entries).subspan(first);
     const auto same = [&](const auto& other) { return other.first == name; };
-    if (std::ranges::any_of(own, same) || (name == "<<" && merged)) {
-      key.fail(format("the key {} is given twice", quoted(name)));
+    const auto earlier = std::ranges::find_if(own, same);
+    if (earlier != own.end() || (name == "<<" && merged)) {
+      key.fail(format("the key {} is given twice; it is also on line {}", quoted(name),
+                      earlier != own.end() ? earlier->second.line_ : merged->line_));
     }
     if (name == "<<") {
       merged.emplace(Value(entry.second, source_, line, path_));
@@ -254,6 +262,24 @@ void Value::read(const std::vector<Field>& fields) const {
       fail(format("the key '{}' is missing", field.key));
     }
   }
+}
+
+std::map<std::string, std::string> Value::scalars() const {
+  std::map<std::string, std::string> found;
+  if (node_->IsSequence()) {
+    for (const Value& item : list(0, SIZE_MAX)) found.merge(item.scalars());
+  } else if (is_scalar()) {
+    found[path_] = text();
+  } else {
+    std::vector<std::pair<std::string, Value>> entries;
+    collect(entries, 0);
+    std::set<std::string> seen;
+    for (auto& [key, value] : entries) {
+      value.path_ += format("{}{}", path_.empty() ? "" : ".", key);
+      if (seen.insert(key).second) found.merge(value.scalars());
+    }
+  }
+  return found;
 }
 
 }  // namespace braid::yaml

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -64,8 +65,12 @@ class Value {
   std::vector<Value> list(size_t fewest, size_t most) const;
 
   /// Reads a mapping, in the order of `fields` and not of the file, so that a later field may
-  /// depend on an earlier one. Unknown and repeated keys are faults.
+  /// depend on an earlier one. Keys may be in any case. Unknown and repeated ones are faults.
   void read(const std::vector<Field>& fields) const;
+
+  /// Every single value below this one, by its path. Only for a document that has been read, since
+  /// aliases can make another endless.
+  std::map<std::string, std::string> scalars() const;
 
  private:
   Value(const YAML::Node& node, std::string source, int line, std::string path);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <bitset>
+
+namespace braid {
+
+/// Some of a daemon's devices, by their places in its configuration.
+using DeviceSet = std::bitset<32>;
+
+inline constexpr DeviceSet kAllDevices{~0ULL};
+
+}  // namespace braid
