@@ -52,7 +52,11 @@ subdir('transport')
 subdir('drivers')
 subdir('perf')
 subdir('apps')
-subdir('docs/examples')
+subdir('config')
+subdir('docs')
+
+# All that is installed, which is all that it takes to run a program.
+alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node, sweep_end, manual_pages)
 if get_option('tests')
   subdir('test')
 endif

@@ -1,6 +1,7 @@
 # Neither program's own code is on the packet path, and CLI11 is slow to optimise.
 app_options = ['optimization=1']
 cli11 = dependency('CLI11', kwargs: system)
+pugixml = dependency('pugixml', kwargs: system)
 
 
 daemon_config = declare_dependency(
@@ -19,11 +20,19 @@ braidd = executable(
   'braidd/commands.cc',
   'braidd/listener.cc',
   'braidd/main.cc',
+  'braidd/metrics.cc',
   'braidd/node.cc',
+  'braidd/reload.cc',
   'braidd/server.cc',
   'braidd/session.cc',
   'braidd/status.cc',
-  dependencies: [cli11, daemon_config, dpdk_driver],
+  dependencies: [
+    cli11,
+    daemon_config,
+    dpdk_driver,
+    dependency('libsystemd', kwargs: system),
+    dependency('prometheus-cpp-pull', kwargs: system),
+  ],
   override_options: app_options,
   install: true,
 )
@@ -32,6 +41,10 @@ braid = executable(
   'braid',
   'braid/capture.cc',
   'braid/control.cc',
+  'braid/doctor/doctor.cc',
+  'braid/doctor/hardware.cc',
+  'braid/doctor/programs.cc',
+  'braid/host.cc',
   'braid/job_settings.cc',
   'braid/lab.cc',
   'braid/lab_fabric.cc',
@@ -41,14 +54,16 @@ braid = executable(
   'braid/main.cc',
   'braid/planes.cc',
   'braid/run.cc',
+  'braid/service.cc',
   'braid/status.cc',
+  'braid/status_view.cc',
+  'braid/topology.cc',
   'braid/watcher.cc',
   cpp_args: default_wire,
   link_depends: device_node,  # It is preloaded into what `braid run` starts.
-  dependencies: [cli11, drivers, simulator, sweep, libpcap],
+  dependencies: [cli11, daemon_config, simulator, sweep, libpcap, pugixml],
   override_options: app_options,
   install: true,
 )
 
-# All that it takes to run a program.
-alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node, sweep_end)
+install_data('wireshark/metaroce.lua', install_dir: data_directory)

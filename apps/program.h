@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "apps/manual.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
@@ -11,14 +12,18 @@ namespace braid {
 
 /// Parses the arguments and runs the callbacks that `define` has set up. Whatever goes wrong
 /// becomes one line on standard error and the exit status; a CLI::RuntimeError is only an exit
-/// status.
+/// status. `section` is that of the manual.
 template <class Definition>
-int run_program(const char* name, const char* purpose, int argc, char** argv,
+int run_program(const char* name, int section, const char* purpose, int argc, char** argv,
                 Definition define) noexcept {
   try {
     CLI::App app(purpose, name);
     app.set_version_flag("--version", format("{} {}", name, BRAID_VERSION));
     define(app);
+    if (argc == 2 && std::string_view(argv[1]) == "--manual") {  // For the build.
+      fmt::print("{}", manual::page_of(app, section));
+      return 0;
+    }
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& request) {

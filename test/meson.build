@@ -27,3 +27,4 @@ if get_option('dpdk')
   subdir('dpdk')
 endif
 subdir('collectives')
+subdir('host')

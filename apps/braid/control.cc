@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "apps/braidd/config.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -50,6 +51,14 @@ pid_t daemon_at(const std::string& socket) {
   socklen_t size = sizeof peer;
   if (channel::connect_to(socket.c_str(), connection) != 0) return 0;
   return getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+std::string configuration_in_use() {
+  try {
+    return Control().status().value("config", daemon::kDefaultConfig);
+  } catch (const std::runtime_error&) {
+    return daemon::kDefaultConfig;
+  }
 }
 
 }  // namespace braid::cli

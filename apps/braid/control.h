@@ -37,4 +37,7 @@ class Control {
 /// The process that listens at `socket`, even one that is stopped; zero when there is none.
 pid_t daemon_at(const std::string& socket);
 
+/// The running daemon's file, or else the default one.
+std::string configuration_in_use();
+
 }  // namespace braid::cli

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <set>
 
+#include "drivers/channel/socket.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
 
@@ -64,6 +65,17 @@ Environment not_yet_made(const std::vector<Setting>& settings) {
   return environment;
 }
 
+// From `braid topology`. The place beside the socket is for containers, which mount that directory.
+std::optional<fs::path> topology_file() {
+  const fs::path socket = fs::absolute(channel::socket_path());
+  for (const fs::path& directory : {socket.parent_path(), fs::path("/etc/braid")}) {
+    fs::path file = directory / "nccl-topology.xml";
+    std::error_code absent;
+    if (fs::file_size(file, absent) > 0 && !absent) return file;
+  }
+  return std::nullopt;
+}
+
 std::vector<Setting> everywhere() {
   return {
       // Fail, and do not fall back to sockets or to a vendor's plugin.
@@ -91,7 +103,11 @@ std::vector<Setting> everywhere() {
 
 }  // namespace
 
-Environment job_settings() { return not_yet_made(everywhere()); }
+Environment job_settings() {
+  std::vector<Setting> settings = everywhere();
+  if (const auto file = topology_file()) settings.push_back({"NCCL_TOPO_FILE", *file});
+  return not_yet_made(settings);
+}
 
 Environment job_settings_in_lab(uint32_t node) {
   const std::string host = format("{}{}", kLabHost, node);

@@ -4,13 +4,16 @@
 #include <memory>
 
 #include "apps/braid/capture.h"
+#include "apps/braid/doctor/doctor.h"
 #include "apps/braid/job_settings.h"
 #include "apps/braid/lab.h"
 #include "apps/braid/lab_fabric.h"
 #include "apps/braid/lab_routers.h"
 #include "apps/braid/planes.h"
 #include "apps/braid/run.h"
+#include "apps/braid/service.h"
 #include "apps/braid/status.h"
+#include "apps/braid/topology.h"
 #include "apps/program.h"
 #include "drivers/channel/protocol.h"
 #include "drivers/channel/socket.h"
@@ -68,7 +71,13 @@ void require_command(CLI::App& parent) {
   });
 }
 
+void add_devices(CLI::App& command, std::string& devices) {
+  command.add_option("--devices", devices, "Show the program only these, such as braid0,braid1")
+      ->type_name("NAMES");
+}
+
 void add_program(CLI::App& command, RunOptions& program) {
+  add_devices(command, program.devices);
   command.add_flag("--preload", program.preload,
                    "For a program that brings its own libibverbs, as conda's do");
   command.add_flag("--quiet", program.quiet, "Do not warn if it ends without opening a device");
@@ -83,15 +92,43 @@ void define_run(CLI::App& app) {
         run(chosen, shim_environment(channel::socket_path(), job_settings()));
       });
   add_program(command, program);
-  app.add_subcommand("env", "Print what `run` sets, as shell commands")
-      ->callback(print_environment);
+  auto [env, devices] = add_command<std::string>(
+      app, "env", "Print what `run` sets, as shell commands", print_environment);
+  add_devices(env, devices);
+}
+
+void add_interval(CLI::App& command, Nanos& target, const char* purpose) {
+  const auto parse = [](const std::string& text) {
+    const std::optional<Nanos> time = parse_time(text);
+    return time >= 10ms && time <= 3600s ? time : std::nullopt;
+  };
+  add_parsed(command, "--interval", target, parse, "a time from 10ms to 3600s", purpose)
+      ->type_name("TIME");
 }
 
 void define_status(CLI::App& app) {
   auto [command, options] = add_command<StatusOptions>(
-      app, "status", "Show devices, ports, clients, QPs and counters", print_status);
+      app, "status", "Show rates, workers, ports, clients, QPs and counters", print_status);
   command.add_flag("--json", options.json, "Everything, as JSON");
   command.add_flag("--flows", options.flows, "Also each QP's flows");
+  add_interval(command, options.interval, "Measure rates over this time; by default 200ms");
+
+  auto [top, live] =
+      add_command<TopOptions>(app, "top", "Show the same, live, with the busiest first", show_top);
+  top.add_flag("--flows", live.flows, "Also each QP's flows");
+  add_interval(top, live.interval, "Between views; by default 1s");
+  top.add_option("--count", live.count, "Print this many views as plain text, and end")
+      ->check(CLI::Range(int64_t{1}, INT64_MAX).description(""));
+}
+
+void define_service(CLI::App& app) {
+  app.add_subcommand("reload", "Make the daemon read its file again, and name what needs a restart")
+      ->callback(reload);
+  auto [command, options] = add_command<RetireOptions>(
+      app, "retire", "Make the daemon refuse new programs and end when idle, for an upgrade",
+      retire);
+  CLI::Option* wait = command.add_flag("--wait", options.wait, "Return when it has ended");
+  command.add_flag("--cancel", options.cancel, "Take new programs again")->excludes(wait);
 }
 
 void define_capture(CLI::App& app) {
@@ -120,6 +157,32 @@ void define_planes(CLI::App& app) {
         [drained](const std::string& name) { set_drained(name, drained); });
     drain.add_option("PORT", port, "Its name (braid0:1), plane, address or device")->required();
   }
+}
+
+template <class Options>
+void add_host(CLI::App& command, Options& options) {
+  command
+      .add_option("--config", options.config,
+                  "By default, the running daemon's, or /etc/braid/braidd.yaml")
+      ->type_name("FILE");
+  command.add_option("--root", options.root, "Read /sys, /proc and /dev under this directory")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR");
+}
+
+void define_host(CLI::App& app) {
+  auto [doctor, checks] = add_command<DoctorOptions>(
+      app, "doctor", "Check this host, and say how to fix what is wrong", run_doctor);
+  doctor.add_option("PROGRAM", checks.program, "Check that this one would load the shim");
+  add_host(doctor, checks);
+  doctor.add_option("--user", checks.user, "The daemon's; by default the running one's, or braid")
+      ->type_name("NAME");
+  doctor.add_flag("--json", checks.json, "The findings as JSON");
+
+  auto [topology, options] = add_command<TopologyOptions>(
+      app, "topology", "Print an NCCL topology file, which says where each device's NIC is",
+      print_topology);
+  add_host(topology, options);
 }
 
 void define_lab_up(CLI::App& lab) {
@@ -323,11 +386,14 @@ void define_sim(CLI::App& app) {
 void define(CLI::App& app) {
   require_command(app);
   app.footer("BRAID_SOCKET names the daemon; by default it is " +
-             std::string(channel::kDefaultSocket) + ".");
+             std::string(channel::kDefaultSocket) +
+             ".\nBRAID_DEVICES limits the devices that programs see, as --devices does.");
   define_run(app);
   define_status(app);
   define_planes(app);
   define_capture(app);
+  define_host(app);
+  define_service(app);
   define_lab(app);
   define_sweep(app);
   define_sim(app);
@@ -337,6 +403,6 @@ void define(CLI::App& app) {
 }  // namespace braid::cli
 
 int main(int argc, char** argv) {
-  return braid::run_program("braid", "Runs programs on Braid, and looks after its daemon", argc,
+  return braid::run_program("braid", 1, "Runs programs on Braid, and looks after its daemon", argc,
                             argv, braid::cli::define);
 }

@@ -59,13 +59,16 @@ Environment shim_environment(const std::string& socket, Environment settings) {
   return settings;
 }
 
-void print_environment() {
-  for (const auto& [name, value] : shim_environment(channel::socket_path(), job_settings())) {
+void print_environment(const std::string& devices) {
+  Environment environment = shim_environment(channel::socket_path(), job_settings());
+  if (!devices.empty()) environment[channel::kDevicesVariable] = devices;
+  for (const auto& [name, value] : environment) {
     fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));
   }
 }
 
 void run(const RunOptions& options, Environment environment) {
+  if (!options.devices.empty()) environment[channel::kDevicesVariable] = options.devices;
   if (options.preload) {
     for (const char* shim : {"libibverbs.so.1", "librdmacm.so.1"}) {
       if (exists(library_directory() / shim)) preload(shim, environment);

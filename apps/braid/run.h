@@ -9,6 +9,7 @@ namespace braid::cli {
 
 struct RunOptions {
   Command command;
+  std::string devices;   // Names between commas; empty for all.
   bool preload = false;  // For a program whose DT_RPATH leads to another libibverbs.
   bool quiet = false;    // No warning if it opens no device.
 };
@@ -16,7 +17,7 @@ struct RunOptions {
 /// `settings`, and what puts a program on the shim and on the daemon at `socket`.
 Environment shim_environment(const std::string& socket, Environment settings);
 
-void print_environment();
+void print_environment(const std::string& devices);
 
 /// Becomes the program.
 [[noreturn]] void run(const RunOptions& options, Environment environment);

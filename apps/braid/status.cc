@@ -1,88 +1,121 @@
 #include "apps/braid/status.h"
 
-#include "apps/braid/control.h"
-#include "drivers/config/units.h"
+#include <absl/strings/str_split.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include <thread>
+
+#include "apps/braid/status_view.h"
 #include "drivers/os/format.h"
+#include "drivers/os/signals.h"
 
 namespace braid::cli {
 namespace {
 
-std::string text(const Json& object, const char* key) { return object.at(key); }
-uint64_t count(const Json& object, const char* key) { return object.at(key); }
-std::string time(const Json& object, const char* key) {
-  return format_time(Nanos(count(object, key)));
+// A daemon from before rates has no clock in its status.
+Json sample(Control& daemon) {
+  Json status = daemon.status();
+  status.emplace("time_ns", monotonic_now().count());
+  return status;
 }
 
-std::string describe_faults(const Json& faults) {
-  std::string described;
-  for (const char* kind : {"loss", "reorder", "duplicate", "corrupt"}) {
-    const double probability = faults.at(kind);
-    if (probability > 0) described += format(" {} {:g}%", kind, 100 * probability);
+/// The terminal's alternate screen, with keys that arrive at once and unseen.
+class Screen {
+ public:
+  static bool is_available() { return isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0; }
+
+  Screen() {
+    checked(tcgetattr(STDIN_FILENO, &saved_), "tcgetattr");
+    termios raw = saved_;
+    raw.c_lflag &= ~(ICANON | ECHO);
+    raw.c_cc[VMIN] = 1;
+    raw.c_cc[VSUSP] = raw.c_cc[VQUIT] =
+        _POSIX_VDISABLE;  // They would leave the terminal like this.
+    tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+    std::fputs("\033[?1049h\033[?25l", stdout);
   }
-  if (count(faults, "delay_ns") > 0) described += " delay " + time(faults, "delay_ns");
-  if (const double gbps = faults.at("rate_gbps"); gbps > 0)
-    described += format(" rate {:g}G", gbps);
-  return described.empty() ? "" : "  injecting" + described;
-}
-
-void print_port(const Json& port) {
-  const Json& counters = port.at("counters");
-  fmt::print("  port {}  {}  {} Gb/s  {}{}  {} frames sent, {} received{}\n", text(port, "name"),
-             text(port, "address"), count(port, "gbps"), port.at("link_up") ? "up" : "DOWN",
-             port.at("drained") ? ", drained" : "", count(counters, "tx_frames"),
-             count(counters, "rx_frames"), describe_faults(port.at("faults")));
-}
-
-void print_flows(const Json& flows) {
-  constexpr const char* kRow = "      {:>4} {:>5} {:>6} {:>5} {:>9} {:>11} {:>9} {:>9}\n";
-  fmt::print(kRow, "flow", "plane", "port", "fwnd", "rtt", "delivered", "marked", "resent");
-  for (size_t id = 0; id < flows.size(); ++id) {
-    const Json& flow = flows[id];
-    fmt::print(kRow, id, count(flow, "plane"), count(flow, "source_port"), count(flow, "fwnd"),
-               time(flow, "srtt_ns"), count(flow, "delivered"), count(flow, "marked"),
-               count(flow, "retransmitted"));
+  Screen(const Screen&) = delete;
+  Screen& operator=(const Screen&) = delete;
+  ~Screen() {
+    std::fputs("\033[?25h\033[?1049l", stdout);
+    std::fflush(stdout);
+    tcsetattr(STDIN_FILENO, TCSANOW, &saved_);
   }
-}
 
-void print_qp(const Json& qp, bool with_flows) {
-  fmt::print("    QP {:#08x}{}  {}", count(qp, "number"),
-             count(qp, "tag") != 0 ? format(" tag {}", count(qp, "tag")) : "", text(qp, "state"));
-  if (!qp.contains("peer")) {
-    fmt::print("\n");
-    return;
+  /// As much of the view as fits, from the line that has been scrolled to.
+  void draw(const std::string& view) {
+    winsize size{};
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row < 2) size = {24, 80};
+    const std::vector<std::string> lines = absl::StrSplit(view, '\n', absl::SkipEmpty());
+    const int rows = size.ws_row - 1;
+    const int length = static_cast<int>(lines.size());
+    first_line = std::clamp(first_line, 0, std::max(length - rows, 0));
+    std::string frame = "\033[H";
+    for (int row = first_line; row < std::min(length, first_line + rows); ++row) {
+      frame += "\033[K" + lines[row].substr(0, size.ws_col) + '\n';
+    }
+    const std::string keys = format("q quit  f flows  c counters  j k scroll  ({} lines)", length);
+    fmt::print("{}\033[J\033[7m{}\033[m", frame, keys.substr(0, size.ws_col));
+    std::fflush(stdout);
   }
-  const Json& flows = qp.at("flows");
-  fmt::print("  to {:#08x} at {}  profile {}  qwnd {}  rtt {}  {} flows\n", count(qp, "peer_qp"),
-             text(qp, "peer"), text(qp, "profile"), count(qp, "qwnd"), time(qp, "srtt_ns"),
-             flows.size());
-  if (with_flows && !flows.empty()) print_flows(flows);
-}
 
-void print_device(const Json& device, bool with_flows) {
-  fmt::print("{}  {}  MTU up to {}  idle: {}\n", text(device, "name"), text(device, "address"),
-             count(device, "max_mtu"), text(device, "idle"));
-  for (const Json& port : device.at("ports")) print_port(port);
-  for (const Json& client : device.at("clients")) {
-    fmt::print("  client {} (pid {}, uid {})  {} regions, reached by {}\n", text(client, "program"),
-               count(client, "pid"), count(client, "uid"), count(client, "regions"),
-               text(client, "memory_route"));
-    for (const Json& qp : client.at("qps")) print_qp(qp, with_flows);
-  }
-  for (const auto& [name, value] : device.at("counters").items()) {
-    if (value != 0) fmt::print("  {:<26}{:>16}\n", name, value.get<uint64_t>());
+  int first_line = 0;
+
+ private:
+  termios saved_{};
+};
+
+/// Redraws at each key until `deadline`. False when the user has had enough.
+bool interact(Screen& screen, const StopSignals& signals, Nanos deadline, ViewOptions& shown,
+              const std::function<std::string()>& view) {
+  constexpr int kScrollLines = 5;
+  for (;;) {
+    screen.draw(view());
+    std::array<pollfd, 2> events{{{signals.fd(), POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
+    const Nanos left = std::max(deadline - monotonic_now(), 0ns);
+    if (poll(events.data(), events.size(), static_cast<int>(left / 1ms)) <= 0) return true;
+    char key = 0;
+    if (events[0].revents != 0 || read(STDIN_FILENO, &key, 1) != 1 || key == 'q') return false;
+    shown.flows ^= key == 'f';
+    shown.counters ^= key == 'c';
+    screen.first_line += key == 'j' ? kScrollLines : key == 'k' ? -kScrollLines : 0;
   }
 }
 
 }  // namespace
 
 void print_status(const StatusOptions& options) {
-  const Json status = Control().status();
+  Control daemon;
+  const Json first = sample(daemon);
   if (options.json) {
-    fmt::print("{}\n", status.dump(2));
+    fmt::print("{}\n", first.dump(2));
     return;
   }
-  fmt::print("braidd {} (pid {})\n", text(status, "version"), count(status, "pid"));
-  for (const Json& device : status.at("devices")) print_device(device, options.flows);
+  std::this_thread::sleep_for(options.interval);
+  fmt::print("{}", view_of(sample(daemon), first, {.flows = options.flows, .counters = true}));
+}
+
+void show_top(const TopOptions& options) {
+  const StopSignals signals;
+  Control daemon;
+  ViewOptions shown{.flows = options.flows};
+  Json now = sample(daemon);
+  Json before = now;
+  const auto view = [&] { return view_of(now, before, shown); };
+  std::optional<Screen> screen;
+  if (Screen::is_available() && options.count == TopOptions().count) screen.emplace();
+  for (uint64_t frame = 0; frame < options.count; ++frame) {
+    const bool go_on =
+        screen ? interact(*screen, signals, monotonic_now() + options.interval, shown, view)
+               : !signals.interrupt(options.interval);
+    if (!go_on) return;
+    before = std::exchange(now, sample(daemon));
+    if (screen) continue;
+    fmt::print("{}\n", view());
+    std::fflush(stdout);
+  }
 }
 
 }  // namespace braid::cli

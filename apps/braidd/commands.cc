@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "apps/braidd/reload.h"
 #include "apps/braidd/status.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -42,7 +43,10 @@ Commands::~Commands() {
   if (captured_ != nullptr) captured_->set_capture(nullptr);
 }
 
-bool Commands::is_administrator() const { return caller_ == 0 || caller_ == geteuid(); }
+// A container's root is often the host's, so a job socket gives nobody more than a job needs.
+bool Commands::is_administrator() const {
+  return !for_jobs_ && (caller_ == 0 || caller_ == geteuid());
+}
 
 device::Answer Commands::run(Bytes request) {
   try {
@@ -60,12 +64,16 @@ device::Answer Commands::run(Bytes request) {
 
 Commands::Json Commands::dispatch(const std::string& command, const Json& request) {
   if (command == "status") {
-    return status_of(node_, is_administrator() ? std::nullopt : std::optional(caller_));
+    return status_of(node_, for_jobs_.value_or(kAllDevices),
+                     [&](uid_t user) { return is_administrator() || user == caller_; });
   }
   if (command == "send_echoes") return send_echoes(request);
   if (command == "read_echoes") return read_echoes(request);
 
-  require(is_administrator(), "only root and the daemon's own user may do this", EPERM);
+  require(is_administrator(), "only root and the daemon's own user may do this, on its main socket",
+          EPERM);
+  if (command == "reload") return reload();
+  if (command == "retire") return retire(request);
   if (command == "drain") return drain(request);
   if (command == "capture") {
     start_capture(request);
@@ -79,8 +87,10 @@ Commands::Json Commands::dispatch(const std::string& command, const Json& reques
 
 Device& Commands::find_device(const Json& request) const {
   const std::string name = request.value("device", "");
-  for (Device& device : node_.devices) {
-    if (name.empty() || device.settings().name == name) return device;
+  for (size_t index = 0; index < node_.devices.size(); ++index) {
+    Device& device = node_.devices[index];
+    if (for_jobs_.value_or(kAllDevices)[index] && (name.empty() || device.settings().name == name))
+      return device;
   }
   throw Refusal(EINVAL, format("there is no device {}", name));
 }
@@ -143,6 +153,23 @@ Commands::Json Commands::drain(const Json& request) {
   device.set_drained(plane, drained);
   spdlog::info("{} is {}", port_name(device, plane), drained ? "drained" : "in use again");
   return {{"port", port_name(device, plane)}};
+}
+
+Commands::Json Commands::reload() {
+  try {
+    const Reloaded outcome = daemon::reload(node_);
+    return {{"applied", outcome.applied}, {"need_restart", outcome.need_restart}};
+  } catch (const std::runtime_error& error) {
+    throw Refusal(dynamic_cast<const UsageError*>(&error) != nullptr ? EINVAL : EIO,
+                  format("nothing was reloaded: {}", error.what()));
+  }
+}
+
+Commands::Json Commands::retire(const Json& request) {
+  node_.retiring = request.at("retiring");
+  spdlog::info(node_.retiring ? "retiring: refusing new programs, and ending when idle"
+                              : "taking new programs");
+  return {{"clients", node_.clients.size()}};
 }
 
 Commands::Json Commands::send_echoes(const Json& request) {

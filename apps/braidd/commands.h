@@ -13,7 +13,9 @@ namespace braid::daemon {
 /// What `braid` asks of the daemon over one connection. A capture lasts as long as this does.
 class Commands {
  public:
-  Commands(Node& node, uid_t caller) : node_(node), caller_(caller) {}
+  /// `for_jobs` is that of the listener.
+  Commands(Node& node, uid_t caller, const std::optional<DeviceSet>& for_jobs)
+      : node_(node), caller_(caller), for_jobs_(for_jobs) {}
   Commands(const Commands&) = delete;
   Commands& operator=(const Commands&) = delete;
   ~Commands();
@@ -33,11 +35,14 @@ class Commands {
   void start_capture(const Json& request);
   void set_faults(const Json& request);
   Json drain(const Json& request);
+  Json reload();
+  Json retire(const Json& request);
   Json send_echoes(const Json& request);
   Json read_echoes(const Json& request);
 
   Node& node_;
   const uid_t caller_;
+  const std::optional<DeviceSet> for_jobs_;
   std::unique_ptr<CaptureWriter> capture_;
   device::Device* captured_ = nullptr;
 };

@@ -2,10 +2,12 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <systemd/sd-daemon.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "apps/braidd/reload.h"
 #include "apps/braidd/server.h"
 #include "apps/program.h"
 #include "drivers/os/signals.h"
@@ -16,7 +18,9 @@ namespace {
 // A worker that logs must never wait for whoever reads the log.
 void start_logging(spdlog::level::level_enum level) {
   spdlog::set_default_logger(spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("braidd"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %l: %v");
+  // The journal adds the time.
+  spdlog::set_pattern(std::getenv("JOURNAL_STREAM") != nullptr ? "%l: %v"
+                                                               : "%Y-%m-%d %T.%e %l: %v");
   spdlog::set_level(level);
 }
 
@@ -28,22 +32,27 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void run(Config config, std::optional<pid_t> owner) {
+void run(const Config& config, std::optional<pid_t> owner) {
   const StopSignals signals;  // Before any thread starts.
   std::signal(SIGPIPE, SIG_IGN);
   raise_descriptor_limit();
   start_logging(config.log_level);
 
-  std::vector<int> stop{signals.fd()};
   const Fd owner_handle = owner ? open_process(*owner) : Fd();
   if (owner && !owner_handle) throw UsageError(format("there is no process {}", *owner));
-  if (owner) stop.push_back(owner_handle.get());
 
-  Listener listener(config.socket);
-  Node node(std::move(config));
+  std::deque<Listener> listeners;
+  listeners.emplace_back(config.socket);
+  for (const JobSocket& socket : config.job_sockets)
+    listeners.emplace_back(socket.path, socket.devices);
+  Node node(config);
+  apply_daemon_settings(config, node);
   spdlog::info("braidd {} is ready at {}", BRAID_VERSION, node.config.socket);
-  Server(listener, node).run_until(stop);
-  spdlog::info("stopping");
+  sd_notify(0, "READY=1");
+  Server server(listeners, node);
+  server.run(signals, owner_handle);
+  sd_notify(0, "STOPPING=1");
+  spdlog::info("stopping; clients cut off: {}", node.clients.size());
 }
 
 }  // namespace
@@ -51,7 +60,7 @@ void run(Config config, std::optional<pid_t> owner) {
 
 int main(int argc, char** argv) {
   return braid::run_program(
-      "braidd", "Braid's daemon: RDMA over lossy Ethernet", argc, argv, [](CLI::App& app) {
+      "braidd", 8, "Braid's daemon: RDMA over lossy Ethernet", argc, argv, [](CLI::App& app) {
         struct Options {
           std::string file;
           bool check = false;
@@ -62,12 +71,16 @@ int main(int argc, char** argv) {
         app.add_flag("--check", options->check, "Only validate the file");
         app.add_option("--exit-with", options->owner, "Stop when this process ends")
             ->type_name("PID");
+        app.footer(
+            "Carries the RDMA traffic of programs that `braid run` starts, and logs to standard "
+            "error.\n"
+            "SIGTERM and SIGINT stop it. SIGHUP reloads the file, and logs what needs a restart.");
         app.callback([options] {
-          auto config = braid::daemon::read_config(braid::yaml::Value::load(options->file));
+          const auto config = braid::daemon::load_config(options->file);
           if (options->check) {
             fmt::print("{} is valid\n", options->file);
           } else {
-            braid::daemon::run(std::move(config), options->owner);
+            braid::daemon::run(config, options->owner);
           }
         });
       });

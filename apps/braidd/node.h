@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "apps/braidd/config.h"
+#include "apps/braidd/metrics.h"
 #include "drivers/cm/manager.h"
 #include "drivers/device/client.h"
 
@@ -14,7 +15,9 @@ struct Node {
   /// Opens every port and starts every worker.
   explicit Node(Config settings);
 
-  const Config config;
+  Config config;          // As in use: a reload changes part of it.
+  bool retiring = false;  // New programs are refused, and the daemon ends with its last client.
+  Metrics metrics;
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
   cm::Manager connections;

@@ -1,13 +1,18 @@
 #include "apps/braidd/server.h"
 
 #include <spdlog/spdlog.h>
+#include <systemd/sd-daemon.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "apps/braidd/reload.h"
+#include "apps/braidd/status.h"
 
 namespace braid::daemon {
 namespace {
 
-constexpr Nanos kLinkCheckInterval = 500ms;
+constexpr Nanos kWatchInterval = 500ms;
 
 bool any_link_up(const std::vector<braid_plane_info>& planes) {
   return std::ranges::any_of(planes, &braid_plane_info::link_up);
@@ -15,22 +20,29 @@ bool any_link_up(const std::vector<braid_plane_info>& planes) {
 
 }  // namespace
 
-void Server::run_until(const std::vector<int>& stop) {
-  poller_.add(listener_.fd());
-  for (const int fd : stop) poller_.add(fd);
+void Server::run(const StopSignals& signals, const Fd& owner) {
+  for (const Listener& listener : listeners_) poller_.add(listener.fd());
+  poller_.add(signals.fd());
+  if (owner) poller_.add(owner.get());
   for (device::Device& device : node_.devices) poller_.add(device.management_qp().fd());
-  for (Nanos check_at{};;) {
+  for (Nanos check_at{}; !node_.retiring || !node_.clients.empty();) {
     if (monotonic_now() >= check_at) {
-      report_link_changes();
-      check_at = monotonic_now() + kLinkCheckInterval;
+      keep_watch();
+      check_at = monotonic_now() + kWatchInterval;
     }
     node_.connections.run_timers(monotonic_now());
     const Nanos wake_at = std::min(check_at, node_.connections.next_deadline());
     for (const epoll_event& event : poller_.wait(std::max(wake_at - monotonic_now(), 0ns))) {
       const int fd = event.data.fd;
-      if (std::ranges::count(stop, fd) > 0) return;
-      if (fd == listener_.fd()) {
-        admit();
+      if (fd == owner.get()) return;
+      if (fd == signals.fd()) {
+        if (signals.take() != SIGHUP) return;
+        reload();
+        continue;
+      }
+      if (const auto listener = std::ranges::find(listeners_, fd, &Listener::fd);
+          listener != listeners_.end()) {
+        admit(*listener);
         continue;
       }
       if (receive_management(fd)) continue;
@@ -60,8 +72,31 @@ bool Server::receive_management(int fd) {
   return false;
 }
 
-void Server::admit() {
-  Fd socket = listener_.accept();
+void Server::reload() {
+  sd_notify(0, "RELOADING=1");
+  try {
+    daemon::reload(node_);
+  } catch (const std::runtime_error& error) {
+    spdlog::error("nothing was reloaded: {}", error.what());
+  }
+  sd_notify(0, "READY=1");
+}
+
+// A call returns only when the worker has ended a pass, so one that is stuck silences the watchdog.
+void Server::keep_watch() {
+  for (device::Device& device : node_.devices) {
+    for (device::Worker& worker : device.workers()) worker.call([] {});
+  }
+  sd_notifyf(0, "WATCHDOG=1\nSTATUS=%s; clients: %zu", node_.retiring ? "Retiring" : "Serving",
+             node_.clients.size());
+  report_link_changes();
+  if (node_.metrics.is_on()) {
+    node_.metrics.publish(status_of(node_, kAllDevices, [](uid_t /*user*/) { return false; }));
+  }
+}
+
+void Server::admit(Listener& listener) {
+  Fd socket = listener.accept();
   if (!socket) return;
   if (sessions_.size() >= kMaxSessions) {
     spdlog::warn("turned a client away: there are already {}", kMaxSessions);
@@ -69,7 +104,8 @@ void Server::admit() {
   }
   report_link_changes();  // So that the client hears of every change from what it finds.
   const int fd = socket.get();
-  Session& session = *(sessions_[fd] = std::make_unique<Session>(std::move(socket), node_));
+  Session& session =
+      *(sessions_[fd] = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs()));
   poller_.add(fd);
   if (session.process() < 0) return;
   poller_.add(session.process());

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "apps/braidd/listener.h"
 #include "apps/braidd/session.h"
 #include "drivers/os/poller.h"
+#include "drivers/os/signals.h"
 
 namespace braid::daemon {
 
@@ -17,19 +19,21 @@ class Server {
  public:
   static constexpr size_t kMaxSessions = 4096;
 
-  Server(Listener& listener, Node& node) : listener_(listener), node_(node) {}
+  Server(std::deque<Listener>& listeners, Node& node) : listeners_(listeners), node_(node) {}
 
-  /// Returns when one of the descriptors becomes readable.
-  void run_until(const std::vector<int>& stop);
+  /// Returns at SIGTERM or SIGINT, when the process `owner` ends, or when it has retired.
+  void run(const StopSignals& signals, const Fd& owner);
 
  private:
   /// False when `fd` is no device's QP 1.
   bool receive_management(int fd);
-  void admit();
+  void admit(Listener& listener);
+  void reload();
+  void keep_watch();
   void dismiss(Session& session);
   void report_link_changes();
 
-  Listener& listener_;
+  std::deque<Listener>& listeners_;
   Node& node_;
   Poller poller_;
   std::map<int, std::unique_ptr<Session>> sessions_;  // By socket.

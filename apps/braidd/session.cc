@@ -1,11 +1,15 @@
 #include "apps/braidd/session.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_split.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <fstream>
+#include <map>
+#include <ranges>
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -36,12 +40,13 @@ bool refuse(int socket, int error, std::string_view why) {
 
 }  // namespace
 
-Session::Session(Fd socket, Node& node)
+Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs)
     : socket_(std::move(socket)),
       node_(node),
       identity_(identify(socket_.get())),
       process_(open_process(identity_.pid)),
-      commands_(node, identity_.uid) {
+      devices_(for_jobs.value_or(kAllDevices)),
+      commands_(node, identity_.uid, for_jobs) {
   // A pid that cannot be watched could come to name another process.
   if (!process_) identity_.pid = 0;
 }
@@ -80,15 +85,15 @@ Answer Session::answer(channel::Message& request) {
       return commands_.run(Bytes(request.body).first(request.size));
     case Type::kDescribeDevice: {
       const uint32_t index = request.body_as<channel::DescribeDevice>().index;
-      require(index < node_.devices.size(), "there is no such device", ENODEV);
-      return Answer(node_.devices[index].describe());
+      require(index < offered().size(), "there is no such device", ENODEV);
+      return Answer(offered()[index]->describe());
     }
     case Type::kOpenDevice:
       return open_device(request);
     case Type::kConnectionManager: {
       Fd pipe;
-      const channel::CmReport report =
-          node_.connections.serve(this, request.body_as<channel::CmCall>(), monotonic_now(), pipe);
+      const channel::CmReport report = node_.connections.serve(
+          this, request.body_as<channel::CmCall>(), monotonic_now(), pipe, devices_);
       return Answer(report, std::move(pipe));
     }
     case Type::kCloseDevice:
@@ -113,23 +118,59 @@ Answer Session::greet(const channel::Hello& hello) {
                hello.oldest_version, hello.newest_version, BRAID_VERSION, channel::kOldestVersion,
                channel::kNewestVersion));
   }
+  keep_only({hello.devices.data(), strnlen(hello.devices.data(), hello.devices.size())});
   greeted_ = true;
-  return Answer(channel::Hello::Reply{version, static_cast<uint32_t>(node_.devices.size())});
+  return Answer(channel::Hello::Reply{version, static_cast<uint32_t>(offered().size())});
+}
+
+std::vector<device::Device*> Session::offered() const {
+  std::vector<device::Device*> devices;
+  for (size_t index = 0; index < node_.devices.size(); ++index) {
+    if (devices_[index]) devices.push_back(&node_.devices[index]);
+  }
+  return devices;
+}
+
+void Session::keep_only(std::string_view names) {
+  std::map<std::string, size_t> known;
+  for (size_t index = 0; index < node_.devices.size(); ++index) {
+    if (devices_[index]) known[node_.devices[index].settings().name] = index;
+  }
+  DeviceSet kept;
+  for (const absl::string_view each :
+       absl::StrSplit(std::string(names), absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    const auto found = known.find(std::string(each));
+    if (found == known.end()) {
+      throw Refusal(ENODEV, format("no RDMA device: {} names '{}', and the daemon offers {}",
+                                   channel::kDevicesVariable, absl::CHexEscape(each),
+                                   fmt::join(known | std::views::keys, ", ")));
+    }
+    kept.set(found->second);
+  }
+  if (kept.any()) devices_ = kept;
 }
 
 Answer Session::open_device(channel::Message& request) {
   require(client_ == nullptr, "a device is already open", EPROTO);
   const auto open = request.body_as<channel::OpenDevice>();
   const std::string_view name(open.name.data(), strnlen(open.name.data(), open.name.size()));
+  const std::vector<device::Device*> devices = offered();
   const auto found = std::ranges::find_if(
-      node_.devices, [&](const device::Device& each) { return each.settings().name == name; });
-  require(found != node_.devices.end(), "the daemon no longer has this device", ENODEV);
+      devices, [&](const device::Device* each) { return each->settings().name == name; });
+  require(found != devices.end(), "the daemon does not offer this device", ENODEV);
+  // A program that is already running may open more, or it could not finish.
+  const auto is_ours = [&](const device::Client* client) {
+    return identity_.pid != 0 && client->identity().pid == identity_.pid;
+  };
+  require(!node_.retiring || std::ranges::any_of(node_.clients, is_ours),
+          "braidd is about to be restarted, and takes no new programs", EBUSY);
+  identity_.trusted = node_.config.trust_users;
 
-  client_ = std::make_unique<device::Client>(*found, identity_, open.readable_address,
+  client_ = std::make_unique<device::Client>(**found, identity_, open.readable_address,
                                              std::move(request.fds[0]));
   node_.clients.push_back(client_.get());
   spdlog::debug("{} (pid {}) opened {}", identity_.program, identity_.pid, name);
-  return client_->welcome(found - node_.devices.begin());
+  return client_->welcome(found - devices.begin());
 }
 
 void Session::close_device() {

@@ -10,7 +10,8 @@ namespace braid::daemon {
 /// One connection to the daemon's socket: a shim or a `braid` command.
 class Session {
  public:
-  Session(Fd socket, Node& node);
+  /// `for_jobs` is that of the listener.
+  Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -27,6 +28,8 @@ class Session {
  private:
   device::Answer answer(channel::Message& request);
   device::Answer greet(const channel::Hello& hello);
+  void keep_only(std::string_view names);
+  std::vector<device::Device*> offered() const;
   device::Answer open_device(channel::Message& request);
   void close_device();
 
@@ -34,6 +37,7 @@ class Session {
   Node& node_;
   device::Identity identity_;
   Fd process_;
+  DeviceSet devices_;  // Those that it may see and open.
   bool greeted_ = false;
   std::unique_ptr<device::Client> client_;
   Commands commands_;

@@ -181,18 +181,28 @@ Json describe(Device& device) {
 
 }  // namespace
 
-Json status_of(Node& node, std::optional<uid_t> only_clients_of) {
-  Json devices = Json::array();
-  for (Device& device : node.devices) {
-    devices.push_back(describe(device));
-    devices.back()["cm_listeners"] = node.connections.listening_ports(devices.size() - 1);
+Json status_of(Node& node, DeviceSet devices, absl::FunctionRef<bool(uid_t)> is_shown) {
+  Json status{{"version", BRAID_VERSION},  {"pid", getpid()},
+              {"uid", geteuid()},          {"config", node.config.file},
+              {"retiring", node.retiring}, {"time_ns", monotonic_now().count()},
+              {"devices", Json::array()}};
+  for (size_t index = 0; index < node.devices.size(); ++index) {
+    if (!devices[index]) continue;
+    Json json = describe(node.devices[index]);
+    size_t clients = 0;
+    size_t qps = 0;
     for (const Client* client : node.clients) {
-      const uid_t user = client->identity().uid;
-      if (&client->device() != &device || only_clients_of.value_or(user) != user) continue;
-      devices.back()["clients"].push_back(describe(*client));
+      if (&client->device() != &node.devices[index]) continue;
+      ++clients;
+      client->queues().for_each([&](const WorkQueue& /*queue*/) { ++qps; });
+      if (is_shown(client->identity().uid)) json["clients"].push_back(describe(*client));
     }
+    json.update({{"client_count", clients},
+                 {"qp_count", qps},
+                 {"cm_listeners", node.connections.listening_ports(index)}});
+    status["devices"].push_back(std::move(json));
   }
-  return {{"version", BRAID_VERSION}, {"pid", getpid()}, {"devices", devices}};
+  return status;
 }
 
 }  // namespace braid::daemon

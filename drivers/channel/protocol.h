@@ -97,6 +97,7 @@ struct Hello {
 
   uint32_t oldest_version;
   uint32_t newest_version;
+  std::array<char, 1024> devices;  // Their names, between commas; empty for all.
 };
 
 struct DeviceInfo {

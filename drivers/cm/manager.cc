@@ -42,7 +42,7 @@ void Manager::Id::raise(rdma_cm_event_type event, int status, const channel::CmO
   manager.channels_.at(channel).events.push({handle, local, remote, event, status, via, 0, offer});
 }
 
-CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe) {
+CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, DeviceSet devices) {
   switch (call.verb) {
     case Verb::kCreateChannel:
       return {create_channel(owner, pipe)};
@@ -52,9 +52,12 @@ CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe) {
       return {};
     case Verb::kTakeEvent:
       return channel_of(owner, call.handle).events.take();
-    case Verb::kCreateId:
+    case Verb::kCreateId: {
       channel_of(owner, call.handle);
-      return {create_id(owner, call.handle, call.argument).handle};
+      Id& id = create_id(owner, call.handle, call.argument);
+      id.usable = devices;
+      return {id.handle};
+    }
     default:
       break;
   }

@@ -10,6 +10,7 @@
 
 #include "drivers/cm/event_channel.h"
 #include "drivers/cm/handshake.h"
+#include "drivers/device/device_set.h"
 #include "drivers/device/settings.h"
 
 namespace braid::cm {
@@ -27,8 +28,9 @@ class Manager {
 
   Manager(const std::vector<device::DeviceSettings>& devices, Send send);
 
-  /// Throws a Refusal. `pipe` is set for a new channel.
-  channel::CmReport serve(Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe);
+  /// Throws a Refusal. `pipe` is set for a new channel. A new id uses no device but `devices`.
+  channel::CmReport serve(Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe,
+                          DeviceSet devices = kAllDevices);
   void release(Owner owner, Nanos now);
 
   void on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now);
@@ -60,6 +62,7 @@ class Manager {
     uint16_t port_space = 0;
     Stage stage = Stage::kNew;
     bool holds_port = false;
+    DeviceSet usable = kAllDevices;
     size_t device = 0;
     channel::CmEndpoint local;
     channel::CmEndpoint remote;
@@ -82,6 +85,7 @@ class Manager {
   void destroy(Id& id, Nanos now);
   void settle(Id& id);
 
+  const IpAddress& first_address(const Id& id) const;
   void bind(Id& id, channel::CmEndpoint endpoint);
   bool is_free(uint16_t port_space, const channel::CmEndpoint& endpoint) const;
   void resolve_address(Id& id, channel::CmEndpoint remote);

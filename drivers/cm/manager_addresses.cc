@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "drivers/cm/manager.h"
 #include "drivers/device/refusal.h"
@@ -19,11 +20,15 @@ bool is_localhost(const IpAddress& address) {
 
 }  // namespace
 
+const IpAddress& Manager::first_address(const Id& id) const {
+  return devices_.at(std::countr_zero(id.usable.to_ulong())).address.address;
+}
+
 void Manager::bind(Id& id, CmEndpoint endpoint) {
   require(id.stage == Stage::kNew && !id.handshake.has_begun(), "the id is already bound");
-  if (is_localhost(endpoint.address)) endpoint.address = devices_.front().address.address;
+  if (is_localhost(endpoint.address)) endpoint.address = first_address(id);
   const auto has_it = [&](const PortSettings& port) {
-    return port.address.address == endpoint.address;
+    return port.address.address == endpoint.address && id.usable[&port - devices_.data()];
   };
   require(endpoint.is_wildcard() || std::ranges::any_of(devices_, has_it),
           "no device has that address", EADDRNOTAVAIL);
@@ -56,7 +61,7 @@ std::optional<size_t> Manager::route(const Id& id, const IpAddress& peer) const 
   int best_rank = 0;
   for (size_t index = 0; index < devices_.size(); ++index) {
     const PortSettings& port = devices_[index];
-    if (!port.reaches(peer) ||
+    if (!id.usable[index] || !port.reaches(peer) ||
         (!id.local.is_wildcard() && id.local.address != port.address.address)) {
       continue;
     }
@@ -73,7 +78,7 @@ void Manager::resolve_address(Id& id, CmEndpoint remote) {
   if (id.stage == Stage::kNew) bind(id, {});
   require(id.stage == Stage::kBound, "the id is in use");
   if (remote.is_wildcard() || is_localhost(remote.address)) {
-    remote.address = id.local.is_wildcard() ? devices_.front().address.address : id.local.address;
+    remote.address = id.local.is_wildcard() ? first_address(id) : id.local.address;
   }
   const std::optional<size_t> device = route(id, remote.address);
   if (!device) {
@@ -112,7 +117,7 @@ Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& mes
 }
 
 bool Manager::listens_on(const Id& id, size_t device) const {
-  return id.stage == Stage::kListening &&
+  return id.stage == Stage::kListening && id.usable[device] &&
          (id.local.is_wildcard() || id.local.address == devices_[device].address.address);
 }
 

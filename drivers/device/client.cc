@@ -12,9 +12,9 @@ using channel::Type;
 using Route = ProcessMemory::Route;
 
 // The fast route goes by pid, so it is only for a process that could be reached by that process's
-// own user.
+// own user, unless the operator trusts them all.
 Route route_to(const Identity& identity) {
-  const bool ours = identity.pid != 0 && identity.uid == geteuid();
+  const bool ours = identity.pid != 0 && (identity.trusted || identity.uid == geteuid());
   return ours ? Route::kCrossMemoryAttach : Route::kMemoryFile;
 }
 

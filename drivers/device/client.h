@@ -23,6 +23,7 @@ struct Identity {
   pid_t pid = 0;  // Zero when it is outside our PID namespace.
   uid_t uid = 0;
   std::string program;
+  bool trusted = false;  // The operator lets the daemon reach it by ptrace rights, whoever's it is.
 };
 
 /// A successful reply.

@@ -82,6 +82,18 @@ void Device::set_faults(size_t plane, const FaultSettings& faults) {
   on_each_worker([&](Worker& each) { each.planes()[plane].impairment.configure(faults); });
 }
 
+void Device::set_profiles(std::vector<ProfileRule> profiles) {
+  with_workers_paused([&] { settings_.profiles.swap(profiles); });
+  earlier_profiles_.push_back(std::move(profiles));
+}
+
+void Device::set_qp_times(Nanos timeout, Nanos brnr_backoff) {
+  with_workers_paused([&] {
+    settings_.qp_timeout = timeout;
+    settings_.brnr_backoff = brnr_backoff;
+  });
+}
+
 void Device::set_drained(size_t plane, bool drained) {
   planes_[plane].drained = drained;
   on_each_worker([&](Worker& each) { each.set_drained(plane, drained); });

@@ -59,6 +59,10 @@ class Device {
   void set_faults(size_t plane, const FaultSettings& faults);
   void set_drained(size_t plane, bool drained);
 
+  // Both are for QPs that connect later.
+  void set_profiles(std::vector<ProfileRule> profiles);
+  void set_qp_times(Nanos timeout, Nanos brnr_backoff);
+
   /// Null to stop.
   void set_capture(CaptureWriter* writer);
 
@@ -80,7 +84,8 @@ class Device {
   void pause_from(uint32_t first, absl::FunctionRef<void()> task);
   void on_echo_response(const wire::Echo& echo);
 
-  const DeviceSettings settings_;
+  DeviceSettings settings_;
+  std::vector<std::vector<ProfileRule>> earlier_profiles_;  // QPs may still point into them.
   uint64_t domains_ = 0;
   uint16_t echo_tickets_ = 0;
   std::array<PendingEcho, kEchoes> echoes_;  // The echoing worker's.

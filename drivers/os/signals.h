@@ -26,6 +26,13 @@ class StopSignals {
   /// Waits for `time`, and returns true as soon as one has come.
   bool interrupt(Nanos time) const { return await_readable(fd(), time); }
 
+  /// Waits for one, and returns its number.
+  int take() const {
+    signalfd_siginfo signal{};
+    checked(TEMP_FAILURE_RETRY(read(fd(), &signal, sizeof signal)), "signalfd");
+    return static_cast<int>(signal.ssi_signo);
+  }
+
  private:
   Fd fd_;
 };

@@ -42,7 +42,16 @@ int Daemon::connect(const char* path) {
   socklen_t size = sizeof peer;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) pid_ = peer.pid;
 
-  const auto hello = call(channel::Hello{channel::kOldestVersion, channel::kNewestVersion});
+  channel::Hello greeting{channel::kOldestVersion, channel::kNewestVersion};
+  if (const char* names = secure_getenv(channel::kDevicesVariable)) {
+    if (strlen(names) >= greeting.devices.size()) {
+      complain("no RDMA device: %s is over %zu characters", channel::kDevicesVariable,
+               greeting.devices.size() - 1);
+      return EINVAL;
+    }
+    std::memcpy(greeting.devices.data(), names, strlen(names));
+  }
+  const auto hello = call(greeting);
   if (hello.error == EIO) complain("no RDMA device: braidd at %s closed the connection", path);
   device_count_ = hello.reply.device_count;
   return hello.error;

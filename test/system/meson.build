@@ -34,7 +34,7 @@ test(
     dependencies: [system_support, libpcap],
     override_options: test_options,
   ),
-  depends: [braid, braidd, examples],
+  depends: [braid, braidd, examples, manual_pages],
   is_parallel: false,
   timeout: 1200,
 )

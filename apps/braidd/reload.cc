@@ -1,0 +1,124 @@
+#include "apps/braidd/reload.h"
+
+#include <absl/strings/str_join.h>
+#include <fnmatch.h>
+#include <linux/capability.h>
+#include <spdlog/spdlog.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+namespace braid::daemon {
+namespace {
+
+using device::DeviceSettings;
+
+bool may_trace_others() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & CAP_TO_MASK(CAP_SYS_PTRACE)) != 0;
+}
+
+std::set<std::string> changed_keys(const Config& running, const Config& fresh) {
+  std::vector<std::pair<std::string, std::string>> different;
+  std::ranges::set_symmetric_difference(running.written, fresh.written,
+                                        std::back_inserter(different));
+  std::set<std::string> keys;
+  for (const auto& [key, value] : different) keys.insert(key);
+  return keys;
+}
+
+bool has_same_devices(const Config& running, const Config& fresh) {
+  return std::ranges::equal(running.devices, fresh.devices, [](const auto& a, const auto& b) {
+    return a.name == b.name && a.planes.size() == b.planes.size();
+  });
+}
+
+// Profiles are built for one way of idling, and an engine takes two of the default one's values
+// when it starts.
+bool can_take_profiles(const DeviceSettings& running, const DeviceSettings& fresh) {
+  const Profile& before = running.profiles.front().profile;
+  const Profile& after = fresh.profiles.front().profile;
+  return running.idle == fresh.idle && before.ack_dscp == after.ack_dscp &&
+         before.rx_flows == after.rx_flows;
+}
+
+bool matches(const std::string& key, std::initializer_list<const char*> patterns) {
+  return std::ranges::any_of(
+      patterns, [&](const char* pattern) { return fnmatch(pattern, key.c_str(), 0) == 0; });
+}
+
+// Only where the file has changed them, so that those injected by a command stay otherwise.
+void apply_faults(const Config& fresh, const std::set<std::string>& changed, Node& node) {
+  const bool forbidden = changed.contains("allow_faults") && !fresh.allow_faults;
+  for (size_t index = 0; index < fresh.devices.size(); ++index) {
+    for (size_t plane = 0; plane < fresh.devices[index].planes.size(); ++plane) {
+      const std::string prefix = fmt::format("devices[{}].ports[{}].faults.", index, plane);
+      const auto first = changed.lower_bound(prefix);
+      if (!forbidden && (first == changed.end() || !first->starts_with(prefix))) continue;
+      node.devices[index].set_faults(plane, fresh.devices[index].planes[plane].faults);
+    }
+  }
+}
+
+}  // namespace
+
+void apply_daemon_settings(const Config& config, Node& node) {
+  if (config.trust_users && !may_trace_others()) {
+    throw std::runtime_error("trust_users needs CAP_SYS_PTRACE, which this process does not have");
+  }
+  node.metrics.listen(config.metrics);
+  spdlog::set_level(config.log_level);
+  node.config.metrics = config.metrics;
+  node.config.log_level = config.log_level;
+  node.config.allow_faults = config.allow_faults;
+  node.config.trust_users = config.trust_users;
+}
+
+Reloaded reload(Node& node) {
+  Config& running = node.config;
+  const Config fresh = load_config(running.file);
+  const std::set<std::string> changed = changed_keys(running, fresh);
+  const bool same_devices = has_same_devices(running, fresh);
+  const bool takes_profiles = can_take_profiles(running.devices.front(), fresh.devices.front());
+
+  apply_daemon_settings(fresh, node);
+  if (same_devices) apply_faults(fresh, changed, node);
+  const auto first_profile = changed.lower_bound("profiles[");
+  const bool new_profiles =
+      first_profile != changed.end() && first_profile->starts_with("profiles[");
+  for (size_t index = 0; index < node.devices.size(); ++index) {
+    device::Device& device = node.devices[index];
+    if (same_devices) {
+      device.set_qp_times(fresh.devices[index].qp_timeout, fresh.devices[index].brnr_backoff);
+    }
+    if (takes_profiles && new_profiles) device.set_profiles(fresh.devices.front().profiles);
+  }
+
+  const auto was_applied = [&](const std::string& key) {
+    if (key.starts_with("profiles[")) return takes_profiles;
+    if (matches(key, {"devices*.qp_timeout", "devices*.brnr_backoff", "devices*.faults.*"})) {
+      return same_devices && !key.ends_with(".seed");
+    }
+    return matches(key, {"log_level", "allow_faults", "trust_users", "metrics.*"});
+  };
+  Reloaded outcome;
+  for (const std::string& key : changed) {
+    (was_applied(key) ? outcome.applied : outcome.need_restart).push_back(key);
+  }
+  for (const std::string& key : outcome.applied) {
+    running.written.erase(key);
+    if (fresh.written.contains(key)) running.written[key] = fresh.written.at(key);
+  }
+  spdlog::info("reloaded {}; changed: {}", running.file,
+               outcome.applied.empty() ? "nothing" : absl::StrJoin(outcome.applied, ", "));
+  if (!outcome.need_restart.empty()) {
+    spdlog::warn("only a restart can change {}", absl::StrJoin(outcome.need_restart, ", "));
+  }
+  return outcome;
+}
+
+}  // namespace braid::daemon

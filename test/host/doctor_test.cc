@@ -1,0 +1,164 @@
+#include <sys/stat.h>
+
+#include "drivers/os/layout.h"
+#include "test/host/fake_node.h"
+
+namespace braid::test {
+namespace {
+
+constexpr const char* kNic = FakeNode::kNics[0];
+
+class Doctor : public TwoDevices {
+ protected:
+  /// The findings of one check that are not "ok", as "RESULT: TEXT $ FIX".
+  std::string complaints(const std::string& check, const Command& arguments = {}) {
+    const Result result =
+        braid(Command{"doctor", "--json", "--root", node.root(), "--config", config} + arguments);
+    std::string all;
+    bool failed = false;
+    for (const nlohmann::json& finding : nlohmann::json::parse(result.out)) {
+      const std::string outcome = finding.at("result"), text = finding.at("text"),
+                        fix = finding.at("fix");
+      failed |= outcome == "failed";
+      EXPECT_EQ(outcome == "ok", fix.empty()) << text;
+      if (outcome != "ok" && (check.empty() || finding.at("check") == check))
+        all += format("{}: {} $ {}\n", outcome, text, fix);
+    }
+    EXPECT_EQ(result.status, failed ? 1 : 0);
+    return all;
+  }
+
+  std::string compile(const std::string& name, const Command& options) {
+    write_file(directory / "main.c", "int main(void) { return 0; }");
+    EXPECT_TRUE(
+        succeeded(run(Command{"cc", "-o", directory / name, directory / "main.c"} + options)));
+    return directory / name;
+  }
+
+  FakeNode node;
+  std::string config = source("config/eight-rails.yaml");
+};
+
+TEST_F(Doctor, FindsNothingWrongWithANodeInGoodOrder) {
+  chmod((directory / "").c_str(), 0755);
+  start();
+  EXPECT_EQ(complaints(""), "");
+}
+
+TEST_F(Doctor, NamesTheDriverToBindAndTheInterfaceThatWillGo) {
+  node.bind(kNic, "ice");
+  node.add_interface("ens1", kNic, 1500);
+  EXPECT_EQ(complaints("driver"),
+            "failed: braid0:0: 0000:18:00.0 is bound to ice, and needs vfio-pci; the kernel will "
+            "lose ens1 "
+            "$ sudo driverctl set-override 0000:18:00.0 vfio-pci\n");
+  node.remove(format("/sys/bus/pci/devices/{}", kNic));
+  EXPECT_THAT(complaints("driver"), HasSubstr("no PCI device 0000:18:00.0"));
+}
+
+TEST_F(Doctor, LeavesAMellanoxNicToTheKernelAndChecksItsInterface) {
+  node.write(FakeNode::of(kNic, "vendor"), "0x15b3");
+  node.remove(FakeNode::of(kNic, "iommu_group"));
+  EXPECT_THAT(complaints("driver"), HasSubstr("set-override 0000:18:00.0 mlx5_core"));
+  node.bind(kNic, "mlx5_core");
+  node.add_interface("ens1", kNic, 1500);
+  EXPECT_THAT(complaints("driver"), HasSubstr("modprobe -a mlx5_ib"));
+  node.write(FakeNode::of(kNic, "infiniband_verbs/uverbs0"), "");
+  EXPECT_EQ(complaints("driver") + complaints("iommu"), "");
+  EXPECT_THAT(complaints("mtu"),
+              ContainsRegex("^warning.*1024 for verbs.*ip link set ens1 mtu 4200"));
+}
+
+TEST_F(Doctor, ChecksTheIommuItsGroupsAndWhoMayOpenThem) {
+  EXPECT_THAT(complaints("iommu", {"--user", "54321"}),
+              ContainsRegex("cannot open /dev/vfio/0 .*chown 54321 /dev/vfio/0"));
+  node.join_group("0000:19:00.0", 0);
+  node.bind("0000:19:00.0", "nvidia");
+  EXPECT_THAT(complaints("iommu"),
+              HasSubstr("0000:19:00.0 is in its IOMMU group, and bound to nvidia"));
+  node.remove(FakeNode::of(kNic, "iommu_group"));
+  EXPECT_THAT(complaints("iommu"), ContainsRegex("^failed: .*no IOMMU.*intel_iommu=on"));
+}
+
+TEST_F(Doctor, CountsHugepagesOnEachNicsNodeAndItsFixIsEnough) {
+  const std::string pool = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/";
+  node.write(pool + "nr_hugepages", "10");
+  node.write(pool + "free_hugepages", "10");
+  const std::string found = complaints("hugepages");
+  ASSERT_THAT(found, ContainsRegex("^failed: 20 MiB free on node 1.* sudo tee " + pool +
+                                   "nr_hugepages\n$"));
+  node.write(pool + "free_hugepages",
+             std::to_string(std::stoi(found.substr(found.find("echo ") + 5))));
+  EXPECT_EQ(complaints("hugepages"), "");
+}
+
+TEST_F(Doctor, NoticesWorkersFarFromTheirNic) {
+  const std::string port = format("driver: dpdk, device: '{}'", FakeNode::kNics[7]);
+  for (const char* placement : {"", "cpus: 55-56,", "numa_node: 0,"}) {
+    config = node.config_with(port, placement);
+    EXPECT_THAT(complaints("numa"),
+                HasSubstr("on node 1, and its workers are not held to cpus 56-111"))
+        << placement;
+  }
+  config = node.config_with(port, "numa_node: auto,");
+  EXPECT_EQ(complaints("numa"), "");
+}
+
+TEST_F(Doctor, ChecksAnInterfacesStateAndMtu) {
+  config = node.config_with("driver: dpdk, device: 'af_packet:ens1', mtu: 9000");
+  EXPECT_THAT(complaints("link"), HasSubstr("no interface ens1"));
+  node.add_interface("ens1", kNic, 1500);
+  node.write("/sys/class/net/ens1/flags", "0x1002");
+  EXPECT_THAT(complaints("link"), HasSubstr("$ sudo ip link set ens1 up"));
+  EXPECT_EQ(
+      complaints("mtu"),
+      "failed: braid0:0: it needs 9000, and ens1 has 1500 $ sudo ip link set ens1 mtu 9000\n");
+}
+
+TEST_F(Doctor, WarnsOfAPtracePolicyThatForcesTheSlowRoute) {
+  node.write("/proc/sys/kernel/yama/ptrace_scope", "2");
+  EXPECT_THAT(complaints("ptrace"), ContainsRegex("^warning.*ptrace_scope=1"));
+}
+
+TEST_F(Doctor, FindsADaemonThatIsAbsentElsewhereOrBadlyGuarded) {
+  EXPECT_THAT(complaints("daemon"), ContainsRegex("cannot reach braidd.*systemctl restart braidd"));
+  start();
+  EXPECT_THAT(braid({"doctor"}).out, HasSubstr(file + " is valid"));
+  EXPECT_THAT(braid({"doctor", "--config", file}, directory / "other.sock").out,
+              HasSubstr("$ export BRAID_SOCKET=" + socket));
+  EXPECT_THAT(complaints("socket"),
+              HasSubstr("closed to other users $ sudo chmod a+x /tmp/braid-test-"));
+  chmod((directory / "").c_str(), 0777);
+  EXPECT_THAT(complaints("socket"),
+              ContainsRegex("^failed: any user can put another socket.*chmod o-w"));
+}
+
+TEST_F(Doctor, GoesOnAfterAWrongConfiguration) {
+  config = node.config_with("driver: dpdk, devise: eth0");
+  node.write("/proc/sys/kernel/yama/ptrace_scope", "3");
+  EXPECT_THAT(complaints(""),
+              ContainsRegex("braidd.yaml:2: .*did you mean 'device'.*ptrace_scope is 3"));
+}
+
+TEST_F(Doctor, KnowsWhichProgramsWouldMissTheShim) {
+  EXPECT_THAT(braid({"doctor", "ibv_devices"}).out,
+              HasSubstr("would load " + (library_directory() / "libibverbs.so.1").string()));
+  EXPECT_THAT(complaints("shim", {compile("static", {"-static"})}),
+              HasSubstr("is not linked dynamically"));
+
+  compile("libibverbs.so.1", {"-shared"});
+  const std::string rpath = "-Wl,-rpath," + directory / "";
+  EXPECT_EQ(complaints("shim", {compile("runpath", {rpath, "-Wl,--enable-new-dtags"})}), "");
+  const std::string conda = compile("conda", {rpath, "-Wl,--disable-new-dtags"});
+  write_file(directory / "script", "#!" + conda + " -u\n");
+  chmod((directory / "script").c_str(), 0755);
+  EXPECT_THAT(complaints("shim", {directory / "script"}),
+              ContainsRegex("conda has a DT_RPATH.*braid run --preload"));
+
+  chmod(conda.c_str(), 04700);
+  EXPECT_THAT(complaints("shim", {conda}), HasSubstr("gains privileges"));
+  EXPECT_EQ(braid({"doctor", "no-such-program"}).status, 2);
+}
+
+}  // namespace
+}  // namespace braid::test
