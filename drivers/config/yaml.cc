@@ -49,7 +49,11 @@ std::string joined(const std::vector<std::string_view>& words) {
 
 std::string advice_for(const std::string& unknown, const std::vector<Field>& fields) {
   const auto distance = [&](const Field& field) { return edit_distance(unknown, field.key); };
-  const Field& nearest = *std::ranges::min_element(fields, {}, distance);
+  const auto rank = [&](const Field& field) {
+    const ptrdiff_t common_start = std::ranges::mismatch(unknown, field.key).in1 - unknown.begin();
+    return std::pair(distance(field), -common_start);
+  };
+  const Field& nearest = *std::ranges::min_element(fields, {}, rank);
   if (distance(nearest) <= 1 + nearest.key.size() / 4) {
     return format("did you mean '{}'?", nearest.key);
   }
