@@ -135,9 +135,10 @@ class View {
         busy.qps.push_back({&qp, earlier[key_of(qp)]});
         busy.bytes += traffic(busy.qps.back());
       }
-      std::ranges::stable_sort(busy.qps, std::greater(), traffic);
+      std::ranges::sort(busy.qps, {}, [](Change qp) { return std::pair(-traffic(qp), qp.now); });
     }
-    std::ranges::stable_sort(all, std::greater(), &Busy::bytes);
+    std::ranges::sort(all, {},
+                      [](const Busy& busy) { return std::pair(-busy.bytes, busy.client); });
     for (const auto& [client, qps, bytes] : all) {
       line("  client {} (pid {}, uid {})  {} regions, reached by {}", text(*client, "program"),
            count(*client, "pid"), count(*client, "uid"), count(*client, "regions"),
