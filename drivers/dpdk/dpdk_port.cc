@@ -43,6 +43,13 @@ net::ChecksumBy checker_of(const rte_mbuf* mbuf) {
   return good ? net::ChecksumBy::kDevice : net::ChecksumBy::kSoftware;
 }
 
+// The headers and the CRC, which are all of a short frame. The processor streams the rest.
+void prefetch_ends(Bytes frame) {
+  rte_prefetch0(frame.data());
+  rte_prefetch0(frame.data() + RTE_CACHE_LINE_SIZE);
+  rte_prefetch0(frame.data() + frame.size() - 1);
+}
+
 class DpdkPort final : public Port {
  public:
   DpdkPort(const PortSettings& settings, std::shared_ptr<Ethdev> ethdev, uint16_t queue)
@@ -70,7 +77,7 @@ class DpdkPort final : public Port {
     // Neither the wire nor the loop may starve the other.
     size_t arrived = rte_eth_rx_burst(id_, queue_, mbufs.data(), looped_.empty() ? room : room / 2);
     for (rte_mbuf* mbuf : std::span(mbufs).first(arrived)) {
-      rte_prefetch0(rte_pktmbuf_mtod(mbuf, void*));
+      prefetch_ends(frame_of(mbuf));
       ++counters.rx_frames;
       counters.rx_frame_bytes += mbuf->pkt_len;
       if (capture != nullptr) capture->write(frame_of(mbuf));

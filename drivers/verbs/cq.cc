@@ -14,8 +14,10 @@ constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is do
 constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
 constexpr Nanos kLongestSleep = 200us;
 
-// After a message this long the next is far off too, and polling would only slow the workers.
+// A thread that yields still gets half of its core. After a message this long, or with this many
+// requests still queued, the workers have better use for it.
 constexpr uint32_t kBulkBytes = 256 << 10;
+constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
 
 struct CompletionChannel {
@@ -78,7 +80,11 @@ bool Cq::pop(ibv_wc& completion) {
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
   if (context->shares_cores) {
     context->polled_at.store(0ns, std::memory_order_relaxed);
-    context->in_bulk.store(completion.byte_len >= kBulkBytes, std::memory_order_relaxed);
+    const uint32_t backlog =
+        qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
+    context->in_bulk.store(
+        completion.byte_len >= kBulkBytes || (sends > 0 && backlog >= kBulkRequests),
+        std::memory_order_relaxed);
   }
   return true;
 }

@@ -11,6 +11,15 @@
 namespace braid::shim {
 namespace {
 
+// The kernel pins each page for each copy, and that costs more than the copy unless they are huge.
+void prefer_huge_pages(uint64_t address, uint64_t length) {
+  constexpr uint64_t kHugePage = 2 << 20;
+  const uint64_t lead = -address % kHugePage;
+  if (length < lead + kHugePage) return;
+  madvise(reinterpret_cast<void*>(address + lead), (length - lead) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+}
+
 // Nothing is pinned, but a page that is absent would stall the worker, and one that is not ordinary
 // memory (a GPU's, say) is better refused now than at the first transfer.
 bool fault_in(uint64_t address, uint64_t length, bool writable) {
@@ -19,6 +28,7 @@ bool fault_in(uint64_t address, uint64_t length, bool writable) {
   void* const start = reinterpret_cast<void*>(address - in_page);
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
   if (length > ~address) return false;
+  prefer_huge_pages(address, length);
   if (TEMP_FAILURE_RETRY(madvise(start, in_page + length, advice)) == 0) return true;
   // Before Linux 5.14, we can only check that the range is mapped.
   const bool advice_known = madvise(nullptr, 0, advice) == 0;

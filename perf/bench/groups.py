@@ -1,4 +1,4 @@
-"""What the benchmark measures, and its targets. Data goes from node 0 to node 1."""
+"""What the benchmark measures, and its targets. Data goes from node 1 (virtio) to node 0 (vhost)."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +32,8 @@ def bandwidth(seconds: int) -> Iterator[Group]:
         shared = perftest("ib_write_bw, shareable memory", "ib_write_bw", True)
         raw = group.add("Raw limit", "Gb/s", partial(micro.wire, "stream", seconds))
         ordinary = perftest("ib_write_bw, ordinary memory", "ib_write_bw", False)
+        group.add("Raw limit with ordinary memory's system calls", "Gb/s",
+                  partial(micro.wire, "calls", seconds))
         slow_tcp = kernel("offloads off", plain)
         group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)
         group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)
@@ -48,8 +50,8 @@ def operations(seconds: int) -> Iterator[Group]:
             group.add(program, "Gb/s", partial(lab.bandwidth, program, seconds))
             for program in ("ib_read_bw", "ib_write_bw", "ib_send_bw")
         )
-        group.add("ib_write_bw, from node 1 to node 0", "Gb/s",
-                  partial(lab.bandwidth, "ib_write_bw", seconds, source=1))
+        group.add("ib_write_bw, the other way", "Gb/s",
+                  partial(lab.bandwidth, "ib_write_bw", seconds, source=0))
         group.at_least(0.9, "Reads against writes", read, write)
         group.at_least(0.9, "Sends against writes", send, write)
         yield group
@@ -96,7 +98,7 @@ def kernel_wire_loss(seconds: int) -> Iterator[Group]:
 def small_messages(seconds: int) -> Iterator[Group]:
     group = Group(f"64 B messages on {WIRE}; TCP on {tcp.WIRE}")
     with running_lab() as lab, tcp.veth_pair() as pair:
-        braid = group.add("ib_write_bw, inline, in lists of 64", "M/s",
+        braid = group.add("ib_write_bw, in lists of 64", "M/s",
                           partial(lab.message_rate, seconds))
         kernel = group.add("TCP, TCP_NODELAY, one send each", "M/s",
                            lambda: pair.small("rate", seconds) / 1e6)

@@ -46,7 +46,7 @@ class Nodes(ABC):
     def on(self, node: int, command: list[str]) -> list[str]:
         """The command that runs a program as a client of that node."""
 
-    def perftest(self, command: list[str], client: int = 0, shared: bool = False) -> list[float]:
+    def perftest(self, command: list[str], client: int = 1, shared: bool = False) -> list[float]:
         """Returns the client's row of results."""
         port = free_port()
         with contextlib.ExitStack() as stack:
@@ -63,7 +63,7 @@ class Nodes(ABC):
             raise Failure(f"{command[0]} printed no result")
         return [float(field) for field in rows[-1]]
 
-    def bandwidth(self, program: str, seconds: int, shared: bool = False, source: int = 0,
+    def bandwidth(self, program: str, seconds: int, shared: bool = False, source: int = 1,
                   gbps: int = 32) -> float:
         """Moves as many 1 MiB messages as `gbps` would in that time, and returns the Gb/s."""
         count = seconds * gbps * 120
@@ -73,7 +73,7 @@ class Nodes(ABC):
 
     def message_rate(self, seconds: int) -> float:
         """Millions of 64-byte writes a second."""
-        lists = ["--post_list=64", "--cq-mod=64", "--tx-depth=1024", "--inline_size=64"]
+        lists = ["--post_list=64", "--cq-mod=64", "--tx-depth=1024"]
         count = seconds * 64 * 50_000
         return self.perftest(["ib_write_bw", "-s", "64", "-n", str(count), "--noPeak", *lists])[4]
 
@@ -118,7 +118,7 @@ class Lab(Nodes):
         self.set_faults(loss_percent)
         before = [self.counters(node) for node in (0, 1)]
         gbps = self.bandwidth("ib_write_bw", seconds)
-        sender, receiver = (
+        receiver, sender = (
             {name: value - before[node][name] for name, value in self.counters(node).items()}
             for node in (0, 1)
         )
@@ -132,7 +132,7 @@ class Lab(Nodes):
         """Black-holes plane 1 for a second under ib_write_bw, and times its return to use."""
 
         def sent() -> int:
-            status = json.loads(run(self.on(0, ["braid", "status", "--json"])))
+            status = json.loads(run(self.on(1, ["braid", "status", "--json"])))
             return int(status["devices"][0]["ports"][1]["counters"]["tx_frame_bytes"])
 
         def wait_for_traffic() -> None:

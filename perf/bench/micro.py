@@ -27,7 +27,7 @@ def nanoseconds(name: str, case: str, counter: str = "seconds_per_packet") -> fl
 
 
 def wire(what: str, seconds: float, mebibytes: int = 1) -> float:
-    """The figure that end 1 of the bare vhost wire prints."""
+    """The figure that end 0 of the bare vhost wire prints."""
     with tempfile.TemporaryDirectory(prefix="braid-wire-", dir="/tmp") as directory:
         socket = Path(directory) / "vhost"
 
@@ -35,9 +35,10 @@ def wire(what: str, seconds: float, mebibytes: int = 1) -> float:
             return [*on_own_core(number), "env", f"XDG_RUNTIME_DIR={directory}", program("wire"),
                     what, str(socket), str(number), str(milliseconds), str(mebibytes)]
 
-        with started(end(0, 0)) as first:
+        with started(end(0, round(1000 * seconds))) as first:
             wait_until(socket.exists, first)
-            return float(run(end(1, round(1000 * seconds))))
+            with started(end(1, 0)):
+                return float(output_of(first))
 
 
 @contextlib.contextmanager
@@ -45,7 +46,7 @@ def stream(lab: Lab, seconds: int, sending: int = 1, idle: int = 0, kibibytes: i
            mebibytes: int = 1, shared: bool = False) -> Iterator[Callable[[], float]]:
     """Sets up queue_pairs, and gives a function that measures its Gb/s once."""
     sizes = [str(size) for size in (sending, idle, kibibytes, mebibytes)]
-    command = [program("queue_pairs"), lab.socket(0), lab.socket(1), *sizes,
+    command = [program("queue_pairs"), lab.socket(1), lab.socket(0), *sizes,
                "shared" if shared else "ordinary"]
     with started(command, stdin=subprocess.PIPE) as process:
         def answer() -> str:

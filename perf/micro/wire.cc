@@ -1,6 +1,6 @@
 // One end of the lab's vhost wire, spinning, with no daemon or program around it.
 //
-// Usage: wire stream|frames|sends SOCKET END MILLISECONDS MEBIBYTES
+// Usage: wire stream|calls|frames|sends SOCKET END MILLISECONDS MEBIBYTES
 //
 // End 0 starts first. The end that is given 0 milliseconds runs until it is killed. The other
 // prints the Gb/s of a stream over that much memory, or a round trip in microseconds.
@@ -12,6 +12,7 @@
 #include "drivers/dpdk/dpdk_port.h"
 #include "drivers/dpdk/eal.h"
 #include "drivers/dpdk/vhost_wire.h"
+#include "drivers/memory/process_memory.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "perf/micro/bare_host.h"
@@ -22,18 +23,22 @@ namespace braid::micro {
 namespace {
 
 constexpr uint32_t kPayloadBytes = 4096;
-constexpr uint32_t kHeaderBytes = 44;  // As many as a write has.
+constexpr uint32_t kHeaderBytes = 48;  // As many as a write has.
 constexpr uint32_t kSmallBytes = 64;
+constexpr size_t kHugePage = 2 << 20;
 constexpr Nanos kWarmUp = 200ms;
 
 IpPrefix address_of(int end) { return *IpPrefix::parse(format("127.1.1.{}/24", end + 1)); }
 
 class End {
  public:
-  End(Port& port, int end, size_t working_set)
-      : port_(port), peer_(address_of(1 - end).address), memory_("braid-wire", working_set) {
+  /// `by_system_call` makes the copies as they are made for ordinary memory.
+  End(Port& port, int end, size_t working_set, bool by_system_call)
+      : port_(port),
+        peer_(address_of(1 - end).address),
+        by_system_call_(by_system_call),
+        memory_(working_set + kHugePage, 1) {
     use_huge_pages(memory());
-    std::ranges::fill(memory(), 1);
     port_.attach_thread();
     while (!port_.maintain(monotonic_now())) std::this_thread::sleep_for(1ms);
   }
@@ -47,10 +52,14 @@ class End {
       const std::span<Datagram> burst = port_.transmit_buffers(now);
       for (Datagram& packet : burst) {
         address(packet, kHeaderBytes + kPayloadBytes + wire::kMcrcBytes);
+        if (by_system_call_) continue;
         packet.payload = next_payload();
         packet.payload_offset = kHeaderBytes;
         packet.payload_bytes = kPayloadBytes;
         if (!port_.facts.takes_loans) packet.fill_gap();
+      }
+      if (by_system_call_) copy_by_system_call(burst, Copy::Kind::kLoad);
+      for (const Datagram& packet : burst) {
         packet.payload != nullptr ? wire::seal_around(packet) : wire::seal(packet.bytes());
       }
       if (!burst.empty()) port_.send(burst.size(), now);
@@ -101,11 +110,25 @@ class End {
  private:
   static constexpr uint32_t kPassesBetweenReceives = 64;  // Only ARP comes the other way.
 
-  MutableBytes memory() const { return {memory_.mapping.data(), memory_.mapping.size()}; }
+  MutableBytes memory() {
+    const size_t lead = -reinterpret_cast<uintptr_t>(memory_.data()) % kHugePage;
+    return MutableBytes(memory_).subspan(lead, memory_.size() - kHugePage);
+  }
 
   uint8_t* next_payload() {
     offset_ = offset_ + kPayloadBytes < memory().size() ? offset_ + kPayloadBytes : 0;
     return &memory()[offset_];
+  }
+
+  void copy_by_system_call(std::span<const Datagram> burst, Copy::Kind kind) {
+    copies_.clear();
+    for (const Datagram& packet : burst) {
+      copies_.push_back({.address = reinterpret_cast<uint64_t>(next_payload()),
+                         .buffer = packet.data + kHeaderBytes,
+                         .length = kPayloadBytes,
+                         .kind = kind});
+    }
+    if (own_memory_.perform(copies_) < copies_.size()) throw std::runtime_error("a copy failed");
   }
 
   void address(Datagram& packet, uint32_t size) const {
@@ -125,9 +148,11 @@ class End {
       const std::span<Datagram> burst = receive(now);
       for (const Datagram& packet : burst) {
         if (!wire::is_intact(packet.bytes())) throw std::runtime_error("a frame came damaged");
+        if (by_system_call_) continue;
         std::memcpy(next_payload(), packet.data + kHeaderBytes,
                     packet.size - kHeaderBytes - wire::kMcrcBytes);
       }
+      if (by_system_call_) copy_by_system_call(burst, Copy::Kind::kStore);
       port_.release(burst);
       packets += burst.size();
     }
@@ -150,7 +175,10 @@ class End {
 
   Port& port_;
   const IpAddress peer_;
-  SharedMemory memory_;
+  const bool by_system_call_;
+  std::vector<uint8_t> memory_;
+  ProcessMemory own_memory_{ProcessMemory::Route::kCrossMemoryAttach, getpid(), Fd()};
+  std::vector<Copy> copies_;
   size_t offset_ = 0;
   uint32_t passes_ = 0;
   std::array<Datagram, Port::kBurst> received_;
@@ -179,7 +207,7 @@ double measure(End& end, const std::string& what, Nanos duration) {
 
 int run(int argc, char** argv) {
   if (argc != 6)
-    throw UsageError("usage: wire stream|frames|sends SOCKET END MILLISECONDS MEBIBYTES");
+    throw UsageError("usage: wire stream|calls|frames|sends SOCKET END MILLISECONDS MEBIBYTES");
   const std::string what = argv[1];
   const std::string socket = argv[2];
   const int end = std::stoi(argv[3]);
@@ -190,7 +218,7 @@ int run(int argc, char** argv) {
                               .descriptors = dpdk::kVhostWireRing};
   const dpdk::Eal eal({}, {&settings, 1});
   const auto queues = dpdk::open_port(settings);
-  End own(*queues.front(), end, mebibytes << 20);
+  End own(*queues.front(), end, mebibytes << 20, what == "calls");
   std::printf("%f\n", measure(own, what, duration));
   return 0;
 }

@@ -11,8 +11,9 @@ namespace {
 // For a QP that only responds, and so was never given a timeout.
 constexpr Nanos kDefaultPatience = 30s;
 
-// A flow asks for about this many acknowledgments in each round trip.
-constexpr uint32_t kAcksPerWindow = 4;
+// A flow asks for about this many acknowledgments in each round trip. Hosts that batch start their
+// flows with long bursts, and would gain nothing from hearing of a part of one.
+uint32_t acks_per_window(const Profile& profile) { return profile.fast_start_burst >= 16 ? 2 : 4; }
 
 uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
   const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
@@ -171,7 +172,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
   const uint32_t rest_of_message = message.returned ? 0 : message.packets - fragment.posn - 1;
   const bool ack_request = contended || !flow->is_open() || window_.was_in_fast_start() ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
-                           ++flow->unrequested >= flow->window / kAcksPerWindow ||
+                           ++flow->unrequested >= flow->window / acks_per_window(profile_) ||
                            !tag->has_fragment(requests_held_);
   const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
 
