@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "drivers/dpdk/vhost_wire.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -10,9 +11,6 @@
 
 namespace braid::cli {
 namespace {
-
-// Small enough for the ring and its buffers to stay in the cache.
-constexpr int kVhostRing = 256;
 
 constexpr int kMaxDraws = 16;
 constexpr uint32_t kMinIpv6Mtu = 1280;
@@ -64,9 +62,7 @@ std::string LabPlan::address(uint32_t node, uint32_t plane) const {
 
 std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
   const std::string socket = directory_ / format("plane{}.vhost", plane);
-  return node == 0 ? format("net_vhost{},iface={}", plane, socket)
-                   : format("net_virtio_user{},path={},packed_vq=1,in_order=1,queue_size={}", plane,
-                            socket, kVhostRing);
+  return dpdk::vhost_wire_device(node, plane, socket);
 }
 
 std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
@@ -76,7 +72,7 @@ std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
                   quoted(fabric_.gateway(plane, node)));
   }
   return format("dpdk\n        device: {}\n        descriptors: {}",
-                quoted(vhost_device(node, plane)), kVhostRing);
+                quoted(vhost_device(node, plane)), dpdk::kVhostWireRing);
 }
 
 std::string LabPlan::port(uint32_t node, uint32_t plane) const {

@@ -66,6 +66,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("tx_flows", p.tx_flows, 1, kMaxFlows),
       integer_field("rx_flows", p.rx_flows, 1, kMaxFlows),
       integer_field("average_window", p.average_window, 1, 256),
+      integer_field("spraying_flows", p.spraying_flows, 0, 256),
       boolean_field("repath_on_mark", p.repath_on_mark),
       integer_field("timeouts_per_entropy", p.timeouts_per_entropy, 1, 255),
       integer_field("timeouts_per_plane", p.timeouts_per_plane, 1, 255),

@@ -11,12 +11,10 @@ namespace braid::dpdk {
 /// Small enough for the ring and its buffers to stay in the cache.
 inline constexpr uint32_t kVhostWireRing = 256;
 
-inline std::string vhost_wire_device(uint32_t end, uint32_t plane, const std::string& socket,
-                                     uint32_t queues) {
-  return end == 0
-             ? format("net_vhost{},iface={},queues={}", plane, socket, queues)
-             : format("net_virtio_user{},path={},queues={},packed_vq=1,in_order=1,queue_size={}",
-                      plane, socket, queues, kVhostWireRing);
+inline std::string vhost_wire_device(uint32_t end, uint32_t plane, const std::string& socket) {
+  return end == 0 ? format("net_vhost{},iface={}", plane, socket)
+                  : format("net_virtio_user{},path={},packed_vq=1,in_order=1,queue_size={}", plane,
+                           socket, kVhostWireRing);
 }
 
 }  // namespace braid::dpdk

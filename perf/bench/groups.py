@@ -137,6 +137,16 @@ def engine(_seconds: int) -> Iterator[Group]:
 
 
 @benchmark
+def handoff(_seconds: int) -> Iterator[Group]:
+    group = Group("Time for each packet that arrives at another worker than its QP's")
+    for burst in (1, 8, 32):
+        for side, key in (("Passing it on", "pass_ns"), ("Taking it", "take_ns")):
+            group.add(f"{side}, in bursts of {burst}", "ns",
+                      partial(micro.counter, "handoff", f"handoff/other/burst:{burst}/", key))
+    yield group
+
+
+@benchmark
 def working_set(seconds: int) -> Iterator[Group]:
     group = Group(f"Writes over 256 MiB of memory, on {WIRE}")
     with running_lab() as lab:

@@ -20,10 +20,14 @@ def on_own_core(end: int) -> list[str]:
     return ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[end])]
 
 
-def nanoseconds(name: str, case: str, counter: str = "seconds_per_packet") -> float:
+def counter(name: str, case: str, key: str) -> float:
     """A counter of one case of a Google Benchmark program."""
     options = [f"--benchmark_filter=^{case}", "--benchmark_format=json", "--benchmark_min_time=0.2"]
-    return 1e9 * float(json.loads(run([program(name), *options]))["benchmarks"][0][counter])
+    return float(json.loads(run([program(name), *options]))["benchmarks"][0][key])
+
+
+def nanoseconds(name: str, case: str) -> float:
+    return 1e9 * counter(name, case, "seconds_per_packet")
 
 
 def wire(what: str, seconds: float, mebibytes: int = 1) -> float:

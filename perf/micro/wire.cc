@@ -74,7 +74,9 @@ class End {
 
   void send_frame() {
     const Nanos now = monotonic_now();
-    address(port_.transmit_buffers(now).front(), kHeaderBytes + kSmallBytes);
+    std::span<Datagram> buffers;
+    while (buffers.empty()) buffers = port_.transmit_buffers(monotonic_now());
+    address(buffers.front(), kHeaderBytes + kSmallBytes);
     port_.send(1, now);
   }
 
@@ -213,7 +215,7 @@ int run(int argc, char** argv) {
   const int end = std::stoi(argv[3]);
   const Nanos duration = std::stoi(argv[4]) * 1ms;
   const size_t mebibytes = std::stoul(argv[5]);
-  const PortSettings settings{.device = dpdk::vhost_wire_device(end, 0, socket, 1),
+  const PortSettings settings{.device = dpdk::vhost_wire_device(end, 0, socket),
                               .address = address_of(end),
                               .descriptors = dpdk::kVhostWireRing};
   const dpdk::Eal eal({}, {&settings, 1});

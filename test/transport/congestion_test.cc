@@ -259,6 +259,16 @@ TEST(Baseline, BootstrapsTheLowestUnusedFlowAsTheWindowGrows) {
   EXPECT_THAT(grow_to(29), ElementsAre(testing::_, testing::_, 4));
 }
 
+TEST(Baseline, KeepsFlowsSmallUntilThereAreEnoughToSpray) {
+  Pair::Options options = starting_at(4, 256);
+  options.profile.average_window = 64;
+  options.profile.spraying_flows = 3;
+  Driven pair(options);
+  for (int i = 0; i < 10'000 && pair.qwnd() < 60; ++i) pair.ack();
+  EXPECT_EQ(pair.qwnd(), 60);
+  EXPECT_EQ(pair.windows().size(), 3);
+}
+
 TEST(Hint, SetsQwndMaxFromGammaOmegaAndTheSendersOwnCapacity) {
   const auto qwnd_max = [](uint16_t hint, float gamma, Nanos omega, uint32_t qwnd_min = 1) {
     Pair::Options options = starting_at(16);

@@ -27,6 +27,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.average_window =
       std::clamp<uint32_t>(host.batching_delay / 6250ns, profile.average_window, 32);
   profile.fast_start_burst = profile.average_window / 2;
+  profile.spraying_flows = 8;
   profile.shed_lossy_planes = true;
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;

@@ -46,6 +46,7 @@ struct Profile {
   uint32_t tx_flows = 256;
   uint32_t rx_flows = 256;
   uint32_t average_window = 8;
+  uint32_t spraying_flows = 0;
   bool repath_on_mark = false;
   uint32_t timeouts_per_entropy = 1;
   uint32_t timeouts_per_plane = 2;

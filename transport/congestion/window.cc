@@ -11,6 +11,9 @@ constexpr uint32_t kSignalsOfContention = 32;
 // With fewer, the window that a marked flow gives up may have nowhere better to go.
 constexpr uint32_t kFewFlows = 4;
 
+// The window that is worth a flow of its own, while a plane has fewer than `spraying_flows`.
+constexpr uint32_t kSprayingWindow = 8;
+
 braid_cc_parameters parameters_of(const Profile& profile) {
   return {profile.epsilon,
           profile.beta,
@@ -193,7 +196,10 @@ void Window::claim(TxFlow& flow, const Feedback& feedback) {
 }
 
 bool Window::has_too_few_flows(uint32_t qwnd) const {
-  const uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
+  uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
+  if (active_flows_ < profile_.spraying_flows * supply_.fewest_flows()) {
+    average = std::min(average, kSprayingWindow);
+  }
   return average * (active_flows_ + 1) < qwnd || active_flows_ < supply_.fewest_flows() ||
          supply_.has_skipped_flows();
 }
