@@ -4,7 +4,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_pch=false'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -16,6 +16,18 @@ add_project_arguments(
   '-DBRAID_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
+
+sanitized = get_option('b_sanitize') != 'none'
+fuzzing = get_option('b_sanitize').contains('address') and cpp.get_id() == 'clang'
+if sanitized
+  subdir('test/sanitizers')
+endif
+
+# For code that is off the packet path. CLI11, JSON and GoogleTest are slow to optimise.
+unhurried = sanitized ? ['optimization=0'] : ['optimization=1']
+
+# Used only with -Db_pch=true, so the ordinary build shows that each file has its own includes.
+precompiled = meson.current_source_dir() / 'config/precompiled'
 
 # Without these, GCC inlines nothing that is exported, clears 100 bytes with a slow string instruction,
 # jumps through tables, and reads with one wide load what narrow stores have only just written.

@@ -1,8 +1,5 @@
-# Neither program's own code is on the packet path, and CLI11 is slow to optimise.
-app_options = ['optimization=1']
 cli11 = dependency('CLI11', kwargs: system)
 pugixml = dependency('pugixml', kwargs: system)
-
 
 daemon_config = declare_dependency(
   link_with: static_library(
@@ -10,30 +7,41 @@ daemon_config = declare_dependency(
     'braidd/config.cc',
     'braidd/cores.cc',
     dependencies: drivers,
-    override_options: app_options,
+    override_options: unhurried,
   ),
   dependencies: drivers,
 )
 
+# All but main, so that the fuzzers can link it.
+daemon_dependencies = [
+  daemon_config,
+  dpdk_driver,
+  dependency('libsystemd', kwargs: system),
+  dependency('prometheus-cpp-pull', kwargs: system),
+]
+daemon = declare_dependency(
+  link_with: static_library(
+    'daemon',
+    'braidd/commands.cc',
+    'braidd/listener.cc',
+    'braidd/metrics.cc',
+    'braidd/node.cc',
+    'braidd/reload.cc',
+    'braidd/server.cc',
+    'braidd/session.cc',
+    'braidd/status.cc',
+    cpp_pch: precompiled / 'programs.h',
+    dependencies: daemon_dependencies,
+    override_options: unhurried,
+  ),
+  dependencies: daemon_dependencies,
+)
+
 braidd = executable(
   'braidd',
-  'braidd/commands.cc',
-  'braidd/listener.cc',
   'braidd/main.cc',
-  'braidd/metrics.cc',
-  'braidd/node.cc',
-  'braidd/reload.cc',
-  'braidd/server.cc',
-  'braidd/session.cc',
-  'braidd/status.cc',
-  dependencies: [
-    cli11,
-    daemon_config,
-    dpdk_driver,
-    dependency('libsystemd', kwargs: system),
-    dependency('prometheus-cpp-pull', kwargs: system),
-  ],
-  override_options: app_options,
+  dependencies: [cli11, daemon],
+  override_options: unhurried,
   install: true,
 )
 
@@ -60,9 +68,10 @@ braid = executable(
   'braid/topology.cc',
   'braid/watcher.cc',
   cpp_args: default_wire,
+  cpp_pch: precompiled / 'programs.h',
   link_depends: device_node,  # It is preloaded into what `braid run` starts.
   dependencies: [cli11, daemon_config, simulator, sweep, libpcap, pugixml],
-  override_options: app_options,
+  override_options: unhurried,
   install: true,
 )
 

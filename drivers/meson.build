@@ -77,6 +77,7 @@ drivers = declare_dependency(
     'udp/socket.cc',
     'udp/udp_port.cc',
     cpp_args: packet_path_arguments,
+    cpp_pch: precompiled / 'drivers.h',
     link_with: layout,
     dependencies: driver_dependencies,
   ),

@@ -43,6 +43,7 @@ transport = declare_dependency(
     'wire/ip.cc',
     'wire/roce.cc',
     cpp_args: packet_path_arguments,
+    cpp_pch: precompiled / 'engine.h',
     include_directories: includes,
     dependencies: transport_dependencies,
   ),

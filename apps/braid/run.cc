@@ -3,6 +3,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <dlfcn.h>
 
 #include <filesystem>
 
@@ -31,6 +32,15 @@ void preload(const std::string& library, Environment& environment) {
   environment["ASAN_OPTIONS"] = with_first("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
+// A shim that was built with a sanitizer works only in a process that starts with its runtime.
+// This program is built as the shim is, so it has the same one, or none.
+void preload_sanitizer(Environment& environment) {
+  Dl_info runtime{};
+  if (dladdr(dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"), &runtime) == 0) return;
+  preload(runtime.dli_fname, environment);
+  *environment["ASAN_OPTIONS"] += ":detect_leaks=0";  // They would be the program's own.
+}
+
 bool needs_no_device(const std::string& program) {
   const fs::path name = fs::path(program).filename();
   return name == "braid" || name == "ibv_devices";
@@ -56,6 +66,7 @@ Environment shim_environment(const std::string& socket, Environment settings) {
   settings[channel::kSocketVariable] = whole.size() <= channel::kMaxSocketPath ? whole : socket;
   settings["LD_LIBRARY_PATH"] = with_first("LD_LIBRARY_PATH", library_directory());
   if (!fs::exists("/dev/infiniband")) preload("libbraid-device-node.so", settings);
+  preload_sanitizer(settings);
   return settings;
 }
 

@@ -18,13 +18,13 @@ Config fitted_to_host(Config config) {
   return config;
 }
 
-device::Queues open_port(const PortSettings& settings) {
+}  // namespace
+
+device::Queues Node::open_by_driver(const PortSettings& settings) {
   return settings.driver == Driver::kUdp ? udp::open_port(settings) : dpdk::open_port(settings);
 }
 
-}  // namespace
-
-Node::Node(Config settings)
+Node::Node(Config settings, OpenPort open_port)
     : config(fitted_to_host(std::move(settings))),
       connections(config.devices, [this](size_t device, const IpAddress& peer, Bytes message) {
         devices[device].management_qp().send(peer, message);

@@ -12,8 +12,12 @@ namespace braid::daemon {
 
 /// Everything that the daemon runs on this host: its devices, and the programs that use them.
 struct Node {
+  using OpenPort = device::Queues (*)(const PortSettings&);
+
   /// Opens every port and starts every worker.
-  explicit Node(Config settings);
+  explicit Node(Config settings, OpenPort open_port = open_by_driver);
+
+  static device::Queues open_by_driver(const PortSettings& settings);
 
   Config config;          // As in use: a reload changes part of it.
   bool retiring = false;  // New programs are refused, and the daemon ends with its last client.

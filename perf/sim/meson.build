@@ -15,6 +15,7 @@ simulator = declare_dependency(
     'scenario.cc',
     'simulation.cc',
     'workload.cc',
+    cpp_pch: precompiled / 'drivers.h',
     dependencies: drivers,
   ),
   dependencies: drivers,

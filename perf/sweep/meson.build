@@ -1,13 +1,10 @@
-# Nothing here is on the packet path, and the JSON library is slow to optimise.
-sweep_options = ['optimization=1']
-
 sweep_common = static_library(
   'sweep_common',
   'end/payloads.cc',
   'link.cc',
   'trial.cc',
   dependencies: drivers,
-  override_options: sweep_options,
+  override_options: unhurried,
 )
 
 # Only programs that measure load the shim.
@@ -16,7 +13,7 @@ verbs_adapter = static_library(
   'end/adapter.cc',
   link_with: verbs_shim,
   dependencies: drivers,
-  override_options: sweep_options,
+  override_options: unhurried,
 )
 sweep_end = executable(
   'braid-sweep-end',
@@ -26,7 +23,7 @@ sweep_end = executable(
   'end/verbs_end.cc',
   link_with: [sweep_common, verbs_adapter, verbs_shim],
   dependencies: drivers,
-  override_options: sweep_options,
+  override_options: unhurried,
   install: true,
   install_dir: library_directory,
   install_rpath: '$ORIGIN',
@@ -45,9 +42,10 @@ sweep = declare_dependency(
     'results.cc',
     'tcp_rig.cc',
     cpp_args: default_wire,
+    cpp_pch: precompiled / 'programs.h',
     link_with: sweep_common,
     dependencies: drivers,
-    override_options: sweep_options,
+    override_options: unhurried,
   ),
   dependencies: drivers,
 )

@@ -10,6 +10,7 @@ test(
     'net_test.cc',
     'process_memory_test.cc',
     'workers_test.cc',
+    cpp_pch: precompiled / 'engine_tests.h',
     dependencies: [test_support, daemon_config],
     override_options: test_options,
   ),

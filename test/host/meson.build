@@ -12,6 +12,7 @@ test(
     'topology_test.cc',
     'two_devices.cc',
     'watching_test.cc',
+    cpp_pch: precompiled / 'system_tests.h',
     dependencies: [system_support, libpcap, pugixml],
     override_options: ['optimization=0'],
   ),

@@ -6,6 +6,7 @@ test(
     'scenario_test.cc',
     cpp_args: '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),
     dependencies: [simulator, gtest],
+    override_options: test_options,
   ),
   timeout: 600,
 )

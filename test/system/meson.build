@@ -31,6 +31,7 @@ test(
     'ud_test.cc',
     'verbs_test.cc',
     'workers_test.cc',
+    cpp_pch: precompiled / 'system_tests.h',
     dependencies: [system_support, libpcap],
     override_options: test_options,
   ),

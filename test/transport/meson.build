@@ -23,9 +23,9 @@ test(
     cpp_args: '-DBRAID_CONFORMANCE_PAGE="@0@"'.format(
       meson.project_source_root() / 'docs/conformance.md',
     ),
+    cpp_pch: precompiled / 'engine_tests.h',
     dependencies: test_support,
-    # The time goes to the engine, and optimising this much GoogleTest takes minutes.
-    override_options: ['optimization=1'],
+    override_options: test_options,
   ),
   timeout: 600,
 )

@@ -1,0 +1,13 @@
+# Under ThreadSanitizer: the tests in which threads share something, in the daemon or in a shim.
+threads_test = executable(
+  'threads_test',
+  '../drivers/workers_test.cc',
+  '../system/interfaces_test.cc',
+  '../system/rdmacm_test.cc',
+  '../system/workers_test.cc',
+  cpp_pch: precompiled / 'system_tests.h',
+  dependencies: system_support,
+  override_options: test_options,
+)
+test('threads', threads_test, timeout: 1200)
+alias_target('threaded', threads_test, braid, braidd, device_node)
