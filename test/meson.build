@@ -3,8 +3,7 @@ gtest = [
   dependency('gmock', include_type: 'system'),
 ]
 
-# Tests are slow to optimise, and gain little from it.
-test_options = ['optimization=1']
+test_options = unhurried
 
 test_support = declare_dependency(
   link_with: static_library(
@@ -28,3 +27,9 @@ if get_option('dpdk')
 endif
 subdir('collectives')
 subdir('host')
+if fuzzing
+  subdir('fuzz')
+endif
+if get_option('b_sanitize') == 'thread'
+  subdir('threads')
+endif

@@ -1,0 +1,90 @@
+// An engine whose every copy and every packet is checked.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "test/fuzz/input.h"
+#include "transport/engine.h"
+
+namespace braid::fuzz {
+
+/// The keys of a Program's regions.
+enum Key : uint32_t {
+  kOpen = 1,   // It allows everything.
+  kMapped,     // So does this, with relaxed ordering, and packets borrow from it.
+  kReadOnly,   // For this program and its peers.
+  kLocalOnly,  // Peers may not touch it.
+  kForeign,    // It is in another protection domain.
+};
+
+/// Memory at made-up addresses. A copy that its regions do not allow is a finding.
+class Program final : public MemorySpace {
+ public:
+  static constexpr uint64_t kDomain = 1;
+  static constexpr uint32_t kRegionBytes = 4096;
+
+  explicit Program(RegionTable& regions);
+
+  static uint64_t address_of(uint32_t key) { return uint64_t{key} << 16; }
+
+  /// A range of one of the first regions, often at its very end.
+  static Segment some_range(Input& input, uint32_t length, Key last = kMapped);
+
+  void deregister(Key key);
+
+  /// Copies to it fail from now on.
+  void unmap(Key key) { parts_[key].mapped = false; }
+
+  bool was_touched(Key key) const { return parts_[key].touched; }
+
+  size_t perform(std::span<const Copy> copies) override;
+
+ private:
+  struct Part {
+    std::vector<uint8_t> bytes;
+    bool readable = false;
+    bool writable = false;
+    bool mapped = true;
+    bool touched = false;
+  };
+
+  RegionTable& regions_;
+  std::array<Part, kForeign + 1> parts_;  // By key.
+  MemoryView view_{};
+};
+
+struct Packet {
+  uint8_t plane = 0;
+  Envelope envelope;
+  std::vector<uint8_t> bytes;
+};
+
+class Host {
+ public:
+  static constexpr uint32_t kMaxMtu = 1024;
+
+  Host(uint8_t number, uint8_t planes);
+
+  IpAddress address(uint8_t plane) const { return IpAddress::from_v4({10, plane, 0, number_}); }
+
+  /// Moves the clock, and fires timers.
+  void set_time(Nanos now);
+
+  /// A burst from each plane, each packet as its receiver would see it.
+  std::vector<Packet> transmit();
+
+  /// Puts right their mCRCs or ICRCs, and hands them over as a burst on each plane.
+  void receive(std::vector<Packet> packets);
+
+  Engine engine;
+  Program program{engine.regions()};
+
+ private:
+  void repair(Packet& packet) const;
+
+  const uint8_t number_;
+};
+
+}  // namespace braid::fuzz

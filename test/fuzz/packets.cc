@@ -1,0 +1,342 @@
+// Two live engines, and a network between them that loses, repeats, reorders, changes and invents
+// packets, always with a right CRC.
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "test/fuzz/host.h"
+
+namespace braid::fuzz {
+namespace {
+
+constexpr uint32_t kQp = 0x10;  // The same numbers at both ends.
+constexpr uint32_t kBystanderQp = 0x20;
+constexpr uint32_t kUdQp = 0x30;
+constexpr uint32_t kQkey = 7;
+constexpr uint8_t kTags = 2;
+constexpr size_t kMaxHeld = 64;
+
+/// The requests that have been posted and have not completed.
+class Ledger final : public TagListener, public SharedReceiveQueue::Listener {
+ public:
+  uint64_t add_send(uint32_t length) { return add(sends, length); }
+  uint64_t add_receive(uint32_t length) { return add(receives, length); }
+
+  void on_send_completion(const Completion& completion) override {
+    check(sends.erase(completion.id) == 1, "a request completes once");
+    if (completion.status == Status::kSuccess) ++successes;
+  }
+  void on_receive_completion(const Completion& completion) override {
+    const auto posted = receives.extract(completion.id);
+    check(!posted.empty(), "a receive completes once");
+    if (completion.status != Status::kSuccess || !is_send(completion.operation)) return;
+    check(std::max<size_t>(completion.length, completion.carried.payload.size()) <= posted.mapped(),
+          "a message fits its receive");
+  }
+  void on_failure(const Failure& /*failure*/) override {}
+  void on_receive_wanted(bool /*wanted*/) override {}
+  void on_limit_reached() override {}
+
+  std::map<uint64_t, uint32_t> sends;  // Their lengths, by id.
+  std::map<uint64_t, uint32_t> receives;
+  int successes = 0;
+
+ private:
+  uint64_t add(std::map<uint64_t, uint32_t>& to, uint32_t length) {
+    to[++last_id_] = length;
+    return last_id_;
+  }
+
+  uint64_t last_id_ = 0;
+};
+
+struct Shape {
+  explicit Shape(Input& input)
+      : planes(1 + input.below(3)),
+        mtu(input.one_of({256U, Host::kMaxMtu})),
+        psn(input.one_of({0U, 0xfffffeU, 0x7ffeU})),
+        shares_receives(input.rarely()),
+        unordered(input.rarely()),
+        profile(*builtin_profile(input.flag() ? "baseline" : "default", kIdealHost)),
+        limits{.timeout = 1ms, .rnr_retry = input.one_of<uint8_t>({7, 1}), .max_reads = 2} {
+    profile.tx_flows = input.one_of({4U, 1U, 16U});
+    if (input.rarely()) profile.rx_flows = 2;
+    if (input.rarely()) profile.sack = static_cast<SackMode>(input.below(4));
+    if (input.rarely()) profile.send_last = !profile.send_last;
+    if (input.rarely()) profile.request_timeout = 2ms;
+  }
+
+  uint8_t planes;
+  uint32_t mtu;
+  uint32_t psn;
+  bool shares_receives;
+  bool unordered;
+  Profile profile;
+  RetryLimits limits;
+};
+
+struct End {
+  End(uint8_t number, const Shape& shape) : host(number, shape.planes) {
+    for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, ledger);
+    bystander.add_tag(0, bystanders_ledger);
+    ud.qkey = kQkey;
+  }
+  End(const End&) = delete;
+  End& operator=(const End&) = delete;
+  ~End() {
+    host.engine.destroy_qp(qp);
+    host.engine.destroy_qp(bystander);
+  }
+
+  Ledger ledger;
+  Ledger bystanders_ledger;
+  Host host;
+  SharedReceiveQueue srq{host.engine.receive_pool(), Program::kDomain, ledger};
+  QueuePair& qp = *host.engine.create_qp(kQp, Program::kDomain);
+  QueuePair& bystander = *host.engine.create_qp(kBystanderQp, Program::kDomain);
+  UdQp ud{host.engine.ud(), kUdQp, Program::kDomain, ledger};
+  std::deque<Packet> held;  // What it has sent, and the network has not let go of.
+};
+
+class Network {
+ public:
+  explicit Network(Input& input) : input_(input), shape_(input) {
+    wait(1ms);
+    for (End* end : {&a_, &b_}) {
+      connect(*end, end->qp);
+      connect(*end, end->bystander);
+    }
+  }
+
+  void step() {
+    enum class Step : uint8_t {
+      kPost,
+      kPostReceive,
+      kExchange,
+      kHold,
+      kRelease,
+      kReleaseBurst,
+      kInvent,
+      kWait,
+      kUseUd,
+      kMishap,
+      kCount
+    };
+    const Step step = input_.choice<Step>();
+    End& end = input_.flag() ? b_ : a_;
+    switch (step) {
+      case Step::kPost:
+        return post(end);
+      case Step::kPostReceive:
+        return post_receive(end);
+      case Step::kExchange:
+        return exchange();
+      case Step::kHold:
+        return hold(end);
+      case Step::kRelease:
+        return release(end, 1);
+      case Step::kReleaseBurst:
+        return release(end, 2 + input_.below(8));
+      case Step::kInvent:
+        return deliver(other(end), {invent(end)});
+      case Step::kWait:
+        return wait(input_.time(100ms));
+      case Step::kUseUd:
+        return use_ud(end);
+      default:
+        return mishap(end);
+    }
+  }
+
+  void finish() {
+    for (int round = 0; round < 3; ++round) exchange();
+    for (End* end : {&a_, &b_}) {
+      check(!end->host.program.was_touched(kLocalOnly), "a peer needs remote access");
+      end->qp.fail_all_tags({});
+      end->ud.fail_soon({});
+      end->host.engine.settle();
+      check(end->ledger.sends.empty(), "every request completes");
+      check(end->ledger.receives.size() == end->srq.size(), "every receive completes");
+      check(end->host.engine.messages_in_use() == 0, "a failed QP holds nothing");
+      for (uint8_t plane = 0; plane < shape_.planes; ++plane)
+        end->host.engine.set_link(plane, true);
+    }
+    check_bystander();
+  }
+
+ private:
+  End& other(const End& end) { return &end == &a_ ? b_ : a_; }
+  Tag& some_tag(End& end) { return *end.qp.tags().find(input_.below(kTags)); }
+
+  uint32_t some_length() {
+    const uint32_t mtu = shape_.mtu;
+    return input_.one_of({8U, 0U, 1U, 65U, mtu, mtu + 1, 3 * mtu - 2, Program::kRegionBytes});
+  }
+
+  void connect(End& end, QueuePair& qp) {
+    Peer peer{qp.number(), shape_.mtu, {}, &shape_.profile};
+    for (uint8_t plane = 0; plane < shape_.planes; ++plane) {
+      peer.paths.push_back({plane, other(end).host.address(plane)});
+    }
+    for (const auto& tag : qp.tags()) {
+      tag->start_receiving_at(shape_.psn);
+      tag->start_sending_at(shape_.psn);
+      tag->set_unordered(shape_.unordered, shape_.unordered);
+      if (shape_.shares_receives && &qp == &end.qp) tag->draw_from(&end.srq);
+    }
+    qp.set_access(kRemoteWrite | kRemoteRead | kRemoteAtomic);
+    qp.connect(peer);
+    qp.set_retry_limits(shape_.limits);
+  }
+
+  void post(End& end) {
+    static constexpr std::array<uint8_t, 65> kInline{};
+    const auto operation = static_cast<Operation>(input_.below(8));
+    const uint32_t length = is_atomic(operation) ? kAtomicBytes : some_length();
+    const uint8_t flags = input_.byte();
+    const std::array local{Program::some_range(input_, length / 2),
+                           Program::some_range(input_, length - length / 2)};
+    const Segment whole = Program::some_range(input_, length);
+    const Segment remote =
+        Program::some_range(input_, length, input_.rarely() ? kForeign : kMapped);
+    some_tag(end).post({.id = end.ledger.add_send(length),
+                        .operation = operation,
+                        .fenced = (flags & 3) == 3,
+                        .is_inline = (flags & 4) != 0 && length <= kInline.size(),
+                        .may_carry = (flags & 8) != 0,
+                        .rkey = remote.key,
+                        .remote_address = remote.address,
+                        .segments = (flags & 16) != 0 ? std::span(local) : std::span(&whole, 1),
+                        .inline_data = Bytes(kInline).first(std::min<size_t>(length, 65))});
+  }
+
+  void post_receive(End& end) {
+    const std::array segments{Program::some_range(input_, some_length()),
+                              Program::some_range(input_, some_length())};
+    const ReceiveRequest request{
+        .id = end.ledger.add_receive(segments[0].length + segments[1].length),
+        .segments = segments,
+        .may_carry = input_.flag()};
+    shape_.shares_receives ? end.srq.post(request) : some_tag(end).post(request);
+  }
+
+  void use_ud(End& end) {
+    const Segment segment = Program::some_range(input_, some_length());
+    if (input_.flag()) {
+      end.ud.post(ReceiveRequest{end.ledger.add_receive(segment.length), {&segment, 1}});
+      return;
+    }
+    end.ud.post({.id = end.ledger.add_send(segment.length),
+                 .operation = input_.one_of({Operation::kSend, Operation::kSendImmediate}),
+                 .segments = {&segment, 1}},
+                {other(end).host.address(0), kUdQp, kQkey});
+  }
+
+  void mishap(End& end) {
+    Engine& engine = end.host.engine;
+    switch (input_.below(6)) {
+      case 0:
+        return engine.set_link(input_.below(shape_.planes), input_.flag());
+      case 1:
+        return engine.set_drained(shape_.planes - 1, shape_.planes > 1 && input_.flag());
+      case 2:
+        return end.host.program.deregister(input_.one_of({kOpen, kMapped}));
+      case 3:
+        return end.host.program.unmap(kOpen);
+      case 4:
+        return some_tag(end).fail_soon({});
+      default:  // What the network holds is then from an earlier life of the QP.
+        end.qp.fail_all_tags({});
+        engine.settle();
+        end.qp.reset();
+        if (input_.flag()) exchange();
+        return connect(end, end.qp);
+    }
+  }
+
+  void wait(Nanos time) {
+    now_ += time;
+    for (End* end : {&a_, &b_}) end->host.set_time(now_);
+  }
+
+  /// A round trip in which nothing goes wrong.
+  void exchange() {
+    for (End* end : {&a_, &b_}) {
+      std::vector<Packet> packets = end->host.transmit();
+      wait(4us);
+      other(*end).host.receive(std::move(packets));
+    }
+  }
+
+  void hold(End& end) {
+    for (Packet& packet : end.host.transmit()) end.held.push_back(std::move(packet));
+    while (end.held.size() > kMaxHeld) end.held.pop_front();
+  }
+
+  void release(End& from, uint32_t count) {
+    if (from.held.empty()) hold(from);
+    std::vector<Packet> burst;
+    while (burst.size() < count && !from.held.empty()) {
+      const auto chosen = from.held.begin() + input_.below(from.held.size());
+      Packet& packet = burst.emplace_back(*chosen);
+      if (!input_.rarely()) from.held.erase(chosen);
+      input_.spoil(packet.bytes);
+      if (input_.rarely()) packet.envelope.ecn = Ecn::kCongested;
+      if (input_.rarely()) packet.plane = input_.below(shape_.planes);
+      if (input_.rarely()) packet.envelope.peer = IpAddress::from_v4({10, 0, 0, input_.byte()});
+    }
+    deliver(other(from), std::move(burst));
+  }
+
+  /// Any bytes at all, after a base header that usually names the QP.
+  Packet invent(const End& from) {
+    const uint8_t plane = input_.below(shape_.planes);
+    Packet packet{
+        plane, {from.host.address(plane)}, std::vector<uint8_t>(sizeof(wire::BaseHeader))};
+    build<wire::BaseHeader>(packet.bytes.data(),
+                            static_cast<wire::Opcode>(wire::kTransportMetaRoce | input_.below(32)),
+                            uint8_t{0}, static_cast<uint16_t>(input_.below(4)), kQp, kQp);
+    const Bytes rest = input_.bytes(input_.below(100));
+    packet.bytes.insert(packet.bytes.end(), rest.begin(), rest.end());
+    packet.bytes.resize(packet.bytes.size() + some_length() + wire::kMcrcBytes);
+    input_.spoil(packet.bytes);
+    if (input_.rarely()) packet.envelope.service = Service::kRoce;
+    return packet;
+  }
+
+  // Whoever knows a QP's number can break it, so the network is not told the bystander's.
+  static void deliver(End& to, std::vector<Packet> burst) {
+    std::erase_if(burst, [](const Packet& packet) {
+      return packet.bytes.size() >= sizeof(wire::BaseHeader) &&
+             load<wire::BaseHeader>(packet.bytes.data()).destination_qp == kBystanderQp;
+    });
+    to.host.receive(std::move(burst));
+  }
+
+  void check_bystander() {
+    a_.bystander.tags().find(0)->post(SendRequest{.id = a_.bystanders_ledger.add_send(0)});
+    b_.bystander.tags().find(0)->post(ReceiveRequest{.id = b_.bystanders_ledger.add_receive(0)});
+    for (int round = 0; round < 1000 && !a_.bystanders_ledger.sends.empty(); ++round) {
+      exchange();
+      wait(10us);
+    }
+    check(a_.bystanders_ledger.successes == 1, "other QPs go on");
+  }
+
+  Input& input_;
+  const Shape shape_;
+  End a_{1, shape_};
+  End b_{2, shape_};
+  Nanos now_{};
+};
+
+}  // namespace
+
+void run(Input input) {
+  Network network(input);
+  while (!input.empty()) network.step();
+  network.finish();
+}
+
+}  // namespace braid::fuzz
