@@ -1,4 +1,4 @@
-"""What the benchmark measures, and its targets. Data goes from node 1 (virtio) to node 0 (vhost)."""
+"""What is measured, and the targets. Data goes from node 1 (virtio) to node 0 (vhost)."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -76,7 +76,7 @@ INSTANTIATE_TEST_SUITE_P(Ip, RoutedTest, testing::Bool(),
                          [](const auto& test) { return test.param ? "V6" : "V4"; });
 
 TEST_P(RoutedTest, OneQpCrossesEverySpineAndOutlivesASpineAndAPlane) {
-  // On links this slow, the default gives a plane four flows, which ECMP may hash to one spine.
+  // On links this slow, the default gives a plane a few flows, which ECMP may hash to one spine.
   const RoutedLab lab(options(), "profiles: [{name: default, average_window: 2}]");
   EXPECT_EQ(lab.port(1, 0).at("driver"), "net_af_packet");
   Transfer transfer(lab, 1);
