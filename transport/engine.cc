@@ -151,15 +151,15 @@ size_t Engine::write_data(uint8_t plane, std::span<Datagram> burst) {
   while (count < burst.size() && !lanes.empty()) {
     Lane& lane = *lanes.front();
     const bool contended = lane.ready_link.next() != nullptr;
-    const size_t turn_end = std::min(burst.size(), count + context_.settings.turn_packets);
-    for (; count < turn_end; ++count) {
-      sources[count] = lane.sender->write_packet(lane, burst[count], contended);
-      if (sources[count] == nullptr) break;
-    }
-    if (count == turn_end) {
-      lanes.push_back(lane.ready_link);
-    } else {
+    sources[count] = lane.sender->write_packet(lane, burst[count], contended);
+    if (sources[count] == nullptr) {
       lane.ready_link.unlink();
+      continue;
+    }
+    ++count;
+    if (++lane.turn_packets >= context_.settings.turn_packets) {
+      lane.turn_packets = 0;
+      lanes.push_back(lane.ready_link);
     }
   }
 

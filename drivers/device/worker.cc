@@ -15,7 +15,7 @@ constexpr uint32_t kDefaultGbps = 100;
 constexpr Nanos kMaintenanceInterval = 100ms;
 
 // A copy from one program is far cheaper by the burst, so QPs take turns in runs.
-constexpr uint32_t kTurnPackets = 16;
+constexpr uint32_t kTurnPackets = 32;
 
 // What a worker reads from its queue at once if it has others, whose packets must find room too.
 constexpr size_t kSharedBurst = std::min(Port::kBurst, Engine::kMaxBurst * 3 / 4);

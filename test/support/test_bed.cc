@@ -12,6 +12,7 @@ namespace {
 EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
   return {.plane_gbps = std::vector<uint32_t>(options.planes, options.gbps),
           .capacity_gbps = options.capacity_gbps,
+          .turn_packets = options.turn_packets,
           .seed = static_cast<uint32_t>(options.seed * 2 + host),
           .lends_payloads = true};
 }

@@ -269,6 +269,27 @@ TEST(Baseline, KeepsFlowsSmallUntilThereAreEnoughToSpray) {
   EXPECT_EQ(pair.windows().size(), 3);
 }
 
+TEST(Turns, AQpWhoseWindowInterruptedItsTurnFinishesItAndThenWaits) {
+  Pair::Options options = starting_at(2);
+  options.profile.epsilon = 0;
+  options.turn_packets = 4;
+  Pair pair(options);
+  pair.write_packets(100);
+  const auto answer_beside_a_newcomer = [&](const Sent& newest) {
+    Endpoint& newcomer = pair.a.add_qp();
+    pair.connect(newcomer, pair.b.add_qp());
+    newcomer.write(pair.local.whole(), pair.remote.whole());
+    pair.a.engine.settle();
+    return pair.answer(pair.ack_through(newest));
+  };
+  const auto own = testing::Field(&Sent::connection,
+                                  Field(&wire::Connection::source_qp, pair.requester.qp->number()));
+
+  const std::vector<Sent> second = answer_beside_a_newcomer(pair.take_data().at(1));
+  ASSERT_THAT(second, ElementsAre(own, own, Not(own), Not(own)));
+  EXPECT_THAT(answer_beside_a_newcomer(second[1]), ElementsAre(Not(own), Not(own), own, own));
+}
+
 TEST(Hint, SetsQwndMaxFromGammaOmegaAndTheSendersOwnCapacity) {
   const auto qwnd_max = [](uint16_t hint, float gamma, Nanos omega, uint32_t qwnd_min = 1) {
     Pair::Options options = starting_at(16);

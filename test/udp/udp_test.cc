@@ -251,7 +251,7 @@ TEST(UdpDaemon, RunsOnTheSmallestConfigurationAndKeepsItsAddress) {
 
 TEST(UdpDaemon, NamesWhatIsWrongWithAPort) {
   const std::map<std::string, std::string> faults{
-      {"driver: udp, address: 0.0.0.0", "this host has no address 0.0.0.0"},
+      {"driver: udp, address: 0.0.0.0", "it is not the address of one host"},
       {"driver: udp, address: 127.0.0.2, device: absent0", "this host has no interface absent0"},
       {"driver: udp, address: 127.0.0.2/8, gateway: 127.0.0.1",
        "only the dpdk driver has this key"},

@@ -50,6 +50,15 @@ class List {
     ends_.previous_ = &link;
   }
 
+  /// Moves `link` to the front, out of whatever list it was in.
+  void push_front(Link<T>& link) {
+    link.unlink();
+    link.next_ = ends_.next_;
+    link.previous_ = &ends_;
+    ends_.next_->previous_ = &link;
+    ends_.next_ = &link;
+  }
+
   /// Like push_back, but a link that is already queued keeps its place.
   void enlist(Link<T>& link) {
     if (!link.linked()) push_back(link);

@@ -29,6 +29,7 @@ struct Lane {
   List<TxFlow> open;       // Flows that had window to spare when they were queued.
   List<TxFlow> resending;  // Flows that have packets due.
   uint32_t open_count = 0;
+  uint32_t turn_packets = 0;        // Sent in a turn at the plane that it has not finished.
   uint32_t turn_bytes = 0;          // Sent by the first open flow since it came to the front.
   uint32_t fast_start_step = 0;     // Counts the flows that fast start has gone through here,
   uint32_t fast_start_packets = 0;  // and the window that it has given them.

@@ -57,6 +57,14 @@ void Sender::wake() {
   }
 }
 
+// A turn that a small window has interrupted goes on at once, while both ends still have the QP in
+// their caches. Among thousands of QPs, the back of the line is a long way off.
+void Sender::schedule(Lane& lane) {
+  if (lane.ready_link.linked()) return;
+  List<Lane>& line = context_.planes[lane.path.plane].lanes;
+  lane.turn_packets > 0 ? line.push_front(lane.ready_link) : line.push_back(lane.ready_link);
+}
+
 TxFlow& Sender::flow_at(uint32_t id) {
   while (flows_.size() <= id) {
     TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
@@ -114,6 +122,7 @@ OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, bool contended)
   OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
   if (message == nullptr) message = write_new(lane, out, contended);
   if (message != nullptr) pace(out.size);
+  if (message == nullptr && carrier_.backlog == 0) lane.turn_packets = 0;
   return message;
 }
 

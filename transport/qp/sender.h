@@ -61,7 +61,7 @@ class Sender final : private FlowSupply {
   TxFlow& flow_at(uint32_t id);
   void enlist(TxFlow& flow);
   void delist(TxFlow& flow);
-  void schedule(Lane& lane) { context_.planes[lane.path.plane].lanes.enlist(lane.ready_link); }
+  void schedule(Lane& lane);
   OutboundMessage* write_retransmission(Lane& lane, Datagram& out);
   OutboundMessage* write_new(Lane& lane, Datagram& out, bool contended);
   TxFlow* open_flow(Lane& lane);
