@@ -94,6 +94,7 @@ if get_option('dpdk')
     'dpdk/ethdev.cc',
     'dpdk/flow_rules.cc',
     'dpdk/kernel_sockets.cc',
+    'dpdk/reconnection.cc',
   ]
 else
   libdpdk = declare_dependency()

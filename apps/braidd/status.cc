@@ -142,7 +142,7 @@ Json describe(const device::WorkerReport& worker) {
 Json describe(Device& device) {
   const device::DeviceSettings& settings = device.settings();
   const std::vector<braid_plane_info> planes = device.describe_planes();
-  const auto [counters, ports, workers] = device.report();
+  const auto [counters, ports, workers, buffers_in_use] = device.report();
 
   Json json{{"name", settings.name},
             {"address", settings.planes.front().port.address.address.to_string()},
@@ -172,6 +172,7 @@ Json describe(Device& device) {
                              {"gbps", planes[index].gbps},
                              {"link_up", planes[index].link_up != 0},
                              {"drained", planes[index].drained != 0},
+                             {"buffers_in_use", buffers_in_use[index]},
                              {"faults", describe(device.faults(index))},
                              {"counters", own}});
     json["ports"].back().update(describe(device.port_facts(index)));

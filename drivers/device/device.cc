@@ -64,14 +64,17 @@ void Device::pause_from(uint32_t first, absl::FunctionRef<void()> task) {
 }
 
 Device::Report Device::report() {
-  Report report{.ports = std::vector<PortCounters>(planes_.size())};
+  Report report{.ports = std::vector<PortCounters>(planes_.size()),
+                .buffers_in_use = std::vector<size_t>(planes_.size())};
   on_each_worker([&](Worker& each) {
     const Counters& counters = each.engine().counters();
     add_counters(report.counters, counters, kCounterInfo);
     add_elements(report.counters.rtt_histogram, counters.rtt_histogram);
     add_elements(report.counters.algorithm, counters.algorithm);
     for (size_t plane = 0; plane < planes_.size(); ++plane) {
-      add_counters(report.ports[plane], each.planes()[plane].port->counters, kPortCounterInfo);
+      const Port& port = *each.planes()[plane].port;
+      add_counters(report.ports[plane], port.counters, kPortCounterInfo);
+      report.buffers_in_use[plane] += port.buffers_in_use();
     }
     report.workers.push_back(each.report());
   });

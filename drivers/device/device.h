@@ -28,6 +28,7 @@ class Device {
     Counters counters;
     std::vector<PortCounters> ports;
     std::vector<WorkerReport> workers;
+    std::vector<size_t> buffers_in_use;  // By plane.
   };
 
   /// There is a port for each plane.

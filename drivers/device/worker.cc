@@ -265,7 +265,9 @@ void Worker::maintain() {
   }
   for (size_t index = 0; index < planes_.size(); ++index) {
     Plane& plane = planes_[index];
+    const bool polled = plane.port->wake_fd() < 0;
     plane.link_up = plane.port->maintain(now_);
+    if (polled && plane.port->wake_fd() >= 0) poller_.add(plane.port->wake_fd(), EPOLLIN | EPOLLET);
     engine_.set_link(index, plane.link_up);
   }
   limit_hints();

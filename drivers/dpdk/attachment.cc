@@ -91,14 +91,21 @@ void add_ring_geometry(std::string& devargs, const PortSettings& settings) {
   add_default(devargs, "framecnt", frames);
 }
 
+Attachment attach_virtual(std::string devargs, const PortSettings& settings) {
+  const bool vhost = devargs.starts_with("net_vhost");
+  const bool virtio = devargs.starts_with("net_virtio_user");
+  if (vhost || virtio) add_default(devargs, "queues", settings.queues);
+  Attachment attachment{Kind::kVirtual, devargs};
+  // With their roles reversed, the two drivers reconnect by themselves.
+  if (argument(devargs, vhost ? "client" : "server").value_or("0") != "0") return attachment;
+  if (vhost) attachment.listens_at = argument(devargs, "iface").value_or("");
+  if (virtio) attachment.connects_to = argument(devargs, "path").value_or("");
+  return attachment;
+}
+
 Attachment attach_vdev(std::string devargs, const PortSettings& settings) {
   const bool packet = devargs.starts_with("net_af_packet");
-  if (!packet && !devargs.starts_with("net_af_xdp")) {
-    if (devargs.starts_with("net_vhost") || devargs.starts_with("net_virtio_user")) {
-      add_default(devargs, "queues", settings.queues);
-    }
-    return {Kind::kVirtual, devargs, ""};
-  }
+  if (!packet && !devargs.starts_with("net_af_xdp")) return attach_virtual(devargs, settings);
   const std::optional<std::string> interface = argument(devargs, "iface");
   if (interface.value_or("").empty()) {
     throw std::runtime_error(format("device {} names no interface", settings.device));

@@ -18,6 +18,10 @@ struct Attachment {
   Kind kind = Kind::kVirtual;
   std::string devargs;
   std::string interface;  // The kernel's for the same link, where it keeps one.
+
+  // The socket of a vhost-user link. At most one is not empty.
+  std::string listens_at;
+  std::string connects_to;
 };
 
 /// An interface's name stands for its PCI device where DPDK shares that with the kernel, and

@@ -54,7 +54,7 @@ class DpdkPort final : public Port {
  public:
   DpdkPort(const PortSettings& settings, std::shared_ptr<Ethdev> ethdev, uint16_t queue)
       : ethdev_(std::move(ethdev)),
-        id_(ethdev_->id()),
+        id_(ethdev_->id(queue)),
         queue_(queue),
         pool_(ethdev_->pool()),
         checksum_request_(ethdev_->station().device_checksums ? checksum_request(settings) : 0),
@@ -75,7 +75,8 @@ class DpdkPort final : public Port {
     std::array<rte_mbuf*, kBurst> mbufs;
     const size_t room = std::min(burst.size(), kBurst);
     // Neither the wire nor the loop may starve the other.
-    size_t arrived = rte_eth_rx_burst(id_, queue_, mbufs.data(), looped_.empty() ? room : room / 2);
+    const size_t from_wire = looped_.empty() ? room : room / 2;
+    size_t arrived = id_ ? rte_eth_rx_burst(*id_, queue_, mbufs.data(), from_wire) : 0;
     for (rte_mbuf* mbuf : std::span(mbufs).first(arrived)) {
       prefetch_ends(frame_of(mbuf));
       ++counters.rx_frames;
@@ -130,6 +131,7 @@ class DpdkPort final : public Port {
     interface_.neighbours().set_doubting(sent && !heard);
 
     const bool up = ethdev_->link_up(queue_);
+    id_ = ethdev_->id(queue_);
     if (!std::exchange(was_up_, up) && up && queue_ == 0) interface_.neighbours().announce();
     return up;
   }
@@ -140,10 +142,14 @@ class DpdkPort final : public Port {
 
   uint32_t link_gbps() const override { return ethdev_->link_gbps(); }
 
+  size_t buffers_in_use() const override {
+    return queue_ == 0 ? rte_mempool_in_use_count(pool_) : 0;
+  }
+
  private:
   bool send_backlog(Nanos now) {
     if (backlog_.empty()) return false;
-    const size_t sent = rte_eth_tx_burst(id_, queue_, backlog_.data(), backlog_.size());
+    const size_t sent = id_ ? rte_eth_tx_burst(*id_, queue_, backlog_.data(), backlog_.size()) : 0;
     backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<ptrdiff_t>(sent));
     if (sent > 0) stalled_since_ = kNever;
     if (backlog_.empty()) return false;
@@ -239,7 +245,7 @@ class DpdkPort final : public Port {
   }
 
   const std::shared_ptr<Ethdev> ethdev_;  // Its pool takes every buffer with it.
-  const uint16_t id_;
+  std::optional<uint16_t> id_;
   const uint16_t queue_;
   rte_mempool* const pool_;
   const uint64_t checksum_request_;  // Zero when software writes the checksum.

@@ -72,10 +72,16 @@ Ethdev::Ethdev(const PortSettings& settings, Attachment attachment)
   }
 }
 
+Ethdev::~Ethdev() {
+  reconnection_.reset();
+  close();
+}
+
 void Ethdev::open(const PortSettings& settings) {
   const bool over_sockets = attachment_.kind == Kind::kAfPacket || attachment_.kind == Kind::kAfXdp;
   const int family = attachment_.kind == Kind::kAfXdp ? AF_XDP : AF_PACKET;
   const std::vector<int> earlier = over_sockets ? sockets_of(family) : std::vector<int>();
+  remove_stale_vhost_socket(attachment_.listens_at);
   probe();
   rte_eth_dev_info info{};
   if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
@@ -91,7 +97,11 @@ void Ethdev::open(const PortSettings& settings) {
   join_link(info, settings);
   find_wake_fds(choices, settings);
   link_gbps_ = measure_gbps();
-  link_up(0);
+  link_up_ = ask_link();
+  if (!attachment_.connects_to.empty()) {
+    reconnection_.emplace(attachment_.connects_to, settings.queues,
+                          [this, settings] { return reopen(settings); });
+  }
   // An interface's name may have come to a far slower driver than the operator had in mind.
   if (kernel_link_) {
     spdlog::info("device {}: {}, with an MTU of {}", settings.device, facts_.driver,
@@ -104,7 +114,27 @@ void Ethdev::close() {
   rules_.reset();
   if (id_ == RTE_MAX_ETHPORTS) return;
   rte_eth_dev_stop(id_);
-  rte_eth_dev_close(id_);
+  rte_eth_dev_close(std::exchange(id_, RTE_MAX_ETHPORTS));
+}
+
+// The pool stays, and so does our MAC address, by which nothing on such a link filters.
+bool Ethdev::reopen(const PortSettings& settings) {
+  close();
+  rte_eal_hotplug_remove("vdev", attachment_.name().c_str());
+  try {
+    probe();
+    rte_eth_dev_info info{};
+    if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
+    find_wake_fds(start(info, settings), settings);
+    return true;
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("device {}: {}{}", settings.device, error.what(), take_logged_error());
+    return false;
+  }
+}
+
+std::optional<uint16_t> Ethdev::id(uint16_t queue) const {
+  return !reconnection_ || reconnection_->is_held_by(queue) ? std::optional(id_) : std::nullopt;
 }
 
 // The EAL has probed the PCI devices.
@@ -238,18 +268,24 @@ void Ethdev::find_wake_fds(const Choices& choices, const PortSettings& settings)
 }
 
 void Ethdev::set_wakeups(uint16_t queue, bool on) const {
-  if (wake_fds_[queue] < 0 || !sockets_.empty()) return;
+  if (wake_fd(queue) < 0 || !sockets_.empty()) return;
   (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(id_, queue);
 }
 
-// The af_packet and af_xdp drivers call every link up.
 bool Ethdev::link_up(uint16_t queue) {
-  if (queue == 0 && kernel_link_) {
-    link_up_ = kernel_link_->is_up();
-  } else if (rte_eth_link link{}; queue == 0) {
-    link_up_ = rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+  if (queue == 0 && id(queue)) {
+    link_up_ = ask_link();
+    if (!link_up_ && reconnection_) reconnection_->begin();
   }
-  return link_up_;
+  if (reconnection_) reconnection_->follow(queue);
+  return link_up_ && id(queue);
+}
+
+// The af_packet and af_xdp drivers call every link up.
+bool Ethdev::ask_link() {
+  if (kernel_link_) return kernel_link_->is_up();
+  rte_eth_link link{};
+  return rte_eth_link_get_nowait(id_, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
 }
 
 uint32_t Ethdev::measure_gbps() const {

@@ -10,6 +10,7 @@
 #include "drivers/dpdk/choices.h"
 #include "drivers/dpdk/flow_rules.h"
 #include "drivers/dpdk/kernel_sockets.h"
+#include "drivers/dpdk/reconnection.h"
 #include "drivers/net/kernel_link.h"
 #include "drivers/net/neighbours.h"
 #include "drivers/port/port.h"
@@ -24,18 +25,20 @@ class Ethdev {
   Ethdev(const PortSettings& settings, Attachment attachment);
   Ethdev(const Ethdev&) = delete;
   Ethdev& operator=(const Ethdev&) = delete;
-  ~Ethdev() { close(); }
+  ~Ethdev();
 
   /// What the device's rings and pool take from DPDK's memory.
   static size_t memory_bytes(const PortSettings& settings);
 
-  uint16_t id() const { return id_; }
+  /// Nullopt while the device is away; see Reconnection. It changes only in `link_up`.
+  std::optional<uint16_t> id(uint16_t queue) const;
+
   rte_mempool* pool() const { return pool_.get(); }
   net::Station& station() { return station_; }
   const PortFacts& facts() const { return facts_; }
 
   /// As Port's.
-  int wake_fd(uint16_t queue) const { return wake_fds_[queue]; }
+  int wake_fd(uint16_t queue) const { return id(queue) ? wake_fds_[queue] : -1; }
   void set_wakeups(uint16_t queue, bool on) const;
 
   /// Only queue 0 asks the device, since drivers' control calls are not safe from two threads.
@@ -53,6 +56,8 @@ class Ethdev {
 
   void open(const PortSettings& settings);
   void close();
+  bool reopen(const PortSettings& settings);
+  bool ask_link();
   void probe();
   void create_pool(const PortSettings& settings);
   Choices start(const rte_eth_dev_info& info, const PortSettings& settings);
@@ -71,6 +76,7 @@ class Ethdev {
   std::vector<int> wake_fds_;
   uint32_t link_gbps_ = 0;
   std::atomic<bool> link_up_ = false;
+  std::optional<Reconnection> reconnection_;
 
   // These are for a link that the kernel also has.
   std::optional<net::KernelLink> kernel_link_;

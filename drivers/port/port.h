@@ -169,12 +169,15 @@ class Port {
   virtual bool maintain(Nanos now) = 0;
 
   /// Becomes readable, edge-triggered, when a packet arrives while wake-ups are on. It is -1 for a
-  /// port that has to be polled.
+  /// port that has to be polled. `maintain` may change it, but only to or from -1.
   virtual int wake_fd() const = 0;
   virtual void set_wakeups(bool on) = 0;
 
   /// Zero when the device does not know.
   virtual uint32_t link_gbps() const = 0;
+
+  /// Packet buffers that are in a ring, or held. Queues that share a pool leave it to the first.
+  virtual size_t buffers_in_use() const { return 0; }
 
   PortFacts facts;
   PortCounters counters;

@@ -46,6 +46,12 @@ void Inbox::release(std::span<const Datagram> datagrams) {
   }
 }
 
+size_t Inbox::buffers_in_use() const {
+  size_t idle = free_.size();
+  for (const Buffer* each = returned_; each != nullptr; each = each->next_returned) ++idle;
+  return buffers_.size() - idle;
+}
+
 void Inbox::give_back(Buffer& buffer) {
   buffer.next_returned = returned_.load();
   while (!returned_.compare_exchange_weak(buffer.next_returned, &buffer)) {

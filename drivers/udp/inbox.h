@@ -28,6 +28,8 @@ class Inbox {
   /// They may have come from any inbox, on any thread.
   void release(std::span<const Datagram> datagrams);
 
+  size_t buffers_in_use() const;
+
  private:
   static constexpr size_t kMessages = Port::kBurst;
 

@@ -108,6 +108,12 @@ class UdpPort final : public Port {
 
   uint32_t link_gbps() const override { return link_.gbps(); }
 
+  size_t buffers_in_use() const override {
+    size_t count = 0;
+    for (const Inbox& inbox : inboxes_) count += inbox.buffers_in_use();
+    return count;
+  }
+
  private:
   size_t receive_from(Inbox& inbox, std::span<Datagram> burst) {
     const uint16_t to = inbox.socket().udp_port();
