@@ -108,7 +108,7 @@ class DpdkPort final : public Port {
 
   void send(size_t count, Nanos now) override {
     for (Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
-    spent_ = count;
+    spent_ = std::max(spent_, count);  // Sending none may follow an offer of no buffers.
     if (send_backlog(now)) std::ranges::for_each(backlog_, Loans::repay);
   }
 
