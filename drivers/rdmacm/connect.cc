@@ -172,7 +172,8 @@ int rdma_disconnect(rdma_cm_id* id) {
   Id& own = Id::of(id);
   if (own.is_datagram() || !own.has_heard) return minus_one_with(EINVAL);
   move_qp(own, IBV_QPS_ERR);
-  if (const int error = own.call({Verb::kDisconnect})) return minus_one_with(error);
+  // The connection has ended with the daemon, if that has gone.
+  if (const int error = own.call({Verb::kDisconnect})) return status(error == ENODEV ? 0 : error);
   const bool has_ended = id->event != nullptr && id->event->event != RDMA_CM_EVENT_ESTABLISHED &&
                          id->event->event != RDMA_CM_EVENT_CONNECT_RESPONSE;
   return status(has_ended ? 0 : own.complete());

@@ -15,6 +15,7 @@ struct Event {
 
 /// A copy of what a waiting thread needs of its channel.
 struct Source {
+  const rdma_event_channel* address;  // Only to compare.
   uint32_t handle;
   int pipe;
 };
@@ -56,7 +57,7 @@ void describe_offer(const Id& id, Event& event) {
 }
 
 Id* add_requested(Process& process, const Id& listener, const CmReport& report) {
-  Owned<Id> id = make_id(listener.cm.ps, listener.cm.qp_type, listener.cm.context);
+  Owned<Id> id = make_id(process, listener.cm.ps, listener.cm.qp_type, listener.cm.context);
   if (id == nullptr || id->adopt(report) != 0) return nullptr;
   id->handle = report.handle;
   id->cm.channel = listener.cm.channel;
@@ -71,12 +72,26 @@ Id* add_requested(Process& process, const Id& listener, const CmReport& report) 
   return id.release();
 }
 
+// As when a NIC is unplugged, each id hears of it once. The status makes a blocking call fail.
+int take_removal(Process& process, Source channel, Event& event) {
+  for (Id* id : process.ids) {
+    for (; id != nullptr; id = id->next) {
+      if (id->cm.channel != channel.address || std::exchange(id->was_removed, true)) continue;
+      ++id->events_out;
+      event = {{&id->cm, nullptr, RDMA_CM_EVENT_DEVICE_REMOVAL, -ENODEV}, id};
+      return 0;
+    }
+  }
+  return ENODEV;
+}
+
 /// Leaves `event.charged` null when there was nothing for the program. Returns an errno.
 int take(Process& process, Source channel, Event& event) {
   const NoCancellation uninterrupted;
   const Lock lock(process.mutex);
   const auto taken = process.daemon.call(CmCall{Verb::kTakeEvent, channel.handle});
-  if (taken.error != 0) return taken.error == EIO ? ENODEV : taken.error;
+  if (taken.error == EIO) return take_removal(process, channel, event);
+  if (taken.error != 0) return taken.error;
   const CmReport& report = taken.reply;
   char token = 0;
   if (report.take_token != 0 && read(channel.pipe, &token, 1) < 0) return errno;
@@ -162,15 +177,14 @@ void rdma_destroy_event_channel(rdma_event_channel* channel) {
 }
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
-  Process* process = Process::get();
-  if (process == nullptr) return -1;
+  Process* process = Channel::of(channel).process;
   Owned<Event> taken = make<Event>();
   if (taken == nullptr) return minus_one_with(ENOMEM);
-  if (Channel::of(channel).process != process) {
+  if (process->daemon.is_inherited()) {
     complain("an rdma_cm channel cannot be used in the child of a fork");
     return minus_one_with(EBADF);
   }
-  const Source source{Channel::of(channel).handle, channel->fd};
+  const Source source{channel, Channel::of(channel).handle, channel->fd};
   while (taken->charged == nullptr) {
     int error = await_token(source.pipe);
     if (error == 0) error = take(*process, source, *taken);
@@ -185,10 +199,11 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
 }
 
 int rdma_ack_cm_event(rdma_cm_event* event) {
-  Process* process = Process::get();
-  if (event == nullptr || process == nullptr) return minus_one_with(EINVAL);
+  if (event == nullptr) return minus_one_with(EINVAL);
   const Owned<Event> own(reinterpret_cast<Event*>(event));
   if (own->charged == nullptr) return 0;
+  Process* process = own->charged->process;
+  if (process->daemon.is_inherited()) return 0;
   const Lock lock(process->mutex);
   --own->charged->events_out;
   pthread_cond_broadcast(&process->acknowledged);
@@ -200,10 +215,14 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
   if (!listener.is_blocking) return minus_one_with(EINVAL);
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(listen->channel, &event) != 0) return -1;
+  if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+    rdma_ack_cm_event(event);
+    return minus_one_with(ENODEV);
+  }
 
   // The new id keeps the event, and must not hold up the listener's end with it.
   {
-    const Lock lock(Process::get()->mutex);
+    const Lock lock(listener.process->mutex);
     --std::exchange(reinterpret_cast<Event*>(event)->charged, nullptr)->events_out;
   }
   rdma_cm_id* requested = event->id;

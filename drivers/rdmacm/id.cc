@@ -53,9 +53,11 @@ void await_acknowledgments(Process& process, const Id& id) {
 
 }  // namespace
 
-Owned<Id> make_id(rdma_port_space port_space, ibv_qp_type qp_type, void* context) {
+Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_type,
+                  void* context) {
   Owned<Id> id = make<Id>();
   if (id == nullptr) return id;
+  id->process = &process;
   id->cm.context = context;
   id->cm.ps = port_space;
   id->cm.qp_type = qp_type;
@@ -68,12 +70,12 @@ Owned<Id> make_id(rdma_port_space port_space, ibv_qp_type qp_type, void* context
 }
 
 int Id::call(CmCall request) {
-  Process* process = Process::get();
-  if (process == nullptr) return ENODEV;
+  if (process->daemon.is_inherited()) return EBADF;
   request.handle = handle;
   // Held so that another thread cannot act on the call's event before its answer is taken in.
   const Lock lock(process->mutex);
   const auto outcome = process->daemon.call(request);
+  if (outcome.error == EIO) return ENODEV;
   return outcome.error != 0 ? outcome.error : adopt(outcome.reply);
 }
 
@@ -86,7 +88,7 @@ int Id::adopt(const CmReport& report) {
   }
   if (device != nullptr || report.local.is_wildcard()) return 0;
 
-  device = Process::get()->device_with(report.local.address);
+  device = process->device_with(report.local.address);
   ibv_port_attr port{};
   if (device == nullptr || ibv_query_port(device->context, 1, &port) != 0) return ENODEV;
   cm.verbs = device->context;
@@ -111,10 +113,10 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
   if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB && ps != RDMA_PS_IPOIB) {
     return minus_one_with(EINVAL);
   }
-  Process* process = Process::get();
+  Process* process = channel != nullptr ? Channel::of(channel).process : Process::get();
   if (process == nullptr) return -1;
   const bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
-  Owned<Id> made = make_id(ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, context);
+  Owned<Id> made = make_id(*process, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, context);
   if (made == nullptr) return minus_one_with(ENOMEM);
   made->is_blocking = channel == nullptr;
   made->cm.channel = channel != nullptr ? channel : rdma_create_event_channel();
@@ -124,7 +126,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
       CmCall{Verb::kCreateId, Channel::of(made->cm.channel).handle, static_cast<uint32_t>(ps)});
   if (created.error != 0) {
     if (made->is_blocking) rdma_destroy_event_channel(made->cm.channel);
-    return minus_one_with(created.error);
+    return minus_one_with(created.error == EIO ? ENODEV : created.error);
   }
   made->handle = created.reply.handle;
   const Lock lock(process->mutex);
@@ -136,7 +138,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
 int rdma_destroy_id(rdma_cm_id* id) {
   const Owned<Id> own(&Id::of(id));
   if (id->event != nullptr) rdma_ack_cm_event(id->event);
-  if (Process* process = Process::get()) {
+  if (Process* process = own->process; !process->daemon.is_inherited()) {
     const Lock lock(process->mutex);
     process->daemon.call(CmCall{Verb::kDestroyId, own->handle});
     process->remove(*own);
@@ -149,6 +151,8 @@ int rdma_destroy_id(rdma_cm_id* id) {
 int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
   Id& own = Id::of(id);
   if (own.is_blocking && channel == nullptr) return minus_one_with(EINVAL);
+  if (channel != nullptr && Channel::of(channel).process != own.process)
+    return minus_one_with(ENODEV);
   rdma_event_channel* to = channel != nullptr ? channel : rdma_create_event_channel();
   if (to == nullptr) return -1;
   if (const int error = own.call({Verb::kMigrate, 0, Channel::of(to).handle})) {
@@ -159,7 +163,7 @@ int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
     if (id->event != nullptr) rdma_ack_cm_event(std::exchange(id->event, nullptr));
     rdma_destroy_event_channel(id->channel);
   }
-  Process& process = *Process::get();
+  Process& process = *own.process;
   const Lock lock(process.mutex);
   id->channel = to;
   own.is_blocking = channel == nullptr;

@@ -47,6 +47,7 @@ struct Id {
   int complete();
 
   rdma_cm_id cm{};
+  Process* process = nullptr;
   uint32_t handle = 0;
   Device* device = nullptr;
   bool is_blocking = false;  // It has a channel of its own.
@@ -59,12 +60,13 @@ struct Id {
 
   // Under Process::mutex.
   Id* next = nullptr;
-  uint32_t events_out = 0;  // Given to the program and not acknowledged.
+  uint32_t events_out = 0;   // Given to the program and not acknowledged.
+  bool was_removed = false;  // It has had its RDMA_CM_EVENT_DEVICE_REMOVAL.
 };
 
-/// What the library has once in each process.
+/// What the library has once in each process, for each daemon that it meets. It is never freed.
 struct Process {
-  /// Null, with errno set, when there is no daemon.
+  /// For new channels and ids. Null, with errno set, when there is no daemon.
   static Process* get();
 
   /// Each needs `mutex`.
@@ -88,7 +90,7 @@ struct Process {
 inline int status(int error) { return error != 0 ? minus_one_with(error) : 0; }
 
 /// An id as rdma_create_id makes it, but for its handle and its channel. Null without memory.
-Owned<Id> make_id(rdma_port_space port_space, ibv_qp_type qp_type, void* context);
+Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_type, void* context);
 
 // Each returns an errno, and does nothing to an id that has no QP.
 int move_qp(Id& id, ibv_qp_state state);

@@ -21,10 +21,12 @@ void open_devices(Process& process) {
 
 }  // namespace
 
-// The child of a fork starts afresh.
+// The child of a fork starts afresh, and so does a program that has outlived its daemon.
 Process* Process::get() {
   const Lock lock(starting);
-  if (current != nullptr && !current->daemon.is_inherited()) return current;
+  if (current != nullptr && !current->daemon.is_inherited() && !current->daemon.has_hung_up()) {
+    return current;
+  }
   Owned<Process> process = make<Process>();
   if (process == nullptr) return null_with(ENOMEM);
   if (process->daemon.connect(channel::socket_path()) != 0) return null_with(ENODEV);

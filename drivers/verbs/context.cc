@@ -3,7 +3,6 @@
 #include "drivers/verbs/context.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
@@ -62,7 +61,11 @@ int open_on_daemon(Context& context, const Device& device) {
   context.header_memory =
       Mapping(opened.fds[0].get(), channel::ClientHeader::bytes_for(opened.reply.workers));
   if (!context.header_memory) return errno;
-  context.events = std::move(opened.fds[1]);
+  if (const int error = context.events.open(std::move(opened.fds[1]))) return error;
+  context.event_sources.push_back(context.events.link);
+  context.heartbeat = context.header().heartbeat.load();
+  context.alive_at = read_clock(CLOCK_MONOTONIC_COARSE);
+  context.workers = opened.reply.workers;
   context.index = opened.reply.index;
   context.shares_cores = opened.reply.shares_cores != 0;
   const char* carry = secure_getenv("BRAID_CARRY");
@@ -72,23 +75,6 @@ int open_on_daemon(Context& context, const Device& device) {
 }
 
 }  // namespace
-
-bool Context::has_lost_daemon() {
-  constexpr Nanos kSuspiciousSilence = 500ms;
-  if (lost_daemon) return true;
-  const Nanos now = read_clock(CLOCK_MONOTONIC_COARSE);
-  if (const uint32_t beat = header().heartbeat; beat != heartbeat || alive_at.load() == 0ns) {
-    heartbeat = beat;
-  } else if (now - alive_at.load() < kSuspiciousSilence) {
-    return false;
-  } else if (pollfd socket{daemon.fd(), 0, 0}; poll(&socket, 1, 0) > 0) {
-    if (!lost_daemon.exchange(true))
-      complain("braidd has stopped, so %s is gone", device().verbs.name);
-    return true;
-  }
-  alive_at = now;
-  return false;
-}
 
 uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
   const Lock lock(tables);
@@ -147,7 +133,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   verbs.sz = sizeof verbs;
   verbs.context = {.device = device,
                    .cmd_fd = context->daemon.fd(),
-                   .async_fd = context->events.get(),
+                   .async_fd = context->events.fd(),
                    .num_comp_vectors = 1,
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .abi_compat = __VERBS_ABI_IS_EXTENDED};
@@ -164,7 +150,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
 // The daemon frees whatever the program has left, and is done with its memory before this returns.
 int ibv_close_device(ibv_context* context) {
   Context& closing = Context::of(context);
-  closing.reported_fatal = true;
+  closing.closed = true;
   closing.daemon.call(channel::CloseDevice{});
   closing.release();
   return 0;

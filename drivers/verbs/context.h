@@ -8,6 +8,7 @@
 #include "drivers/channel/rings.h"
 #include "drivers/os/mapping.h"
 #include "drivers/verbs/daemon.h"
+#include "drivers/verbs/event_source.h"
 #include "drivers/verbs/support.h"
 #include "transport/base/time.h"
 
@@ -52,8 +53,12 @@ struct Context {
   uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
   Bell bell_for(uint32_t worker, uint32_t slot, Fd wake);
 
+  // Whichever of these two first says yes has the shim take over; see orphan.cc. Neither may be
+  // called under a lock.
+
   /// Makes a system call only when the workers have shown no sign of life for a while.
   bool has_lost_daemon();
+  bool finds_daemon_gone();
 
   /// See Cq::unload_within.
   void unload_within(uint64_t address, uint64_t length);
@@ -69,18 +74,19 @@ struct Context {
   verbs_context verbs{};
   Daemon daemon;
   Mapping header_memory;
-  Fd events;
+  EventSource events;
   uint32_t index = 0;  // The daemon's number for the device.
+  uint32_t workers = 0;
   bool shares_cores = false;
-  bool carries = false;                 // Completions may carry short payloads.
-  std::atomic<uint32_t> heartbeat = 0;  // As last seen,
-  std::atomic<Nanos> alive_at = 0ns;    // and when that was.
-  std::atomic<bool> lost_daemon = false;
+  bool carries = false;                    // Completions may carry short payloads.
+  std::atomic<uint32_t> heartbeat = 0;     // As last seen,
+  std::atomic<Nanos> alive_at = 0ns;       // and the time that it vouches for.
+  std::atomic<bool> orphaned = false;      // The daemon has gone, and the shim has taken over.
   std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
   std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
   std::atomic<bool> in_bulk = false;       // The last completion was part of a bulk transfer.
   std::atomic<bool> has_tags = false;
-  std::atomic<bool> reported_fatal = false;
+  std::atomic<bool> closed = false;
   std::atomic<uint32_t> references = 1;
 
   // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
@@ -90,6 +96,7 @@ struct Context {
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
   std::array<Srq*, channel::kMaxSrqs> srqs;
+  List<EventSource> event_sources;
 
   // Filled in under `tables` as they are first needed, and kept to the end.
   std::array<Mapping, channel::kMaxRingChunks> ring_chunks;

@@ -20,25 +20,20 @@ constexpr uint32_t kBulkBytes = 256 << 10;
 constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
 
-struct CompletionChannel {
-  static CompletionChannel& of(ibv_comp_channel* channel) {
-    return *reinterpret_cast<CompletionChannel*>(channel);
-  }
-
-  ibv_comp_channel verbs;
-  uint32_t handle;
-  Fd pipe;
-};
+int take_completions(Cq& cq, int room, ibv_wc* completions) {
+  const Lock lock(cq.polling);
+  int count = 0;
+  while (count < room && cq.pop(completions[count])) ++count;
+  return count;
+}
 
 int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
   Cq& cq = Cq::of(verbs);
-  int count = 0;
-  {
-    const Lock lock(cq.polling);
-    while (count < room && cq.pop(completions[count])) ++count;
+  if (const int count = take_completions(cq, room, completions)) return count;
+  if (cq.context->has_lost_daemon()) {
+    if (const int count = take_completions(cq, room, completions)) return count;
+    if (cq.lost_srq) return minus_one_with(EIO);
   }
-  if (count > 0) return count;
-  if (cq.context->has_lost_daemon()) return minus_one_with(EIO);
   cq.give_way();
   return 0;
 }
@@ -49,6 +44,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   const Lock lock(cq.arming);
   cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (cq.context->orphaned && cq.has_news()) cq.raise_event();
   return 0;
 }
 
@@ -68,7 +64,8 @@ bool Cq::find_entry() {
 }
 
 bool Cq::pop(ibv_wc& completion) {
-  if (!find_entry()) return false;
+  const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
+  if (!find_entry()) return orphaned && flush_next(completion);
   channel::CqRing& from = ring(turn);
   channel::CqEntry& entry = from.entry(consumed[turn], depth);
   if (entry.carried_bytes.load(std::memory_order_acquire) != 0) unload(entry);
@@ -120,15 +117,18 @@ void Cq::sleep_until_completion(Nanos limit) {
 }
 
 // The others close up towards the newest, so that the room is free again without a poll.
-void Cq::discard(uint32_t worker, uint32_t queue) {
+void Cq::discard(Qp& qp) {
   const Lock lock(polling);
   const Lock no_unloading(arming);
+  if (qp.verbs().send_cq == &verbs()) qp.sends.flush_link.unlink();
+  if (qp.verbs().recv_cq == &verbs()) qp.receives.flush_link.unlink();
+  const uint32_t worker = qp.worker;
   channel::CqRing& own = ring(worker);
   uint32_t oldest_kept = consumed[worker];
   while (has_entry(worker, oldest_kept)) ++oldest_kept;
   for (uint32_t position = oldest_kept; position-- != consumed[worker];) {
     const channel::CqEntry& entry = own.entry(position, depth);
-    if (entry.queue != queue) own.entry(--oldest_kept, depth).copy_from(entry);
+    if (entry.queue != qp.verbs().handle) own.entry(--oldest_kept, depth).copy_from(entry);
   }
   consumed[worker] = oldest_kept;
   own.consumed.store(oldest_kept, std::memory_order_release);
@@ -147,18 +147,28 @@ using namespace braid::shim;
 ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   Owned<CompletionChannel> made = make<CompletionChannel>();
   if (made == nullptr) return null_with(ENOMEM);
-  auto created = Context::of(context).daemon.call(channel::CreateChannel{});
+  Context& owner = Context::of(context);
+  auto created = owner.daemon.call(channel::CreateChannel{});
   if (created.error != 0) return null_with(created.error);
   made->handle = created.reply.handle;
-  made->pipe = std::move(created.fds[0]);
-  made->verbs = {context, made->pipe.get(), 0};
+  if (const int error = made->events.open(std::move(created.fds[0]))) {
+    owner.daemon.destroy<channel::DestroyChannel>(made->handle);
+    return null_with(error);
+  }
+  made->verbs = {context, made->events.fd(), 0};
+  const Lock lock(owner.tables);
+  owner.event_sources.push_back(made->events.link);
   return &made.release()->verbs;
 }
 
 int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   CompletionChannel& own = CompletionChannel::of(channel);
-  const int error =
-      Context::of(channel->context).daemon.destroy<channel::DestroyChannel>(own.handle);
+  Context& context = Context::of(channel->context);
+  if (context.daemon.is_inherited()) return 0;
+  const NoCancellation uninterrupted;
+  const Lock lock(context.tables);
+  if (channel->refcnt > 0) return result(EBUSY);  // A daemon that has gone cannot say so.
+  const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
   if (error == 0) Dispose()(&own);
   return result(error);
 }
@@ -227,6 +237,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
+    if (own.qps > 0) return result(EBUSY);
     if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
       return result(error);
     }
@@ -237,25 +248,4 @@ int ibv_destroy_cq(ibv_cq* cq) {
   await_acknowledgments(*cq, cq->async_events_completed, own.async_events);
   Dispose()(&own);
   return 0;
-}
-
-int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
-  Context& context = Context::of(channel->context);
-  for (;;) {
-    uint32_t handle = 0;
-    const ssize_t size = read(channel->fd, &handle, sizeof handle);
-    if (size != sizeof handle) return minus_one_with(size < 0 ? errno : EIO);
-
-    const Lock lock(context.tables);
-    Cq* found = context.cqs[channel::slot_of(handle)];
-    if (found == nullptr || found->verbs().handle != handle) continue;  // It has been destroyed.
-    ++found->completion_events;
-    *cq = &found->verbs();
-    *cq_context = found->verbs().cq_context;
-    return 0;
-  }
-}
-
-void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
-  acknowledge(*cq, cq->comp_events_completed, nevents);
 }

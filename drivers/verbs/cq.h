@@ -4,6 +4,16 @@
 
 namespace braid::shim {
 
+struct CompletionChannel {
+  static CompletionChannel& of(ibv_comp_channel* channel) {
+    return *reinterpret_cast<CompletionChannel*>(channel);
+  }
+
+  ibv_comp_channel verbs;
+  uint32_t handle;
+  EventSource events;
+};
+
 struct Cq {
   static Cq& of(ibv_cq* cq) { return *reinterpret_cast<Cq*>(cq); }
   static Cq& of(ibv_cq_ex* cq) { return *reinterpret_cast<Cq*>(cq); }
@@ -34,8 +44,17 @@ struct Cq {
   void give_way();
   void sleep_until_completion(Nanos limit);
 
-  /// Drops the completions of a queue that has been reset or destroyed.
-  void discard(uint32_t worker, uint32_t queue);
+  /// Drops the completions of a QP that has been reset or destroyed.
+  void discard(Qp& qp);
+
+  // For an orphaned context; see orphan.cc.
+
+  /// As `pop`, once the rings are empty.
+  bool flush_next(ibv_wc& completion);
+
+  /// Whether a poll would find something. It and `raise_event` need `arming`.
+  bool has_news();
+  void raise_event();
 
   ibv_cq_ex extended{};
   Context* context = nullptr;
@@ -51,9 +70,18 @@ struct Cq {
   std::array<uint32_t, channel::kMaxWorkers> consumed{};
   ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.
 
+  // Under `arming`, and empty until the context is orphaned.
+  List<Qp> unflushed_sends;
+  List<Qp> unflushed_receives;
+
+  // Only the daemon knew which of an SRQ's receives were left, so polling fails instead.
+  std::atomic<bool> lost_srq = false;
+
   // Events given to the program, under the context's `tables`.
   uint32_t completion_events = 0;
   uint32_t async_events = 0;
+
+  uint32_t qps = 0;  // That use it, under the same lock. A daemon that has gone cannot say EBUSY.
 };
 
 }  // namespace braid::shim

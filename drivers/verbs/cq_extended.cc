@@ -15,13 +15,18 @@ int next_poll(ibv_cq_ex* verbs) {
 
 void end_poll(ibv_cq_ex* verbs) { pthread_mutex_unlock(&Cq::of(verbs).polling); }
 
+bool begin_with_next(ibv_cq_ex* verbs) {
+  pthread_mutex_lock(&Cq::of(verbs).polling);
+  if (next_poll(verbs) == 0) return true;
+  end_poll(verbs);
+  return false;
+}
+
 int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
   Cq& cq = Cq::of(verbs);
-  pthread_mutex_lock(&cq.polling);
-  if (next_poll(verbs) == 0) return 0;
-  end_poll(verbs);
-  if (cq.context->has_lost_daemon()) return EIO;
+  if (begin_with_next(verbs) || (cq.context->has_lost_daemon() && begin_with_next(verbs))) return 0;
+  if (cq.lost_srq) return EIO;
   cq.give_way();
   return ENOENT;
 }

@@ -1,5 +1,6 @@
 #include "drivers/verbs/daemon.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <cstdarg>
@@ -55,6 +56,12 @@ int Daemon::connect(const char* path) {
   if (hello.error == EIO) complain("no RDMA device: braidd at %s closed the connection", path);
   device_count_ = hello.reply.device_count;
   return hello.error;
+}
+
+bool Daemon::has_hung_up() const {
+  const NoCancellation uninterrupted;
+  pollfd socket{fd(), 0, 0};
+  return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
 }
 
 int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {

@@ -33,6 +33,8 @@ class Daemon {
   /// True in the child of a fork, which must leave the connection and its rings to the parent.
   bool is_inherited() const { return getpid() != own_pid_; }
 
+  bool has_hung_up() const;
+
   /// The error is EIO when the daemon has gone, or the connection is inherited.
   template <class Request>
   Outcome<Request> call(Request request, int fd = -1) {

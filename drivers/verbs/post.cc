@@ -174,6 +174,7 @@ void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
   bell.ring();
   bell.wake_worker();
+  if (context->orphaned) flush_posted();
 }
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
@@ -185,6 +186,7 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
                         : EINVAL;
   bell.ring();
   if (header().receive_wanted.load() != 0) bell.wake_worker();
+  if (context->orphaned) flush_posted();
   if (error != 0 && bad != nullptr) *bad = first;
   return result(error);
 }

@@ -78,13 +78,14 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
 
   const Lock lock(context.tables);
   context.qps[channel::slot_of(created.reply.handle)] = qp.get();
+  for (ibv_cq* cq : {init->send_cq, init->recv_cq}) ++Cq::of(cq).qps;
   if (request.adds_tag != 0) context.has_tags = true;
   return &qp.release()->verbs();
 }
 
 void discard_completions(Qp& qp) {
   const ibv_qp& verbs = qp.verbs();
-  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp.worker, verbs.handle);
+  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
 }
 
 void forget_work(Qp& qp) {
@@ -106,6 +107,16 @@ void on_reset(Qp& qp) {
       forget_work(*other);
     }
   }
+}
+
+// Programs move a QP to ERR or to RESET as they clean up, and that takes no daemon.
+int modify(Qp& qp, const channel::ModifyQp& request) {
+  const int error = qp.context->daemon.call(request).error;
+  const ibv_qp_state to = request.attributes.qp_state;
+  const bool ends = request.mask == IBV_QP_STATE && (to == IBV_QPS_ERR || to == IBV_QPS_RESET);
+  if (error != EIO || !ends || !qp.context->finds_daemon_gone()) return error;
+  qp.header().state = to;
+  return 0;
 }
 
 }  // namespace
@@ -135,15 +146,20 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   Qp& own = Qp::of(qp);
   channel::ModifyQp request{qp->handle, static_cast<uint32_t>(attr_mask)};
   std::memcpy(&request.attributes, attr, offsetof(ibv_qp_attr, rate_limit));
-  if (const int error = own.context->daemon.call(request).error) return result(error);
+  if (const int error = modify(own, request)) return result(error);
   qp->state = own.header().state.load();
   if ((attr_mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET) on_reset(own);
   return 0;
 }
 
-int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* init_attr) {
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr* init_attr) {
   const Qp& own = Qp::of(qp);
-  const auto queried = own.context->daemon.call(channel::QueryQp{qp->handle});
+  auto queried = own.context->daemon.call(channel::QueryQp{qp->handle});
+  const bool known_here = (attr_mask & ~(IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_CAP)) == 0;
+  if (queried.error == EIO && known_here && own.context->finds_daemon_gone()) {
+    const ibv_qp_state state = own.header().state;
+    queried = {0, {.qp_state = state, .cur_qp_state = state, .cap = own.capacity}};
+  }
   if (queried.error != 0) return result(queried.error);
   std::memcpy(attr, &queried.reply, offsetof(ibv_qp_attr, rate_limit));
   qp->state = attr->qp_state;
@@ -165,6 +181,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
       return result(error);
     }
     discard_completions(own);
+    for (ibv_cq* cq : {qp->send_cq, qp->recv_cq}) --Cq::of(cq).qps;
     context.qps[channel::slot_of(qp->handle)] = nullptr;
   }
   await_acknowledgments(*qp, qp->events_completed, own.async_events);

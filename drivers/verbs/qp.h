@@ -8,6 +8,8 @@ namespace braid::shim {
 
 /// The program's end of one ring. As on a NIC, a place is free again when its completion is polled.
 struct WorkRing {
+  explicit WorkRing(Qp* qp) : flush_link(qp) {}
+
   bool has_room(uint32_t capacity) const {
     return written - retired.load(std::memory_order_acquire) < capacity;
   }
@@ -20,6 +22,7 @@ struct WorkRing {
   pthread_mutex_t posting = PTHREAD_MUTEX_INITIALIZER;
   uint32_t written = 0;  // Entries, ever, including those that are not published yet.
   std::atomic<uint32_t> retired = 0;
+  Link<Qp> flush_link;  // Under its CQ's `arming`.
 };
 
 /// A QP, or one more tag of it.
@@ -46,6 +49,10 @@ struct Qp {
 
   int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
 
+  // For an orphaned context. The second also wakes whoever waits on its CQs.
+  void list_for_flushing();
+  void flush_posted();
+
   ibv_qp_ex extended{};
   Context* context = nullptr;
   uint8_t* memory = nullptr;
@@ -56,8 +63,8 @@ struct Qp {
   bool signals_all = false;
   bool carries_responses = false;  // Until its first fence.
   bool has_asked_to_carry = false;
-  WorkRing sends;
-  WorkRing receives;
+  WorkRing sends{this};
+  WorkRing receives{this};
   uint32_t async_events = 0;  // Given to the program, under the context's `tables`.
 
   // Between ibv_wr_start and ibv_wr_complete.

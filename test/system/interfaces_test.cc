@@ -151,8 +151,12 @@ TEST_F(InterfacesTest, ASolicitedEventComesForAReceiveOrAnErrorButNotForASend) {
     EXPECT_EQ(cause(), 0);
     RcQp::next_completion(cq.get());
     user.state();  // Returns only once the worker has ended that pass.
-    uint32_t event = 0;
-    return await_readable(channel->fd, 0s) && read(channel->fd, &event, sizeof event) > 0;
+    if (!await_readable(channel->fd, 0s)) return false;
+    ibv_cq* raised = nullptr;
+    void* context = nullptr;
+    EXPECT_EQ(ibv_get_cq_event(channel.get(), &raised, &context), 0);
+    ibv_ack_cq_events(cq.get(), 1);
+    return raised == cq.get();
   };
   ASSERT_EQ(user.receive({}), 0);
   EXPECT_FALSE(

@@ -185,20 +185,6 @@ TEST_F(VerbsTest, AKilledProgramBecomesRetryExceededAndLeavesNothingInItsDaemon)
   EXPECT_EQ(lab.device(1).at("clients").size(), clients);
 }
 
-TEST(Verbs, ADeadDaemonBecomesRetryExceededForItsPeerAndFatalForItsClient) {
-  Lab lab;
-  TwoNodes nodes(lab);
-  connect(nodes.a, nodes.b, kImpatient);
-  kill(lab.pid(1), SIGKILL);
-  EXPECT_EQ(nodes.hca_b.next_event().event_type, IBV_EVENT_DEVICE_FATAL);
-  ASSERT_EQ(nodes.a.post(IBV_WR_RDMA_WRITE, nodes.memory_a.whole(), nodes.memory_b.whole()), 0);
-  EXPECT_EQ(nodes.a.next_send().status, IBV_WC_RETRY_EXC_ERR);
-  EXPECT_EQ(nodes.hca_a.next_event().event_type, IBV_EVENT_PORT_ERR);
-  ibv_wc completion{};
-  EXPECT_TRUE(eventually([&] { return ibv_poll_cq(nodes.b.send_cq.get(), 1, &completion) < 0; }));
-  EXPECT_EQ(ibv_destroy_qp(nodes.b.qp.release()), 0);
-}
-
 TEST_F(VerbsTest, AChannelGetsOneEventForEachArming) {
   const Handle<ibv_comp_channel> channel(ibv_create_comp_channel(hca_a.context.get()),
                                          ibv_destroy_comp_channel);
