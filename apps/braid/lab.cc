@@ -13,7 +13,6 @@
 #include "apps/braid/run.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
-#include "drivers/os/signals.h"
 #include "transport/wire/format.h"
 
 namespace braid::cli {
@@ -23,6 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kVariable = "BRAID_LAB";
 constexpr const char* kAddresses = "addresses";  // A line for each node.
+constexpr const char* kOwner = "owner";          // The pid of --exit-with, if any.
 constexpr Nanos kStartLimit = 60s;
 constexpr Nanos kStopLimit = 10s;
 
@@ -32,6 +32,8 @@ fs::path chosen_directory() {
   }
   return format("/tmp/braid-lab-{}", geteuid());
 }
+
+bool answers(const std::string& socket) { return Control(socket).fd() >= 0; }
 
 bool links_are_up(const std::string& socket) {
   const Json ports = Control(socket).status().at("devices").at(0).at("ports");
@@ -125,6 +127,14 @@ void Lab::prepare_directory() const {
   if (fs::create_directories(directory_)) fs::permissions(directory_, fs::perms::owner_all);
 }
 
+// Not the directory, which each daemon locks while it makes its socket.
+Fd Lab::lock() const {
+  Fd file(open((directory_ / kAddresses).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!file) throw_errno("cannot write in " + directory_.string());
+  checked(flock(file.get(), LOCK_EX), "flock");
+  return file;
+}
+
 void Lab::up(const LabOptions& options) {
   const LabPlan plan(options, directory_);
   const auto require_down = [&] {
@@ -137,16 +147,14 @@ void Lab::up(const LabOptions& options) {
   require_down();
   down();  // What a lab that was killed has left.
   prepare_directory();
-  // Not the directory, which each daemon locks while it makes its socket.
-  const Fd lock(open((directory_ / kAddresses).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock) throw_errno("cannot write in " + directory_.string());
-  checked(flock(lock.get(), LOCK_EX), "flock");
+  const Fd locked = lock();
   require_down();
 
   try {
     std::string all;
     for (uint32_t node = 0; node < options.nodes; ++node) all += plan.address(node) + '\n';
     write_file(directory_ / kAddresses, all);
+    if (options.owner) write_file(directory_ / kOwner, std::to_string(*options.owner));
     for (uint32_t node = 0; node < options.nodes; ++node) {
       write_file(file(node, "yaml"), plan.config(node, file(node, "sock")));
     }
@@ -160,12 +168,16 @@ void Lab::up(const LabOptions& options) {
   }
 }
 
-Process Lab::start_daemon(uint32_t node, const LabOptions& options) const {
+Process Lab::start_daemon(uint32_t node) const {
   const Fd log(open(file(node, "log").c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
   if (!log) throw_errno("cannot write " + file(node, "log").string());
   Command command{program_directory() / "braidd", "--config", file(node, "yaml")};
-  if (options.owner) command.insert(command.end(), {"--exit-with", std::to_string(*options.owner)});
-  if (options.routed()) command = LabNamespaces(directory_).inside(LabFabric::node(node), command);
+  if (exists(directory_ / kOwner)) {
+    command.insert(command.end(), {"--exit-with", read_file(directory_ / kOwner)});
+  }
+  if (const LabNamespaces namespaces(directory_); namespaces.exist()) {
+    command = namespaces.inside(LabFabric::node(node), command);
+  }
   // DPDK's mlx5 driver must get the real libibverbs, and DPDK makes a directory of its own.
   return {command,
           {.environment = {{"LD_LIBRARY_PATH", std::nullopt}, {"RUNTIME_DIRECTORY", directory_}},
@@ -174,36 +186,59 @@ Process Lab::start_daemon(uint32_t node, const LabOptions& options) const {
            .detached = true}};
 }
 
+void Lab::await(uint32_t node, bool (*is_ready)(const std::string& socket), Process* daemon,
+                const StopSignals& signals) const {
+  for (const Nanos deadline = monotonic_now() + kStartLimit; monotonic_now() < deadline;) {
+    try {
+      if (is_ready(file(node, "sock"))) return;
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is still starting.
+    }
+    if (const std::optional<int> status = daemon != nullptr ? daemon->wait(0s) : std::nullopt) {
+      const std::string why =
+          format("node {} did not start: {}", node, last_line(file(node, "log")));
+      if (*status == kExitUsage) throw UsageError(why);
+      throw std::runtime_error(why);
+    }
+    if (signals.interrupt(5ms)) throw std::runtime_error("interrupted");
+  }
+  throw std::runtime_error(format("node {} did not come up", node));
+}
+
 void Lab::start(const LabOptions& options) const {
   const StopSignals signals;
   if (options.routed()) LabRouters(directory_).build(options);
-  const Nanos deadline = monotonic_now() + kStartLimit;
   std::vector<Process> daemons;
-  const auto await = [&](uint32_t node, const auto& is_ready) {
-    for (;;) {
-      try {
-        if (is_ready(file(node, "sock"))) return;
-      } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is still starting.
-      }
-      if (const std::optional<int> status = daemons[node].wait(0s)) {
-        const std::string why =
-            format("node {} did not start: {}", node, last_line(file(node, "log")));
-        if (*status == kExitUsage) throw UsageError(why);
-        throw std::runtime_error(why);
-      }
-      if (signals.interrupt(5ms)) throw std::runtime_error("interrupted");
-      if (monotonic_now() > deadline)
-        throw std::runtime_error(format("node {} did not come up", node));
-    }
-  };
-
   // One at a time, since a virtio port needs its vhost end to be there.
   for (uint32_t node = 0; node < options.nodes; ++node) {
-    daemons.push_back(start_daemon(node, options));
-    await(node, [](const std::string& socket) { return Control(socket).fd() >= 0; });
+    await(node, answers, &daemons.emplace_back(start_daemon(node)), signals);
   }
-  for (uint32_t node = 0; node < options.nodes; ++node) await(node, links_are_up);
+  for (uint32_t node = 0; node < options.nodes; ++node) {
+    await(node, links_are_up, &daemons[node], signals);
+  }
   for (Process& daemon : daemons) daemon.release();
+}
+
+void Lab::restart(uint32_t node) const {
+  const std::string own_address = address(node);
+  const Fd locked = lock();
+  const bool vhost = LabPlan::uses_vhost(read_file(file(node, "yaml")));
+  const uint32_t peer = node == 0 ? 1 : 0;
+  const bool has_vhost_peer = vhost && daemon_at(file(peer, "sock")) != 0;
+  if (vhost && !has_vhost_peer && node == 1) {
+    throw std::runtime_error("node 1's ports connect to node 0's; run `braid lab restart 0` first");
+  }
+
+  stop(daemon_at(file(node, "sock")));
+  const StopSignals signals;
+  Process daemon = start_daemon(node);
+  await(node, answers, &daemon, signals);
+  // Any other link is up at once, or has been broken on purpose.
+  if (has_vhost_peer) {
+    await(node, links_are_up, &daemon, signals);
+    await(peer, links_are_up, nullptr, signals);
+  }
+  daemon.release();
+  fmt::print(stderr, "node {} is up at {}\n", node, own_address);
 }
 
 // The directory may hold the user's own files too, so only ours are removed.
@@ -220,6 +255,7 @@ void Lab::down() {
   const LabNamespaces namespaces(directory_);
   stop(namespaces.keeper());
   namespaces.forget();
+  fs::remove(directory_ / kOwner);
   fs::remove(directory_ / kAddresses);
   std::error_code not_empty;
   for (const char* made : {"dpdk/rte", "dpdk", ""}) fs::remove(directory_ / made, not_empty);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "drivers/os/process.h"
+#include "drivers/os/signals.h"
 
 namespace braid::cli {
 
@@ -52,6 +53,9 @@ class Lab {
   void up(const LabOptions& options);
   void down();
 
+  /// Stops the node's daemon if it is running, and starts another. Its faults are forgotten.
+  void restart(uint32_t node) const;
+
   const std::filesystem::path& directory() const { return directory_; }
   std::string address(uint32_t node) const;
   pid_t pid(uint32_t node) const;
@@ -63,7 +67,10 @@ class Lab {
   std::vector<std::string> addresses() const;
   void prepare_directory() const;
   void start(const LabOptions& options) const;
-  Process start_daemon(uint32_t node, const LabOptions& options) const;
+  Fd lock() const;
+  Process start_daemon(uint32_t node) const;
+  void await(uint32_t node, bool (*is_ready)(const std::string& socket), Process* daemon,
+             const StopSignals& signals) const;
 
   std::filesystem::path directory_;
 };

@@ -23,6 +23,9 @@ class LabNamespaces {
   /// They last until `keeper` is stopped, or `owner` ends.
   void create(const std::vector<std::string>& names, std::optional<pid_t> owner) const;
 
+  /// Also when their keeper has been killed.
+  bool exist() const { return std::filesystem::exists(list_); }
+
   /// Zero when there is none.
   pid_t keeper() const;
   void forget() const { std::filesystem::remove(list_); }

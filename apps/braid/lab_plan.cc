@@ -1,5 +1,7 @@
 #include "apps/braid/lab_plan.h"
 
+#include <absl/strings/match.h>
+
 #include <nlohmann/json.hpp>
 
 #include "drivers/dpdk/vhost_wire.h"
@@ -63,6 +65,10 @@ std::string LabPlan::address(uint32_t node, uint32_t plane) const {
 std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
   const std::string socket = directory_ / format("plane{}.vhost", plane);
   return dpdk::vhost_wire_device(node, plane, socket);
+}
+
+bool LabPlan::uses_vhost(const std::string& config) {
+  return absl::StrContains(config, "/plane0.vhost");
 }
 
 std::string LabPlan::driver(uint32_t node, uint32_t plane) const {

@@ -19,6 +19,9 @@ class LabPlan {
   std::string address(uint32_t node, uint32_t plane = 0) const;
   std::string config(uint32_t node, const std::filesystem::path& socket) const;
 
+  /// Whether a node's `config` puts it on the vhost wire.
+  static bool uses_vhost(const std::string& config);
+
  private:
   std::string port(uint32_t node, uint32_t plane) const;
   std::string driver(uint32_t node, uint32_t plane) const;

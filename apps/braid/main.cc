@@ -294,6 +294,10 @@ void define_lab(CLI::App& app) {
   };
   add_query("address", "Print a node's address", &Lab::address);
   add_query("pid", "Print the pid of a node's daemon", &Lab::pid);
+  auto [restart, node] = add_command<uint32_t>(
+      lab, "restart", "Start a node's daemon again, whether or not it has died",
+      [](uint32_t chosen) { Lab().restart(chosen); });
+  restart.add_option("NODE", node, "0, 1, ...")->required();
   define_lab_set(lab);
   define_lab_routers(lab);
   lab.add_subcommand("down", "Stop it, and remove its files")->callback([] { Lab().down(); });
