@@ -4,6 +4,7 @@ system_support = declare_dependency(
     static_library(
       'system_support',
       '../support/lab.cc',
+      '../support/stream.cc',
       '../support/verbs.cc',
       dependencies: [test_support, drivers],
       override_options: test_options,

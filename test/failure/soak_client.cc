@@ -1,0 +1,82 @@
+#include "test/failure/soak_client.h"
+
+#include <thread>
+
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "drivers/os/signals.h"
+
+namespace braid::test {
+namespace {
+
+void run_any(Traffic& traffic, Dice& dice) {
+  const uint32_t longest = dice.one_of({64, 4 << 10, 64 << 10, 256 << 10, 2 << 20});
+  traffic.run(dice.seed(), longest > (256 << 10) ? 12 : 20 + dice.below(300), longest);
+}
+
+// The responder goes in mid-transfer. Its peer must see successes, one error, and then flushes.
+void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
+  constexpr uint64_t kRequests = 16;
+  const Memory local(here, 128 << 10);
+  const Memory remote(there, 128 << 10);
+  RcQp requester(here);
+  RcQp responder(there);
+  connect(requester, responder, {.timeout = 14, .retry_count = 1});
+  for (uint64_t id = 0; id < kRequests; ++id) {
+    if (id == kRequests - 1) {
+      std::this_thread::sleep_for(dice.below(20) * 1ms);
+      responder.qp.reset();
+    }
+    const ibv_wr_opcode opcode = dice.one_of({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
+    if (const int error = requester.post(opcode, local.whole(), remote.whole())) {
+      throw_errno("post", error);
+    }
+  }
+
+  bool failed = false;
+  for (uint64_t id = 0; id < kRequests; ++id) {
+    ibv_wc completion{};
+    if (!eventually([&] { return ibv_poll_cq(requester.send_cq.get(), 1, &completion) == 1; })) {
+      throw std::runtime_error("a QP whose peer has gone is stuck");
+    }
+    const bool may_succeed = id < kRequests - 1 && completion.status == IBV_WC_SUCCESS;
+    const ibv_wc_status due = failed        ? IBV_WC_WR_FLUSH_ERR
+                              : may_succeed ? IBV_WC_SUCCESS
+                                            : IBV_WC_RETRY_EXC_ERR;
+    if (completion.wr_id != id || completion.status != due) {
+      throw std::runtime_error(format("with its peer gone, request {} ended in place {} with: {}",
+                                      completion.wr_id, id, ibv_wc_status_str(completion.status)));
+    }
+    failed = due != IBV_WC_SUCCESS;
+  }
+}
+
+}  // namespace
+
+Traffic::Totals visit(uint64_t seed, const Sockets& sockets) {
+  Dice dice(seed);
+  const uint32_t node = dice.below(2);
+  const Hca here(sockets[node]);
+  const Hca there(sockets[dice.below(8) == 0 ? node : 1 - node]);
+  const LinkOptions options{.mtu = dice.one_of({IBV_MTU_512, IBV_MTU_1024, IBV_MTU_4096}),
+                            .psn = dice.one_of({dice.below(1 << 24), 0xfffff0U})};
+  Traffic traffic(here, there, 1 + dice.below(3), options);
+  for (uint32_t left = 1 + dice.below(2); left > 0; --left) {
+    if (dice.below(4) == 0) lose_a_peer(here, there, dice);
+    run_any(traffic, dice);
+  }
+  return traffic.totals;
+}
+
+Traffic::Totals reside(uint64_t seed, const Sockets& sockets) {
+  const StopSignals signals;
+  Dice dice(seed);
+  const Hca here(sockets[0]);
+  const Hca there(sockets[1]);
+  Traffic traffic(here, there, 2);
+  fmt::print(stderr, "connected\n");
+  while (!signals.interrupt(0s)) run_any(traffic, dice);
+  return traffic.totals;
+}
+
+}  // namespace braid::test
