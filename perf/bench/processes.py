@@ -35,7 +35,8 @@ def started(command: list[str],
 def output_of(process: "subprocess.Popen[str]") -> str:
     output, errors = process.communicate(timeout=PATIENCE_SECONDS)
     if process.returncode != 0:
-        raise Failure((errors or output).strip() or f"{process.args!r}: status {process.returncode}")
+        status = f"{process.args!r} ended with status {process.returncode}"
+        raise Failure((errors or output).strip() or status)
     return output
 
 

@@ -25,7 +25,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   // Most of a batching host's window is in its own queues. Spread thinly, every packet of a burst
   // would be on a different flow and need its own acknowledgment.
   profile.average_window =
-      std::clamp<uint32_t>(host.batching_delay / 6250ns, profile.average_window, 32);
+      std::clamp<uint32_t>(host.batching_delay / 3125ns, profile.average_window, 32);
   profile.fast_start_burst = profile.average_window / 2;
   profile.spraying_flows = 8;
   profile.shed_lossy_planes = true;
