@@ -1,3 +1,4 @@
+#include <absl/cleanup/cleanup.h>
 #include <spdlog/async.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
@@ -10,6 +11,7 @@
 #include "apps/braidd/reload.h"
 #include "apps/braidd/server.h"
 #include "apps/program.h"
+#include "drivers/device/shutdown.h"
 #include "drivers/os/signals.h"
 
 namespace braid::daemon {
@@ -50,6 +52,7 @@ void run(const Config& config, std::optional<pid_t> owner) {
   spdlog::info("braidd {} is ready at {}", BRAID_VERSION, node.config.socket);
   sd_notify(0, "READY=1");
   Server server(listeners, node);
+  const absl::Cleanup before_clients_go = [] { device::daemon_is_stopping = true; };
   server.run(signals, owner_handle);
   sd_notify(0, "STOPPING=1");
   spdlog::info("stopping; clients cut off: {}", node.clients.size());

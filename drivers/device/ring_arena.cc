@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "drivers/device/refusal.h"
+#include "drivers/device/shutdown.h"
 
 namespace braid::device {
 
@@ -45,6 +46,7 @@ RingArena::Block RingArena::carve(size_t bytes) {
 
 // A hole reads as zeros. A block that cannot be made one is not used again.
 void RingArena::give_back(const RingMemory& memory) {
+  if (daemon_is_stopping) return;
   if (madvise(memory.data_, size_t{1} << memory.order_, MADV_REMOVE) != 0) return;
   free_[memory.order_].push_back({memory.data_, memory.chunk_});
 }

@@ -88,7 +88,7 @@ class OrphanTest : public testing::Test, OwnLab, public TwoNodes {
 
 class SignalTest : public OrphanTest, public testing::WithParamInterface<int> {};
 
-INSTANTIATE_TEST_SUITE_P(Daemon, SignalTest, testing::Values(SIGKILL),
+INSTANTIATE_TEST_SUITE_P(Daemon, SignalTest, testing::Values(SIGKILL, SIGTERM),
                          [](const auto& test) { return sigabbrev_np(test.param); });
 
 TEST_P(SignalTest, APollerGetsWhatHadCompletedThenFlushesAndCanCleanUp) {
