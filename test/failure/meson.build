@@ -27,7 +27,7 @@ test(
     dependencies: system_support,
     override_options: test_options,
   ),
-  args: ['5s'],
+  args: ['3s'],
   depends: [braid, braidd],
   is_parallel: false,
   timeout: 600,
