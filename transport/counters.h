@@ -35,6 +35,7 @@ namespace braid {
   X(rx_spurious_timeouts, "Of the spurious retransmissions, those sent because of a timeout")    \
   X(rx_duplicates, "Data packets dropped because their FSN had already arrived")                 \
   X(rx_out_of_window, "Data packets dropped because their FSN was too far ahead")                \
+  X(rx_repeated_posns, "Data packets not placed because their message already had that POSN")    \
   X(rx_msn_out_of_range, "Data packets refused because their MSN cannot be tracked")             \
   X(rx_unmatched_responses, "Read or atomic responses dropped because they match no request")    \
   X(rx_forbidden_empty, "Writes discarded for having no payload")                                \
@@ -49,13 +50,16 @@ namespace braid {
   X(rx_acks_unsent_fsn, "Acknowledgments discarded for naming an FSN that was never sent")       \
   X(rx_acks_unsent_msn, "Acknowledgments discarded for naming an MSN that was never sent")       \
   X(rx_acks_inverted, "Acknowledgments discarded because MaxFSN was before CumulativeFSN")       \
-  X(rx_acks_too_old, "Acknowledgments discarded for their age")                                  \
+  X(rx_acks_too_old, "Acknowledgments discarded for their age, or as older than the connection") \
+  X(rx_acks_stale, "Acknowledgments discarded because all that they name was settled")           \
   X(rx_bad_mcrc, "Packets discarded for a wrong mCRC")                                           \
   X(rx_too_short, "Packets discarded for being shorter than their headers and padding")          \
+  X(rx_long_echoes, "Echo requests discarded for a payload beyond the MTU")                      \
   X(rx_wrong_version, "Packets discarded for their version")                                     \
   X(rx_foreign_transport, "Packets discarded because they are not MetaRoCE")                     \
   X(rx_unknown_opcode, "Packets with a reserved opcode or control type")                         \
   X(rx_unknown_qp, "Packets for a QP that does not exist or is not connected")                   \
+  X(rx_unknown_tag, "Data packets refused because their tag does not exist or is not ready")     \
   X(rx_source_qp_mismatch, "Packets discarded because they came from the wrong QP")              \
   X(tx_ud_packets, "UD packets sent")                                                            \
   X(rx_ud_packets, "UD packets delivered")                                                       \

@@ -131,10 +131,11 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
         (!plane.replies.empty() &&
          plane.replies.front().body[0] != static_cast<uint8_t>(wire::Opcode::kRnrCancel));
     if (reply_first) {
-      const Reply reply = plane.replies.pop_front();
+      Reply reply = plane.replies.pop_front();
       std::ranges::copy(reply.body, out.data);
       out.size = reply.body.size() + wire::kMcrcBytes;
       out.envelope = reply.envelope;
+      if (reply.holds_memory()) context_.spare_bodies.push_back(std::move(reply.body));
       ++count;
     } else if (const OwedAck ack = plane.acks.pop_front();
                ack.receiver->write_ack(ack.flow, plane_index, out)) {

@@ -138,7 +138,7 @@ void Engine::on_data(Bytes body, const Origin& origin) {
 
   QueuePair* qp = find_qp(packet.connection.destination_qp);
   const bool wrong_source = qp != nullptr && qp->sender() != nullptr;
-  if (wrong_source || !context_.may_answer_stranger()) return;
+  if (wrong_source || !context_.may_answer_stranger(origin.plane)) return;
   if (qp != nullptr) qp->on_early_data(packet.connection.source_qp, origin);
   context_.reject(origin, context_.settings.ack_dscp, packet, wire::AckStatus::kHrnr);
 }
@@ -165,8 +165,11 @@ void Engine::on_echo(const wire::Echo& echo, const Origin& origin) {
   }
 
   // The answer is as long as the question, and must fit a transmit buffer.
-  if (echo.payload.size() > context_.settings.max_mtu) return;
-  if (!from_peer && !context_.may_answer_stranger()) return;
+  if (echo.payload.size() > context_.settings.max_mtu) {
+    ++context_.counters.rx_long_echoes;
+    return;
+  }
+  if (!from_peer && !context_.may_answer_stranger(origin.plane)) return;
   wire::Echo answer = echo;
   answer.connection = echo.connection.reversed();
   answer.type = wire::ControlType::kEchoResponse;

@@ -27,6 +27,7 @@ Pair::Options starting_at(uint32_t qwnd, uint32_t flows = 1) {
 class Driven : public Pair {
  public:
   explicit Driven(const Options& driven_options) : Pair(driven_options) {
+    skip(10ms);  // The connection must be older than any round trip that the test makes up.
     for (int i = 0; i < 50; ++i) write_packets(1000);
     keep(take_data());
   }

@@ -85,16 +85,44 @@ TEST(Validation, AnFsnOutsideTheWindowHasNoEffectButAnAcknowledgment) {
 TEST(Validation, AnMsnOutsideTheTrackedRangeIsRefusedWithoutHarm) {
   for (const uint16_t msn : {0xffff, kMessageWindow}) {
     Pair pair;
-    const std::vector<wire::Ack> acks = pair.offer({pair.write_packet(msn, 0, 64)});
-    ASSERT_THAT(statuses(acks), ElementsAre(AckStatus::kBrnr));
-    EXPECT_EQ(acks[0].cumulative_fsn, 0xffff);
-    EXPECT_FALSE(acks[0].received.any());
+    const wire::DataPacket real = pair.write_packet(0, 0, 64);
+    wire::DataPacket ghost = pair.write_packet(msn, 0, 64);
+    ghost.fsn = 100;
+    ghost.una = 90;
+    ASSERT_THAT(statuses(pair.offer({ghost})), ElementsAre(AckStatus::kHrnr));
     EXPECT_FALSE(pair.arrived(64));
     EXPECT_EQ(pair.counted_by_b().rx_msn_out_of_range, 1);
 
-    pair.offer({pair.write_packet(0, 0, 64)});
-    EXPECT_TRUE(pair.arrived(64));
+    EXPECT_THAT(pair.offer({real}), ElementsAre(Field(&wire::Ack::max_fsn, 0)));
+    EXPECT_TRUE(pair.arrived(64)) << "the ghost's UNA must not make it a duplicate";
   }
+}
+
+TEST(Validation, ABurstWhoseUnasGoHalfRoundTheFsnSpaceStaysInItsBitVector) {
+  Pair pair;
+  std::vector<wire::DataPacket> burst;
+  for (uint16_t i = 0; i < Engine::kMaxBurst; ++i) {
+    wire::DataPacket& packet = burst.emplace_back(pair.write_packet(i, 8 * i, 8));
+    packet.fsn = packet.una = 1000 * i;
+  }
+  const std::vector<wire::Ack> acks = pair.offer(burst);
+  ASSERT_THAT(statuses(acks), ElementsAre(AckStatus::kInOrder));
+  EXPECT_EQ(acks[0].cumulative_fsn, burst.back().fsn);
+  EXPECT_EQ(pair.counted_by_b().rx_data_packets, 1) << "the others' FSNs were cleared";
+}
+
+TEST(Validation, ATagThatWasResetTakesNothingUntilItHasItsPsn) {
+  Pair pair;
+  pair.responder.tag = &pair.responder.qp->reset_tag(*pair.responder.tag);
+  pair.write_packets(2);
+  pair.run_for(100us);
+  EXPECT_FALSE(pair.arrived(64));
+  EXPECT_GT(pair.counted_by_b().rx_unknown_tag, 0);
+
+  pair.responder.tag->start_receiving_at(0);
+  pair.write_packets(3);
+  ASSERT_TRUE(pair.await_sends(pair.requester, 2));
+  EXPECT_TRUE(pair.arrived(3 * kMtu));
 }
 
 TEST(Validation, AResponseToNoRequestIsDroppedUnacknowledged) {

@@ -16,7 +16,7 @@ class RxFlow {
   /// Forgets every FSN before `una`, which the sender has settled (4.9).
   void clear_before(uint16_t una);
 
-  /// The packet's data is in memory. False when the FSN was marked already.
+  /// The packet's data is in memory. False when the FSN was marked or cleared already.
   bool mark_received(uint16_t fsn);
 
   /// The packet had no buffer. The cumulative FSN stops before it until UNA passes it.

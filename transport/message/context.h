@@ -14,6 +14,12 @@ namespace braid {
 
 /// What all the tags of one engine share.
 struct MessageContext {
+  /// For a packet that came twice in one burst, or under a second FSN: it is only acknowledged.
+  Verdict skip_repeated_posn() {
+    ++counters.rx_repeated_posns;
+    return {};
+  }
+
   Nanos now{};
   uint64_t burst = 0;  // Counts the bursts received.
   Counters counters;

@@ -236,8 +236,10 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
 
   OutboundMessage* message = find_awaiting(packet.msn);
   std::optional<Bytes> payload;
-  if (message != nullptr && packet.opcode == wire::Opcode::kReadResponse) {
-    if (is_read(message->operation)) payload = exact_payload(packet, message->length, carrier_.mtu);
+  const bool answers_read = packet.opcode == wire::Opcode::kReadResponse;
+  if (message != nullptr && answers_read != is_read(message->operation)) message = nullptr;
+  if (message != nullptr && answers_read) {
+    payload = exact_payload(packet, message->length, carrier_.mtu);
     // The responder's memory has gone, and this packet never got here whole.
     if (!payload && packet.retransmission && packet.payload.empty() &&
         packet.posn < packets_for(message->length, carrier_.mtu) &&
@@ -245,7 +247,7 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
       fail(*message, Status::kRemoteAccess);
       return Verdict::rejected(wire::AckStatus::kOperationalError);
     }
-  } else if (message != nullptr && is_atomic(message->operation) && packet.posn == 0) {
+  } else if (message != nullptr && packet.posn == 0) {
     // The request may yet be sent again, but only as a duplicate that the responder discards.
     message->operand = packet.operand;
     payload = bytes_of(message->operand);
@@ -254,7 +256,7 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
     ++context_.counters.rx_unmatched_responses;
     return {Verdict::Kind::kIgnored};
   }
-  if (message->response.contains(packet.posn)) return {};
+  if (message->response.contains(packet.posn)) return context_.skip_repeated_posn();
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
   // The packet lasts only as long as this burst, so its arrival must be all that is waited for.

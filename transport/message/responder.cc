@@ -72,8 +72,10 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   }
   const int position = window_.position_of(packet.msn);
   if (position < 0 || position >= kMessageWindow) {
+    // It is probably from an earlier connection. A BRNR would let its FSN and UNA into the flow,
+    // which would then acknowledge packets of this connection that never came.
     ++context_.counters.rx_msn_out_of_range;
-    return {Verdict::Kind::kNoBuffer};
+    return {Verdict::Kind::kBusy};
   }
   const std::optional<Operation> operation = operation_of(packet.opcode);
   if (!operation) return reject({.msn = packet.msn, .fatal_to_qp = true});
@@ -84,7 +86,7 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   }
   InboundMessage& message = *window_.at(position);
   message.burst = context_.burst;
-  if (message.is_whole()) return {};  // A duplicate within this burst, or under a second FSN.
+  if (message.is_whole()) return context_.skip_repeated_posn();
   if (is_send(message.operation) && is_send(*operation)) return place_send(message, packet);
   if (message.operation != *operation) return reject({packet.msn});
   if (is_write(*operation)) return place_write(message, packet);
@@ -175,7 +177,7 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
     payload = payload.first(capacity - offset);
   }
 
-  if (send.arrived.contains(packet.posn)) return {};
+  if (send.arrived.contains(packet.posn)) return context_.skip_repeated_posn();
   if (packet.posn >= send.packets || (last && packet.posn < send.posn_end)) {
     return reject({send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalOperation});
   }
@@ -215,7 +217,7 @@ Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& pa
       with_immediate != (last && write.operation == Operation::kWriteImmediate)) {
     return reject({write.msn});
   }
-  if (write.arrived.contains(packet.posn)) return {};
+  if (write.arrived.contains(packet.posn)) return context_.skip_repeated_posn();
   if (write.length > 0) {
     const Region* region = region_of(write);
     if (region == nullptr) return reject(memory_fault(write));

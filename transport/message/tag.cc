@@ -23,6 +23,7 @@ Tag::Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener&
       number_(number) {}
 
 void Tag::start_receiving_at(uint32_t psn) {
+  awaits_psn_ = false;
   responder_.start_at(static_cast<uint16_t>(psn));
   receives_.start_at(psn >> 16);
 }
@@ -94,7 +95,10 @@ void Tag::on_gather_failed(OutboundMessage& message) {
 }
 
 Verdict Tag::accept(const wire::DataPacket& packet) {
-  return packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
+  if (packet.is_response()) return requester_.accept_response(packet);
+  if (!awaits_psn_ || failed_) return responder_.accept(packet);
+  ++context_.counters.rx_unknown_tag;
+  return {Verdict::Kind::kNoBuffer};
 }
 
 void Tag::collect_faults() {

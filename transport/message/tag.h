@@ -24,6 +24,10 @@ class Tag {
   // Set before the QP is connected.
   void start_sending_at(uint32_t psn) { requester_.start_at(psn); }
   void start_receiving_at(uint32_t psn);
+
+  /// Requests are refused until `start_receiving_at`, as for a tag that does not exist (5.2.2).
+  void await_receive_psn() { awaits_psn_ = true; }
+
   void set_unordered(bool sends, bool receives);
   void draw_from(SharedReceiveQueue* shared) { receives_.draw_from(shared); }
 
@@ -102,6 +106,7 @@ class Tag {
   std::optional<Failure> ordered_failure_;
   uint8_t number_;
   bool failed_ = false;
+  bool awaits_psn_ = false;
   bool has_doomed_packets_ = false;
   bool responses_turn_ = true;  // They alternate with requests, so that neither starves.
 };

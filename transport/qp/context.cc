@@ -5,10 +5,6 @@
 namespace braid {
 namespace {
 
-// 100,000 replies a second, in bursts of up to 256.
-constexpr Nanos kStrangerReplyCost = 10us;
-constexpr Nanos kStrangerAllowance = 256 * kStrangerReplyCost;
-
 uint64_t& counter_for(wire::AckStatus status, Counters& counters) {
   switch (status) {
     case wire::AckStatus::kHrnr:
@@ -65,14 +61,11 @@ void EngineContext::reject(const Origin& origin, uint32_t dscp, const wire::Data
                   .echoed_timestamp = packet.timestamp});
 }
 
-bool EngineContext::may_answer_stranger() {
-  const Nanos paid_until = std::max(strangers_paid_until_, now) + kStrangerReplyCost;
-  if (paid_until > now + kStrangerAllowance) {
-    ++counters.tx_replies_suppressed;
-    return false;
-  }
-  strangers_paid_until_ = paid_until;
-  return true;
+// While a port is backed up, strangers must leave room for the replies to connected peers.
+bool EngineContext::may_answer_stranger(uint8_t plane) {
+  const bool allowed = planes[plane].replies.size() < kStrangerBurst && strangers_.allows(now);
+  if (!allowed) ++counters.tx_replies_suppressed;
+  return allowed;
 }
 
 }  // namespace braid

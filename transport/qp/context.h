@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "transport/base/rate_limit.h"
 #include "transport/congestion/fair_share.h"
 #include "transport/flow/tx_flow.h"
 #include "transport/message/context.h"
@@ -22,6 +23,9 @@ struct Origin {
 
 /// What all the QPs of one engine share.
 struct EngineContext : MessageContext {
+  static constexpr uint32_t kStrangerRepliesPerSecond = 10'000;
+  static constexpr uint32_t kStrangerBurst = 256;
+
   explicit EngineContext(EngineSettings engine_settings);
 
   /// Recomputes what follows from the planes' states.
@@ -36,6 +40,7 @@ struct EngineContext : MessageContext {
       return;
     }
     Reply reply{{to.envelope.peer, to.envelope.source_port, static_cast<uint8_t>(dscp)}};
+    if (payload_bytes > 0 && !spare_bodies.empty()) reply.body = spare_bodies.pop_front();
     reply.body.resize(wire::kMaxAckBytes + payload_bytes);
     reply.body.resize(wire::encode(packet, reply.body.data()));
     replies.push_back(std::move(reply));
@@ -46,7 +51,7 @@ struct EngineContext : MessageContext {
               wire::AckStatus status, uint16_t supported_flows = 0);
 
   /// Takes one of the replies that may go to peers that have no connected QP here.
-  bool may_answer_stranger();
+  bool may_answer_stranger(uint8_t plane);
 
   const EngineSettings settings;
   std::vector<Plane> planes;
@@ -58,9 +63,10 @@ struct EngineContext : MessageContext {
   FairShare fair_share;
   Pool<SentPacket> sent_packets;
   Pool<TxFlow> tx_flows;
+  Ring<Reply::Body> spare_bodies;  // Of long echoes that have left, so that the next need no heap.
 
  private:
-  Nanos strangers_paid_until_{};
+  RateLimit strangers_{kStrangerRepliesPerSecond, kStrangerBurst};
 };
 
 }  // namespace braid

@@ -16,8 +16,13 @@ class Receiver;
 
 /// A packet that is not data, encoded when it was decided on.
 struct Reply {
+  using Body = absl::InlinedVector<uint8_t, wire::kMaxAckBytes>;
+
+  /// Only an echo with a payload does.
+  bool holds_memory() const { return body.capacity() > wire::kMaxAckBytes; }
+
   Envelope envelope;
-  absl::InlinedVector<uint8_t, wire::kMaxAckBytes> body;  // Only a long echo allocates.
+  Body body;
 };
 
 /// An acknowledgment that is built when it is sent, so that it covers all that came meanwhile.

@@ -31,7 +31,9 @@ Tag& QueuePair::reset_tag(Tag& tag) {
   const uint8_t number = tag.number();
   TagListener& listener = tag.listener();
   remove_tag(tag);
-  return *add_tag(number, listener);
+  Tag& fresh = *add_tag(number, listener);
+  fresh.await_receive_psn();
+  return fresh;
 }
 
 void QueuePair::reset() {
@@ -85,6 +87,8 @@ void QueuePair::on_ack(const wire::Ack& ack) {
     sender_->on_ack(ack);
   } else if (Tag* tag = tags_.find(ack.tag); tag != nullptr && tag->fail_read(ack.cdmsn)) {
     ++context_.counters.rx_nak_access_error;
+  } else {
+    ++context_.counters.rx_acks_stale;
   }
 }
 

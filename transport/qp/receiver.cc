@@ -6,6 +6,16 @@ namespace braid {
 
 using wire::AckStatus;
 
+namespace {
+
+// With no tag left the QP has been destroyed, and only lingers to acknowledge duplicates.
+Verdict refuse_for_missing_tag(const TagSet& tags, Counters& counters) {
+  ++(tags.empty() ? counters.rx_unknown_qp : counters.rx_unknown_tag);
+  return {tags.empty() ? Verdict::Kind::kBusy : Verdict::Kind::kNoBuffer};
+}
+
+}  // namespace
+
 Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context)
     : tags_(tags),
       context_(context),
@@ -38,11 +48,9 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
     return nullptr;
   }
 
-  // With no tag left the QP has been destroyed, and only lingers for the duplicates above.
   Tag* tag = tags_.find(packet.tag);
-  const Verdict verdict = tag != nullptr  ? tag->accept(packet)
-                          : tags_.empty() ? Verdict{Verdict::Kind::kBusy}
-                                          : Verdict{Verdict::Kind::kNoBuffer};
+  const Verdict verdict =
+      tag != nullptr ? tag->accept(packet) : refuse_for_missing_tag(tags_, context_.counters);
   switch (verdict.kind) {
     case Verdict::Kind::kAccepted:
       flow.tracker.clear_before(packet.una);

@@ -101,6 +101,7 @@ class Sender final : private FlowSupply {
   const Profile& profile_;
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
+  const Nanos connected_at_ = context_.now;
   LaneSet lanes_;
   std::vector<TxFlow*> flows_;  // Grows as flows are first used.
   uint32_t flow_limit_;

@@ -36,6 +36,7 @@ bool Sender::is_acceptable(const TxFlow* flow, const wire::Ack& ack, Nanos echoe
   Counters& counters = context_.counters;
   switch (flow != nullptr ? flow->tracker.check(ack) : Tracker::Validity::kUnsent) {
     case Tracker::Validity::kStale:
+      ++counters.rx_acks_stale;
       return false;
     case Tracker::Validity::kUnsent:
       ++counters.rx_acks_unsent_fsn;
@@ -51,7 +52,9 @@ bool Sender::is_acceptable(const TxFlow* flow, const wire::Ack& ack, Nanos echoe
     ++counters.rx_acks_unsent_msn;
     return false;
   }
-  if (ack.echoed_timestamp != 0 && recovery_.is_too_old(*flow, echoed, context_.now)) {
+  // A QP that was reset uses its FSNs again, so only the time tells whose acknowledgment this is.
+  if (ack.echoed_timestamp != 0 &&
+      (echoed < connected_at_ || recovery_.is_too_old(*flow, echoed, context_.now))) {
     ++counters.rx_acks_too_old;
     return false;
   }
