@@ -12,6 +12,7 @@
 #include "drivers/cm/handshake.h"
 #include "drivers/device/device_set.h"
 #include "drivers/device/settings.h"
+#include "transport/base/rate_limit.h"
 
 namespace braid::cm {
 
@@ -22,6 +23,10 @@ class Manager {
   static constexpr size_t kMaxIds = 1 << 17;
   static constexpr size_t kMaxChannels = 4096;
   static constexpr uint32_t kMaxBacklog = 1024;
+
+  /// For messages that belong to no id and start none. Their senders repeat them.
+  static constexpr uint32_t kStrangerAnswersPerSecond = 1000;
+  static constexpr uint32_t kStrangerBurst = 256;
 
   using Owner = const void*;  // A connection to the daemon.
   using Send = std::function<void(size_t device, const IpAddress& peer, Bytes message)>;
@@ -93,7 +98,7 @@ class Manager {
   bool listens_on(const Id& id, size_t device) const;
   Id* find_listener(size_t device, const Message& request);
   Id* find_addressee(const IpAddress& source, const Message& message);
-  void on_stranger(size_t device, const IpAddress& source, const Message& message);
+  void on_stranger(size_t device, const IpAddress& source, const Message& message, Nanos now);
 
   std::vector<PortSettings> devices_;  // The first port of each, whose address is its GID.
   const Send send_;
@@ -103,6 +108,7 @@ class Manager {
   std::set<std::tuple<uint16_t, uint16_t, uint32_t>> ports_;  // Port space, port and id.
   std::map<Requester, uint32_t> requests_;
   std::set<std::pair<Nanos, uint32_t>> timers_;
+  RateLimit strangers_{kStrangerAnswersPerSecond, kStrangerBurst};
 };
 
 }  // namespace braid::cm

@@ -100,7 +100,7 @@ void Manager::on_message(size_t device, const IpAddress& source, Bytes bytes, Na
     id->handshake.on_message(message, now);
     settle(*id);
   } else {
-    on_stranger(device, source, message);
+    on_stranger(device, source, message, now);
   }
 }
 
@@ -139,8 +139,10 @@ Manager::Id* Manager::find_listener(size_t device, const Message& request) {
   return nullptr;
 }
 
-void Manager::on_stranger(size_t device, const IpAddress& source, const Message& message) {
+void Manager::on_stranger(size_t device, const IpAddress& source, const Message& message,
+                          Nanos now) {
   const auto answer = [&](Kind kind, Reason why) {
+    if (!strangers_.allows(now)) return;
     Message reply = message.reversed(kind, why);
     send_(device, source, bytes_of(reply));
   };

@@ -16,6 +16,16 @@ inline constexpr MacAddress kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 std::string to_string(const MacAddress& mac);
 
+// Only one host can be a sender. An answer to a group would reach hosts that never asked.
+
+inline bool is_one_host(const MacAddress& mac) { return (mac[0] & 1) == 0; }
+
+inline bool is_one_host(const IpAddress& address) {
+  if (!address.is_v4()) return address != IpAddress{} && address.bytes[0] != 0xff;
+  const uint8_t first = address.v4()[0];
+  return first != 0 && first >> 4 != 0xe && first != 0xff;
+}
+
 inline constexpr uint16_t kEtherTypeIpv4 = 0x0800;
 inline constexpr uint16_t kEtherTypeArp = 0x0806;
 inline constexpr uint16_t kEtherTypeVlan = 0x8100;

@@ -22,13 +22,6 @@ uint16_t icmp_checksum(const IpPacket& packet) {
   return packet.source.is_v4() ? checksum(packet.payload) : ipv6_checksum(packet);
 }
 
-// An answer to a group would reach hosts that never asked.
-bool is_one_host(const IpAddress& address) {
-  constexpr uint8_t kFirstGroupV4 = 224;
-  if (address.is_v4()) return address.v4()[0] != 0 && address.v4()[0] < kFirstGroupV4;
-  return address != IpAddress{} && address.bytes[0] != 0xff;
-}
-
 }  // namespace
 
 IcmpKind classify_icmp(const IpPacket& packet) {
@@ -37,8 +30,8 @@ IcmpKind classify_icmp(const IpPacket& packet) {
   }
   const auto header = load<IcmpHeader>(packet.payload.data());
   const bool v4 = packet.source.is_v4();
-  if (header.type == (v4 ? kEchoRequest : kEchoRequestV6) && is_one_host(packet.source)) {
-    return IcmpKind::kEchoRequest;
+  if (header.type == (v4 ? kEchoRequest : kEchoRequestV6)) {
+    return is_one_host(packet.source) ? IcmpKind::kEchoRequest : IcmpKind::kMalformed;
   }
   const bool too_big = v4 ? header.type == kUnreachable && header.code == kFragmentationNeeded
                           : header.type == kPacketTooBigV6;

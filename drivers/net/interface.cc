@@ -19,7 +19,8 @@ Interface::Interface(const PortSettings& settings, Station& station, PortCounter
                   [this](Bytes frame) { send_control(frame); }) {}
 
 bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, ChecksumBy checker) {
-  if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag)) {
+  if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag) ||
+      !is_one_host(header_at<EthernetHeader>(frame.data()).source)) {
     ++counters_.rx_malformed_frames;
     return false;
   }
@@ -65,7 +66,8 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   const UdpHeader udp = packet.payload.size() >= sizeof(UdpHeader)
                             ? load<UdpHeader>(packet.payload.data())
                             : UdpHeader{};
-  if (udp.length < sizeof udp || udp.length > packet.payload.size()) {
+  if (udp.length < sizeof udp || udp.length > packet.payload.size() ||
+      !is_one_host(packet.source)) {
     ++counters_.rx_malformed_frames;
     return false;
   }
@@ -92,10 +94,7 @@ void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, 
       ++counters_.rx_malformed_frames;
       break;
     case IcmpKind::kEchoRequest:
-      if (!answers_pings_) break;
-      ++counters_.rx_pings;
-      // Back the way it came, which needs neither a route nor a neighbour.
-      send_control(prepend_headers(echo_reply_to(packet), mac_, frame_source));
+      if (answers_pings_) answer_ping(packet, frame_source, now);
       break;
     case IcmpKind::kTooBig:
       ++counters_.rx_too_big;
@@ -108,6 +107,16 @@ void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, 
       }
       break;
   }
+}
+
+// Back the way it came, which needs neither a route nor a neighbour.
+void Interface::answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now) {
+  if (!pings_.allows(now)) {
+    ++counters_.tx_control_suppressed;
+    return;
+  }
+  ++counters_.rx_pings;
+  send_control(prepend_headers(echo_reply_to(request), mac_, frame_source));
 }
 
 void Interface::send_control(Bytes frame) {

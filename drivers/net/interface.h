@@ -17,6 +17,9 @@ class Interface {
   static constexpr size_t kMaxHeaderBytes =
       sizeof(EthernetHeader) + sizeof(VlanTag) + sizeof(Ipv6Header) + sizeof(UdpHeader);
 
+  static constexpr uint32_t kPingsPerSecond = 1000;
+  static constexpr uint32_t kPingBurst = 64;
+
   Interface(const PortSettings& settings, Station& station, PortCounters& counters,
             Neighbours::SendFrame send);
 
@@ -38,6 +41,7 @@ class Interface {
  private:
   bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
   void on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
+  void answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now);
   void send_control(Bytes frame);
 
   const IpPrefix address_;
@@ -50,6 +54,7 @@ class Interface {
   PortCounters& counters_;
   const Neighbours::SendFrame send_;
   std::vector<uint8_t> tagged_;  // Room for a control frame and its VLAN tag.
+  RateLimit pings_{kPingsPerSecond, kPingBurst};
   Neighbours neighbours_;
 
   // A burst mostly goes to one peer, and has one time.

@@ -19,15 +19,27 @@ Nanos pause_after(uint32_t unanswered) {
 }  // namespace
 
 NeighbourTable::Entry& NeighbourTable::entry_for(const IpAddress& neighbour) {
-  // Only a flood fills the table. Real neighbours are learnt again within a round trip.
-  if (entries_.size() >= kMaxEntries && !entries_.contains(neighbour)) entries_.clear();
+  if (const auto found = entries_.find(neighbour); found != entries_.end()) return found->second;
+  if (++added_ > kMaxStrangers) {
+    absl::erase_if(entries_,
+                   [](const auto& each) { return !each.second.mac || !each.second.wanted; });
+    added_ = 1;
+  }
+  // Real neighbours are learnt again within a round trip.
+  if (entries_.size() >= kMaxEntries) entries_.clear();
   return entries_[neighbour];
+}
+
+size_t NeighbourTable::size() {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
 }
 
 NeighbourTable::Advice NeighbourTable::look_up(const IpAddress& neighbour, Nanos max_age,
                                                Nanos now) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entry_for(neighbour);
+  entry.wanted = true;
   if (entry.mac && now < entry.confirmed_at + max_age) {
     return {entry.mac, Question::kNone, entry.confirmed_at + max_age};
   }
@@ -42,7 +54,8 @@ NeighbourTable::Lesson NeighbourTable::learn(const IpAddress& neighbour, const M
                                              bool create, Nanos now) {
   const std::lock_guard lock(mutex_);
   if (!create && !entries_.contains(neighbour)) return Lesson::kNothingNew;
-  const Entry old = std::exchange(entry_for(neighbour), {.mac = mac, .confirmed_at = now});
+  Entry& entry = entry_for(neighbour);
+  const Entry old = std::exchange(entry, {.mac = mac, .wanted = entry.wanted, .confirmed_at = now});
   if (old.mac == mac) return Lesson::kNothingNew;
   ++(old.mac ? moved_ : found_);
   return old.mac ? Lesson::kMoved : Lesson::kFound;

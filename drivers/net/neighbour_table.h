@@ -19,6 +19,10 @@ class NeighbourTable {
  public:
   static constexpr size_t kMaxEntries = 65536;
 
+  /// A stranger is an entry that has no MAC address, or that nothing was ever sent to. Anyone on
+  /// the link can make those, so each time that this many have been added, they are all forgotten.
+  static constexpr size_t kMaxStrangers = 4096;
+
   /// A neighbour that is in use is asked this often whether it is still there.
   static constexpr Nanos kConfirmAfter = 5s;
   static constexpr Nanos kAskAgainAfter = 20ms;
@@ -38,6 +42,8 @@ class NeighbourTable {
   /// Without `create`, only a neighbour that has an entry is learnt.
   Lesson learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
 
+  size_t size();
+
   /// Each changes with every Lesson of its kind.
   uint32_t found_version() const { return found_.load(std::memory_order_relaxed); }
   uint32_t moved_version() const { return moved_.load(std::memory_order_relaxed); }
@@ -45,6 +51,7 @@ class NeighbourTable {
  private:
   struct Entry {
     std::optional<MacAddress> mac;
+    bool wanted = false;  // It has been looked up.
     uint32_t unanswered = 0;
     Nanos confirmed_at{};
     Nanos next_question_at{};
@@ -56,6 +63,7 @@ class NeighbourTable {
   std::atomic<uint32_t> moved_ = 0;
   alignas(64) std::mutex mutex_;  // Off the line that every queue reads.
   absl::flat_hash_map<IpAddress, Entry> entries_;
+  size_t added_ = 0;  // Since strangers were last forgotten.
 };
 
 }  // namespace braid::net

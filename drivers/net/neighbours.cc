@@ -94,8 +94,11 @@ const Neighbours::Remembered& Neighbours::consult_table(const IpAddress& neighbo
   const uint32_t moved = table.moved_version();
   const auto [mac, question, until] = table.look_up(
       neighbour, doubting_ ? kConfirmInDoubtAfter : NeighbourTable::kConfirmAfter, now);
-  if (question != Question::kNone) {
-    ask(neighbour, question == Question::kToKnownMac ? mac : std::nullopt);
+  if (question == Question::kToKnownMac) ask(neighbour, mac);
+  if (question == Question::kToAll && may_send(broadcasts_, now)) ask(neighbour, std::nullopt);
+  if (!mac && ++unknowns_remembered_ >= NeighbourTable::kMaxStrangers) {
+    absl::erase_if(remembered_, [](const auto& each) { return !each.second.mac; });
+    unknowns_remembered_ = 0;
   }
   if (remembered_.size() >= NeighbourTable::kMaxEntries) remembered_.clear();
   return remembered_[neighbour] = {mac, mac ? moved : found, until};
@@ -107,11 +110,16 @@ void Neighbours::set_doubting(bool doubting) {
 }
 
 void Neighbours::learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now) {
-  const bool is_group = (mac[0] & 1) != 0;
-  if (is_group || neighbour == address_) return;
+  if (!is_one_host(neighbour) || neighbour == address_) return;
   if (station_.neighbours.learn(neighbour, mac, create, now) == NeighbourTable::Lesson::kMoved) {
     ++counters_.neighbours_moved;
   }
+}
+
+bool Neighbours::may_send(RateLimit& limit, Nanos now) {
+  const bool allowed = limit.allows(now);
+  if (!allowed) ++counters_.tx_control_suppressed;
+  return allowed;
 }
 
 void Neighbours::ask(const IpAddress& neighbour, const std::optional<MacAddress>& at) {
@@ -137,13 +145,16 @@ bool Neighbours::on_arp(Bytes message, Nanos now) {
   if (message.size() < sizeof(ArpMessage)) return false;
   const auto arp = load<ArpMessage>(message.data());
   if (arp.hardware != kArpEthernet || arp.protocol != kEtherTypeIpv4 ||
-      arp.mac_bytes != sizeof(MacAddress) || arp.address_bytes != sizeof(IpAddress::V4)) {
+      arp.mac_bytes != sizeof(MacAddress) || arp.address_bytes != sizeof(IpAddress::V4) ||
+      (arp.operation != kArpRequest && arp.operation != kArpReply) ||
+      !is_one_host(arp.sender_mac)) {
     return false;
   }
   const IpAddress sender = IpAddress::from_v4(arp.sender);
   const bool for_us = IpAddress::from_v4(arp.target) == address_;
   learn(sender, arp.sender_mac, for_us, now);
-  if (for_us && arp.operation == kArpRequest && !station_.kernel_answers) {
+  if (for_us && arp.operation == kArpRequest && !station_.kernel_answers &&
+      may_send(answers_, now)) {
     send_arp(kArpReply, sender, arp.sender_mac);
   }
   return true;
@@ -161,15 +172,29 @@ bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_sourc
     return false;
   }
 
-  const IpAddress target{load<DiscoveryMessage>(packet.payload.data()).target};
+  // The rest of RFC 4861, 7.1. Only a host that checks whether an address is free has none yet.
+  const auto message = load<DiscoveryMessage>(packet.payload.data());
+  const IpAddress target{message.target};
+  const bool probing = type == kSolicitation && packet.source == IpAddress{};
+  const bool solicited = type == kAdvertisement && (message.flags[0] & kSolicitedFlag) != 0;
+  if (message.code != 0 || !is_one_host(target) || !is_one_host(mac) ||
+      (probing ? packet.destination != solicited_node_group(target)
+               : !is_one_host(packet.source)) ||
+      (solicited && !is_one_host(packet.destination))) {
+    return false;
+  }
+
   if (type == kAdvertisement) {
     // RFC 4861, 7.2.4 lets the answer to a direct question leave the option out.
     learn(target, mac, false, now);
-  } else if (target == address_ && packet.source == IpAddress{}) {
-    announce();  // Another host is checking whether the address is free.
-  } else if (target == address_ && !address_.is_v4()) {
-    learn(packet.source, mac, true, now);
-    if (station_.kernel_answers) return true;
+    return true;
+  }
+  if (target != address_) return true;
+  learn(packet.source, mac, true, now);
+  if (station_.kernel_answers || !may_send(answers_, now)) return true;
+  if (probing) {
+    announce();
+  } else {
     send_discovery(kAdvertisement, kSolicitedFlag | kOverrideFlag, address_, packet.source, mac);
   }
   return true;

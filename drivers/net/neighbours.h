@@ -9,7 +9,7 @@
 #include "drivers/net/frame.h"
 #include "drivers/net/neighbour_table.h"
 #include "drivers/port/port.h"
-#include "transport/base/time.h"
+#include "transport/base/rate_limit.h"
 
 namespace braid::net {
 
@@ -26,6 +26,10 @@ struct Station {
 class Neighbours {
  public:
   using SendFrame = std::function<void(Bytes)>;
+
+  /// For answers, and again for questions to the whole link, which strangers can provoke too.
+  static constexpr uint32_t kFramesPerSecond = 10'000;
+  static constexpr uint32_t kFrameBurst = 1024;
 
   Neighbours(const IpAddress& address, Station& station, PortCounters& counters, SendFrame send)
       : address_(address), station_(station), counters_(counters), send_(std::move(send)) {}
@@ -60,6 +64,7 @@ class Neighbours {
 
   const Remembered& consult_table(const IpAddress& neighbour, Nanos now);
   void learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
+  bool may_send(RateLimit& limit, Nanos now);
   void ask(const IpAddress& neighbour, const std::optional<MacAddress>& at);
   void send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to);
   void send_discovery(uint8_t type, uint8_t flags, const IpAddress& target,
@@ -70,6 +75,9 @@ class Neighbours {
   PortCounters& counters_;
   const SendFrame send_;
   absl::flat_hash_map<IpAddress, Remembered> remembered_;
+  size_t unknowns_remembered_ = 0;  // Since those were last forgotten.
+  RateLimit answers_{kFramesPerSecond, kFrameBurst};
+  RateLimit broadcasts_{kFramesPerSecond, kFrameBurst};
   uint32_t news_version_ = 0;
   bool doubting_ = false;
 };

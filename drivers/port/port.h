@@ -60,6 +60,7 @@ struct PortSettings {
   X(tx_stalled, "Frames dropped because the device took none for 50 ms")                         \
   X(tx_no_buffers, "Times that sending had to wait for a packet buffer")                         \
   X(tx_refused, "Packets that the kernel refused, as it does for a firewall or a smaller MTU")   \
+  X(tx_control_suppressed, "ARP, neighbour and ping frames not sent because of the rate limit")  \
   X(rx_frames, "Frames received")                                                                \
   X(rx_frame_bytes, "Bytes in those frames")                                                     \
   X(rx_foreign_frames, "Frames ignored because they were for another address, protocol or port") \

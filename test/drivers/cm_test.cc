@@ -191,5 +191,23 @@ TEST(ConnectionManager, AProgramThatDiesRejectsWhatItHadNotSeenAndFreesItsPort) 
   EXPECT_EQ(hosts.next_event(1).status, 8);
 }
 
+TEST(ConnectionManager, AnswersToStrangersAreRateLimited) {
+  size_t answers = 0;
+  Manager manager({{.planes = {{.port = {.address = {address_of(0), 120}}}}}},
+                  [&](size_t, const IpAddress&, Bytes) { ++answers; });
+  const auto flood_at = [&](Nanos now) {
+    for (uint32_t sender = 1; sender <= 3000; ++sender) {
+      Message message{
+          .kind = std::array{Kind::kRequest, Kind::kReply, Kind::kDisconnect}[sender % 3],
+          .sender = sender};
+      manager.on_message(0, address_of(1), bytes_of(message), now);
+    }
+    return std::exchange(answers, 0);
+  };
+  EXPECT_EQ(flood_at(1s), Manager::kStrangerBurst);
+  EXPECT_EQ(flood_at(1s + 100ms), Manager::kStrangerAnswersPerSecond / 10);
+  EXPECT_EQ(manager.id_count(), 0);
+}
+
 }  // namespace
 }  // namespace braid::cm

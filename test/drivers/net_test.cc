@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "drivers/net/interface.h"
+#include "drivers/os/format.h"
 
 namespace braid::net {
 namespace {
@@ -159,6 +160,25 @@ TEST(Interface, ADeadNeighbourIsAskedLessAndLessOften) {
   Host host("10.1.0.5/24");
   for (; host.now < 61s; host.now += 5ms) host.wrap("10.1.0.9");
   EXPECT_NEAR(host.sent.size(), 110, 10);
+}
+
+TEST(Interface, StrangersGetFewFramesAndLittleRoomAndDisplaceNoNeighbourInUse) {
+  constexpr uint32_t kStrangers = 3 * NeighbourTable::kMaxStrangers;
+  Host host("10.1.0.5/8");
+  host.receive(answer_from("020000000009"));
+  host.wrap("10.1.0.9");
+  for (uint32_t i = 0; i < kStrangers; ++i) {
+    host.receive(
+        format("ffffffffffff 020000000007 0806 0001 0800 06 04 0001 020000000007 0a02{:04x} "
+               "000000000000 0a010005",
+               i));
+    host.wrap(format("10.3.{}.{}", i / 256, i % 256).c_str());  // As an answer to it would.
+  }
+  EXPECT_EQ(host.sent.size(), 2 * Neighbours::kFrameBurst);
+  EXPECT_EQ(host.counters.tx_control_suppressed, 2 * (kStrangers - Neighbours::kFrameBurst));
+  EXPECT_LE(host.station.neighbours.size(), NeighbourTable::kMaxStrangers + 1);
+  Host other_queue("10.1.0.5/8", "", 0, &host.station);
+  EXPECT_EQ(destination_of(other_queue.wrap("10.1.0.9")), "020000000009");
 }
 
 TEST(Interface, AVlanIsOnAllThatLeavesAndOnAllThatIsTaken) {
