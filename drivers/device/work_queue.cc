@@ -3,10 +3,21 @@
 #include <spdlog/spdlog.h>
 
 #include "drivers/device/verbs_codes.h"
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+#include "transport/base/rate_limit.h"
 
 namespace braid::device {
 
 using channel::SendEntry;
+
+namespace {
+
+// A peer or a client can make QPs fail without end, and the worker waits for each line of the log.
+thread_local RateLimit failure_lines(/*per_second=*/5, /*burst=*/50);
+thread_local uint64_t unlogged_failures = 0;
+
+}  // namespace
 
 WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
     : handle_(handle),
@@ -120,8 +131,14 @@ void WorkQueue::on_failure(const Failure& failure) {
   on_receive_wanted(true);  // To flush it.
   if (failure.status != Status::kFlushed) {
     if (!failure.completed) owner_.events.raise({event_for(failure), handle_});
-    spdlog::warn("{}: QP {:#x}, {}, failed: {}", owner_.label, qp_number_, describe_peer(),
-                 describe(failure.status));
+    if (failure_lines.allows(monotonic_now())) {
+      const uint64_t unlogged = std::exchange(unlogged_failures, 0);
+      spdlog::warn("{}: QP {:#x}, {}, failed: {}{}", owner_.label, qp_number_, describe_peer(),
+                   describe(failure.status),
+                   unlogged > 0 ? format(" ({} earlier failures were not logged)", unlogged) : "");
+    } else {
+      ++unlogged_failures;
+    }
   }
   if (srq_) owner_.events.raise({IBV_EVENT_QP_LAST_WQE_REACHED, handle_});
 }
