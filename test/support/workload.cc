@@ -126,7 +126,7 @@ void Workload::add_step(Operation operation, uint32_t length, const Shape& shape
     if (operation == Operation::kCompareSwap && step.compare == counter_) counter_ = step.operand;
   } else if (is_send(operation)) {
     step.remote = allocate(remote_end_, length + pick(0, 1) * pick(1, 2 * shape.mtu), pick(1, 4));
-  } else if (length <= contended_bytes_ && pick(0, 1) == 0) {
+  } else if (shape.contention && length <= contended_bytes_ && pick(0, 1) == 0) {
     step.contended = true;
     step.remote = {{kContendedOffset + pick(0, contended_bytes_ - length), length}};
     // As on RC, only a fence keeps a write from changing what an earlier read returns.
@@ -183,11 +183,8 @@ testing::AssertionResult Workload::on_receive_completion(const Completion& compl
   for (; next_receive_ < steps_.size(); ++next_receive_) {
     const Step& step = steps_[next_receive_];
     if (completion.status != Status::kSuccess) break;
-    if (!step.contended) {
-      if (auto same = same_extents(remote, expected_remote_, step.remote); !same) {
-        return same << " in the remote buffer of step " << next_receive_;
-      }
-    }
+    if (auto placed = check_placed(next_receive_, next_receive_ + 1, remote); !placed)
+      return placed;
     if (!consumes_receive(step.operation)) continue;
     if (completion.id != next_receive_ || completion.operation != step.operation ||
         completion.length != step.length ||
@@ -202,6 +199,16 @@ testing::AssertionResult Workload::on_receive_completion(const Completion& compl
          << "the receive of step " << next_receive_ << " was due, but that of step "
          << completion.id << " completed with " << completion.length << " bytes, immediate "
          << completion.immediate << " and status: " << describe(completion.status);
+}
+
+testing::AssertionResult Workload::check_placed(size_t first, size_t end, Bytes remote) const {
+  for (size_t at = first; at < end; ++at) {
+    if (steps_[at].contended) continue;
+    if (auto same = same_extents(remote, expected_remote_, steps_[at].remote); !same) {
+      return same << " in the remote buffer of step " << at;
+    }
+  }
+  return testing::AssertionSuccess();
 }
 
 testing::AssertionResult Workload::check_memory(Bytes local, Bytes remote) const {

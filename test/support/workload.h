@@ -42,6 +42,7 @@ class Workload {
     uint32_t longest = 64 * 1024;
     std::vector<uint32_t> required_lengths;  // Each is used with every operation that has a length.
     bool read_with_immediate = false;
+    bool contention = true;  // Whether writes and reads may share their remote bytes.
   };
 
   Workload(uint64_t seed, const Shape& shape);
@@ -57,6 +58,10 @@ class Workload {
   /// find its own data, and that of every earlier step, in memory.
   testing::AssertionResult on_send_completion(const Completion& completion, Bytes local);
   testing::AssertionResult on_receive_completion(const Completion& completion, Bytes remote);
+
+  /// Whether the remote bytes of the steps from `first` up to `end` are as they finally should be,
+  /// leaving out those that steps contend for.
+  testing::AssertionResult check_placed(size_t first, size_t end, Bytes remote) const;
 
   bool finished() const { return next_send_ == steps_.size() && receives_left_ == 0; }
   testing::AssertionResult check_memory(Bytes local, Bytes remote) const;
