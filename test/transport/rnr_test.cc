@@ -237,6 +237,17 @@ TEST(Hrnr, HoldsRequestsForItsBackoffButNotAcknowledgmentsOrResponses) {
   EXPECT_EQ(pair.counted_by_a().rx_hrnr, 1);
 }
 
+TEST(Hrnr, ALostResponseBehindAHeldRequestIsResentByItsFirstTimeout) {
+  Pair pair(baseline(1));
+  pair.write_packets(1);
+  pair.answer(pair.nak(pair.take_data().at(0), AckStatus::kHrnr, 20ms));
+  pair.drop_once([](const Flight& flight) { return flight.from == 0 && flight.data(); });
+  pair.responder.read(pair.remote.segment(0, 8), pair.local.whole());
+  pair.run_for(10ms);
+  EXPECT_THAT(pair.responder.send_statuses(), ElementsAre(Status::kSuccess));
+  EXPECT_EQ(pair.counted_by_a().entropy_changes, 1);
+}
+
 TEST(Hrnr, OneCancelRestartsEveryTagWhenTheQpIsConnected) {
   Pair pair({}, Pair::kUnconnected);
   Endpoint& other = pair.a.add_tag(*pair.requester.qp, 1);

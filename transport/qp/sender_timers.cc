@@ -39,8 +39,9 @@ void Sender::on_timer() {
     return;
   }
 
-  for (TxFlow* flow : flows_) {
-    if (recovery_.deadline_of(*flow) <= now) on_flow_timer(*flow);
+  // By index: a timeout that gives a lane up may add flows to the others.
+  for (size_t id = 0; id < flows_.size(); ++id) {
+    if (recovery_.deadline_of(*flows_[id]) <= now) on_flow_timer(*flows_[id]);
   }
   if (window_.evaluation_deadline() <= now) window_.evaluate(now, outstanding_, carrier_.backlog);
   Nanos next = own_deadline();
@@ -79,6 +80,13 @@ void Sender::on_flow_timer(TxFlow& flow) {
 void Sender::force_timeout(TxFlow& flow) {
   flow.forced = std::min(profile_.rto_packets, flow.tracker.outstanding());
   flow.tracker.time_out(flow.forced);
+  if (!requests_held_) return;
+
+  // The oldest may all be held. If no response went instead, the timer would fire again at once.
+  int left = flow.forced;
+  flow.tracker.make_due(
+      [&](const SentPacket& each) { return is_response(each.message->operation) && left-- > 0; },
+      Resend::kTimeout);
 }
 
 void Sender::on_planes_changed() {
