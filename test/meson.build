@@ -16,6 +16,7 @@ test_support = declare_dependency(
   dependencies: [transport, gtest],
 )
 
+subdir('model')
 subdir('transport')
 subdir('drivers')
 subdir('sim')
@@ -23,6 +24,7 @@ subdir('system')
 subdir('failure')
 subdir('sweep')
 subdir('udp')
+subdir('wire')
 if get_option('dpdk')
   subdir('dpdk')
 endif

@@ -252,6 +252,17 @@ TEST(Interface, CountsARoutersReportOfASmallerMtu) {
   EXPECT_EQ(host.counters.rx_too_big, 1);
 }
 
+// On af_packet the kernel keeps these from a daemon, so only a NIC would bring them.
+TEST(Interface, DropsFragmentsAndImpossibleHeaderLengths) {
+  Host host("10.1.0.5/24");
+  for (const char* header : {"4563 0020 0000 2000 40 11 465b", "4563 0020 0000 0001 40 11 665a",
+                             "4463 0020 0000 4000 40 11 3161", "4f63 0020 0000 4000 40 11 1c5b"}) {
+    EXPECT_FALSE(
+        host.receive(absl::StrReplaceAll(kIncoming, {{"4563 0020 0000 4000 40 11 265b", header}})));
+  }
+  EXPECT_EQ(host.counters.rx_malformed_frames, 4);
+}
+
 TEST(Interface, CountsEveryFrameThatIsCutShortOrIsNotOurs) {
   Host host("10.1.0.5/24");
   const std::string whole = packed(kIncoming);

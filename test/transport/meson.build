@@ -24,7 +24,7 @@ test(
       meson.project_source_root() / 'docs/conformance.md',
     ),
     cpp_pch: precompiled / 'engine_tests.h',
-    dependencies: test_support,
+    dependencies: model,
     override_options: test_options,
   ),
   timeout: 600,

@@ -1,0 +1,13 @@
+model = declare_dependency(
+  link_with: static_library(
+    'model',
+    'schedule.cc',
+    'stream.cc',
+    'trial.cc',
+    dependencies: test_support,
+  ),
+  dependencies: test_support,
+)
+
+# The transport tests run a few hundred seeds of the same.
+executable('model_check', 'main.cc', dependencies: model, override_options: test_options)

@@ -1,0 +1,117 @@
+#include "test/model/schedule.h"
+
+#include <initializer_list>
+#include <random>
+
+namespace braid::test {
+namespace {
+
+// It takes raw numbers from the generator, which are the same in every standard library.
+class Planner {
+ public:
+  Planner(uint64_t seed, Length length) : random_(seed), long_(length == Length::kLong) {
+    choose_options(seed);
+    for (int left = long_ ? 1 : one_of({1, 1, 1, 2, 3}); left > 0; --left) add_qp();
+    for (int left = long_ ? 0 : one_of({1, 2, 3, 5}); left > 0; --left) add_spell();
+    if (long_ || one_in(4)) schedule.spells.push_back({.faults = faults()});
+  }
+
+  Schedule schedule;
+
+ private:
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+  bool one_in(uint64_t count) { return random_() % count == 0; }
+  Nanos up_to(Nanos limit) { return Nanos(random_() % limit.count()); }
+
+  void choose_options(uint64_t seed) {
+    TestBed::Options& options = schedule.options;
+    options.seed = seed;
+    options.mtu = 256U << (long_ || one_in(16) ? random_() % 6 : one_of({0U, 0U, 1U, 2U}));
+    options.planes = one_of({1, 1, 2, 4});
+    options.poll_interval = one_of({0us, 3us});
+    // The MSN, the CSN and the 32-bit timestamp all wrap early in the run.
+    const uint32_t first_csn = 0xffff - random_() % 10;
+    options.psn = first_csn << 16 | (0xffff - random_() % 20);
+    options.start = Nanos(uint64_t{1} << 32) - up_to(100us);
+    options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 128U})};
+
+    Profile& profile = options.profile;
+    profile = *builtin_profile(one_of({"default", "default", "baseline"}), kIdealHost);
+    profile.tx_flows = one_of({1U, 3U, 16U, 256U});
+    profile.rx_flows = one_of({2U, 256U, 256U, 256U});
+    profile.rto_packets = one_of({1U, 4U, 1000U});
+    profile.initial_qwnd = one_of({2U, 16U, 128U, 128U});
+    if (one_in(4)) profile.sack = one_of({SackMode::kDelayed, SackMode::kOff});
+  }
+
+  void add_qp() {
+    QpPlan& qp = schedule.qps.emplace_back();
+    if (one_in(6)) qp.connects_after[random_() % 2] = up_to(3ms);
+    const int tags = one_of({1, 1, 1, 3});
+    for (int index = 0; index < tags; ++index) {
+      TagPlan& tag = qp.tags.emplace_back(TagPlan{static_cast<uint8_t>(50 * index)});
+      const size_t host = random_() % 2;
+      StreamPlan& first = tag.from[host].emplace(stream());
+      if (one_in(3)) {
+        first.ends_in_error = one_in(2);
+      } else {
+        tag.from[1 - host] = stream();
+      }
+    }
+  }
+
+  StreamPlan stream() {
+    const uint32_t mtu = schedule.options.mtu;
+    StreamPlan plan{
+        .seed = random_(),
+        .shape = {.mtu = mtu,
+                  .steps = long_ ? 120 : one_of({3U, 12U, 24U, 40U}),
+                  .longest = mtu * (long_ ? one_of({8U, 40U, 300U}) : one_of({1U, 6U, 16U})),
+                  .read_with_immediate = true},
+        .depth = one_of({17U, 200U}),
+        .mapped = one_in(3),
+        .relaxed = one_in(5),
+        .shared_receives = one_in(4),
+        .late_receives = one_in(3)};
+    plan.shape.contention = !plan.relaxed;
+    // Such a message tracks its packets differently.
+    if (mtu == wire::kMinMtu && one_in(100)) {
+      plan.shape.required_lengths = {PosnSet::kInlinePackets * mtu + one_of({0U, 1U})};
+    }
+    return plan;
+  }
+
+  Faults faults() {
+    return {.loss = one_of({0.0, 0.01, 0.1, 0.1, 0.25}),
+            .reorder = one_of({0.0, 0.05, 0.5}),
+            .duplicate = one_of({0.0, 0.05}),
+            .corrupt = one_of({0.0, 0.02}),
+            .mark = one_of({0.0, 0.0, 0.1})};
+  }
+
+  void add_spell() {
+    using enum Spell::Outage;
+    Spell spell{
+        .lasts = up_to(one_of({10us, 50us, 300us, 5000us})),
+        .faults = faults(),
+        .stall = one_in(6) ? up_to(one_of({50us, 2000us})) : 0ns,
+        .outage = one_of({kNone, kNone, kNone, kNone, kOneWay, kBothWays, kLinkDown, kDrained}),
+        .host = one_of({0, 1}),
+        .plane = static_cast<uint8_t>(random_() % schedule.options.planes)};
+    if (one_in(8)) spell.faults.loss = one_of({0.5, 0.9, 1.0});
+    if (one_in(8)) spell.faults.duplicate = spell.faults.mark = 0.8;
+    schedule.spells.push_back(spell);
+  }
+
+  std::mt19937_64 random_;
+  const bool long_;
+};
+
+}  // namespace
+
+Schedule random_schedule(uint64_t seed, Length length) { return Planner(seed, length).schedule; }
+
+}  // namespace braid::test

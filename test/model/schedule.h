@@ -1,0 +1,59 @@
+// All that one trial of the model check does, as plain data that follows from a seed.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "test/support/test_bed.h"
+#include "test/support/workload.h"
+
+namespace braid::test {
+
+/// The work in one direction of one tag.
+struct StreamPlan {
+  uint64_t seed = 1;
+  Workload::Shape shape;
+  size_t depth = 64;             // Of the send queue.
+  bool mapped = false;           // Otherwise completions may carry short responses.
+  bool relaxed = false;          // Of the responder's region. The shape then has no contention.
+  bool shared_receives = false;  // They come from an SRQ.
+  bool late_receives = false;
+  bool ends_in_error = false;  // That fails both ends, so the tag has no other stream.
+};
+
+struct TagPlan {
+  uint8_t number = 0;
+  std::array<std::optional<StreamPlan>, 2> from;  // By the requester's host.
+};
+
+struct QpPlan {
+  std::vector<TagPlan> tags;  // Tag 0 first.
+  std::array<Nanos, 2> connects_after{};
+};
+
+/// What the network does for a while.
+struct Spell {
+  enum class Outage : uint8_t { kNone, kOneWay, kBothWays, kLinkDown, kDrained };
+
+  Nanos lasts = 100s;
+  Faults faults;
+  Nanos stall{};  // What `host` sends is this late, and may be overtaken in the next spell.
+  Outage outage = Outage::kNone;
+  int host = 0;
+  uint8_t plane = 0;  // Of the outage.
+};
+
+struct Schedule {
+  TestBed::Options options;
+  std::vector<QpPlan> qps;
+  std::vector<Spell> spells;  // After the last, the network is perfect.
+};
+
+/// Short trials have the most variety for their cost. Long ones fill the windows.
+enum class Length : uint8_t { kShort, kLong };
+
+Schedule random_schedule(uint64_t seed, Length length);
+
+}  // namespace braid::test

@@ -1,0 +1,181 @@
+#include "test/model/stream.h"
+
+#include <algorithm>
+#include <array>
+
+namespace braid::test {
+namespace {
+
+constexpr size_t kLateReceivesAtOnce = 3;
+constexpr uint32_t kScrapBytes = 16;
+
+// RC shows successes, then one error, and then flushes.
+constexpr std::array kBadEnding{Status::kRemoteAccess, Status::kFlushed, Status::kFlushed};
+
+std::vector<Segment> segments_of(const std::vector<Extent>& extents, const Buffer& buffer) {
+  std::vector<Segment> segments;
+  segments.reserve(extents.size());
+  for (const Extent& extent : extents) {
+    segments.push_back(buffer.segment(extent.offset, extent.length));
+  }
+  return segments;
+}
+
+}  // namespace
+
+EngineStream::EngineStream(const StreamPlan& plan, End from, End to, std::string& complaint)
+    : plan_(plan),
+      complaint_(complaint),
+      workload_(plan.seed, plan.shape),
+      requester_(from.endpoint),
+      responder_(to.endpoint),
+      local_(from.host.add_buffer(workload_.local_bytes(), kLocalWrite)),
+      remote_(to.host.add_buffer(workload_.remote_bytes(), kAllAccess, plan.relaxed)),
+      scrap_(to.host.add_buffer(kScrapBytes)) {
+  workload_.prepare(local_.bytes, remote_.bytes);
+  if (plan.mapped) {
+    from.host.map(local_);
+    to.host.map(remote_);
+  }
+  if (plan.shared_receives) {
+    Listener& listener = *this;
+    responder_.tag->draw_from(
+        &shared_.emplace(to.host.engine.receive_pool(), FakeHost::kDomain, listener));
+  }
+  for (size_t index = 0; index < workload_.steps().size(); ++index) {
+    const Step& step = workload_.steps()[index];
+    if (!is_write(step.operation) || step.contended || step.length == 0) continue;
+    write_ending_at_[remote_.address(step.remote[0].offset + step.length)] = index;
+  }
+  requester_.on_send = [this](const Completion& completion) { on_send(completion); };
+  responder_.on_receive = [this](const Completion& completion) {
+    require(workload_.on_receive_completion(completion, remote_.bytes), "at a receive completion");
+  };
+}
+
+void EngineStream::post_sends() {
+  const std::vector<Step>& steps = workload_.steps();
+  if (requester_.qp->sender() == nullptr) return;
+  for (; sent_ < steps.size() && sent_ < retired_ + plan_.depth; ++sent_) post_step(steps[sent_]);
+  if (sent_ == steps.size() && plan_.ends_in_error) post_bad_ending();
+}
+
+void EngineStream::post_step(const Step& step) {
+  const std::vector<Segment> segments = segments_of(step.local, local_);
+  std::vector<uint8_t> inline_data;
+  for (const Extent& extent : step.is_inline ? step.local : std::vector<Extent>()) {
+    const Bytes piece = Bytes(local_.bytes).subspan(extent.offset, extent.length);
+    inline_data.insert(inline_data.end(), piece.begin(), piece.end());
+  }
+  requester_.tag->post(SendRequest{
+      .id = sent_,
+      .operation = step.operation,
+      .signaled = step.signaled,
+      .fenced = step.fenced,
+      .is_inline = step.is_inline,
+      .may_carry = true,
+      .immediate = step.immediate,
+      .rkey = remote_.key,
+      .remote_address = remote_.address(step.remote[0].offset),
+      .operand = step.operand,
+      .compare = step.compare,
+      .segments = step.is_inline ? std::span<const Segment>() : segments,
+      .inline_data = inline_data,
+  });
+}
+
+// The first write ends one byte beyond the region, and must leave all of it alone.
+void EngineStream::post_bad_ending() {
+  const Segment source = local_.segment(0, kScrapBytes);
+  for (const Status status : kBadEnding) {
+    const Segment target =
+        status == Status::kFlushed
+            ? scrap_.whole()
+            : remote_.segment(remote_.bytes.size() - kScrapBytes + 1, kScrapBytes);
+    requester_.tag->post(SendRequest{.id = sent_++,
+                                     .operation = Operation::kWrite,
+                                     .rkey = target.key,
+                                     .remote_address = target.address,
+                                     .segments = {&source, 1}});
+  }
+}
+
+bool EngineStream::post_receives() {
+  const std::vector<Step>& steps = workload_.steps();
+  size_t left = plan_.late_receives ? kLateReceivesAtOnce : 4 * kMessageWindow;
+  for (; received_ < steps.size() && left > 0; ++received_) {
+    const Step& step = steps[received_];
+    if (!consumes_receive(step.operation)) continue;
+    const std::vector<Segment> segments =
+        is_send(step.operation) ? segments_of(step.remote, remote_) : std::vector<Segment>();
+    const ReceiveRequest request{received_, segments};
+    shared_ ? shared_->post(request) : responder_.tag->post(request);
+    --left;
+  }
+  return received_ < steps.size();
+}
+
+void EngineStream::on_send(const Completion& completion) {
+  const size_t steps = workload_.steps().size();
+  if (retired_ >= steps) {
+    on_bad_ending(completion);
+  } else {
+    const Carried& carried = completion.carried;
+    std::ranges::copy(carried.payload, reinterpret_cast<uint8_t*>(carried.address));
+    require(workload_.on_send_completion(completion, local_.bytes), "at a send completion");
+    require_placed_before(std::min<size_t>(completion.id + 1, steps), "at a send completion");
+  }
+  retired_ += completion.requests;
+  if (retired_ != completion.id + 1) {
+    require(testing::AssertionFailure()
+                << retired_ << " requests retired by step " << completion.id,
+            "at a send completion");
+  }
+}
+
+void EngineStream::on_bad_ending(const Completion& completion) {
+  const size_t index = retired_ - workload_.steps().size();
+  if (plan_.ends_in_error && index < kBadEnding.size() && completion.status == kBadEnding[index]) {
+    return;
+  }
+  require(testing::AssertionFailure()
+              << "completion " << index << " has the status: " << describe(completion.status),
+          "after the last good request");
+}
+
+void EngineStream::on_store(const Copy& copy) {
+  const auto found = write_ending_at_.find(copy.address + copy.length);
+  if (found == write_ending_at_.end()) return;
+  const size_t step = found->second;
+  const char* when = "when the last byte of a write appeared";
+  if (plan_.relaxed) {
+    require(workload_.check_placed(step, step + 1, remote_.bytes), when);
+  } else {
+    require_placed_before(step + 1, when);
+  }
+}
+
+void EngineStream::require_placed_before(size_t end, const char* when) {
+  require(workload_.check_placed(placed_, end, remote_.bytes), when);
+  placed_ = std::max(placed_, end);
+}
+
+bool EngineStream::finished() const {
+  if (!workload_.finished()) return false;
+  return !plan_.ends_in_error ||
+         (retired_ == workload_.steps().size() + kBadEnding.size() && responder_.tag->failed());
+}
+
+void EngineStream::check_memory() {
+  require(workload_.check_memory(local_.bytes, remote_.bytes), "at the end");
+}
+
+void EngineStream::require(const testing::AssertionResult& result, const char* when) {
+  if (result || !complaint_.empty()) return;
+  complaint_ =
+      (testing::Message() << when << ", on tag " << int{requester_.tag->number()} << " of QP "
+                          << std::hex << requester_.qp->number() << ": " << result.message())
+          .GetString();
+}
+
+}  // namespace braid::test
