@@ -22,6 +22,7 @@ daemon_dependencies = [
 daemon = declare_dependency(
   link_with: static_library(
     'daemon',
+    'braidd/caller.cc',
     'braidd/commands.cc',
     'braidd/listener.cc',
     'braidd/metrics.cc',

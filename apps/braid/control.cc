@@ -35,7 +35,7 @@ Json Control::call(const Json& request) {
 channel::Message Control::exchange(channel::Type type, Bytes body) {
   channel::Message reply;
   int error = channel::send_message(fd(), static_cast<uint32_t>(type), body);
-  if (error == 0) {
+  if (error == 0 || error == EPIPE) {  // A daemon that has turned us away has said why.
     error = await_readable(fd(), kPatience) ? channel::receive_message(fd(), reply) : ETIMEDOUT;
   }
   if (error != 0) throw_errno(format("braidd at {} did not answer", path_), error);

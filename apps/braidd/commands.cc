@@ -18,12 +18,14 @@ using device::Device;
 using device::Refusal;
 using device::require;
 
-// A reply can be far longer than a message.
-Fd file_holding(const std::string& text) {
-  Fd file(checked(memfd_create("braid-reply", MFD_CLOEXEC), "memfd_create"));
-  write_all(file.get(), text);
-  lseek(file.get(), 0, SEEK_SET);
-  return file;
+nlohmann::ordered_json describe(const device::Account& account) {
+  const device::Amounts held = account.held();
+  const device::Amounts limit = account.limit();
+  nlohmann::ordered_json json;
+  for (const device::Resource& resource : device::kResources) {
+    json[resource.name] = {{"held", held.*resource.amount}, {"limit", limit.*resource.amount}};
+  }
+  return json;
 }
 
 std::string port_name(const Device& device, size_t plane) {
@@ -41,11 +43,22 @@ bool is_named(const Device& device, size_t plane, const std::string& name) {
 
 Commands::~Commands() {
   if (captured_ != nullptr) captured_->set_capture(nullptr);
+  take_back_reply();
 }
 
-// A container's root is often the host's, so a job socket gives nobody more than a job needs.
-bool Commands::is_administrator() const {
-  return !for_jobs_ && (caller_ == 0 || caller_ == geteuid());
+// A reply can be far longer than a message.
+Fd Commands::file_holding(const std::string& text) {
+  take_back_reply();
+  Fd file(checked(memfd_create("braid-reply", MFD_CLOEXEC), "memfd_create"));
+  write_all(file.get(), text);
+  lseek(file.get(), 0, SEEK_SET);
+  if (!caller_.is_administrator) reply_ = duplicate(file.get());
+  return file;
+}
+
+// Its pages count as the daemon's for as long as anybody keeps them.
+void Commands::take_back_reply() {
+  if (reply_ && ftruncate(reply_.get(), 0) == 0) reply_ = Fd();
 }
 
 device::Answer Commands::run(Bytes request) {
@@ -63,15 +76,12 @@ device::Answer Commands::run(Bytes request) {
 }
 
 Commands::Json Commands::dispatch(const std::string& command, const Json& request) {
-  if (command == "status") {
-    return status_of(node_, for_jobs_.value_or(kAllDevices),
-                     [&](uid_t user) { return is_administrator() || user == caller_; });
-  }
+  if (command == "status") return status();
   if (command == "send_echoes") return send_echoes(request);
   if (command == "read_echoes") return read_echoes(request);
 
-  require(is_administrator(), "only root and the daemon's own user may do this, on its main socket",
-          EPERM);
+  require(caller_.is_administrator,
+          "only root and the daemon's own user may do this, on its main socket", EPERM);
   if (command == "reload") return reload();
   if (command == "retire") return retire(request);
   if (command == "drain") return drain(request);
@@ -85,12 +95,20 @@ Commands::Json Commands::dispatch(const std::string& command, const Json& reques
   return Json::object();
 }
 
+Commands::Json Commands::status() const {
+  Json status = status_of(node_, caller_.devices, [&](uid_t user) {
+    return caller_.is_administrator || user == caller_.uid;
+  });
+  status["resources"] = {{"all", describe(node_.ledger.everyone())},
+                         {"user", describe(*node_.ledger.account_of(caller_.uid))}};
+  return status;
+}
+
 Device& Commands::find_device(const Json& request) const {
   const std::string name = request.value("device", "");
   for (size_t index = 0; index < node_.devices.size(); ++index) {
     Device& device = node_.devices[index];
-    if (for_jobs_.value_or(kAllDevices)[index] && (name.empty() || device.settings().name == name))
-      return device;
+    if (caller_.devices[index] && (name.empty() || device.settings().name == name)) return device;
   }
   throw Refusal(EINVAL, format("there is no device {}", name));
 }
@@ -105,7 +123,7 @@ void Commands::start_capture(const Json& request) {
 }
 
 void Commands::require_faults_allowed() const {
-  require(is_administrator(), "only root and the daemon's own user may inject faults", EPERM);
+  require(caller_.is_administrator, "only root and the daemon's own user may inject faults", EPERM);
   require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
 }
 

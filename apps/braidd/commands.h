@@ -5,7 +5,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
-#include "apps/braidd/node.h"
+#include "apps/braidd/caller.h"
 #include "drivers/port/capture.h"
 
 namespace braid::daemon {
@@ -13,9 +13,7 @@ namespace braid::daemon {
 /// What `braid` asks of the daemon over one connection. A capture lasts as long as this does.
 class Commands {
  public:
-  /// `for_jobs` is that of the listener.
-  Commands(Node& node, uid_t caller, const std::optional<DeviceSet>& for_jobs)
-      : node_(node), caller_(caller), for_jobs_(for_jobs) {}
+  Commands(Node& node, const Caller& caller) : node_(node), caller_(caller) {}
   Commands(const Commands&) = delete;
   Commands& operator=(const Commands&) = delete;
   ~Commands();
@@ -29,7 +27,9 @@ class Commands {
  private:
   using Json = nlohmann::ordered_json;
 
-  bool is_administrator() const;
+  Fd file_holding(const std::string& text);
+  void take_back_reply();
+  Json status() const;
   device::Device& find_device(const Json& request) const;
   Json dispatch(const std::string& command, const Json& request);
   void start_capture(const Json& request);
@@ -41,8 +41,8 @@ class Commands {
   Json read_echoes(const Json& request);
 
   Node& node_;
-  const uid_t caller_;
-  const std::optional<DeviceSet> for_jobs_;
+  const Caller& caller_;
+  Fd reply_;  // The last one, unless the caller is an administrator.
   std::unique_ptr<CaptureWriter> capture_;
   device::Device* captured_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "apps/braidd/config.h"
 
 #include <absl/strings/ascii.h>
+#include <grp.h>
 #include <net/if.h>
 #include <sched.h>
 
@@ -221,6 +222,16 @@ std::vector<int> read_cpus(const Value& value) {
   return cpus;
 }
 
+gid_t read_group(const Value& value) {
+  const std::string name = value.text();
+  if (!name.empty() && std::ranges::all_of(name, absl::ascii_isdigit)) {
+    return value.integer(0, UINT32_MAX - 1);
+  }
+  const group* found = getgrnam(name.c_str());
+  if (found == nullptr) value.fail("this host has no such group");
+  return found->gr_gid;
+}
+
 void read_device(const Value& value, const PlaneSettings& plane_defaults, Config& config) {
   DeviceSettings& device = config.devices.back();
   const auto read_own_name = [&](const Value& v) {
@@ -264,6 +275,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
   };
   value.read({
       {"name", read_own_name, kRequired},
+      {"group", [&](const Value& v) { config.groups[device.name] = read_group(v); }},
       {"cpu",
        [&](const Value& v) {
          device.cpus.push_back(static_cast<int>(v.integer(0, CPU_SETSIZE - 1)));
@@ -343,6 +355,10 @@ Config read_config(const Value& root) {
   const auto read_job_sockets = [&](const Value& v) {
     for (const Value& each : v.list(0, kMaxJobSockets)) read_job_socket(each, config);
   };
+  const auto read_user_share = [&](const Value& v) {
+    config.user_share = v.probability();
+    if (config.user_share < 0.01) v.fail("it is at least 1%");
+  };
   const auto read_log_level = [&](const Value& v) {
     const size_t index = v.one_of({"debug", "info", "warning", "error"});
     config.log_level = static_cast<spdlog::level::level_enum>(spdlog::level::debug + index);
@@ -367,6 +383,7 @@ Config read_config(const Value& root) {
       yaml::integer_field("udp_port", plane_defaults.port.udp_port, 1, UINT16_MAX),
       yaml::boolean_field("allow_faults", config.allow_faults),
       yaml::boolean_field("trust_users", config.trust_users),
+      {"user_share", read_user_share},
       {"metrics", [&](const Value& v) { config.metrics = read_metrics(v); }},
       {"profiles", read_profiles},
       {"devices", read_devices, kRequired},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spdlog/common.h>
+#include <sys/types.h>
 
 #include <map>
 #include <optional>
@@ -36,8 +37,10 @@ struct Config {
   std::map<std::string, std::string> written;  // Each value in the file, by its key's path.
   std::string socket = channel::kDefaultSocket;
   spdlog::level::level_enum log_level = spdlog::level::info;
-  bool allow_faults = false;  // Whether an administrator may inject them while it runs.
-  bool trust_users = false;   // Whether other users' memory is reached by ptrace rights.
+  bool allow_faults = false;            // Whether an administrator may inject them while it runs.
+  bool trust_users = false;             // Whether other users' memory is reached by ptrace rights.
+  double user_share = 0.5;              // Of what other users have left: see device::Account.
+  std::map<std::string, gid_t> groups;  // By the name of each device that is only for one.
   std::vector<JobSocket> job_sockets;
   std::optional<MetricsSettings> metrics;
   dpdk::EalSettings dpdk;

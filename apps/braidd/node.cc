@@ -45,6 +45,7 @@ Node::Node(Config settings, OpenPort open_port)
     }
     devices.emplace_back(device, std::move(ports));
   }
+  ledger = {device::Ledger::capacity_of_process(), config.user_share};
 }
 
 }  // namespace braid::daemon

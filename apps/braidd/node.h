@@ -7,6 +7,7 @@
 #include "apps/braidd/metrics.h"
 #include "drivers/cm/manager.h"
 #include "drivers/device/client.h"
+#include "drivers/device/ledger.h"
 
 namespace braid::daemon {
 
@@ -25,6 +26,7 @@ struct Node {
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
   cm::Manager connections;
+  device::Ledger ledger;
   std::vector<const device::Client*> clients;  // Their sessions own them.
 };
 

@@ -14,6 +14,9 @@ namespace {
 
 constexpr Nanos kWatchInterval = 500ms;
 
+// Of connections, or messages from the wire, so that a flood cannot keep clients waiting.
+constexpr int kAtOnce = 64;
+
 bool any_link_up(const std::vector<braid_plane_info>& planes) {
   return std::ranges::any_of(planes, &braid_plane_info::link_up);
 }
@@ -24,7 +27,10 @@ void Server::run(const StopSignals& signals, const Fd& owner) {
   for (const Listener& listener : listeners_) poller_.add(listener.fd());
   poller_.add(signals.fd());
   if (owner) poller_.add(owner.get());
-  for (device::Device& device : node_.devices) poller_.add(device.management_qp().fd());
+  for (device::Device& device : node_.devices) {
+    poller_.add(device.management_qp().fd());
+    poller_.add(device.courier().fd());
+  }
   for (Nanos check_at{}; !node_.retiring || !node_.clients.empty();) {
     if (monotonic_now() >= check_at) {
       keep_watch();
@@ -32,38 +38,64 @@ void Server::run(const StopSignals& signals, const Fd& owner) {
     }
     node_.connections.run_timers(monotonic_now());
     const Nanos wake_at = std::min(check_at, node_.connections.next_deadline());
-    for (const epoll_event& event : poller_.wait(std::max(wake_at - monotonic_now(), 0ns))) {
+    const auto events =
+        poller_.wait(queues_.empty() ? std::max(wake_at - monotonic_now(), 0ns) : 0ns);
+    interruptions_.set(!events.empty() || !queues_.empty());
+    for (const epoll_event& event : events) {
       const int fd = event.data.fd;
       if (fd == owner.get()) return;
-      if (fd == signals.fd()) {
-        if (signals.take() != SIGHUP) return;
+      if (fd != signals.fd()) {
+        on_readable(fd);
+      } else if (signals.take() == SIGHUP) {
         reload();
-        continue;
+      } else {
+        return;
       }
-      if (const auto listener = std::ranges::find(listeners_, fd, &Listener::fd);
-          listener != listeners_.end()) {
-        admit(*listener);
-        continue;
-      }
-      if (receive_management(fd)) continue;
-      const auto process = processes_.find(fd);
-      Session& session = process != processes_.end() ? *process->second : *sessions_.at(fd);
-      if (fd == session.socket() && session.serve()) continue;
-      // The remaining events may name its descriptors. Those that still hold will come again.
-      dismiss(session);
-      break;
     }
+    serve_each_user();
   }
 }
 
-// A few at a time, so that a flood from the wire cannot keep clients waiting.
-bool Server::receive_management(int fd) {
-  constexpr int kAtOnce = 64;
+void Server::on_readable(int fd) {
+  if (const auto seat = seats_.find(fd); seat != seats_.end()) {
+    enqueue(seat->second);
+  } else if (const auto process = processes_.find(fd); process != processes_.end()) {
+    process->second->abandoned = true;
+    enqueue(*process->second);
+  } else if (!serve_device(fd)) {
+    admit(*std::ranges::find(listeners_, fd, &Listener::fd));
+  }
+}
+
+void Server::enqueue(Seat& seat) {
+  if (!std::exchange(seat.queued, true)) queues_[seat.session->user()].push_back(&seat);
+}
+
+void Server::serve_each_user() {
+  for (auto next = queues_.begin(); next != queues_.end();) {
+    std::deque<Seat*>& queue = next->second;
+    Seat& seat = *queue.front();
+    queue.pop_front();
+    seat.queued = false;
+    if (seat.abandoned || !seat.session->serve()) {
+      dismiss(seat);
+    } else if (await_readable(seat.session->socket(), 0ns)) {
+      enqueue(seat);  // Its event came once for all that it had sent.
+    }
+    next = queue.empty() ? queues_.erase(next) : std::next(next);
+  }
+}
+
+bool Server::serve_device(int fd) {
   for (size_t index = 0; index < node_.devices.size(); ++index) {
-    device::ManagementQp& qp = node_.devices[index].management_qp();
-    if (qp.fd() != fd) continue;
+    device::Device& device = node_.devices[index];
+    if (device.courier().fd() == fd) {
+      device.courier().deliver();
+      return true;
+    }
+    if (device.management_qp().fd() != fd) continue;
     for (int left = kAtOnce; left > 0; --left) {
-      const auto message = qp.receive();
+      const auto message = device.management_qp().receive();
       if (!message) break;
       node_.connections.on_message(index, message->source, message->payload(), monotonic_now());
     }
@@ -90,33 +122,57 @@ void Server::keep_watch() {
   sd_notifyf(0, "WATCHDOG=1\nSTATUS=%s; clients: %zu", node_.retiring ? "Retiring" : "Serving",
              node_.clients.size());
   report_link_changes();
+  review_sessions();
   if (node_.metrics.is_on()) {
     node_.metrics.publish(status_of(node_, kAllDevices, [](uid_t /*user*/) { return false; }));
   }
 }
 
-void Server::admit(Listener& listener) {
-  Fd socket = listener.accept();
-  if (!socket) return;
-  if (sessions_.size() >= kMaxSessions) {
-    spdlog::warn("turned a client away: there are already {}", kMaxSessions);
-    return;
+void Server::review_sessions() {
+  for (auto& [fd, seat] : seats_) {
+    seat.abandoned = seat.abandoned || seat.session->is_abandoned();
+    if (seat.abandoned) enqueue(seat);
   }
-  report_link_changes();  // So that the client hears of every change from what it finds.
-  const int fd = socket.get();
-  Session& session =
-      *(sessions_[fd] = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs()));
-  poller_.add(fd);
-  if (session.process() < 0) return;
-  poller_.add(session.process());
-  processes_[session.process()] = &session;
+  if (!departed_.empty()) interruptions_.set(true);
+  std::erase_if(departed_, [](const auto& session) { return !session->has_unread_reply(); });
+  if (turned_away_ > 0) {
+    spdlog::warn("connections turned away: {}; {}", std::exchange(turned_away_, 0), last_reason_);
+  }
 }
 
-void Server::dismiss(Session& session) {
-  poller_.remove(session.socket());
-  poller_.remove(session.process());
-  processes_.erase(session.process());
-  sessions_.erase(session.socket());
+void Server::admit(Listener& listener) {
+  report_link_changes();  // So that a client hears of every change from what it finds.
+  for (int left = kAtOnce; left > 0; --left) {
+    Fd socket = listener.accept();
+    if (!socket) return;
+    try {
+      seat(std::move(socket), listener);
+    } catch (const std::exception& error) {
+      ++turned_away_;
+      last_reason_ = error.what();
+    }
+  }
+}
+
+// If this throws, closing the session's descriptors takes them out of the poller.
+void Server::seat(Fd socket, const Listener& listener) {
+  const int fd = socket.get();
+  auto session = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs());
+  const int process = session->process();
+  poller_.add(fd, EPOLLIN | EPOLLET);
+  if (process >= 0) poller_.add(process, EPOLLIN | EPOLLET);
+  Seat& taken = seats_[fd] = {std::move(session)};
+  if (process >= 0) processes_[process] = &taken;
+}
+
+void Server::dismiss(Seat& seat) {
+  std::unique_ptr<Session> session = std::move(seat.session);
+  poller_.remove(session->socket());
+  poller_.remove(session->process());
+  processes_.erase(session->process());
+  seats_.erase(session->socket());
+  session->end();
+  if (session->has_unread_reply()) departed_.push_back(std::move(session));
 }
 
 void Server::report_link_changes() {

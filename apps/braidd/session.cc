@@ -3,7 +3,9 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_split.h>
+#include <linux/sockios.h>
 #include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -11,6 +13,7 @@
 #include <map>
 #include <ranges>
 
+#include "drivers/channel/anchor.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
@@ -22,14 +25,19 @@ using device::Answer;
 using device::Refusal;
 using device::require;
 
-device::Identity identify(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  checked(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "SO_PEERCRED");
+// The socket, the process, the last command's reply, and two in a reply that is on its way.
+constexpr device::Amounts kCostOfConnection{.connections = 1, .descriptors = 5};
+
+device::Identity identify(const Caller& caller, std::shared_ptr<device::Account> user) {
   std::string program = "a program";
-  std::getline(std::ifstream(format("/proc/{}/comm", peer.pid)), program);
+  std::getline(std::ifstream(format("/proc/{}/comm", caller.pid)), program);
   std::ranges::replace_if(program, [](char c) { return !absl::ascii_isprint(c); }, '?');
-  return {peer.pid, peer.uid, program};
+  return {.pid = caller.pid,
+          .uid = caller.uid,
+          .program = program,
+          .anchor = channel::Anchor::address_from(secure_random()),
+          .account = std::make_shared<device::Account>("this program", std::move(user),
+                                                       device::Ledger::kConnectionShare)};
 }
 
 bool refuse(int socket, int error, std::string_view why) {
@@ -38,30 +46,54 @@ bool refuse(int socket, int error, std::string_view why) {
                                {reinterpret_cast<const uint8_t*>(why.data()), size}) == 0;
 }
 
+// Closing a socket with its Hello unread would reset it, and the reason would be lost.
+device::Charge charge_or_turn_away(int socket, std::shared_ptr<device::Account> user) {
+  try {
+    return device::Charge(std::move(user), kCostOfConnection);
+  } catch (const Refusal& refusal) {
+    shutdown(socket, SHUT_RD);
+    channel::Message hello;
+    channel::receive_message(socket, hello);
+    refuse(socket, refusal.error, refusal.what());
+    throw;
+  }
+}
+
 }  // namespace
 
 Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs)
     : socket_(std::move(socket)),
       node_(node),
-      identity_(identify(socket_.get())),
+      caller_(socket_.get(), node, for_jobs),
+      charge_(charge_or_turn_away(socket_.get(), node.ledger.account_of(caller_.uid))),
+      identity_(identify(caller_, charge_.account())),
       process_(open_process(identity_.pid)),
-      devices_(for_jobs.value_or(kAllDevices)),
-      commands_(node, identity_.uid, for_jobs) {
-  // A pid that cannot be watched could come to name another process.
+      devices_(caller_.devices),
+      commands_(node, caller_) {
   if (!process_) identity_.pid = 0;
 }
 
-Session::~Session() {
+Session::~Session() { end(); }
+
+void Session::end() {
   close_device();
   node_.connections.release(this, monotonic_now());
+  shutdown(socket(), SHUT_RDWR);
+}
+
+bool Session::has_unread_reply() const {
+  int bytes = 0;
+  return ioctl(socket(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
 bool Session::serve() {
   channel::Message request;
-  if (const int error = channel::receive_message(socket(), request)) {
-    if (error == EMFILE) return refuse(socket(), error, "the daemon has run out of descriptors");
-    return error == EAGAIN;
-  }
+  const int failure = channel::receive_message(socket(), request);
+  if (failure == EAGAIN) return true;
+  if (has_unread_reply()) return false;
+  if (failure == EMFILE)
+    return refuse(socket(), failure, "the daemon cannot take those descriptors");
+  if (failure != 0) return false;
   try {
     const Answer reply = answer(request);
     const auto& [first, second, third] = reply.fds;
@@ -92,8 +124,9 @@ Answer Session::answer(channel::Message& request) {
       return open_device(request);
     case Type::kConnectionManager: {
       Fd pipe;
-      const channel::CmReport report = node_.connections.serve(
-          this, request.body_as<channel::CmCall>(), monotonic_now(), pipe, devices_);
+      const channel::CmReport report =
+          node_.connections.serve(this, request.body_as<channel::CmCall>(), monotonic_now(), pipe,
+                                  devices_, identity_.account);
       return Answer(report, std::move(pipe));
     }
     case Type::kCloseDevice:
@@ -118,9 +151,12 @@ Answer Session::greet(const channel::Hello& hello) {
                hello.oldest_version, hello.newest_version, BRAID_VERSION, channel::kOldestVersion,
                channel::kNewestVersion));
   }
+  require(devices_.any(),
+          "no RDMA device: each of braidd's is for a group that this program is not in", EACCES);
   keep_only({hello.devices.data(), strnlen(hello.devices.data(), hello.devices.size())});
   greeted_ = true;
-  return Answer(channel::Hello::Reply{version, static_cast<uint32_t>(offered().size())});
+  return Answer(
+      channel::Hello::Reply{version, static_cast<uint32_t>(offered().size()), identity_.anchor});
 }
 
 std::vector<device::Device*> Session::offered() const {

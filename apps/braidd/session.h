@@ -10,13 +10,15 @@ namespace braid::daemon {
 /// One connection to the daemon's socket: a shim or a `braid` command.
 class Session {
  public:
-  /// `for_jobs` is that of the listener.
+  /// `for_jobs` is that of the listener. A caller who is over a limit is told so, and the Refusal
+  /// is thrown.
   Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
   int socket() const { return socket_.get(); }
+  uid_t user() const { return caller_.uid; }
 
   /// Readable once the process has ended, even if a child of it still holds the socket. It is -1
   /// for a process outside our PID namespace.
@@ -24,6 +26,15 @@ class Session {
 
   /// Answers one request. False when the session is over.
   bool serve();
+
+  /// Its program has ended or become another, and may have left the socket to a child.
+  bool is_abandoned() const { return client_ != nullptr && client_->is_gone(); }
+
+  /// Frees what the connection has made, and takes no more requests.
+  void end();
+
+  /// The descriptors in it count against the daemon's limit until it is read or the socket closed.
+  bool has_unread_reply() const;
 
  private:
   device::Answer answer(channel::Message& request);
@@ -35,9 +46,11 @@ class Session {
 
   Fd socket_;
   Node& node_;
+  const Caller caller_;
+  const device::Charge charge_;
   device::Identity identity_;
   Fd process_;
-  DeviceSet devices_;  // Those that it may see and open.
+  DeviceSet devices_;  // Those of the caller's that it has asked for.
   bool greeted_ = false;
   std::unique_ptr<device::Client> client_;
   Commands commands_;

@@ -1,6 +1,7 @@
 // The requests on the daemon's socket. Each is answered by one message: zero and its Reply, or an
 // errno and a sentence. Old shims live on in container images, so types are never renumbered,
-// structures grow only at the end, and a new field's zero keeps the old behaviour.
+// structures grow only at the end, and a new field's zero keeps the old behaviour. Any other
+// change, here or in rings.h, takes a new version, and the daemon goes on serving the old ones.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -93,6 +94,7 @@ struct Hello {
   struct Reply {
     uint32_t version;
     uint32_t device_count;
+    uint64_t anchor;  // Where to put an Anchor before OpenDevice.
   };
 
   uint32_t oldest_version;
@@ -117,7 +119,7 @@ struct DescribeDevice {
 };
 
 /// Ties the connection to a device. It may bring the client's /proc/self/mem. The reply brings the
-/// ClientHeader's memory and a pipe of AsyncEvents.
+/// ClientHeader's memory and a stream of AsyncEvents.
 struct OpenDevice {
   static constexpr Type kType = Type::kOpenDevice;
   struct Reply {
@@ -163,7 +165,7 @@ struct Register {
   uint64_t file_offset;
 };
 
-/// The reply brings a pipe, which carries the handle of each CQ that has an event.
+/// The reply brings a stream, which carries the handle of each CQ that has an event.
 struct CreateChannel {
   static constexpr Type kType = Type::kCreateChannel;
   using Reply = Handle;

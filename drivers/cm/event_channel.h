@@ -31,6 +31,8 @@ class EventChannel {
     return event;
   }
 
+  void clear() { events_.clear(); }
+
   /// Removes the events of an id, and the connect requests that came to it.
   std::deque<channel::CmReport> extract(uint32_t id) {
     std::deque<channel::CmReport> extracted;

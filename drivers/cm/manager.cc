@@ -42,19 +42,20 @@ void Manager::Id::raise(rdma_cm_event_type event, int status, const channel::CmO
   manager.channels_.at(channel).events.push({handle, local, remote, event, status, via, 0, offer});
 }
 
-CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, DeviceSet devices) {
+CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, DeviceSet devices,
+                        const std::shared_ptr<device::Account>& account) {
   switch (call.verb) {
     case Verb::kCreateChannel:
-      return {create_channel(owner, pipe)};
+      return {create_channel(owner, pipe, account)};
     case Verb::kDestroyChannel:
       channel_of(owner, call.handle);
-      destroy_channel(call.handle, now);
+      destroy_channels({call.handle}, now);
       return {};
     case Verb::kTakeEvent:
       return channel_of(owner, call.handle).events.take();
     case Verb::kCreateId: {
       channel_of(owner, call.handle);
-      Id& id = create_id(owner, call.handle, call.argument);
+      Id& id = create_id(owner, call.handle, call.argument, device::Charge(account, kCostOfId));
       id.usable = devices;
       return {id.handle};
     }
@@ -122,8 +123,9 @@ Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
   return found->second;
 }
 
-uint32_t Manager::create_channel(Owner owner, Fd& pipe) {
-  require(channels_.size() < kMaxChannels, "the daemon has too many event channels", ENOMEM);
+uint32_t Manager::create_channel(Owner owner, Fd& pipe,
+                                 const std::shared_ptr<device::Account>& account) {
+  device::Charge charge(account, {.descriptors = 1});
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   Fd writer(ends[0]);
@@ -132,34 +134,37 @@ uint32_t Manager::create_channel(Owner owner, Fd& pipe) {
   do {
     ++last_channel_;
   } while (last_channel_ == 0 || channels_.contains(last_channel_));
-  channels_.emplace(last_channel_, Channel{owner, EventChannel(std::move(writer))});
+  channels_.emplace(last_channel_,
+                    Channel{owner, std::move(charge), EventChannel(std::move(writer))});
   return last_channel_;
 }
 
-void Manager::destroy_channel(uint32_t handle, Nanos now) {
-  std::vector<uint32_t> members;
-  for (const auto& [number, id] : ids_) {
-    if (id.owner != nullptr && id.channel == handle) members.push_back(number);
+// The events go first and all at once, or each id would search them for its own.
+void Manager::destroy_channels(const std::set<uint32_t>& handles, Nanos now) {
+  if (handles.empty()) return;
+  for (const uint32_t handle : handles) channels_.at(handle).events.clear();
+  for (auto next = ids_.begin(); next != ids_.end();) {
+    Id& id = next++->second;
+    if (id.owner != nullptr && handles.contains(id.channel)) destroy(id, now);
   }
-  for (const uint32_t number : members) {
-    const auto found = ids_.find(number);
-    if (found != ids_.end() && found->second.owner != nullptr) destroy(found->second, now);
-  }
-  channels_.erase(handle);
+  for (const uint32_t handle : handles) channels_.erase(handle);
 }
 
 void Manager::release(Owner owner, Nanos now) {
-  for (auto next = channels_.begin(); next != channels_.end();) {
-    const auto& [handle, channel] = *next++;
-    if (channel.owner == owner) destroy_channel(handle, now);
+  std::set<uint32_t> handles;
+  for (const auto& [handle, channel] : channels_) {
+    if (channel.owner == owner) handles.insert(handle);
   }
+  destroy_channels(handles, now);
 }
 
-Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_space) {
+Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_space,
+                                device::Charge charge) {
   require(ids_.size() < kMaxIds, "the daemon has too many ids", ENOMEM);
   uint32_t handle = 0;
   while (handle == 0 || ids_.contains(handle)) handle = secure_random();
   Id& id = ids_.try_emplace(handle, *this, handle).first->second;
+  id.charge = std::move(charge);
   id.owner = owner;
   id.channel = channel;
   id.port_space = port_space;

@@ -10,6 +10,7 @@
 
 #include "drivers/cm/event_channel.h"
 #include "drivers/cm/handshake.h"
+#include "drivers/device/account.h"
 #include "drivers/device/device_set.h"
 #include "drivers/device/settings.h"
 #include "transport/base/rate_limit.h"
@@ -21,7 +22,6 @@ namespace braid::cm {
 class Manager {
  public:
   static constexpr size_t kMaxIds = 1 << 17;
-  static constexpr size_t kMaxChannels = 4096;
   static constexpr uint32_t kMaxBacklog = 1024;
 
   /// For messages that belong to no id and start none. Their senders repeat them.
@@ -34,8 +34,11 @@ class Manager {
   Manager(const std::vector<device::DeviceSettings>& devices, Send send);
 
   /// Throws a Refusal. `pipe` is set for a new channel. A new id uses no device but `devices`.
-  channel::CmReport serve(Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe,
-                          DeviceSet devices = kAllDevices);
+  /// `account` pays for a new channel and for every id that begins on it.
+  channel::CmReport serve(
+      Owner owner, const channel::CmCall& call, Nanos now, Fd& pipe,
+      DeviceSet devices = kAllDevices,
+      const std::shared_ptr<device::Account>& account = device::Account::unlimited());
   void release(Owner owner, Nanos now);
 
   void on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now);
@@ -49,8 +52,11 @@ class Manager {
  private:
   enum class Stage : uint8_t { kNew, kBound, kListening, kAddressResolved, kRouteResolved };
 
+  static constexpr device::Amounts kCostOfId{.memory_bytes = 2048, .cm_ids = 1};
+
   struct Channel {
     Owner owner;
+    device::Charge charge;
     EventChannel events;
   };
 
@@ -62,6 +68,7 @@ class Manager {
 
     Manager& manager;
     const uint32_t handle;  // Random, and also its number on the wire.
+    device::Charge charge;
     Owner owner = nullptr;  // Null once the program is done with it.
     uint32_t channel = 0;
     uint16_t port_space = 0;
@@ -82,9 +89,9 @@ class Manager {
   using Requester = std::pair<std::array<uint8_t, 16>, uint32_t>;
 
   Channel& channel_of(Owner owner, uint32_t handle);
-  uint32_t create_channel(Owner owner, Fd& pipe);
-  void destroy_channel(uint32_t handle, Nanos now);
-  Id& create_id(Owner owner, uint32_t channel, uint16_t port_space);
+  uint32_t create_channel(Owner owner, Fd& pipe, const std::shared_ptr<device::Account>& account);
+  void destroy_channels(const std::set<uint32_t>& handles, Nanos now);
+  Id& create_id(Owner owner, uint32_t channel, uint16_t port_space, device::Charge charge);
   void apply(Id& id, const channel::CmCall& call, Nanos now);
   void migrate(Id& id, uint32_t channel);
   void destroy(Id& id, Nanos now);
@@ -92,7 +99,7 @@ class Manager {
 
   const IpAddress& first_address(const Id& id) const;
   void bind(Id& id, channel::CmEndpoint endpoint);
-  bool is_free(uint16_t port_space, const channel::CmEndpoint& endpoint) const;
+  bool is_free(const Id& id, const channel::CmEndpoint& endpoint) const;
   void resolve_address(Id& id, channel::CmEndpoint remote);
   std::optional<size_t> route(const Id& id, const IpAddress& peer) const;
   bool listens_on(const Id& id, size_t device) const;

@@ -36,23 +36,26 @@ void Manager::bind(Id& id, CmEndpoint endpoint) {
     const uint32_t start = secure_random() % kEphemeralPorts;
     for (uint32_t tried = 0; tried < kEphemeralPorts; ++tried) {
       endpoint.port = kFirstEphemeralPort + (start + tried) % kEphemeralPorts;
-      if (is_free(id.port_space, endpoint)) break;
+      if (is_free(id, endpoint)) break;
     }
   }
-  require(is_free(id.port_space, endpoint), "the port is in use", EADDRINUSE);
+  require(is_free(id, endpoint), "the port is in use", EADDRINUSE);
   ports_.emplace(id.port_space, endpoint.port, id.handle);
   id.holds_port = true;
   id.local = endpoint;
   id.stage = Stage::kBound;
 }
 
-bool Manager::is_free(uint16_t port_space, const CmEndpoint& endpoint) const {
-  return std::all_of(
-      ports_.lower_bound({port_space, endpoint.port, 0}),
-      ports_.upper_bound({port_space, endpoint.port, UINT32_MAX}), [&](const auto& held) {
-        const CmEndpoint& other = ids_.at(std::get<2>(held)).local;
-        return !endpoint.is_wildcard() && !other.is_wildcard() && endpoint.address != other.address;
-      });
+// Programs that have no device in common are not in each other's way.
+bool Manager::is_free(const Id& id, const CmEndpoint& endpoint) const {
+  const auto is_apart = [&](const auto& held) {
+    const Id& other = ids_.at(std::get<2>(held));
+    return (id.usable & other.usable).none() ||
+           (!endpoint.is_wildcard() && !other.local.is_wildcard() &&
+            endpoint.address != other.local.address);
+  };
+  return std::all_of(ports_.lower_bound({id.port_space, endpoint.port, 0}),
+                     ports_.upper_bound({id.port_space, endpoint.port, UINT32_MAX}), is_apart);
 }
 
 // The device that has the address, or else one on its subnet, or else one with a gateway.
@@ -82,6 +85,7 @@ void Manager::resolve_address(Id& id, CmEndpoint remote) {
   }
   const std::optional<size_t> device = route(id, remote.address);
   if (!device) {
+    channels_.at(id.channel).events.extract(id.handle);  // Or they could pile up without end.
     id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH, {});
     return;
   }
@@ -153,10 +157,13 @@ void Manager::on_stranger(size_t device, const IpAddress& source, const Message&
 
   Id* listener = find_listener(device, message);
   if (listener == nullptr) return answer(Kind::kReject, Reason::kNoListener);
-  if (listener->room == 0 || ids_.size() >= kMaxIds) return answer(Kind::kWait, Reason::kNone);
+  device::Charge charge(listener->charge.account());
+  if (listener->room == 0 || ids_.size() >= kMaxIds || !charge.try_add(kCostOfId)) {
+    return answer(Kind::kWait, Reason::kNone);
+  }
 
   --listener->room;
-  Id& id = create_id(listener->owner, listener->channel, listener->port_space);
+  Id& id = create_id(listener->owner, listener->channel, listener->port_space, std::move(charge));
   id.device = device;
   id.local = {devices_[device].address.address, listener->local.port};
   id.remote = {source, message.sender_port};

@@ -49,10 +49,20 @@ void Attachment::remove(const Srq& srq) {
   --worker_.load.srqs;
 }
 
+// A queue that is left with work rings its own bell, and the next turn begins after the queue at
+// which this one ran out.
 void Attachment::take_work() {
-  doorbell->collect([this](uint32_t slot) {
+  constexpr uint32_t kEntriesPerTurn = 1024;
+  const uint32_t first = std::exchange(next_slot_, 0);
+  uint32_t allowance = kEntriesPerTurn;
+  uint32_t none = 0;
+  doorbell->collect([&](uint32_t slot) {
     if (slot < channel::Doorbell::kFirstSrq) {
-      if (WorkQueue* queue = queues_.in_slot(slot)) queue->take_work();
+      WorkQueue* queue = queues_.in_slot(slot);
+      const bool has_turn = slot >= first && allowance > 0;
+      if (queue == nullptr || queue->take_work(has_turn ? allowance : none)) return;
+      if (slot >= first && next_slot_ == 0) next_slot_ = has_turn ? slot + 1 : slot;
+      doorbell->ring(slot);
     } else if (Srq* srq = srqs_.in_slot(slot - channel::Doorbell::kFirstSrq)) {
       srq->take_work();
     }

@@ -48,6 +48,7 @@ class Attachment final : private WorkSource {
   SlotIndex<Srq> srqs_;
   SlotIndex<const AddressHandle> addresses_;
   uint32_t load_ = 0;
+  uint32_t next_slot_ = 0;  // Of the first queue that the next turn is for.
 };
 
 }  // namespace braid::device

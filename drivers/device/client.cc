@@ -1,8 +1,5 @@
 #include "drivers/device/client.h"
 
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include "drivers/os/format.h"
 
 namespace braid::device {
@@ -11,19 +8,18 @@ namespace {
 using channel::Type;
 using Route = ProcessMemory::Route;
 
-// The fast route goes by pid, so it is only for a process that could be reached by that process's
-// own user, unless the operator trusts them all.
+// A worker serves other clients between two such batches.
+constexpr size_t kEndedAtOnce = 256;
+
 Route route_to(const Identity& identity) {
   const bool ours = identity.pid != 0 && (identity.trusted || identity.uid == geteuid());
-  return ours ? Route::kCrossMemoryAttach : Route::kMemoryFile;
+  return ours && identity.anchor != 0 ? Route::kCrossMemoryAttach : Route::kMemoryFile;
 }
 
-// Any other file could block the worker for ever.
-Fd only_from_proc(Fd file) {
-  struct statfs filesystem{};
-  const bool from_proc =
-      fstatfs(file.get(), &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC;
-  return from_proc ? std::move(file) : Fd();
+// Each worker has an eventfd, the memory file, and room for the lists of one call's copies.
+Amounts cost_of_opening(uint64_t workers) {
+  constexpr uint64_t kBytesPerWorker = 64 << 10;
+  return {.descriptors = 2 * workers, .mappings = 1, .memory_bytes = kBytesPerWorker * workers};
 }
 
 template <class T>
@@ -37,14 +33,15 @@ void destroy_unused(HandleTable<T>& table, uint32_t handle) {
 Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file)
     : device_(device),
       identity_(std::move(identity)),
+      charge_(identity_.account, cost_of_opening(device.settings().workers)),
       header_("braid-doorbells", channel::ClientHeader::bytes_for(device.settings().workers)) {
   const std::string label =
       format("{} (pid {}) on {}", identity_.program, identity_.pid, device.settings().name);
-  const Fd file = only_from_proc(std::move(memory_file));
+  const Fd file = ProcessMemory::is_memory_file(memory_file.get()) ? std::move(memory_file) : Fd();
   for (Worker& worker : device.workers()) {
     auto memory = std::make_unique<ProcessMemory>(route_to(identity_), identity_.pid,
                                                   file ? duplicate(file.get()) : Fd(),
-                                                  device.atomics_mutex());
+                                                  device.atomics_mutex(), identity_.anchor);
     require(memory->can_read(readable_address),
             "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
             EACCES);
@@ -53,24 +50,47 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
   }
 }
 
-// A worker's QPs go in the same call as its regions, or a peer would be told of a wrong key.
+// The QPs go before the regions, or a peer would be told of a wrong key.
 Client::~Client() {
-  std::vector<RingMemory> rings;
-  on_each_worker([&](Attachment& attachment) {
-    Worker& worker = attachment.worker();
-    const auto end_if_here = [&](auto& queue) {
-      if (queue.worker() == worker.index()) rings.push_back(dismantle(queue));
-    };
-    queues_.for_each(end_if_here);
-    srqs_.for_each(end_if_here);
-    for (const auto& [key, region] : regions_) worker.engine().regions().remove(key);
-  });
+  for (Attachment& each : attachments_) end_queues(each);
+  end_regions();
+}
+
+void Client::end_queues(Attachment& attachment) {
+  const auto end_all = [&]<class Queue>(const HandleTable<Queue>& table) {
+    std::vector<Queue*> here;
+    table.for_each([&](Queue& queue) {
+      if (queue.worker() == attachment.worker().index()) here.push_back(&queue);
+    });
+    while (!here.empty()) {
+      std::vector<RingMemory> rings;
+      attachment.worker().call([&] {
+        for (; !here.empty() && rings.size() < kEndedAtOnce; here.pop_back()) {
+          rings.push_back(dismantle(*here.back()));
+        }
+      });
+    }
+  };
+  end_all(queues_);
+  end_all(srqs_);
+}
+
+void Client::end_regions() {
+  for (Worker& worker : device_.workers()) {
+    for (auto next = regions_.begin(); next != regions_.end();) {
+      worker.call([&] {
+        for (size_t count = 0; next != regions_.end() && count < kEndedAtOnce; ++count, ++next) {
+          worker.engine().regions().remove(next->first);
+        }
+      });
+    }
+  }
 }
 
 Answer Client::welcome(uint32_t device_index) {
   const DeviceSettings& settings = device_.settings();
   return Answer(channel::OpenDevice::Reply{device_index, settings.shares_cores(), settings.workers},
-                std::move(header_.fd), std::move(event_pipe_.reader));
+                std::move(header_.fd), events_.take_reader());
 }
 
 ProcessMemory::Route Client::memory_route() const {
@@ -148,9 +168,8 @@ Answer Client::serve(const channel::Message& request) {
 }
 
 Answer Client::create_channel() {
-  EventPipe pipe;
-  const uint32_t handle = channels_.emplace(std::move(pipe.writer)).handle;
-  return Answer(channel::Handle{handle}, std::move(pipe.reader));
+  CompletionChannel& made = channels_.emplace(device_.courier(), identity_.account);
+  return Answer(channel::Handle{made.handle}, made.cqs.take_reader());
 }
 
 }  // namespace braid::device

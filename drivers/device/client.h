@@ -24,6 +24,8 @@ struct Identity {
   uid_t uid = 0;
   std::string program;
   bool trusted = false;  // The operator lets the daemon reach it by ptrace rights, whoever's it is.
+  uint64_t anchor = 0;   // Where it was told to put its channel::Anchor.
+  std::shared_ptr<Account> account = Account::unlimited();
 };
 
 /// A successful reply.
@@ -31,8 +33,12 @@ struct Answer {
   Answer() = default;
 
   template <class Reply, class... Fds>
-  explicit Answer(Reply reply, Fds... descriptors)
-      : body(bytes_of(reply).begin(), bytes_of(reply).end()), fds{std::move(descriptors)...} {}
+  explicit Answer(Reply reply, Fds... descriptors) : fds{std::move(descriptors)...} {
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&reply);  // It holds whatever was on our stack.
+#endif
+    body.assign(bytes_of(reply).begin(), bytes_of(reply).end());
+  }
 
   std::vector<uint8_t> body;
   std::array<Fd, channel::Message::kMaxFds> fds;
@@ -56,6 +62,10 @@ class Client {
   Device& device() const { return device_; }
   const Identity& identity() const { return identity_; }
   ProcessMemory::Route memory_route() const;
+
+  /// The program has ended or become another, whoever may still hold its socket.
+  bool is_gone() const { return attachments_.front().memory().is_found_gone(); }
+
   size_t region_count() const { return regions_.size(); }
   size_t mapped_region_count() const { return mapped_regions_; }
   const HandleTable<WorkQueue>& queues() const { return queues_; }
@@ -63,14 +73,17 @@ class Client {
 
  private:
   struct Registration {
-    Registration(Domain& own_domain, std::unique_ptr<MappedFile> mapped)
-        : domain(own_domain), file(std::move(mapped)) {}
+    Registration(Domain& own_domain, Charge own_charge, std::unique_ptr<MappedFile> mapped)
+        : domain(own_domain), charge(std::move(own_charge)), file(std::move(mapped)) {}
 
     Use<Domain> domain;
+    Charge charge;
     std::unique_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
   };
 
   void on_each_worker(absl::FunctionRef<void(Attachment&)> task);
+  void end_queues(Attachment& attachment);
+  void end_regions();
   Attachment& least_loaded();
   Attachment& home_for(const Qp* tagged, const Srq* srq);
 
@@ -97,21 +110,23 @@ class Client {
 
   Device& device_;
   const Identity identity_;
+  const Charge charge_;
   SharedMemory header_;
-  RingArena arena_;
-  EventPipe event_pipe_;
-  const AsyncEvents events_{std::move(event_pipe_.writer)};
+  RingArena arena_{identity_.account};
+  AsyncEvents events_{device_.courier(), identity_.account};
   std::deque<Attachment> attachments_;  // By worker.
 
   // Each may use those before it.
-  HandleTable<Domain> domains_{channel::kMaxDomains};
+  HandleTable<Domain> domains_{"protection domains", channel::kMaxDomains, identity_.account};
   absl::node_hash_map<uint32_t, Registration> regions_;
   size_t mapped_regions_ = 0;
-  HandleTable<CompletionChannel> channels_{channel::kMaxChannels};
-  HandleTable<CompletionQueue> cqs_{channel::kMaxCqs};
-  HandleTable<AddressHandle> addresses_{channel::kMaxAddresses};
-  HandleTable<Srq> srqs_{channel::kMaxSrqs};
-  HandleTable<WorkQueue> queues_{channel::kMaxQueues};
+  HandleTable<CompletionChannel> channels_{"completion channels", channel::kMaxChannels,
+                                           identity_.account};
+  HandleTable<CompletionQueue> cqs_{"CQs", channel::kMaxCqs, identity_.account};
+  HandleTable<AddressHandle> addresses_{"address handles", channel::kMaxAddresses,
+                                        identity_.account};
+  HandleTable<Srq> srqs_{"SRQs", channel::kMaxSrqs, identity_.account};
+  HandleTable<WorkQueue> queues_{"QPs", channel::kMaxQueues, identity_.account};
   absl::flat_hash_map<uint32_t, std::weak_ptr<Qp>> rc_qps_;  // By number.
 };
 

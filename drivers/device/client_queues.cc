@@ -25,6 +25,13 @@ ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
   return asked;
 }
 
+// The engine keeps its own copy of each request until it completes.
+uint64_t engine_bytes_for(const ibv_qp_cap& capacity) {
+  constexpr uint64_t kBytesPerQueue = 16 << 10;
+  return kBytesPerQueue + capacity.max_send_wr * sizeof(OutboundMessage) +
+         capacity.max_recv_wr * sizeof(Receive);
+}
+
 Qp& rc_qp_of(const WorkQueue& queue) {
   require(queue.rc_qp() != nullptr, "a UD QP has no MetaRoCE flows", EOPNOTSUPP);
   return *queue.rc_qp();
@@ -47,6 +54,7 @@ Answer serve_on_worker(const channel::Message& request, WorkQueue& queue, Worker
       queue.set_options(request.body_as<channel::SetQpOptions>().options);
       return {};
     case Type::kStopCarrying:
+      queue.take_all_work();
       queue.stop_carrying();
       return {};
     case Type::kSetQpFaults:
@@ -93,7 +101,11 @@ Answer Client::create_cq(const channel::CreateCq& request) {
 void Client::swap_cq_rings(const channel::SwapCqRings& request) {
   CompletionQueue& cq = cqs_.at(request.handle);
   CompletionQueue& spare = cqs_.at(request.spare);
-  device_.with_workers_paused([&] { cq.swap_rings(spare, request.most_entries); });
+  // The client chooses how many entries there are, so the workers run while most of them move.
+  std::vector<CompletionQueue::Held> held;
+  device_.with_workers_paused([&] { held = cq.held_entries(); });
+  cq.copy_entries(held, spare, request.most_entries);
+  device_.with_workers_paused([&] { cq.swap_rings(held, spare, request.most_entries); });
 }
 
 Answer Client::create_address(const channel::CreateAddress& request) {
@@ -114,7 +126,8 @@ Answer Client::create_srq(const channel::CreateSrq& request) {
               request.segments <= kMaxSegments,
           "the SRQ's capacity is outside the device's limits");
   Attachment& home = least_loaded();
-  RingMemory memory = arena_.allocate(channel::QueueLayout(request.capacity()).bytes());
+  RingMemory memory = arena_.allocate(channel::QueueLayout(request.capacity()).bytes(),
+                                      engine_bytes_for(request.capacity()));
   channel::CreateSrq::Reply reply{.worker = home.worker().index(), .place = memory.place()};
   Fd chunk = memory.chunk_file();
   Fd wake = home.wake_file();
@@ -175,12 +188,13 @@ Answer Client::create_qp(const channel::CreateQp& request) {
   const std::shared_ptr<Qp> tagged = qp_to_tag(request);
   Attachment& home = home_for(tagged.get(), srq);
   Worker& worker = home.worker();
-  WorkQueue::Parts parts{.memory = arena_.allocate(channel::QueueLayout(capacity).bytes()),
-                         .capacity = capacity,
-                         .send_cq = cqs_.at(request.send_cq),
-                         .receive_cq = cqs_.at(request.receive_cq),
-                         .srq = srq,
-                         .owner = home.owner()};
+  WorkQueue::Parts parts{
+      .memory = arena_.allocate(channel::QueueLayout(capacity).bytes(), engine_bytes_for(capacity)),
+      .capacity = capacity,
+      .send_cq = cqs_.at(request.send_cq),
+      .receive_cq = cqs_.at(request.receive_cq),
+      .srq = srq,
+      .owner = home.owner()};
   const channel::RingPlace place = parts.memory.place();
   Fd chunk = parts.memory.chunk_file();
   Fd wake = home.wake_file();

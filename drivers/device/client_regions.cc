@@ -9,6 +9,14 @@ constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRe
 constexpr uint32_t kHarmlessAccess =
     IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
 
+// A region is in the client's table and in each worker's.
+constexpr uint64_t kBytesPerTable = 192;
+
+Amounts cost_of_mapping(uint64_t bytes) {
+  constexpr uint64_t kBytesPerByteOfPageTable = 512;
+  return {.mappings = 1, .address_bytes = bytes, .memory_bytes = bytes / kBytesPerByteOfPageTable};
+}
+
 void check(const channel::Register& request) {
   require((request.access & ~(kPermissions | kHarmlessAccess)) == 0,
           "the device does not offer those access flags", EOPNOTSUPP);
@@ -29,12 +37,14 @@ bool add_to(Attachment& attachment, uint32_t key, Region region) {
 Answer Client::add_region(const channel::Register& request, const Fd& backing_file) {
   Domain& domain = domains_.at(request.domain);
   check(request);
-  require(regions_.size() < channel::kMaxRegions, "the client has too many regions", ENOMEM);
+  if (request.replaces == 0) require_below(regions_.size(), channel::kMaxRegions, "regions");
+  Charge charge(identity_.account, {.memory_bytes = kBytesPerTable * (attachments_.size() + 1)});
 
   std::unique_ptr<MappedFile> mapped;
   if (backing_file && mapped_regions_ < channel::kMaxMappedRegions) {
     mapped = MappedFile::map(backing_file.get(), request.file_offset, request.address,
                              request.length, (request.access & kLocalWrite) != 0);
+    if (mapped && !charge.try_add(cost_of_mapping(request.length))) mapped.reset();
   }
   const Region region{.domain = domain.id,
                       .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
@@ -54,7 +64,7 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
     }
   }
   if (mapped) ++mapped_regions_;
-  regions_.try_emplace(key, domain, std::move(mapped));
+  regions_.try_emplace(key, domain, std::move(charge), std::move(mapped));
   return Answer(channel::Handle{key});
 }
 

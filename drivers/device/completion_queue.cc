@@ -30,28 +30,54 @@ bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Carr
   return true;
 }
 
-void CompletionQueue::swap_rings(CompletionQueue& spare, uint32_t most_entries) {
-  spare.require_unused();
-  uint64_t held = 0;
-  for (Producer& producer : producers_) {
-    producer.consumed = producer.ring->consumed.load(std::memory_order_acquire);
-    held += producer.produced - producer.consumed;
+std::vector<CompletionQueue::Held> CompletionQueue::held_entries() const {
+  std::vector<Held> held;
+  held.reserve(producers_.size());
+  for (const Producer& producer : producers_) {
+    held.push_back({producer.ring->consumed.load(std::memory_order_acquire), producer.produced});
   }
-  require(held <= std::min(most_entries, spare.depth_) && !overflowed_,
-          "the CQ holds more completions than that");
+  return held;
+}
 
-  for (size_t worker = 0; worker < producers_.size(); ++worker) {
-    Producer& producer = producers_[worker];
-    channel::CqRing& fresh = *spare.producers_[worker].ring;
+void CompletionQueue::require_room(std::span<const Held> held, const CompletionQueue& spare,
+                                   uint32_t most_entries) const {
+  spare.require_unused();
+  uint64_t count = 0;
+  for (const Held& each : held) count += each.end - each.first;
+  require(count <= std::min(most_entries, spare.depth_) && !overflowed_,
+          "the CQ holds more completions than that");
+}
+
+void CompletionQueue::copy_ring(size_t worker, Held held, CompletionQueue& spare) const {
+  for (uint32_t position = held.first; position != held.end; ++position) {
+    channel::CqEntry& entry = spare.producers_[worker].ring->entry(position, spare.depth_);
+    entry.copy_from(producers_[worker].ring->entry(position, depth_));
+    entry.sequence = position + 1;
+  }
+}
+
+void CompletionQueue::copy_entries(std::span<const Held> held, CompletionQueue& spare,
+                                   uint32_t most_entries) const {
+  require_room(held, spare, most_entries);
+  for (size_t worker = 0; worker < held.size(); ++worker) {
     // The one position at which a zero would pass for an entry.
-    fresh.entry(UINT32_MAX, spare.depth_).sequence = producer.consumed;
-    for (uint32_t position = producer.consumed; position != producer.produced; ++position) {
-      channel::CqEntry& entry = fresh.entry(position, spare.depth_);
-      entry.copy_from(producer.ring->entry(position, depth_));
-      entry.sequence = position + 1;
-    }
-    fresh.consumed = producer.consumed;
+    spare.producers_[worker].ring->entry(UINT32_MAX, spare.depth_).sequence = held[worker].first;
+    copy_ring(worker, held[worker], spare);
+  }
+}
+
+void CompletionQueue::swap_rings(std::span<const Held> copied, CompletionQueue& spare,
+                                 uint32_t most_entries) {
+  std::vector<Held> held(copied.begin(), copied.end());
+  for (size_t worker = 0; worker < held.size(); ++worker)
+    held[worker].end = producers_[worker].produced;
+  require_room(held, spare, most_entries);
+
+  for (size_t worker = 0; worker < held.size(); ++worker) {
+    Producer& producer = producers_[worker];
+    copy_ring(worker, {copied[worker].end, producer.produced}, spare);
     std::swap(producer.ring, spare.producers_[worker].ring);
+    producer.ring->consumed = producer.consumed = held[worker].first;
   }
   spare.header().armed = header().armed.load();
   std::swap(memory_, spare.memory_);

@@ -9,6 +9,7 @@
 
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"
+#include "drivers/device/event_socket.h"
 #include "drivers/device/management_qp.h"
 #include "drivers/device/worker.h"
 
@@ -38,6 +39,7 @@ class Device {
   std::deque<Worker>& workers() { return workers_; }
   Worker& worker(uint32_t index) { return workers_[index]; }
   ManagementQp& management_qp() { return management_qp_; }
+  EventCourier& courier() { return courier_; }
 
   uint64_t next_domain_id() { return ++domains_; }
 
@@ -90,6 +92,7 @@ class Device {
   uint64_t domains_ = 0;
   uint16_t echo_tickets_ = 0;
   std::array<PendingEcho, kEchoes> echoes_;  // The echoing worker's.
+  EventCourier courier_;
   Crew crew_;
   std::deque<Worker> workers_;
   std::vector<braid_plane_info> planes_;  // But for `link_up`, which changes by itself.

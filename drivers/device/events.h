@@ -1,28 +1,27 @@
 // How a client hears of things without polling.
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
 #include <string>
 
 #include "drivers/channel/protocol.h"
+#include "drivers/device/event_socket.h"
 #include "drivers/device/handle_table.h"
-#include "drivers/os/fd.h"
 
 namespace braid::device {
 
-/// The writing end of an EventPipe. A client that leaves thousands unread loses the later ones.
+/// A client that leaves thousands unread loses the later ones.
 template <class Event>
 class EventSink {
  public:
-  explicit EventSink(Fd writer) : writer_(std::move(writer)) {}
+  EventSink(EventCourier& courier, const std::shared_ptr<Account>& account)
+      : socket_(courier, account) {}
 
-  /// False when the pipe is full.
-  bool raise(const Event& event) const { return write(writer_.get(), &event, sizeof event) > 0; }
+  Fd take_reader() { return socket_.take_reader(); }
+  void raise(Event event) const { socket_.send(bytes_of(event)); }
 
  private:
-  Fd writer_;
+  mutable EventSocket socket_;
 };
 
 using AsyncEvents = EventSink<channel::AsyncEvent>;
@@ -36,7 +35,9 @@ struct Owner {
 };
 
 struct CompletionChannel : Shared {
-  CompletionChannel(uint32_t own_handle, Fd writer) : handle(own_handle), cqs(std::move(writer)) {}
+  CompletionChannel(uint32_t own_handle, EventCourier& courier,
+                    const std::shared_ptr<Account>& account)
+      : handle(own_handle), cqs(courier, account) {}
 
   uint32_t handle;
   EventSink<uint32_t> cqs;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "drivers/channel/protocol.h"
+#include "drivers/device/account.h"
 #include "drivers/device/refusal.h"
 
 namespace braid::device {
@@ -13,13 +14,16 @@ namespace braid::device {
 template <class T>
 class HandleTable {
  public:
-  explicit HandleTable(uint32_t limit) : limit_(limit) {}
+  /// `plural` names the objects in a refusal.
+  HandleTable(const char* plural, uint32_t limit, std::shared_ptr<Account> account)
+      : plural_(plural), limit_(limit), charge_(std::move(account)) {}
 
   /// Constructs Made(handle, arguments...).
   template <class Made = T, class... Arguments>
   T& emplace(Arguments&&... arguments) {
     if (free_.empty()) {
-      require(slots_.size() < limit_, "the client has too many of these", ENOMEM);
+      require_below(slots_.size(), limit_, plural_);
+      charge_.add({.memory_bytes = kSlotBytes});
       free_.push_back(slots_.size());
       slots_.push_back({free_.back(), nullptr});
     }
@@ -62,12 +66,17 @@ class HandleTable {
   static constexpr uint32_t kUse = 0x10000;
   static constexpr uint32_t kLastUse = 0xffff0000;
 
+  // With a small object, and its place in the workers' indexes. The table never shrinks.
+  static constexpr uint64_t kSlotBytes = 512;
+
   struct Slot {
     uint32_t handle;
     std::unique_ptr<T> object;
   };
 
+  const char* plural_;
   uint32_t limit_;
+  Charge charge_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_;
 };

@@ -39,7 +39,7 @@ bool ManagementQp::enqueue(const roce::UdPacket& packet, const IpAddress& source
   if (packet.payload.size() > kMaxBytes) return false;
   Message message{source, static_cast<uint32_t>(packet.payload.size())};
   std::ranges::copy(packet.payload, message.bytes.begin());
-  return arrivals_.raise(message);
+  return write(pipe_.writer.get(), &message, sizeof message) > 0;
 }
 
 std::optional<ManagementQp::Message> ManagementQp::receive() {

@@ -5,7 +5,6 @@
 #include <memory>
 #include <optional>
 
-#include "drivers/device/events.h"
 #include "drivers/device/worker.h"
 #include "drivers/os/system.h"
 
@@ -53,7 +52,6 @@ class ManagementQp final : private TagListener {
 
   Worker& worker_;
   EventPipe pipe_;
-  const EventSink<Message> arrivals_{std::move(pipe_.writer)};
   std::unique_ptr<UdQp> qp_;  // The worker's.
 };
 

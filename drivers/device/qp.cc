@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 
-#include "drivers/device/qp_rules.h"
 #include "drivers/device/verbs_codes.h"
 #include "drivers/os/format.h"
 
@@ -130,7 +129,7 @@ std::vector<Path> Qp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask)
 void Qp::connect(std::vector<Path> paths) {
   if (profile_ == nullptr) profile_ = &profile_for(paths.front().peer, device_);
   qp_.connect({.qp_number = attributes_.dest_qp_num & channel::kQpNumberMask,
-               .mtu = bytes_of_mtu(attributes_.path_mtu),
+               .mtu = mtu(),
                .paths = std::move(paths),
                .profile = profile_,
                .max_flows = max_flows_});

@@ -7,6 +7,7 @@
 
 #include "braid/verbs.h"
 #include "drivers/device/paths.h"
+#include "drivers/device/qp_rules.h"
 #include "drivers/device/tag_queue.h"
 #include "transport/engine.h"
 
@@ -23,6 +24,7 @@ class Qp {
   uint32_t number() const { return qp_.number(); }
   const QueuePair& engine_qp() const { return qp_; }
   const Domain& domain() const { return *domain_; }
+  uint32_t mtu() const { return bytes_of_mtu(attributes_.path_mtu); }
 
   Tag& join(TagQueue& queue, uint8_t tag, TagListener& listener);
   void leave(TagQueue& queue);

@@ -19,4 +19,9 @@ inline void require(bool condition, const char* why, int error = EINVAL) {
   if (!condition) throw Refusal(error, why);
 }
 
+inline void require_below(size_t count, size_t limit, const char* plural) {
+  if (count < limit) return;
+  throw Refusal(ENOMEM, "an open device has at most " + std::to_string(limit) + ' ' + plural);
+}
+
 }  // namespace braid::device

@@ -13,15 +13,16 @@ RingMemory::~RingMemory() {
 }
 
 channel::RingPlace RingMemory::place() const {
-  const Mapping& chunk = arena_->chunks_[chunk_].mapping;
+  const Mapping& chunk = arena_->chunks_[chunk_].file.mapping;
   return {chunk_, chunk.size(), static_cast<uint64_t>(data_ - chunk.data())};
 }
 
-Fd RingMemory::chunk_file() const { return duplicate(arena_->chunks_[chunk_].fd.get()); }
+Fd RingMemory::chunk_file() const { return duplicate(arena_->chunks_[chunk_].file.fd.get()); }
 
-RingMemory RingArena::allocate(size_t bytes) {
+RingMemory RingArena::allocate(size_t bytes, uint64_t private_bytes) {
   bytes = std::bit_ceil(std::max<size_t>(bytes, getpagesize()));
   RingMemory memory;
+  memory.charge_ = Charge(account_, {.memory_bytes = bytes + private_bytes});
   memory.order_ = std::countr_zero(bytes);
   std::vector<Block>& free = free_[memory.order_];
   if (free.empty()) free.push_back(carve(bytes));
@@ -35,10 +36,14 @@ RingMemory RingArena::allocate(size_t bytes) {
 RingArena::Block RingArena::carve(size_t bytes) {
   if (bytes > unused_bytes_) {
     require(chunks_.size() < channel::kMaxRingChunks, "the client's rings are too large", ENOMEM);
-    const size_t least = chunks_.empty() ? kFirstChunkBytes : 2 * chunks_.back().mapping.size();
-    unused_bytes_ = chunks_.emplace_back("braid-rings", std::max(bytes, least)).mapping.size();
+    const size_t least =
+        chunks_.empty() ? kFirstChunkBytes : 2 * chunks_.back().file.mapping.size();
+    const size_t size = std::max(bytes, least);
+    chunks_.push_back({Charge(account_, {.descriptors = 1, .mappings = 1, .address_bytes = size}),
+                       SharedMemory("braid-rings", size)});
+    unused_bytes_ = size;
   }
-  const Mapping& chunk = chunks_.back().mapping;
+  const Mapping& chunk = chunks_.back().file.mapping;
   uint8_t* data = chunk.data() + chunk.size() - unused_bytes_;
   unused_bytes_ -= bytes;
   return {data, static_cast<uint32_t>(chunks_.size() - 1)};

@@ -37,6 +37,18 @@ void TagQueue::restart(Tag& fresh) {
   clear();
 }
 
+// The engine splits a request that is too long for one message, and keeps every part.
+void TagQueue::post(SendRequest& request, const channel::SendEntry& /*entry*/) {
+  uint64_t bytes = 0;
+  for (const Segment& segment : request.segments) bytes += segment.length;
+  const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();
+  if (bytes > longest && bytes <= kMaxRequestBytes &&
+      !reserve_messages((bytes + longest - 1) / longest)) {
+    request.operation = Operation::kReadResponse;  // Which no program may post.
+  }
+  tag_->post(request);
+}
+
 void TagQueue::fail_soon(Status status) {
   if (!tag_->failed()) tag_->fail_soon({status});
 }

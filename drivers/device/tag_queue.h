@@ -37,9 +37,7 @@ class TagQueue final : public WorkQueue {
   uint32_t send_psn = 0;
 
  private:
-  void post(SendRequest& request, const channel::SendEntry& /*entry*/) override {
-    tag_->post(request);
-  }
+  void post(SendRequest& request, const channel::SendEntry& entry) override;
   void post(const ReceiveRequest& request) override { tag_->post(request); }
   void fail_soon(Status status) override;
   void name_source(const Completion& completion, ibv_wc& result) const override;

@@ -31,18 +31,27 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
   if (parts.srq != nullptr) srq_.emplace(*parts.srq);
 }
 
-void WorkQueue::take_work() {
-  if (state_ != IBV_QPS_RESET) take_receives();
-  if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_ERR) take_sends();
+bool WorkQueue::take_work(uint32_t& allowance) {
+  if (state_ == IBV_QPS_RESET) return true;
+  // A packet must find every receive that was posted before it, and only packets make room for
+  // more.
+  uint32_t all = UINT32_MAX;
+  if (!take_receives(state_ == IBV_QPS_ERR ? allowance : all)) return false;
+  return (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) || take_sends(allowance);
 }
 
-void WorkQueue::take_sends() {
+void WorkQueue::take_all_work() {
+  uint32_t all = UINT32_MAX;
+  take_work(all);
+}
+
+bool WorkQueue::take_sends(uint32_t& allowance) {
   const uint32_t posted = header().sends_posted.load(std::memory_order_acquire);
   if (!sends_.may_advance_to(posted, capacity_.max_send_wr)) {
     fail_soon(Status::kLocalOperation);
-    return;
+    return true;
   }
-  for (; sends_.taken != posted; ++sends_.taken) {
+  for (; sends_.taken != posted && allowance > 0; ++sends_.taken, --allowance) {
     const uint8_t* at = memory_.data() + layout_.send_offset(sends_.taken);
     SendEntry entry;
     snapshot(&entry, at, sizeof entry);
@@ -71,18 +80,29 @@ void WorkQueue::take_sends() {
     }
     post(request, entry);
   }
+  return sends_.taken == posted;
 }
 
-void WorkQueue::take_receives() {
+bool WorkQueue::take_receives(uint32_t& allowance) {
   const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
   if (!receives_.may_advance_to(posted, capacity_.max_recv_wr)) {
     fail_soon(Status::kLocalOperation);
-    return;
+    return true;
   }
-  for (Segments segments; receives_.taken != posted; ++receives_.taken) {
+  for (Segments segments; receives_.taken != posted && allowance > 0;
+       ++receives_.taken, --allowance) {
     const uint8_t* at = memory_.data() + layout_.receive_offset(receives_.taken);
     post(read_receive(at, capacity_.max_recv_sge, segments));
   }
+  return receives_.taken == posted;
+}
+
+bool WorkQueue::reserve_messages(uint32_t per_request) {
+  if (per_request <= messages_per_request_) return true;
+  const uint64_t more = uint64_t{per_request - messages_per_request_} * capacity_.max_send_wr;
+  if (!memory_.charge().try_add({.memory_bytes = more * sizeof(OutboundMessage)})) return false;
+  messages_per_request_ = per_request;
+  return true;
 }
 
 void WorkQueue::clear() {

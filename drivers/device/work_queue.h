@@ -34,7 +34,10 @@ class WorkQueue : protected TagListener {
   const ibv_qp_cap& capacity() const { return capacity_; }
   ibv_qp_state state() const { return state_; }
 
-  void take_work();
+  /// Takes what has been posted, as far as `allowance` goes: that counts down the entries that a
+  /// client could post without end. False when some are left.
+  bool take_work(uint32_t& allowance);
+  void take_all_work();
 
   virtual void modify(const ibv_qp_attr& attributes, uint32_t mask) = 0;
   virtual ibv_qp_attr query() const = 0;
@@ -59,6 +62,9 @@ class WorkQueue : protected TagListener {
   /// Back to RESET. What was posted is forgotten.
   void clear();
 
+  /// False when the client cannot afford a send queue full of requests in so many messages each.
+  bool reserve_messages(uint32_t per_request);
+
   /// Null when the queue has its own receives.
   SharedReceiveQueue* shared_receives() const { return srq_ ? &(*srq_)->receives() : nullptr; }
 
@@ -75,8 +81,8 @@ class WorkQueue : protected TagListener {
   /// For the log.
   virtual std::string describe_peer() const = 0;
 
-  void take_sends();
-  void take_receives();
+  bool take_sends(uint32_t& allowance);
+  bool take_receives(uint32_t& allowance);
   void report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
               uint32_t sends_retired, bool solicited);
   channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
@@ -96,6 +102,7 @@ class WorkQueue : protected TagListener {
   std::optional<Use<Srq>> srq_;
   const Owner& owner_;
   ibv_qp_state state_ = IBV_QPS_RESET;
+  uint32_t messages_per_request_ = 1;  // That have been charged for.
   RingPosition sends_;
   RingPosition receives_;
 };

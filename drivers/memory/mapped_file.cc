@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 #include <mutex>
@@ -12,6 +13,9 @@ namespace braid {
 namespace {
 
 constexpr uint64_t kStatBlockBytes = 512;
+
+// Other clients wait meanwhile. The rest of a larger region costs a minor fault at its first use.
+constexpr size_t kMostBytesPopulated = size_t{1} << 30;
 
 // The handler may take this lock: the signal comes from a copy, and no copy is made under it.
 std::mutex files_mutex;
@@ -63,7 +67,8 @@ std::unique_ptr<MappedFile> MappedFile::map(int fd, uint64_t offset, uint64_t ad
   Mapping pages(fd, (in_page + length + page - 1) / page * page, offset - in_page, writable);
   if (!pages) return nullptr;
   madvise(pages.data(), pages.size(), MADV_DONTDUMP);
-  madvise(pages.data(), pages.size(), writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+  madvise(pages.data(), std::min(pages.size(), kMostBytesPopulated),
+          writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
   return std::make_unique<MappedFile>(std::move(pages), address - in_page);
 }
 

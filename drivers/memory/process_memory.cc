@@ -1,5 +1,9 @@
 #include "drivers/memory/process_memory.h"
 
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -52,8 +56,35 @@ bool perform_mapped(const Copy& copy) {
 
 }  // namespace
 
-ProcessMemory::ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics)
-    : route_(route), pid_(pid), memory_file_(std::move(memory_file)), atomics_(atomics) {}
+ProcessMemory::ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics,
+                             uint64_t anchor)
+    : route_(route),
+      pid_(pid),
+      memory_file_(std::move(memory_file)),
+      atomics_(atomics),
+      anchor_(anchor),
+      local_{{&anchor_byte_, anchor != 0 ? 1U : 0U}},
+      remote_{{reinterpret_cast<void*>(anchor), local_.front().iov_len}} {}
+
+// A name can be faked with a mount. But of the files in /proc that their owner may write, only this
+// one has every 64-bit offset.
+bool ProcessMemory::is_memory_file(int fd) {
+  constexpr off_t kAddressInUpperHalf = INT64_MIN / 2;
+  struct statfs filesystem{};
+  struct stat file{};
+  return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == PROC_SUPER_MAGIC &&
+         fstat(fd, &file) == 0 && file.st_mode == (S_IFREG | S_IRUSR | S_IWUSR) &&
+         lseek(fd, kAddressInUpperHalf, SEEK_SET) == kAddressInUpperHalf;
+}
+
+// The file fails at an address that is not mapped, and reads as empty once all of them have gone.
+bool ProcessMemory::is_found_gone() const {
+  uint8_t byte = 0;
+  if (memory_file_) return pread(memory_file_.get(), &byte, 1, 0) == 0;
+  const iovec local{&byte, 1};
+  const iovec remote{reinterpret_cast<void*>(anchor_), 1};
+  return process_vm_readv(pid_, &local, 1, &remote, 1, 0) < 0 && errno != ENOMEM;
+}
 
 bool ProcessMemory::can_read(uint64_t address) {
   uint8_t byte = 0;
@@ -80,15 +111,17 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
 
 size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempted) {
   const bool store = is_store(copies.front());
-  local_.clear();
-  remote_.clear();
+  local_.resize(1);
+  remote_.resize(1);
   for (attempted = 0; attempted < copies.size() && local_.size() < kMaxElements; ++attempted) {
     const Copy& copy = copies[attempted];
     if (goes_alone(copy) || is_store(copy) != store) break;
     add(copy);
   }
 
-  size_t bytes = transfer(store);
+  const std::optional<size_t> moved =
+      route_ == Route::kCrossMemoryAttach ? transfer_by_pid(store) : std::nullopt;
+  size_t bytes = moved ? *moved : transfer_by_file(store);
   size_t succeeded = 0;
   for (; succeeded < attempted && bytes >= copies[succeeded].length; ++succeeded) {
     bytes -= copies[succeeded].length;
@@ -114,7 +147,7 @@ bool ProcessMemory::perform_atomic(const Copy& copy) {
 
 void ProcessMemory::add(const Copy& copy) {
   auto* target = reinterpret_cast<uint8_t*>(copy.address);
-  if (!remote_.empty() &&
+  if (remote_.size() > 1 &&
       static_cast<uint8_t*>(remote_.back().iov_base) + remote_.back().iov_len == target) {
     remote_.back().iov_len += copy.length;
   } else {
@@ -132,18 +165,19 @@ void ProcessMemory::add(const Copy& copy) {
   }
 }
 
-size_t ProcessMemory::transfer(bool store) {
-  if (route_ == Route::kCrossMemoryAttach) {
-    const auto call = store ? process_vm_writev : process_vm_readv;
-    const ssize_t moved =
-        call(pid_, local_.data(), local_.size(), remote_.data(), remote_.size(), 0);
-    if (moved >= 0 || errno == EFAULT || errno == ENOMEM) return std::max<ssize_t>(moved, 0);
-    route_ = Route::kMemoryFile;
-  }
+std::optional<size_t> ProcessMemory::transfer_by_pid(bool store) {
+  const auto call = store ? process_vm_writev : process_vm_readv;
+  const ssize_t moved = call(pid_, local_.data(), local_.size(), remote_.data(), remote_.size(), 0);
+  if (moved > 0) return moved - local_.front().iov_len;
+  if (moved == 0 || errno == ENOMEM || (errno == EFAULT && anchor_ == 0)) return 0;
+  route_ = Route::kMemoryFile;
+  return std::nullopt;
+}
 
+size_t ProcessMemory::transfer_by_file(bool store) {
   size_t total = 0;
-  const iovec* local = local_.data();
-  for (const iovec& remote : remote_) {
+  const iovec* local = local_.data() + 1;
+  for (const iovec& remote : std::span(remote_).subspan(1)) {
     int count = 0;
     for (size_t bytes = 0; bytes < remote.iov_len;) bytes += local[count++].iov_len;
     const auto call = store ? pwritev : preadv;

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,15 +24,25 @@ class ProcessMemory final : public MemorySpace {
     kMemoryFile,         // The process's own /proc/self/mem: slower, but it needs no privilege.
   };
 
-  /// The first route falls back on the second, for a process whose main thread has ended or that
-  /// has given up its privileges.
-  /// Each atomic operation holds `atomics`, if other threads make them too.
-  ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr);
+  /// The first route falls back on the second, for a process whose main thread has ended, that has
+  /// given up its privileges, or that has no channel::Anchor at `anchor`. That may be zero only for
+  /// this process. Each atomic operation holds `atomics`, if other threads make them too.
+  ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
+                uint64_t anchor = 0);
+  ProcessMemory(const ProcessMemory&) = delete;
+  ProcessMemory& operator=(const ProcessMemory&) = delete;
+
+  /// Whether it is some process's /proc/PID/mem. Any other file could block for ever, or do for us
+  /// what it would not do for whoever opened it.
+  static bool is_memory_file(int fd);
 
   Route route() const { return route_; }
 
   /// A copy has failed because the process has ended, or has become another program.
   bool is_gone() const { return gone_; }
+
+  /// The same without waiting for a copy to fail. For any thread.
+  bool is_found_gone() const;
 
   /// Whether either route works, tried on an address that the process says is readable.
   bool can_read(uint64_t address);
@@ -42,16 +53,20 @@ class ProcessMemory final : public MemorySpace {
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
   bool perform_atomic(const Copy& copy);
   void add(const Copy& copy);
-  size_t transfer(bool store);
+  std::optional<size_t> transfer_by_pid(bool store);
+  size_t transfer_by_file(bool store);
 
   std::atomic<Route> route_;  // The control thread reads it.
   const pid_t pid_;
   const Fd memory_file_;
   std::mutex* const atomics_;
+  const uint64_t anchor_;
+  uint8_t anchor_byte_ = 0;
   bool gone_ = false;
 
   // The kernel pins pages once for each remote element, and copies once for each local element, in
   // order. So remote elements are merged for speed, and local ones never, to keep stores in order.
+  // The first of each is the anchor's.
   std::vector<iovec> local_;
   std::vector<iovec> remote_;
 };

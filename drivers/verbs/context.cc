@@ -53,6 +53,7 @@ int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
   // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
   if (context.daemon.pid() > 0) prctl(PR_SET_PTRACER, context.daemon.pid());
+  context.anchor.drop_at(context.daemon.anchor());
   const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   auto opened = context.daemon.call(
       channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());

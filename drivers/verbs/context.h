@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 
+#include "drivers/channel/anchor.h"
 #include "drivers/channel/rings.h"
 #include "drivers/os/mapping.h"
 #include "drivers/verbs/daemon.h"
@@ -73,6 +74,7 @@ struct Context {
 
   verbs_context verbs{};
   Daemon daemon;
+  channel::Anchor anchor;
   Mapping header_memory;
   EventSource events;
   uint32_t index = 0;  // The daemon's number for the device.

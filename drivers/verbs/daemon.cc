@@ -55,6 +55,7 @@ int Daemon::connect(const char* path) {
   const auto hello = call(greeting);
   if (hello.error == EIO) complain("no RDMA device: braidd at %s closed the connection", path);
   device_count_ = hello.reply.device_count;
+  anchor_ = hello.reply.anchor;
   return hello.error;
 }
 
@@ -72,9 +73,10 @@ int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer)
   {
     const Lock lock(mutex_);
     error = channel::send_message(socket_.get(), static_cast<uint32_t>(type), request, {fd});
-    if (error == 0) error = channel::receive_message(socket_.get(), answer);
+    // A daemon that has turned us away has said why.
+    if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
   }
-  if (error == 0 && answer.code != 0 && deserves_explaining(type)) {
+  if (error == 0 && answer.code != 0 && (answer.code == ENOMEM || deserves_explaining(type))) {
     complain("%.*s", static_cast<int>(answer.size), reinterpret_cast<char*>(answer.body.data()));
   }
   if (error != 0) return error == EMFILE ? EMFILE : EIO;

@@ -29,6 +29,7 @@ class Daemon {
   int fd() const { return socket_.get(); }
   pid_t pid() const { return pid_; }
   uint32_t device_count() const { return device_count_; }
+  uint64_t anchor() const { return anchor_; }
 
   /// True in the child of a fork, which must leave the connection and its rings to the parent.
   bool is_inherited() const { return getpid() != own_pid_; }
@@ -59,6 +60,7 @@ class Daemon {
   pid_t pid_ = 0;
   pid_t own_pid_ = 0;
   uint32_t device_count_ = 0;
+  uint64_t anchor_ = 0;
 };
 
 }  // namespace braid::shim

@@ -172,10 +172,11 @@ class SharedCqTest : public testing::Test {
   }
 
   RingArena arena;
-  EventPipe async_pipe;
-  EventPipe channel_pipe;
-  AsyncEvents events{std::move(async_pipe.writer)};
-  CompletionChannel completion_channel{1, std::move(channel_pipe.writer)};
+  EventCourier courier;
+  AsyncEvents events{courier, Account::unlimited()};
+  CompletionChannel completion_channel{1, courier, Account::unlimited()};
+  const Fd async_reader = events.take_reader();
+  const Fd channel_reader = completion_channel.cqs.take_reader();
   RingMemory memory = arena.allocate(channel::CqHeader::bytes_for(kDepth, kWorkers));
   channel::CqHeader& header = memory.as<channel::CqHeader>();
   CompletionQueue cq{2, std::move(memory), kDepth, kWorkers, &completion_channel, events};
@@ -194,14 +195,14 @@ TEST_F(SharedCqTest, EachWorkersCompletionsArriveInOrderWithOneEventForAnArming)
     }
   }
   threads.clear();
-  EXPECT_EQ(bytes_waiting(channel_pipe.reader), sizeof(uint32_t));
-  EXPECT_EQ(bytes_waiting(async_pipe.reader), 0);
+  EXPECT_EQ(bytes_waiting(channel_reader), sizeof(uint32_t));
+  EXPECT_EQ(bytes_waiting(async_reader), 0);
 }
 
 TEST_F(SharedCqTest, AnOverflowIsReportedOnceAndStopsEveryWorker) {
   push_from_all(kDepth + 1);
   EXPECT_GE(taken, kDepth);
-  EXPECT_EQ(bytes_waiting(async_pipe.reader), sizeof(channel::AsyncEvent));
+  EXPECT_EQ(bytes_waiting(async_reader), sizeof(channel::AsyncEvent));
   for (uint32_t worker = 0; worker < kWorkers; ++worker) {
     header.ring(worker, kDepth).consumed = kDepth;
     EXPECT_FALSE(cq.push(worker, {}, {}, 0, 1, false));

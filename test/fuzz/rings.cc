@@ -166,7 +166,7 @@ class Client {
   void pass() {
     srq_->take_work();
     for (Queue& queue : queues_) {
-      if (queue.daemons_end != nullptr) queue.daemons_end->take_work();
+      if (queue.daemons_end != nullptr) queue.daemons_end->take_all_work();
     }
     std::vector<Packet> packets = host_.transmit();
     if (!packets.empty() && input_.rarely()) packets.erase(packets.begin());
@@ -213,7 +213,9 @@ class Client {
   void resize(Cq& cq) {
     Cq& spare = spares_.emplace_back(make_cq());
     unless_refused([&] {
-      cq.daemons_end->swap_rings(*spare.daemons_end, UINT32_MAX);
+      const auto held = cq.daemons_end->held_entries();
+      cq.daemons_end->copy_entries(held, *spare.daemons_end, UINT32_MAX);
+      cq.daemons_end->swap_rings(held, *spare.daemons_end, UINT32_MAX);
       std::swap(cq.header, spare.header);
       std::swap(cq.depth, spare.depth);
     });
@@ -228,8 +230,9 @@ class Client {
   const DeviceSettings settings_{.planes = {{.port = {.address = {host_.address(0), 120}}}},
                                  .profiles = {{*builtin_profile("default", kIdealHost)}}};
   GuardedArena arena_;
-  const AsyncEvents events_{Fd()};
-  CompletionChannel channel_{1, Fd()};
+  EventCourier courier_;
+  const AsyncEvents events_{courier_, Account::unlimited()};
+  CompletionChannel channel_{1, courier_, Account::unlimited()};
   bool completed_ = false;
   const Owner owner_{"fuzzer", events_, 0, completed_};
   Domain domain_{1, Program::kDomain};

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "apps/braidd/node.h"
+
+namespace braid::daemon {
+
+/// Who made a connection, as the kernel recorded it then, and what that entitles them to.
+struct Caller {
+  /// `for_jobs` is that of the listener.
+  Caller(int socket, const Node& node, const std::optional<DeviceSet>& for_jobs);
+
+  pid_t pid;  // Zero when it is outside our PID namespace.
+  uid_t uid;
+  bool is_administrator;
+  DeviceSet devices;  // Those that it may see and open.
+};
+
+}  // namespace braid::daemon
