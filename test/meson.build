@@ -30,6 +30,7 @@ if get_option('dpdk')
 endif
 subdir('collectives')
 subdir('host')
+subdir('clients')
 if fuzzing
   subdir('fuzz')
 endif
