@@ -173,6 +173,7 @@ Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_spa
 
 void Manager::migrate(Id& id, uint32_t channel) {
   EventChannel& to = channel_of(id.owner, channel).events;
+  if (channel == id.channel) return;  // Or a request would go behind the later events of its id.
   for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
     to.push(event);
     if (event.handle != id.handle) migrate(ids_.at(event.handle), channel);

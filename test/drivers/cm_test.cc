@@ -73,6 +73,7 @@ class TwoManagers {
   }
 
   void kill_program(int host) { managers_[host].release(this, now); }
+  uint32_t channel(int host) const { return channels_[host]; }
   size_t ids() const { return managers_[0].id_count() + managers_[1].id_count(); }
 
   Nanos now = 1s;
@@ -177,6 +178,17 @@ TEST(ConnectionManager, ARequestBeyondTheBacklogWaitsItsTurn) {
   EXPECT_THAT(hosts.events(0), ElementsAre());
   hosts.call(0, {Verb::kReject, first});
   EXPECT_EQ(hosts.next_event(0).event, RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
+TEST(ConnectionManager, AListenerThatMigratesToItsOwnChannelKeepsItsEventsInOrder) {
+  TwoManagers hosts(1, 0);
+  const uint32_t listener = hosts.listen();
+  hosts.connect();
+  hosts.run_for(2s);
+  hosts.kill_program(1);
+  hosts.run_for(2s);
+  hosts.call(0, {Verb::kMigrate, listener, hosts.channel(0)});
+  EXPECT_THAT(hosts.events(0), ElementsAre(RDMA_CM_EVENT_CONNECT_REQUEST, RDMA_CM_EVENT_REJECTED));
 }
 
 TEST(ConnectionManager, AProgramThatDiesRejectsWhatItHadNotSeenAndFreesItsPort) {
