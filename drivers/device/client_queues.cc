@@ -43,11 +43,24 @@ const Qp& connected_qp_of(const WorkQueue& queue) {
   return qp;
 }
 
+// Even to read an enumeration whose value is out of its range is undefined. Such a value becomes
+// one that is in range, and is refused if the mask names it.
+ibv_qp_attr with_readable_enums(ibv_qp_attr attributes) {
+  const auto limit = [](auto& field, uint32_t highest, uint32_t otherwise) {
+    uint8_t* bytes = bytes_of(field).data();
+    if (load<uint32_t>(bytes) > highest) store(bytes, otherwise);
+  };
+  limit(attributes.qp_state, IBV_QPS_ERR, IBV_QPS_UNKNOWN);
+  limit(attributes.cur_qp_state, IBV_QPS_ERR, IBV_QPS_UNKNOWN);
+  limit(attributes.path_mtu, BRAID_MTU_8192, 0);
+  return attributes;
+}
+
 Answer serve_on_worker(const channel::Message& request, WorkQueue& queue, Worker& worker) {
   switch (static_cast<Type>(request.code)) {
     case Type::kModifyQp: {
       const auto modify = request.body_as<channel::ModifyQp>();
-      queue.modify(modify.attributes, modify.mask);
+      queue.modify(with_readable_enums(modify.attributes), modify.mask);
       return {};
     }
     case Type::kSetQpOptions:
