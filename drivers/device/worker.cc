@@ -111,12 +111,22 @@ Worker::~Worker() {
   thread_.join();
 }
 
+// An exception left in the future could be freed by the worker, after a count of references that
+// ThreadSanitizer cannot see.
 void Worker::call(absl::FunctionRef<void()> task) {
-  std::packaged_task<void()> packaged(task);
+  std::exception_ptr failure;
+  std::packaged_task<void()> packaged([&] {
+    try {
+      task();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
   std::future<void> done = packaged.get_future();
   call_.store(&packaged, std::memory_order_release);
   alarm_.wake();
   done.get();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Worker::attach(WorkSource& source) {
