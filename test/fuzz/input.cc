@@ -68,7 +68,8 @@ void* __real_dlopen(const char* path, int flags);
 void* __wrap_dlopen(const char* /*path*/, int flags) { return __real_dlopen("/dev/null", flags); }
 
 // libFuzzer puts libstdc++ before the runtime, which is harmless: its `new` calls our `malloc`.
-const char* __asan_default_options() { return "verify_asan_link_order=0"; }
+// One input frees far less than this quarantine, and a larger one only misses the cache.
+const char* __asan_default_options() { return "verify_asan_link_order=0:quarantine_size_mb=16"; }
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   braid::fuzz::random_state = 0;

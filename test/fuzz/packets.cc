@@ -82,12 +82,6 @@ struct End {
     bystander.add_tag(0, bystanders_ledger);
     ud.qkey = kQkey;
   }
-  End(const End&) = delete;
-  End& operator=(const End&) = delete;
-  ~End() {
-    host.engine.destroy_qp(qp);
-    host.engine.destroy_qp(bystander);
-  }
 
   Ledger ledger;
   Ledger bystanders_ledger;
@@ -114,6 +108,8 @@ class Network {
       kPost,
       kPostReceive,
       kExchange,
+      kPostMany,
+      kRunTimers,
       kHold,
       kRelease,
       kReleaseBurst,
@@ -132,6 +128,10 @@ class Network {
         return post_receive(end);
       case Step::kExchange:
         return exchange();
+      case Step::kPostMany:
+        return post_many(end);
+      case Step::kRunTimers:
+        return run_timers(end);
       case Step::kHold:
         return hold(end);
       case Step::kRelease:
@@ -163,6 +163,7 @@ class Network {
         end->host.engine.set_link(plane, true);
     }
     check_bystander();
+    check_destruction();
   }
 
  private:
@@ -209,6 +210,31 @@ class Network {
                         .remote_address = remote.address,
                         .segments = (flags & 16) != 0 ? std::span(local) : std::span(&whole, 1),
                         .inline_data = Bytes(kInline).first(std::min<size_t>(length, 65))});
+  }
+
+  /// Enough to fill windows.
+  void post_many(End& end) {
+    const Segment range = Program::some_range(input_, Program::kRegionBytes);
+    const Operation operation = input_.one_of({Operation::kWrite, Operation::kRead});
+    for (uint32_t left = 2 + input_.below(6); left > 0; --left) {
+      end.qp.tags().find(0)->post({.id = end.ledger.add_send(range.length),
+                                   .operation = operation,
+                                   .rkey = range.key,
+                                   .remote_address = range.address,
+                                   .segments = {&range, 1}});
+    }
+  }
+
+  /// Goes from one deadline to the next, while all that it sends on one plane is lost.
+  void run_timers(End& end) {
+    const uint8_t silent = input_.below(shape_.planes);
+    for (uint32_t left = 1 + input_.below(8); left > 0; --left) {
+      wait(std::clamp<Nanos>(end.host.engine.next_deadline() - now_, 0ns, 100ms));
+      std::vector<Packet> packets = end.host.transmit();
+      std::erase_if(packets, [&](const Packet& packet) { return packet.plane == silent; });
+      other(end).host.receive(std::move(packets));
+      end.host.receive(other(end).host.transmit());
+    }
   }
 
   void post_receive(End& end) {
@@ -322,6 +348,19 @@ class Network {
       wait(10us);
     }
     check(a_.bystanders_ledger.successes == 1, "other QPs go on");
+  }
+
+  /// What the network still holds then arrives for a QP that lingers, and for one that has gone.
+  void check_destruction() {
+    for (End* end : {&a_, &b_}) end->host.engine.destroy_qp(end->qp);
+    for (const Nanos delay : {1us, 3'000'000us}) {
+      wait(delay);
+      for (End* end : {&a_, &b_}) {
+        deliver(other(*end), {end->held.begin(), end->held.end()});
+        other(*end).host.transmit();
+      }
+    }
+    check(!a_.host.engine.has_qp(kQp) && !b_.host.engine.has_qp(kQp), "a destroyed QP ends");
   }
 
   Input& input_;

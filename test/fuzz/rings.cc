@@ -33,6 +33,7 @@ class GuardedArena {
   RingMemory allocate(size_t bytes) {
     static RingArena arena;
     RingMemory memory = arena.allocate(bytes + kGuardBytes);
+    ASAN_UNPOISON_MEMORY_REGION(memory.data(), bytes);  // A destroyed QP may have had it.
     ASAN_POISON_MEMORY_REGION(guards_.emplace_back(memory.data() + bytes), kGuardBytes);
     return memory;
   }
