@@ -38,7 +38,8 @@ void preload_sanitizer(Environment& environment) {
   Dl_info runtime{};
   if (dladdr(dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"), &runtime) == 0) return;
   preload(runtime.dli_fname, environment);
-  *environment["ASAN_OPTIONS"] += ":detect_leaks=0";  // They would be the program's own.
+  // They would be the program's own.
+  environment["LSAN_OPTIONS"] = with_first("LSAN_OPTIONS", "detect_leaks=0");
 }
 
 bool needs_no_device(const std::string& program) {
