@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sanitizer/asan_interface.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <memory>
@@ -18,6 +20,7 @@ class Pool {
   template <class... Arguments>
   T* acquire(Arguments&&... arguments) {
     if (free_ == nullptr) grow();
+    ASAN_UNPOISON_MEMORY_REGION(free_, sizeof(Slot));
     void* memory = std::exchange(free_, free_->next);
     ++in_use_;
     if constexpr (sizeof...(Arguments) == 0) {
@@ -43,7 +46,11 @@ class Pool {
 
   static constexpr size_t kSlotsPerChunk = std::max<size_t>(1, 16384 / sizeof(Slot));
 
-  void recycle(Slot* slot) { slot->next = std::exchange(free_, slot); }
+  // AddressSanitizer would otherwise not see a use after release.
+  void recycle(Slot* slot) {
+    slot->next = std::exchange(free_, slot);
+    ASAN_POISON_MEMORY_REGION(slot, sizeof(Slot));
+  }
 
   void grow() {
     chunks_.push_back(std::make_unique_for_overwrite<Slot[]>(kSlotsPerChunk));
