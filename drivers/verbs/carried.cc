@@ -1,5 +1,5 @@
-// Short payloads that come in their completions, and are stored when those are polled. Whatever
-// could tell the difference stores them sooner.
+// Short payloads that come in their completions, and are stored when those are polled. A
+// program must ask for this, and promises in return to leave such a buffer to its one request.
 
 #include <sys/mman.h>
 

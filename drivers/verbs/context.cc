@@ -70,7 +70,7 @@ int open_on_daemon(Context& context, const Device& device) {
   context.index = opened.reply.index;
   context.shares_cores = opened.reply.shares_cores != 0;
   const char* carry = secure_getenv("BRAID_CARRY");
-  context.carries = carry == nullptr || std::strcmp(carry, "0") != 0;
+  context.carries = carry != nullptr && std::strcmp(carry, "1") == 0;
   channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));
   return 0;
 }

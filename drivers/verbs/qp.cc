@@ -85,7 +85,11 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
 
 void discard_completions(Qp& qp) {
   const ibv_qp& verbs = qp.verbs();
-  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
+  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) {
+    // The peer has been told that what they carry is delivered.
+    if (qp.context->carries) Cq::of(cq).unload_within(0, UINT64_MAX);
+    Cq::of(cq).discard(qp);
+  }
 }
 
 void forget_work(Qp& qp) {

@@ -10,7 +10,13 @@ namespace {
 
 constexpr uint32_t kBytes = 120;
 
-class CarriedTest : public testing::Test, public TwoNodes {
+/// The variable is read when a device is opened.
+struct AskingToCarry {
+  AskingToCarry() { setenv("BRAID_CARRY", "1", 1); }
+  ~AskingToCarry() { unsetenv("BRAID_CARRY"); }
+};
+
+class CarriedTest : public testing::Test, AskingToCarry, public TwoNodes {
  protected:
   CarriedTest() {
     connect(a, b);
@@ -58,10 +64,14 @@ TEST_F(CarriedTest, AFencedRequestSendsWhatAnUnpolledReadFetched) {
   for (int request = 0; request < 2; ++request) EXPECT_EQ(b.next_send().status, IBV_WC_SUCCESS);
 }
 
-TEST(Carried, AProgramCanTurnItOff) {
-  setenv("BRAID_CARRY", "0", 1);
+TEST_F(CarriedTest, DestroyingTheQpStoresWhatItsCompletionsCarried) {
+  send_to_inbox();
+  b.qp.reset();
+  EXPECT_TRUE(has_arrived(inbox));
+}
+
+TEST(Carried, UnlessAProgramAsksAShortSendIsInMemoryBeforeItIsAcknowledged) {
   TwoNodes nodes;
-  unsetenv("BRAID_CARRY");
   connect(nodes.a, nodes.b);
   const Memory inbox(nodes.hca_b, 1, IBV_ACCESS_LOCAL_WRITE);
   nodes.memory_a.bytes[0] = 5;

@@ -62,7 +62,7 @@ TEST_P(PairTest, RunsToItsEnd) {
 
 std::string name_of(const testing::TestParamInfo<PairTest::ParamType>& info) {
   const auto words =
-      absl::StrSplit(std::get<0>(info.param), absl::ByAnyChar(" -"), absl::SkipEmpty());
+      absl::StrSplit(std::get<0>(info.param), absl::ByAnyChar(" -="), absl::SkipEmpty());
   return absl::StrJoin(words, "_") + "_loss" + std::to_string(std::get<1>(info.param));
 }
 
@@ -72,8 +72,9 @@ INSTANTIATE_TEST_SUITE_P(
                                      "ibv_rc_pingpong -g 0 -c -N", "ib_write_bw -F",
                                      "ib_read_bw -F", "ib_send_bw -F", "ib_atomic_bw -F",
                                      "ib_write_lat -F", "ib_read_lat -F", "ib_send_lat -F",
-                                     "ib_atomic_lat -F", "ibv_srq_pingpong -g 0 -c",
-                                     "ibv_srq_pingpong -g 0 -c -e",
+                                     "ib_atomic_lat -F",
+                                     "env BRAID_CARRY=1 ibv_rc_pingpong -g 0 -c -s 64",
+                                     "ibv_srq_pingpong -g 0 -c", "ibv_srq_pingpong -g 0 -c -e",
                                      "ib_send_bw -F --use-srq -q 4 -s 8192",
                                      "ib_send_lat -F --use-srq", "ib_write_bw -F -b -s 8192",
                                      "ib_send_bw -F -b -s 8192", "ib_write_bw -F -q 64 -s 512"),
