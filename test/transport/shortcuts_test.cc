@@ -24,9 +24,12 @@ TEST_F(Lending, LongPayloadsInMappedMemoryAreLentAndArriveIntact) {
   EXPECT_TRUE(arrived(kBytes));
   EXPECT_EQ(counted_by_b().rx_bad_mcrc, 0);
   EXPECT_EQ(lent_by([&] { requester.write(local.segment(0, 1023), remote.whole()); }), 0);
-  EXPECT_EQ(lent_by([&] { requester.read(local.segment(0, 8192), remote.whole()); }), 0);
+}
+
+TEST_F(Lending, AReadResponseIsCopiedSinceItsOwnerMayChangeIt) {
   b.map(remote);
-  EXPECT_EQ(lent_by([&] { requester.read(local.segment(0, 8192), remote.whole()); }), 2);
+  EXPECT_EQ(lent_by([&] { requester.read(local.segment(0, 8192), remote.whole()); }), 0);
+  EXPECT_TRUE(arrived(8192));
 }
 
 TEST_F(Lending, ARetransmissionIsCopied) {

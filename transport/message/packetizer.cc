@@ -131,11 +131,11 @@ void gather(const Fragment& fragment, bool resent, MutableBytes payload, const C
 
 bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const Carrier& carrier,
           MessageContext& context) {
-  if (payload.size() < kShortestLoan) return false;
   OutboundMessage& message = *fragment.message;
-  const auto [region, address] =
-      locate(message.segments, offset_of(fragment, carrier), payload.size(), access_for(message),
-             carrier.domain, context);
+  // A program may change memory that its peer is reading, and the mCRC would then be wrong.
+  if (payload.size() < kShortestLoan || is_response(message.operation)) return false;
+  const auto [region, address] = locate(message.segments, offset_of(fragment, carrier),
+                                        payload.size(), kLocalRead, carrier.domain, context);
   if (region == nullptr || region->view == nullptr) return false;
   out.payload = region->view->at(address);
   out.payload_offset = payload.data() - out.data;
