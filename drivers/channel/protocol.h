@@ -163,6 +163,9 @@ struct Register {
   uint32_t access;
   uint32_t replaces;  // Unless zero, the region whose key this one takes over.
   uint64_t file_offset;
+  // Which file that is. Another thread may have given its descriptor to another in the meantime.
+  uint64_t file_device;
+  uint64_t file_inode;
 };
 
 /// The reply brings a stream, which carries the handle of each CQ that has an event.

@@ -1,5 +1,7 @@
 // A client's registered memory.
 
+#include <sys/stat.h>
+
 #include "drivers/device/client.h"
 
 namespace braid::device {
@@ -27,6 +29,12 @@ void check(const channel::Register& request) {
           "the region wraps around the address space");
 }
 
+bool is_named_by(const channel::Register& request, const Fd& file) {
+  struct stat status{};
+  return fstat(file.get(), &status) == 0 && status.st_dev == request.file_device &&
+         status.st_ino == request.file_inode;
+}
+
 bool add_to(Attachment& attachment, uint32_t key, Region region) {
   region.space = &attachment.memory();
   return attachment.worker().engine().regions().add(key, region);
@@ -41,7 +49,8 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
   Charge charge(identity_.account, {.memory_bytes = kBytesPerTable * (attachments_.size() + 1)});
 
   std::unique_ptr<MappedFile> mapped;
-  if (backing_file && mapped_regions_ < channel::kMaxMappedRegions) {
+  if (backing_file && is_named_by(request, backing_file) &&
+      mapped_regions_ < channel::kMaxMappedRegions) {
     mapped = MappedFile::map(backing_file.get(), request.file_offset, request.address,
                              request.length, (request.access & kLocalWrite) != 0);
     if (mapped && !charge.try_add(cost_of_mapping(request.length))) mapped.reset();

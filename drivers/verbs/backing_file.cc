@@ -100,7 +100,8 @@ BackingFile BackingFile::of(uint64_t address, uint64_t length, bool writable) {
   if (!area) return {};
 
   // The program's own comes first: closing another would drop the locks that it holds on the file.
-  BackingFile file{find_descriptor(*area), area->offset + (address - area->start)};
+  BackingFile file{find_descriptor(*area), area->offset + (address - area->start), area->device,
+                   area->inode};
   if (file.fd >= 0) return file;
   file.opened = reopen(*area, area->path.data(), writable);
   if (!file.opened) {  // It has no name, and only a privileged process may open it this way.

@@ -14,7 +14,9 @@ struct BackingFile {
 
   int fd = -1;
   uint64_t offset = 0;  // Of the range's first byte.
-  Fd opened;            // Empty when `fd` is one of the program's.
+  uint64_t device = 0;
+  uint64_t inode = 0;
+  Fd opened;  // Empty when `fd` is one of the program's.
 };
 
 }  // namespace braid::shim

@@ -56,6 +56,8 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   if (!fault_in(request.address, request.length, writable)) return EFAULT;
   const BackingFile file = BackingFile::of(request.address, request.length, writable);
   request.file_offset = file.offset;
+  request.file_device = file.device;
+  request.file_inode = file.inode;
   request.domain = pd->handle;
   request.replaces = mr.verbs.handle;
   const auto answer = Context::of(pd->context).daemon.call(request, file.fd);

@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <sys/mman.h>
 
+#include <thread>
+
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 #include "test/support/verbs.h"
@@ -89,6 +91,24 @@ TEST_F(SharedMemoryTest, AFileIsFoundByNameAndAcrossASplitMapping) {
   fill_random(bytes, 2);
   EXPECT_EQ(run(b, IBV_WR_RDMA_READ, memory_b.whole(), whole(mr)), IBV_WC_SUCCESS);
   EXPECT_TRUE(std::ranges::equal(memory_b.bytes, bytes));
+}
+
+TEST_F(SharedMemoryTest, ADescriptorThatIsReusedDuringRegistrationIsNotMapped) {
+  const Fd shifting(memfd_create("shifting", MFD_CLOEXEC));  // First, so that it is found first.
+  const OpenFile registered_file;
+  const OpenFile other_file;
+  const std::jthread reuser([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      for (const OpenFile* file : {&registered_file, &other_file})
+        dup2(file->fd.get(), shifting.get());
+    }
+  });
+  for (uint8_t round = 1; round <= 200; ++round) {
+    const auto mr = registered(hca_a, registered_file.bytes().first(1));
+    memory_b.bytes[0] = round;
+    ASSERT_EQ(run(b, IBV_WR_RDMA_WRITE, memory_b.piece(0, 1), whole(mr)), IBV_WC_SUCCESS);
+    ASSERT_EQ(registered_file.bytes()[0], round);
+  }
 }
 
 TEST_F(SharedMemoryTest, APrivateMappingOfAFileIsNotMapped) {
