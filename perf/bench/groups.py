@@ -1,12 +1,14 @@
 """What is measured, and the targets. Data goes from node 1 (virtio) to node 0 (vhost)."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cache, partial
 
 from . import kernel_wire, micro, tcp
 from .lab import WIRE, running_lab
+from .processes import Failure
 from .rows import Group, Measure
 
 GROUPS: dict[str, Callable[[int], AbstractContextManager[Group]]] = {}
@@ -35,6 +37,8 @@ def bandwidth(seconds: int) -> Iterator[Group]:
         group.add("Raw limit with ordinary memory's system calls", "Gb/s",
                   partial(micro.wire, "calls", seconds))
         slow_tcp = kernel("offloads off", plain)
+        group.add("ib_write_bw, shareable memory, the other way, which lends it", "Gb/s",
+                  partial(lab.bandwidth, "ib_write_bw", seconds, True, source=0))
         group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)
         group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)
         group.at_least(0.62, "Ordinary memory against the raw limit", ordinary, raw)
@@ -63,8 +67,10 @@ def loss(seconds: int) -> Iterator[Group]:
     with running_lab() as lab:
         for delay_us in (0, 50):
             def impaired(percent: int, delay_us: int = delay_us) -> float:
-                lab.set_faults(percent, delay_us)
-                return lab.bandwidth("ib_write_bw", seconds)
+                transfer = lab.transfer(percent, seconds, delay_us)
+                if not math.isclose(100 * transfer.loss_seen, percent, rel_tol=0.1):
+                    raise Failure(f"{percent}% loss came out as {transfer.loss_seen:.2%}")
+                return transfer.gbps
 
             delay = f"{delay_us} us of added delay"
             light, lossless, heavy = (
@@ -125,7 +131,7 @@ def latency(_seconds: int) -> Iterator[Group]:
 
 @benchmark
 def engine(_seconds: int) -> Iterator[Group]:
-    group = Group("Time for each packet, on each side")
+    group = Group("Time for each packet: the mean of the two sides")
     alone = group.add("Engine alone, 4 KiB packets, acknowledgments included", "ns",
                       lambda: micro.nanoseconds("engine", "engine_alone/1048576") / 2)
     work = group.add("One 4 KiB memcpy and CRC", "ns",
@@ -163,16 +169,28 @@ def working_set(seconds: int) -> Iterator[Group]:
 
 
 @benchmark
+def idle_memory(_seconds: int) -> Iterator[Group]:
+    group = Group("The daemon's memory for each idle QP, its queues left out")
+
+    def kibibytes(count: int, message_bytes: int) -> float:
+        with running_lab() as lab:
+            before = lab.heap_bytes()
+            with micro.stream(lab, 0, idle=count, idle_bytes=message_bytes):
+                return max(now - then for now, then in zip(lab.heap_bytes(), before)) / count / 1024
+
+    for label, count, size in (("64 B", IDLE_QPS, 64), ("1 MiB", 4000, 1 << 20)):
+        memory = group.add(f"{count:,} QPs that have each sent {label}", "KiB",
+                           cache(partial(kibibytes, count, size)))  # It does not vary.
+        group.at_most(4, f"After {label}", memory)
+    yield group
+
+
+@benchmark
 def idle(seconds: int) -> Iterator[Group]:
     group = Group(f"{IDLE_QPS:,} idle QPs, each of which has carried a message")
     with running_lab() as quiet, running_lab() as crowded:
-        before = crowded.heap_bytes()
         with (micro.stream(quiet, seconds) as alone,
               micro.stream(crowded, seconds, idle=IDLE_QPS) as among_many):
-            def largest_kibibytes() -> float:
-                grown = (now - then for now, then in zip(crowded.heap_bytes(), before))
-                return max(grown) / IDLE_QPS / 1024
-
             def cpu_percent() -> float:
                 time.sleep(0.2)
                 start = crowded.cpu_seconds()
@@ -181,10 +199,8 @@ def idle(seconds: int) -> Iterator[Group]:
 
             baseline = group.add("One QP, 1 MiB writes, alone", "Gb/s", alone)
             crowd = group.add("The same among the idle QPs", "Gb/s", among_many)
-            memory = group.add("Daemon's memory for each, queues aside", "KiB", largest_kibibytes)
             cpu = group.add("CPU time of the daemon while nothing is sent", "%", cpu_percent)
             group.at_least(0.95, "Among the idle QPs against alone", crowd, baseline)
-            group.at_most(4, "Memory for each", memory)
             group.at_most(1, "An idle daemon", cpu)
             yield group
 

@@ -111,11 +111,11 @@ class Lab(Nodes):
             for daemon in self.daemons()
         ]
 
-    def set_faults(self, loss_percent: float, delay_us: int = 0) -> None:
+    def set_faults(self, loss_percent: float, delay_us: int) -> None:
         run([*self.prefix, "set", "--loss", str(loss_percent), "--delay", f"{delay_us}us"])
 
-    def transfer(self, loss_percent: float, seconds: int) -> Transfer:
-        self.set_faults(loss_percent)
+    def transfer(self, loss_percent: float, seconds: int, delay_us: int = 0) -> Transfer:
+        self.set_faults(loss_percent, delay_us)
         before = [self.counters(node) for node in (0, 1)]
         gbps = self.bandwidth("ib_write_bw", seconds)
         receiver, sender = (

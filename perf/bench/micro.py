@@ -47,11 +47,12 @@ def wire(what: str, seconds: float, mebibytes: int = 1) -> float:
 
 @contextlib.contextmanager
 def stream(lab: Lab, seconds: int, sending: int = 1, idle: int = 0, kibibytes: int = 1024,
-           mebibytes: int = 1, shared: bool = False) -> Iterator[Callable[[], float]]:
+           mebibytes: int = 1, shared: bool = False,
+           idle_bytes: int = 64) -> Iterator[Callable[[], float]]:
     """Sets up queue_pairs, and gives a function that measures its Gb/s once."""
     sizes = [str(size) for size in (sending, idle, kibibytes, mebibytes)]
     command = [program("queue_pairs"), lab.socket(1), lab.socket(0), *sizes,
-               "shared" if shared else "ordinary"]
+               "shared" if shared else "ordinary", str(idle_bytes)]
     with started(command, stdin=subprocess.PIPE) as process:
         def answer() -> str:
             if process.stdout is not None and (line := process.stdout.readline()):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import micro
-from .processes import output_of, run, started, wait_for_listener, wait_until
+from .processes import Failure, output_of, run, started, wait_for_listener, wait_until
 
 WIRE = "veth, MTU 4200"
 PORT = 5201
+ALGORITHMS = ["cubic", "bbr"]
 OFFLOADS = ("tso", "gso", "gro", "sg", "tx", "rx")
 
 
@@ -32,10 +33,11 @@ class VethPair:
         return output
 
     def bandwidth(self, algorithm: str, seconds: int) -> float:
-        """One stream's Gb/s."""
+        """One stream's Gb/s, once it has had a second to start."""
         common = ["iperf3", "-p", str(PORT)]
         client = ["-c", self.address, "-C", algorithm, "--json", "-l", "1M", "-t", str(seconds)]
-        report = self.exchange([*common, "--server", "--one-off"], [*common, *client])
+        report = self.exchange([*common, "--server", "--one-off"],
+                               [*common, *client, "--omit", "1"])
         return float(json.loads(report)["end"]["sum_received"]["bits_per_second"]) / 1e9
 
     def small(self, what: str, seconds: float) -> float:
@@ -46,9 +48,11 @@ class VethPair:
 
 
 def algorithms() -> list[str]:
-    """CUBIC and BBR, or as many of them as this kernel has loaded."""
+    """CUBIC and BBR. A target that is met against only one of them would mean nothing."""
     loaded = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
-    return [name for name in ("cubic", "bbr") if name in loaded] or loaded[:1]
+    if missing := [name for name in ALGORITHMS if name not in loaded]:
+        raise Failure(f"this kernel lacks TCP's {missing[0]}; as root: modprobe tcp_{missing[0]}")
+    return ALGORITHMS
 
 
 def inside(pid: int) -> list[str]:

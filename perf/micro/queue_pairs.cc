@@ -1,10 +1,10 @@
 // Streams writes from one node of a lab to another, over many QPs or much memory.
 //
 // Usage: queue_pairs FROM_SOCKET TO_SOCKET SENDING_QPS IDLE_QPS MESSAGE_KIB MEBIBYTES
-// shared|ordinary
+// shared|ordinary IDLE_BYTES
 //
-// Each idle QP has carried a message. It prints "ready", and then for each line of its input, which
-// is a number of milliseconds, the Gb/s of a stream that long.
+// Each idle QP has carried a message of IDLE_BYTES. It prints "ready", and then for each line of
+// its input, which is a number of milliseconds, the Gb/s of a stream that long.
 
 #include <array>
 #include <iostream>
@@ -69,7 +69,7 @@ class Stream {
     for (uint32_t left = sending_; left > 0; --left) connect_pair(depth_);
     for (size_t left = std::stoul(arguments[3]); left > 0; --left) {
       if (outstanding_ == sending_ * depth_) drain();
-      write(connect_pair(1), 64);
+      write(connect_pair(1), std::stoul(arguments[7]));
     }
     drain();
   }
@@ -148,7 +148,7 @@ class Stream {
 
 int main(int argc, char** argv) try {
   using namespace braid;
-  if (argc != 8) throw UsageError("see the head of queue_pairs.cc for its seven arguments");
+  if (argc != 9) throw UsageError("see the head of queue_pairs.cc for its eight arguments");
   micro::Stream stream(argv + 1);
   std::cout << "ready\n";
   for (int milliseconds = 0; std::cin >> milliseconds;) {
