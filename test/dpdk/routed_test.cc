@@ -3,11 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <csignal>
+#include <future>
 #include <numeric>
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
-#include "test/support/verbs.h"
+#include "test/support/stream.h"
 
 namespace braid::test {
 namespace {
@@ -167,6 +168,28 @@ TEST_P(RoutedTest, AGatewayThatChangesItsMacInSilenceIsFoundAgain) {
   EXPECT_TRUE(lab.makes_progress());
   EXPECT_EQ(lab.counter(1, "neighbours_moved"), 1);
   EXPECT_FALSE(transfer.client.has_ended()) << transfer.client.errors_so_far();
+}
+
+TEST_F(NamespaceTest, AFlappingLinkLosesNothingAndARestartedNodeIsReachedAgain) {
+  const RoutedLab lab({"--planes=1"});
+  ASSERT_EQ(kill(lab.pid(0), SIGKILL), 0);
+  ASSERT_TRUE(succeeded(lab.command({"restart", "0"})));
+  const Hca a(lab.socket(0));
+  const Hca b(lab.socket(1));
+  Traffic traffic(a, b, 2);
+  std::future<void> flapping = std::async(std::launch::async, [&] {
+    for (const int node : {0, 1, 0}) {
+      for (const bool up : {false, true}) {
+        EXPECT_TRUE(succeeded(lab.command({up ? "repair" : "fail", format("--node={}", node)})));
+        EXPECT_TRUE(eventually([&] { return lab.port(node, 0).at("link_up") == up; }));
+      }
+    }
+  });
+  for (uint64_t seed = 0; flapping.wait_for(0s) != std::future_status::ready; ++seed) {
+    traffic.run(seed, 100, 256 << 10);
+  }
+  flapping.get();
+  EXPECT_GT(lab.counter(0, "tx_retransmits") + lab.counter(1, "tx_retransmits"), 0);
 }
 
 TEST_F(NamespaceTest, ProgramsAndTheLogHearOfTheLastLinkGoingDownAndComingBack) {
