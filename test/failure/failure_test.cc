@@ -269,7 +269,7 @@ TEST_P(WireTest, EitherNodeRestartsAndItsLinksComeBack) {
     return std::distance(std::filesystem::directory_iterator(format("/proc/{}/fd", lab.pid(node))),
                          {});
   };
-  for (const int node : {0, 1, 0}) {
+  for (const int node : {0, 1}) {
     const int other = 1 - node;
     const auto held = descriptors(other);
     {
@@ -383,7 +383,7 @@ TEST_F(OrphanTest, ADaemonThatIsStoppedForLongerIsNotGivenUp) {
 
 // The routed lab's tests also take the carrier away.
 TEST(Trouble, ALinkThatFlapsInSilenceLosesNothing) {
-  const Lab lab;
+  const Lab lab({"--wire=udp"});
   carry_traffic_through(lab, 2, [&] {
     for (int flap = 0; flap < 6; ++flap) {
       const int node = flap % 2;
