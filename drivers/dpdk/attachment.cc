@@ -29,9 +29,6 @@ constexpr uint32_t kRingFrameUnit = 256;
 constexpr uint32_t kFramesPerBlock = 16;
 constexpr uint32_t kFewestRingFrames = 64;
 
-// An AF_XDP buffer must fit a page, with DPDK's headers and the kernel's headroom.
-constexpr uint32_t kMaxXdpMtu = 2700;
-
 std::optional<std::string> pci_name(const std::string& text) {
   rte_pci_addr address{};
   if (rte_pci_addr_parse(text.c_str(), &address) != 0) return std::nullopt;

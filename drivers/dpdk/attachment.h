@@ -9,6 +9,9 @@
 
 namespace braid::dpdk {
 
+/// An AF_XDP buffer must fit a page, with DPDK's headers and the kernel's headroom.
+inline constexpr uint32_t kMaxXdpMtu = 2700;
+
 struct Attachment {
   enum class Kind : uint8_t { kPci, kAfPacket, kAfXdp, kVirtual };
 

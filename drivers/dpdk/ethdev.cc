@@ -231,7 +231,9 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
   rte_eth_macaddr_get(id_, &mac);
   std::ranges::copy(mac.addr_bytes, station_.mac.begin());
   facts_.mac = net::to_string(station_.mac);
-  if (!attachment_.interface.empty()) kernel_link_.emplace(attachment_.interface);
+  if (!attachment_.interface.empty()) {
+    kernel_link_.emplace(attachment_.interface, net::KernelLink::Tie::kIndexAndMac);
+  }
 
   // af_xdp leaves the kernel its interface, but none of the frames.
   const IpAddress& address = settings.address.address;
@@ -245,6 +247,12 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
   station_.kernel_answers = net::KernelLink::name_with(address).has_value();
   if (station_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings);
   for (const int socket : sockets_) tune_packet_socket(socket, settings);
+  if (attachment_.kind == Kind::kAfPacket && net::kernel_forwards(attachment_.interface, address)) {
+    spdlog::warn(
+        "device {}: the kernel forwards a copy of all that it receives; run `ip route add "
+        "blackhole {}`",
+        settings.device, address.to_string());
+  }
   if (!is_bifurcated(info)) return;
   std::array<char, IF_NAMESIZE> name{};
   if (if_indextoname(info.if_index, name.data()) == nullptr) {

@@ -4,9 +4,12 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <netinet/in.h>
+#include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <bit>
+#include <fstream>
 #include <memory>
 
 #include "drivers/os/error.h"
@@ -23,7 +26,34 @@ IpAddress address_of(const sockaddr& any) {
       std::bit_cast<IpAddress::V4>(reinterpret_cast<const sockaddr_in&>(any).sin_addr));
 }
 
+// Connecting a UDP socket only looks the route up.
+bool has_blackhole_route(const IpAddress& address) {
+  const Fd probe(socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const auto is_refused = [&](const auto& to) {
+    return connect(probe.get(), reinterpret_cast<const sockaddr*>(&to), sizeof to) != 0 &&
+           errno == EINVAL;
+  };
+  return address.is_v4() ? is_refused(sockaddr_in{.sin_family = AF_INET,
+                                                  .sin_addr = std::bit_cast<in_addr>(address.v4())})
+                         : is_refused(sockaddr_in6{.sin6_family = AF_INET6,
+                                                   .sin6_addr = std::bit_cast<in6_addr>(address)});
+}
+
 }  // namespace
+
+// IPv6 has a setting for each interface too, but forwards by the one for all.
+bool kernel_forwards(const std::string& interface, const IpAddress& address,
+                     const std::string& proc) {
+  const auto is_set = [&](const char* family, const std::string& scope, const char* name) {
+    int value = 0;
+    std::ifstream(format("{}/sys/net/{}/conf/{}/{}", proc, family, scope, name)) >> value;
+    return value != 0;
+  };
+  const bool forwarding = address.is_v4() ? is_set("ipv4", interface, "forwarding")
+                                          : is_set("ipv6", "all", "forwarding") &&
+                                                !is_set("ipv6", interface, "disable_ipv6");
+  return forwarding && !KernelLink::name_with(address) && !has_blackhole_route(address);
+}
 
 std::optional<std::string> KernelLink::name_with(const IpAddress& address) {
   ifaddrs* first = nullptr;
@@ -41,12 +71,15 @@ std::optional<std::string> KernelLink::name_with(const IpAddress& address) {
   return std::nullopt;
 }
 
-KernelLink::KernelLink(std::string name)
+KernelLink::KernelLink(std::string name, Tie tie)
     : name_(std::move(name)),
-      socket_(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")) {
+      socket_(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")),
+      tie_(tie) {
   if (name_.size() >= IF_NAMESIZE || !ask(SIOCGIFFLAGS)) {
     throw std::runtime_error(format("this host has no interface {}", name_));
   }
+  first_index_ = ask(SIOCGIFINDEX).value_or(ifreq{}).ifr_ifindex;
+  first_mac_ = mac();
 }
 
 std::optional<ifreq> KernelLink::ask(unsigned long request, void* details) const {
@@ -56,7 +89,33 @@ std::optional<ifreq> KernelLink::ask(unsigned long request, void* details) const
   return ioctl(socket_.get(), request, &answer) == 0 ? std::optional(answer) : std::nullopt;
 }
 
+KernelLink::Mac KernelLink::mac() const {
+  const ifreq answer = ask(SIOCGIFHWADDR).value_or(ifreq{});
+  Mac mac{};
+  std::copy_n(answer.ifr_hwaddr.sa_data, mac.size(), mac.begin());
+  return mac;
+}
+
+bool KernelLink::is_removed() const {
+  if (!removed_ && ask(SIOCGIFINDEX).value_or(ifreq{}).ifr_ifindex != first_index_) {
+    removed_ = true;
+    spdlog::error("{} was removed, and its link stays down; restart braidd once it is back", name_);
+  }
+  return removed_;
+}
+
+// An interface that is just going has no address at all.
+bool KernelLink::has_another_mac() const {
+  const bool other = mac() != first_mac_;
+  if (!std::exchange(other_mac_, other) && other && !is_removed()) {
+    spdlog::error("{} has a new MAC address, so its link is down; restart braidd", name_);
+  }
+  return other;
+}
+
 bool KernelLink::is_up() const {
+  if (tie_ != Tie::kNothing && is_removed()) return false;
+  if (tie_ == Tie::kIndexAndMac && has_another_mac()) return false;
   return (ask(SIOCGIFFLAGS).value_or(ifreq{}).ifr_flags & IFF_RUNNING) != 0;
 }
 

@@ -15,7 +15,8 @@ std::string interface_with(const IpAddress& address) {
 }  // namespace
 
 Link::Link(const PortSettings& settings)
-    : KernelLink(settings.device.empty() ? interface_with(settings.address.address)
-                                         : settings.device) {}
+    : KernelLink(
+          settings.device.empty() ? interface_with(settings.address.address) : settings.device,
+          settings.device.empty() ? Tie::kNothing : Tie::kIndex) {}
 
 }  // namespace braid::udp
