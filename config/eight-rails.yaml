@@ -31,7 +31,9 @@ devices:
     cpus: 110-111
     ports: [{driver: dpdk, device: "0000:dc:00.0", address: 10.8.0.5/24, gateway: 10.8.0.1}]
 
-# A container that mounts only one of these directories can use only that half of the node.
+# A container that mounts only one of these directories, and not /run/braid, can use only that half
+# of the node. They do not confine a job on the host, which can reach the main socket too: for that,
+# give the devices a `group`.
 job_sockets:
   - {path: /run/braid/half0/braidd.sock, devices: [braid0, braid1, braid2, braid3]}
   - {path: /run/braid/half1/braidd.sock, devices: [braid4, braid5, braid6, braid7]}

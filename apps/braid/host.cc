@@ -1,34 +1,21 @@
 #include "apps/braid/host.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <fstream>
 #include <sstream>
 
-#include "drivers/os/format.h"
+#include "apps/braidd/nic_name.h"
 #include "drivers/udp/link.h"
 
 namespace braid::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// As sysfs spells it; empty when the text is no PCI address. DPDK lets the domain be left out.
-std::string full_pci_address(const std::string& text) {
-  const std::string whole = std::ranges::count(text, ':') == 1 ? "0:" + text : text;
-  unsigned domain = 0, bus = 0, slot = 0, function = 0;
-  char more = 0;
-  if (std::sscanf(whole.c_str(), "%x:%x:%x.%x%c", &domain, &bus, &slot, &function, &more) != 4) {
-    return "";
-  }
-  return format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, slot, function);
-}
+using daemon::full_pci_address;
 
 // "pci0000:00", which names a root complex, is not one.
 bool is_pci_directory(const fs::path& directory) {
@@ -48,18 +35,7 @@ std::string interface_of(const PortSettings& port) {
       return "";
     }
   }
-  const std::vector<absl::string_view> parts = absl::StrSplit(port.device, ',');
-  absl::string_view name = parts.front();
-  if (absl::StartsWith(name, "net_af_")) {
-    for (absl::string_view argument : parts) {
-      if (absl::ConsumePrefix(&argument, "iface=")) return std::string(argument);
-    }
-  }
-  const bool by_socket =
-      absl::ConsumePrefix(&name, "af_packet:") || absl::ConsumePrefix(&name, "af_xdp:");
-  const bool is_dpdks = absl::StrContains(name, ':') || absl::StartsWith(name, "net_") ||
-                        absl::StartsWith(name, "eth_") || absl::StartsWith(name, "virtio_user");
-  return by_socket || !is_dpdks ? std::string(name) : "";
+  return daemon::NicName(port.device).interface;
 }
 
 }  // namespace

@@ -2,16 +2,18 @@
 
 #include <absl/strings/ascii.h>
 #include <grp.h>
-#include <net/if.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "apps/braidd/cores.h"
+#include "apps/braidd/nic_name.h"
+#include "apps/braidd/port_config.h"
+#include "apps/braidd/written.h"
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"
 #include "drivers/config/profile.h"
+#include "drivers/config/units.h"
 #include "drivers/os/format.h"
 
 namespace braid::daemon {
@@ -27,7 +29,6 @@ constexpr size_t kMaxDevices = DeviceSet().size();
 constexpr size_t kMaxProfiles = 64;
 constexpr size_t kMaxJobSockets = 64;
 constexpr size_t kMaxListed = 1024;
-constexpr double kMaxGbps = 3200;
 constexpr Nanos kLongestBackoff = wire::backoff_time(wire::kMaxBackoffCode);
 
 std::string read_name(const Value& value, size_t longest) {
@@ -37,92 +38,6 @@ std::string read_name(const Value& value, size_t longest) {
     value.fail(format("a name is 1 to {} letters, digits, '_' and '-'", longest));
   }
   return name;
-}
-
-bool is_unicast(const IpAddress& address) {
-  constexpr uint8_t kFirstMulticast = 224;
-  if (address.is_v4()) return address.v4()[0] != 0 && address.v4()[0] < kFirstMulticast;
-  return address != IpAddress{} && address.bytes[0] != 0xff;
-}
-
-yaml::Field rate_field(std::string_view key, uint32_t& gbps) {
-  return {key, [&gbps](const Value& v) { gbps = std::lround(std::ceil(v.gbps(0.1, kMaxGbps))); }};
-}
-
-void read_faults(const Value& value, PlaneSettings& plane) {
-  FaultSettings& faults = plane.faults;
-  value.read({
-      yaml::probability_field("loss", faults.loss),
-      yaml::probability_field("reorder", faults.reorder),
-      yaml::probability_field("duplicate", faults.duplicate),
-      yaml::probability_field("corrupt", faults.corrupt),
-      yaml::time_field("delay", faults.delay, 0s, FaultSettings::kMaxDelay),
-      {"rate", [&](const Value& v) { faults.rate_gbps = v.gbps(0, kMaxGbps); }},
-      yaml::integer_field("seed", plane.fault_seed, 0, UINT32_MAX),
-  });
-}
-
-PlaneSettings read_port(const Value& value, PlaneSettings plane) {
-  PortSettings& port = plane.port;
-  const auto read_driver = [&](const Value& v) {
-    port.driver = static_cast<Driver>(v.one_of({"dpdk", "udp"}));
-    port.link_mtu = 0;  // Until the link is seen.
-  };
-  const auto only_for = [&](Driver driver, yaml::Field field) {
-    field.read = [&port, driver, read = field.read](const Value& v) {
-      if (port.driver != driver) {
-        v.fail(format("only the {} driver has this key", driver == Driver::kUdp ? "udp" : "dpdk"));
-      }
-      read(v);
-    };
-    return field;
-  };
-  const auto read_hardware = [&](const Value& v) {
-    port.device = v.text();
-    if (port.driver == Driver::kUdp && port.device.size() >= IF_NAMESIZE) {
-      v.fail(format("an interface's name has at most {} characters", IF_NAMESIZE - 1));
-    }
-  };
-  const auto read_address = [&](const Value& v) {
-    port.address = v.prefix();
-    if (!is_unicast(port.address.address)) v.fail("it is not the address of one host");
-    if (port.driver == Driver::kDpdk && v.text().find('/') == std::string::npos) {
-      v.fail("it needs its subnet's length, such as /24");
-    }
-  };
-  const auto read_gateway = [&](const Value& v) {
-    port.gateway = v.address();
-    if (port.gateway == port.address.address) v.fail("it is the port's own address");
-    const bool link_local =
-        IpPrefix::parse("fe80::/10")->contains(*port.gateway) && !port.address.address.is_v4();
-    if (!port.address.contains(*port.gateway) && !link_local)
-      v.fail("it is not on the port's subnet");
-  };
-  const auto read_plane_prefix = [&](const Value& v) {
-    plane.plane_prefix = v.prefix();
-    if (!plane.plane_prefix->contains(port.address.address)) {
-      v.fail("it does not hold the port's own address");
-    }
-  };
-
-  value.read({
-      {"driver", read_driver, kRequired},
-      {"device", read_hardware},
-      {"address", read_address, kRequired},
-      only_for(Driver::kDpdk, {"gateway", read_gateway}),
-      only_for(Driver::kDpdk, yaml::integer_field("vlan", port.vlan, 1, 4094)),
-      {"plane_prefix", read_plane_prefix},
-      yaml::integer_field("mtu", port.link_mtu, PortSettings::kMinLinkMtu, 9216),
-      rate_field("rate", plane.gbps),
-      only_for(Driver::kDpdk, yaml::integer_field("descriptors", port.descriptors, 64, 16384)),
-      only_for(Driver::kUdp, yaml::integer_field("source_ports", port.source_ports, 1, 1024)),
-      only_for(Driver::kUdp, yaml::boolean_field("offload", port.offload)),
-      {"faults", [&](const Value& v) { read_faults(v, plane); }},
-  });
-  if (port.driver == Driver::kDpdk && port.device.empty()) {
-    value.fail("the dpdk driver needs the key 'device'");
-  }
-  return plane;
 }
 
 IpPrefix read_destination(const Value& value, const std::vector<ProfileRule>& rules) {
@@ -138,12 +53,25 @@ IpPrefix read_destination(const Value& value, const std::vector<ProfileRule>& ru
   return prefix;
 }
 
-void read_profile(const Value& value, const HostTiming& host, std::vector<ProfileRule>& rules) {
+// A short IPv6 prefix holds the IPv4 addresses too, in their mapped form.
+void require_reachable(const Value& destination, const Config& config) {
+  const IpPrefix prefix = destination.prefix();
+  for (const DeviceSettings& device : config.devices) {
+    const IpAddress& own = device.planes.front().port.address.address;
+    if (own.is_v4() == prefix.address.is_v4() || prefix.contains(own)) return;
+  }
+  destination.fail(format("no device has an IPv{} address", prefix.address.is_v4() ? 4 : 6));
+}
+
+// It adds to `destinations`, which can be checked only when the devices are known.
+void read_profile(const Value& value, const HostTiming& host, std::vector<ProfileRule>& rules,
+                  std::vector<Value>& destinations) {
   ProfileRule rule{*builtin_profile("default", host)};
   std::string name;
   std::vector<yaml::Field> fields = yaml::profile_fields(rule.profile, host);
   const auto read_own_name = [&](const Value& v) {
     name = read_name(v, BRAID_MAX_PROFILE_NAME - 1);
+    if (builtin_profile(absl::AsciiStrToLower(name), host)) absl::AsciiStrToLower(&name);
     if (std::ranges::count(rules, name, [](const auto& each) { return each.profile.name; }) > 0) {
       v.fail("another profile has this name");
     }
@@ -153,6 +81,7 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
   fields.push_back({"destinations", [&](const Value& v) {
                       for (const Value& each : v.list(0, kMaxListed)) {
                         rule.destinations.push_back(read_destination(each, rules));
+                        destinations.push_back(each);
                       }
                     }});
   value.read(fields);
@@ -180,7 +109,8 @@ void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) 
 void require_unique(const Value& where, const PortSettings& port, const Config& config) {
   for (const DeviceSettings& device : config.devices) {
     for (const PlaneSettings& other : device.planes) {
-      if (port.driver == Driver::kDpdk && other.port.device == port.device) {
+      if (port.driver == Driver::kDpdk && other.port.driver == Driver::kDpdk &&
+          NicName(port.device).clashes_with(NicName(other.port.device))) {
         where.fail("another port has this device");
       }
       if (port.driver == Driver::kUdp && other.port.address.address == port.address.address &&
@@ -192,6 +122,16 @@ void require_unique(const Value& where, const PortSettings& port, const Config& 
         where.fail(format("{} has this address too", device.name));
       }
     }
+  }
+}
+
+// A pinned worker never gives way, so two on one core would starve each other.
+void require_own_cpus(const Value& where, const Config& config) {
+  const DeviceSettings& last = config.devices.back();
+  for (const DeviceSettings& other : config.devices) {
+    const auto shared = std::ranges::find_first_of(last.cpus, other.cpus);
+    if (&other == &last || shared == last.cpus.end()) continue;
+    where.fail(format("{} has a worker on cpu {} too", other.name, *shared));
   }
 }
 
@@ -264,6 +204,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
   const auto read_numa_node = [&](const Value& v) {
     require_unplaced(v);
     const bool automatic = absl::AsciiStrToLower(v.text()) == "auto";
+    if (!automatic && !parse_number(v.text())) v.fail("expected auto, or a node's number");
     device.numa_node =
         automatic ? DeviceSettings::kNodeOfNic : static_cast<int>(v.integer(0, 1023));
   };
@@ -289,6 +230,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
       yaml::time_field("qp_timeout", device.qp_timeout, 1us, 3600s),
       {"ports", read_ports, kRequired},
   });
+  require_own_cpus(value, config);
 }
 
 void read_dpdk(const Value& value, Config& config) {
@@ -363,9 +305,10 @@ Config read_config(const Value& root) {
     const size_t index = v.one_of({"debug", "info", "warning", "error"});
     config.log_level = static_cast<spdlog::level::level_enum>(spdlog::level::debug + index);
   };
+  std::vector<Value> destinations;
   const auto read_profiles = [&](const Value& v) {
     for (const Value& each : v.list(0, kMaxProfiles)) {
-      read_profile(each, timing_of(device_defaults.idle), device_defaults.profiles);
+      read_profile(each, timing_of(device_defaults.idle), device_defaults.profiles, destinations);
     }
   };
   const auto read_devices = [&](const Value& v) {
@@ -390,7 +333,8 @@ Config read_config(const Value& root) {
       {"dpdk", [&](const Value& v) { read_dpdk(v, config); }},
       {"job_sockets", read_job_sockets},
   });
-  config.written = root.scalars();
+  for (const Value& each : destinations) require_reachable(each, config);
+  config.written = written_in(root);
   return config;
 }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "apps/braidd/nic_name.h"
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"
 
@@ -39,11 +40,9 @@ std::optional<int> node_of_cpu(int cpu, const path& sysfs) {
 }
 
 int node_of_nic(const DeviceSettings& device, const path& sysfs) {
-  const std::string& named = device.planes.front().port.device;
-  std::string nic = named.substr(0, named.find(','));
-  if (nic.starts_with("af_")) nic.erase(0, nic.find(':') + 1);  // As in af_xdp:eth0.
+  const NicName nic(device.planes.front().port.device);
   for (const std::string& directory :
-       {"bus/pci/devices/" + nic, "bus/pci/devices/0000:" + nic, "class/net/" + nic + "/device"}) {
+       {"bus/pci/devices/" + nic.pci_address, "class/net/" + nic.interface + "/device"}) {
     int node = -1;
     if (absl::SimpleAtoi(first_line(sysfs / directory / "numa_node"), &node) && node >= 0) {
       return node;

@@ -40,7 +40,11 @@ Listener::Listener(const fs::path& path, std::optional<DeviceSet> for_jobs)
       socket_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")),
       spare_(open_spare()) {
   const std::string failure = "cannot listen at " + path.string();
-  if (mkdir(path_.parent_path().c_str(), 0755) != 0 && errno != EEXIST) throw_errno(failure);
+  fs::path above;
+  for (const fs::path& part : path_.parent_path()) {
+    above /= part;
+    if (mkdir(above.c_str(), 0755) != 0 && errno != EEXIST) throw_errno(failure);
+  }
 
   // Two daemons that start together must not both find the socket stale. The lock is not waited
   // for without limit, since anyone who can read the directory can hold it.

@@ -116,7 +116,9 @@ Reloaded reload(Node& node) {
   spdlog::info("reloaded {}; changed: {}", running.file,
                outcome.applied.empty() ? "nothing" : absl::StrJoin(outcome.applied, ", "));
   if (!outcome.need_restart.empty()) {
-    spdlog::warn("only a restart can change {}", absl::StrJoin(outcome.need_restart, ", "));
+    // After a signal the log is the only answer, so this is said at any level.
+    spdlog::log(std::max(spdlog::level::warn, fresh.log_level), "only a restart can change {}",
+                absl::StrJoin(outcome.need_restart, ", "));
   }
   return outcome;
 }

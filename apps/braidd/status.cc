@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "apps/braidd/written.h"
 #include "drivers/device/telemetry.h"
 #include "drivers/device/verbs_codes.h"
 #include "drivers/os/format.h"
@@ -183,9 +184,13 @@ Json describe(Device& device) {
 }  // namespace
 
 Json status_of(Node& node, DeviceSet devices, absl::FunctionRef<bool(uid_t)> is_shown) {
-  Json status{{"version", BRAID_VERSION},  {"pid", getpid()},
-              {"uid", geteuid()},          {"config", node.config.file},
-              {"retiring", node.retiring}, {"time_ns", monotonic_now().count()},
+  Json status{{"version", BRAID_VERSION},
+              {"pid", getpid()},
+              {"uid", geteuid()},
+              {"config", node.config.file},
+              {"retiring", node.retiring},
+              {"time_ns", monotonic_now().count()},
+              {"config_digest", digest_of(node.config.written)},
               {"devices", Json::array()}};
   for (size_t index = 0; index < node.devices.size(); ++index) {
     if (!devices[index]) continue;

@@ -46,6 +46,24 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     p.reorder_tolerance = static_cast<float>(value.number(0, 1));
     if (p.sack != SackMode::kDelayed) value.fail("it has no effect without sack: delayed");
   };
+  // Each of these depends on keys that are read before it.
+  const auto read_burst = [&p](const Value& value) {
+    p.fast_start_burst = value.integer(1, 256);
+    if (p.fast_start_burst > p.fwnd_max) value.fail("it is above fwnd_max");
+  };
+  const auto read_average = [&p](const Value& value) {
+    p.average_window = value.integer(1, 128);
+    if (p.average_window > p.fwnd_max / 2) value.fail("it is above half of fwnd_max");
+  };
+  const auto read_probe_delay = [&p](const Value& value) {
+    p.min_probe_delay = value.time(0s, 1s);
+    if (p.tail_probes == 0) value.fail("it has no effect while tail_probes is 0");
+    if (p.min_probe_delay > p.max_rto) value.fail("it is above max_rto");
+  };
+  const auto read_initial_rto = [&p](const Value& value) {
+    p.initial_rto = value.time(1us, 1s);
+    if (p.initial_rto > p.max_rto) value.fail("it is above max_rto");
+  };
   return {
       {"base", read_base},
       {"algorithm", [&p](const Value& value) { p.algorithm = read_algorithm(value); }},
@@ -55,7 +73,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("qwnd_min", p.qwnd_min, 1, kMaxWindow),
       integer_field("initial_qwnd", p.initial_qwnd, 1, kMaxWindow),
       integer_field("fwnd_max", p.fwnd_max, 1, 256),
-      integer_field("fast_start_burst", p.fast_start_burst, 1, 256),
+      {"fast_start_burst", read_burst},
       time_field("fast_start_idle", p.fast_start_idle, 0s, 3600s),
       boolean_field("skip_slow_flows", p.skip_slow_flows),
       number_field("gamma", p.gamma, 0.01, 64),
@@ -65,7 +83,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("min_rtt_probes", p.min_rtt_probes, 0, 16),
       integer_field("tx_flows", p.tx_flows, 1, kMaxFlows),
       integer_field("rx_flows", p.rx_flows, 1, kMaxFlows),
-      integer_field("average_window", p.average_window, 1, 256),
+      {"average_window", read_average},
       integer_field("spraying_flows", p.spraying_flows, 0, 256),
       boolean_field("repath_on_mark", p.repath_on_mark),
       integer_field("timeouts_per_entropy", p.timeouts_per_entropy, 1, 255),
@@ -76,11 +94,11 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       {"reorder_tolerance", read_tolerance},
       boolean_field("resend_lost_retransmissions", p.resend_lost_retransmissions),
       integer_field("tail_probes", p.tail_probes, 0, 16),
-      time_field("min_probe_delay", p.min_probe_delay, 0s, 1s),
       time_field("default_rtt", p.default_rtt, 1us, 1s),
-      time_field("initial_rto", p.initial_rto, 1us, 1s),
       time_field("min_rto", p.min_rto, 1us, 1s),
       time_field("max_rto", p.max_rto, 1us, 1s),
+      {"initial_rto", read_initial_rto},
+      {"min_probe_delay", read_probe_delay},
       time_field("rto_offset", p.rto_offset, 0s, 1s),
       integer_field("rto_packets", p.rto_packets, 1, 256),
       integer_field("linear_timeouts", p.linear_timeouts, 0, 200),

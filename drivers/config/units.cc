@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <span>
@@ -60,14 +61,13 @@ std::optional<Nanos> parse_time(std::string_view text) {
   return nanos ? std::optional(Nanos(std::llround(*nanos))) : std::nullopt;
 }
 
-// The suffixes keep their case, so that GB/s is refused and not read as bits.
+// A capital B by itself means bytes, so GB/s is refused and not read as bits.
 std::optional<double> parse_gbps(std::string_view text) {
-  for (const std::string_view suffix : {"b/s", "bps", "bit/s", "bit", "bE", "b"}) {
-    if (text.ends_with(suffix)) {
-      return parse_quantity(text.substr(0, text.size() - suffix.size()), kRateUnits);
-    }
-  }
-  return parse_quantity(text, kRateUnits);
+  const size_t start = std::min(text.find_first_of("bB"), text.size());
+  const std::string unit = absl::AsciiStrToLower(std::string(text.substr(start)));
+  const bool bits = unit.empty() || unit == "bit" || unit == "bit/s" || unit == "be" ||
+                    (text[start] == 'b' && (unit == "b" || unit == "b/s" || unit == "bps"));
+  return bits ? parse_quantity(text.substr(0, start), kRateUnits) : std::nullopt;
 }
 
 std::optional<uint64_t> parse_bytes(std::string_view text) {

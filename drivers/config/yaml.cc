@@ -250,6 +250,10 @@ void Value::collect(std::vector<std::pair<std::string, Value>>& entries, int dep
 }
 
 void Value::read(const std::vector<Field>& fields) const {
+  if (is_scalar() && !fields.empty()) {
+    fail(format("expected keys and values, such as {{{}: ...}}, not {}", fields.front().key,
+                quoted(text())));
+  }
   std::vector<std::pair<std::string, Value>> entries;
   collect(entries, 0);
   for (const auto& [key, value] : entries) {

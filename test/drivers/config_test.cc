@@ -42,7 +42,9 @@ TEST(Units, AreReadAsPeopleWriteThem) {
   EXPECT_EQ(parse_time("50\u00b5s"), 50us);
   EXPECT_EQ(parse_time("0"), 0s);
   EXPECT_EQ(parse_gbps("2.5 Gb/s"), 2.5);
-  EXPECT_EQ(parse_gbps("100GbE"), 100);
+  for (const char* text : {"100GbE", "100GBE", "100gbe", "100GBIT", "100 GBit/S", "100GbPS"}) {
+    EXPECT_EQ(parse_gbps(text), 100) << text;
+  }
   EXPECT_EQ(parse_gbps("500Mbps"), 0.5);
   EXPECT_EQ(parse_bytes("64KiB"), 65536);
   EXPECT_EQ(parse_bytes("1 MB"), 1000000);
@@ -54,7 +56,9 @@ TEST(Units, WhatIsAmbiguousOrAbsurdIsRefused) {
   for (const char* text : {"", "50", "-1us", "nan s", "inf s", "1e30s", "1,5ms", "5 minutes"}) {
     EXPECT_EQ(parse_time(text), std::nullopt) << text;
   }
-  EXPECT_EQ(parse_gbps("10GB/s"), std::nullopt);
+  for (const char* text : {"10GB/s", "10GBps", "10GB", "10Gbyte"}) {
+    EXPECT_EQ(parse_gbps(text), std::nullopt) << text;
+  }
   EXPECT_EQ(parse_gbps("100"), std::nullopt);
   EXPECT_EQ(parse_percent("0.1"), std::nullopt);
   EXPECT_EQ(parse_bytes("1.5"), std::nullopt);
@@ -96,6 +100,71 @@ TEST(Config, ASettingThatCouldHaveNoEffectIsRefused) {
   EXPECT_THAT(complaint(udp + "profiles: [{name: a, destinations: [10.2.0.0/16]}, {name: b, "
                               "destinations: [10.2.9.9/16]}]"),
               HasSubstr("profiles[1].destinations[0]: the profile a has this destination too"));
+  for (const auto& [keys, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"tail_probes: 0, min_probe_delay: 1ms", "no effect while tail_probes is 0"},
+           {"min_probe_delay: 1s", "min_probe_delay: it is above max_rto"},
+           {"initial_rto: 1s", "initial_rto: it is above max_rto"},
+           {"initial_rto: 1s, max_rto: 1s", "accepted"},
+           {"average_window: 9, fwnd_max: 16", "above half of fwnd_max"},
+           {"fast_start_burst: 17, fwnd_max: 16", "fast_start_burst: it is above fwnd_max"},
+           {"average_window: 8, fast_start_burst: 16, fwnd_max: 16", "accepted"},
+           {"destinations: ['fd00::/8']", "destinations[0]: no device has an IPv6 address"},
+           {"destinations: ['::/0']", "accepted"}}) {
+    EXPECT_THAT(complaint(format("{}profiles: [{{name: a, {}}}]", udp, keys)), HasSubstr(cause));
+  }
+}
+
+TEST(Config, ABuiltInProfileIsNamedInAnyCase) {
+  const daemon::Config config = read(kDevice + "profiles: [{name: Default, data_dscp: 10}]");
+  EXPECT_EQ(profile_for(address("10.1.0.6"), config.devices[0]).data_dscp, 10);
+}
+
+TEST(Config, APortThatCannotExistIsRefused) {
+  for (const auto& [port, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"dpdk, device: '0000:3b:00', address: 10.1.0.5/24", "a whole PCI address"},
+           {"dpdk, device: '3b:00.8', address: 10.1.0.5/24", "a whole PCI address"},
+           {"udp, device: '0000:3b:00.0', address: 10.1.0.5", "needs driver: dpdk"},
+           {"dpdk, device: b, address: 10.1.0.0/24", "the subnet's own address"},
+           {"dpdk, device: b, address: 10.1.0.3/30", "broadcast address"},
+           {"dpdk, device: b, address: 10.1.0.5/24, gateway: 10.1.0.255", "gateway: it is the sub"},
+           {"dpdk, device: b, address: 10.1.0.0/31, gateway: 10.1.0.1", "accepted"},
+           {"dpdk, device: b, address: 10.1.0.255/32", "accepted"},
+           {"dpdk, device: b, address: 10.1.0.255/23", "accepted"},
+           {"dpdk, device: b, address: 'fd00::5/64', mtu: 1279", "IPv6 needs an MTU of 1280"},
+           {"dpdk, device: net_vhost0, address: 'fd00::5/64', mtu: 576", "accepted"},
+           {"dpdk, device: 'af_xdp:b', address: 10.1.0.5/24, mtu: 9000", "at most 2700"},
+           {"udp, address: 10.1.0.5, rate: 2.5G", "whole Gb/s, such as 3G"},
+           {"udp, address: 10.1.0.5, rate: 100M", "from 1G"},
+           {"udp, address: 10.1.0.5, rate: 25000M", "accepted"}}) {
+    EXPECT_THAT(complaint(format("devices: [{{name: a, ports: [{{driver: {}}}]}}]", port)),
+                HasSubstr(cause))
+        << port;
+  }
+}
+
+TEST(Config, ANicIsKnownInEverySpelling) {
+  const auto both = [](const char* first, const char* second) {
+    return complaint(format(
+        "devices: [{{name: a, ports: [&p {{driver: dpdk, device: '{}', address: 10.1.0.5/24}}, "
+        "{{<<: *p, device: '{}'}}]}}]",
+        first, second));
+  };
+  const auto refused = HasSubstr("another port has this device");
+  EXPECT_THAT(both("0000:3b:00.0", "3B:00.0,rx_low_latency=1"), refused);
+  EXPECT_THAT(both("eth1", "af_packet:eth1"), refused);
+  EXPECT_THAT(both("af_xdp:eth1", "net_af_packet0,iface=eth1"), refused);
+  EXPECT_THAT(both("net_vhost0,iface=a", "net_vhost0,iface=b"), refused);
+  EXPECT_EQ(both("net_vhost0", "net_vhost1"), "accepted");
+  EXPECT_EQ(both("3b:00.0", "3b:00.1"), "accepted");
+}
+
+TEST(Config, AnotherSpellingIsNoChange) {
+  const auto written = [](const char* settings) { return read(kDevice + settings).written; };
+  EXPECT_EQ(written("idle: spin\nallow_faults: true\nprofiles: [{name: a, max_rto: 1s}]"),
+            written("idle: SPIN\nallow_faults: Yes\nprofiles: [{name: a, max_rto: 1000ms}]"));
+  EXPECT_NE(written("profiles: [{name: a, max_rto: 1s}]"),
+            written("profiles: [{name: a, max_rto: 999ms}]"));
+  EXPECT_NE(written("socket: a"), written("socket: A"));
 }
 
 TEST(Config, EachFaultNamesItsLineAndCause) {
@@ -113,6 +182,9 @@ TEST(Config, EachFaultNamesItsLineAndCause) {
       {kDevice + "idle: spin\nIdle: spin", "given twice; it is also on line 5"},
       {kDevice + "logging: debug", "unknown key 'logging'; the nearest is 'log_level'"},
       {kDevice + "metrics: {address: 127.0.0.1}", "metrics: the key 'port' is missing"},
+      {kDevice + "metrics: 9766", "such as {port: ...}, not '9766'"},
+      {kDevice + "    numa_node: atuo", "expected auto, or a node's number"},
+      {kDevice + "    capacity: 2.5G", "capacity: it must be whole Gb/s"},
       {kDevice + "job_sockets: [{path: a, devices: [b]}]", "devices[0]: no device has this name"},
       {kDevice + port + ", gateway: 10.2.0.5}", "it is the port's own address"},
       {kDevice + "      - {driver: udp, address: 0.0.0.0}", "not the address of one host"},

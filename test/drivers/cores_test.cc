@@ -104,6 +104,7 @@ TEST_F(CoresTest, WhatCannotBeMeantIsRefused) {
            {"numa_node: 2", "no cores on NUMA node 2"}}) {
     EXPECT_THAT(complaint({keys}), HasSubstr(cause)) << keys;
   }
+  EXPECT_THAT(complaint({"cpus: 1-2", "cpu: 2"}), HasSubstr("d0 has a worker on cpu 2 too"));
   EXPECT_THAT(complaint({"cpu: 1", "numa_node: auto"}), HasSubstr("does not say which NUMA node"));
 }
 

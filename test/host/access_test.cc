@@ -40,7 +40,7 @@ TEST_F(Access, RdmaCmListensAndRoutesOnlyOnThoseDevices) {
 }
 
 TEST_F(Access, AJobSocketOffersItsDevicesAndNoAdministration) {
-  const std::string job = directory / "job/braidd.sock";
+  const std::string job = directory / "jobs/0/braidd.sock";
   start(format("allow_faults: true\njob_sockets: [{{path: {}, devices: [braid1]}}]", job));
   EXPECT_STREQ(Hca(job).context->device->name, "braid1");
   EXPECT_THAT(braid({"run", "--devices", "braid0", "--", "ibv_devices"}, job).err,

@@ -43,10 +43,14 @@ TEST(Manual, TheOperatorsPageLeadsToAPassingPing) {
 }
 
 TEST(Manual, EveryExampleConfigurationPassesTheCheck) {
-  for (const char* name : {"one-nic", "two-planes", "four-planes", "eight-rails", "cloud-vm"}) {
-    EXPECT_TRUE(succeeded(
-        run({built("braidd"), "--check", "--config", source(format("config/{}.yaml", name))})));
+  int examples = 0;
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(source("config"))) {
+    if (file.extension() != ".yaml") continue;
+    ++examples;
+    EXPECT_TRUE(succeeded(run({built("braidd"), "--check", "--config", file})));
+    EXPECT_THAT(read_file(source("config/meson.build")), HasSubstr(file.filename().string()));
   }
+  EXPECT_GE(examples, 5);
 }
 
 // The daemon lists a mapping's keys when it meets one that is like none of them.

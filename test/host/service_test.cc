@@ -151,6 +151,13 @@ TEST_F(Service, SighupAppliesWhatItCanAndNamesTheRest) {
   EXPECT_EQ(profile_after_a_write(after), "near");
 }
 
+TEST_F(Service, SighupNamesWhatNeedsARestartAtAnyLogLevel) {
+  start("log_level: error\nidle: adaptive");
+  configure("log_level: error\nidle: Adaptive\nudp_port: 2767");
+  daemon->process().signal(SIGHUP);
+  EXPECT_TRUE(comes_to_log("only a restart can change udp_port\n"));
+}
+
 TEST_F(Service, AWrongFileReloadsNothing) {
   start();
   configure("log_level: error\nidel: spin");
