@@ -1,5 +1,9 @@
 # braidd on every node that has the label braid=true, and a pod that uses it. This has never been
 # run on a cluster. Each node has its own /etc/braid/braidd.yaml, since its addresses are in it.
+#
+# Kubernetes turns IP forwarding on. For each af_packet port whose address is not the kernel's, run
+# `ip route add blackhole ADDRESS` on the node at boot, or the kernel sends a copy of all that the
+# port receives out of its default route. `braid doctor` checks it.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

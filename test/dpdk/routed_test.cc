@@ -271,6 +271,18 @@ class VethTest : public NamespaceTest {
     return json::parse(braid_on(name, {"status", "--json"}).out).at("devices").at(0);
   }
 
+  bool link_comes_to_be(const std::string& name, bool up) const {
+    return eventually([&] { return device(name).at("ports").at(0).at("link_up") == up; });
+  }
+
+  /// What the doctor prints in the daemon's namespace, with the /sys of that.
+  std::string doctor(const std::string& name) const {
+    return shell(format("BRAID_SOCKET={}.sock unshare --mount sh -ec "
+                        "'mount -t sysfs sysfs /sys; exec {} doctor'",
+                        lab_->scratch / name, built("braid")))
+        .out;
+  }
+
   /// From daemon "a" to daemon "b".
   void expect_a_write_to_arrive() const {
     Hca from(lab_->scratch / "a.sock");
@@ -304,6 +316,51 @@ TEST_F(VethTest, TheKernelMayHaveTheSameAddress) {
   expect_a_write_to_arrive();
   EXPECT_TRUE(succeeded(shell("ping -c 1 -w 100 10.9.0.1")));
   EXPECT_EQ(shell("nstat -asz UdpNoPorts | awk '/Udp/ {print $2}'").out, "0\n");
+}
+
+bool comes_to_log(const Program& daemon, const char* text) {
+  return eventually([&] { return daemon.errors_so_far().find(text) != std::string::npos; });
+}
+
+TEST_F(VethTest, APortIsDownWhileItsInterfaceIsNotTheOneItOpened) {
+  const Program a = start("a", "device: va, address: 10.9.0.1/24");
+  ASSERT_TRUE(link_comes_to_be("a", true));
+  const std::string mac = device("a").at("ports").at(0).at("mac");
+  ASSERT_TRUE(succeeded(shell("ip link set va address 02:00:00:00:00:99")));
+  EXPECT_TRUE(link_comes_to_be("a", false));
+  EXPECT_TRUE(comes_to_log(a, "va has a new MAC address, so its link is down; restart braidd"));
+  ASSERT_TRUE(succeeded(shell("ip link set va address " + mac)));
+  EXPECT_TRUE(link_comes_to_be("a", true));
+
+  ASSERT_TRUE(succeeded(shell(format(
+      "ip link del va; ip link add va address {} up type veth peer name vb; ip link set vb up",
+      mac))));
+  EXPECT_TRUE(comes_to_log(a, "va was removed, and its link stays down; restart braidd"));
+  const Program b = start("b", "device: vb, address: 10.9.0.2/24");
+  ASSERT_TRUE(link_comes_to_be("b", true));
+  EXPECT_TRUE(link_comes_to_be("a", false));
+}
+
+TEST_F(VethTest, TheDoctorAsksForARestartAfterTheMtuIsRaised) {
+  const Program a = start("a", "device: va, address: 10.9.0.1/24");
+  EXPECT_THAT(doctor("a"), Not(HasSubstr("after a restart")));
+  ASSERT_TRUE(succeeded(shell("ip link set va mtu 4200")));
+  EXPECT_THAT(doctor("a"), HasSubstr("uses 1024 for verbs, and would use 4096 after a restart"));
+}
+
+TEST_F(VethTest, ForwardingIsReportedWithACommandThatEndsIt) {
+  ASSERT_TRUE(
+      succeeded(shell("cd /proc/sys/net; echo 1 >ipv4/conf/va/forwarding;"
+                      "echo 1 >ipv6/conf/all/forwarding; echo 0 >ipv6/conf/va/disable_ipv6")));
+  for (const std::string address : {"10.9.0.1", "fd09::1"}) {
+    const Program daemon = start(address, format("device: va, address: '{}/24'", address));
+    const std::string fix = "ip route add blackhole " + address;
+    EXPECT_TRUE(comes_to_log(daemon, fix.c_str()));
+    EXPECT_THAT(doctor(address), testing::ContainsRegex("FAILED +forwarding.*sudo " + fix));
+    ASSERT_TRUE(succeeded(shell(fix)));
+    EXPECT_THAT(doctor(address),
+                testing::AllOf(HasSubstr("is valid"), Not(HasSubstr("forwarding"))));
+  }
 }
 
 TEST_F(VethTest, AfXdpCarriesWrites) {

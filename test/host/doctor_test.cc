@@ -115,6 +115,41 @@ TEST_F(Doctor, ChecksAnInterfacesStateAndMtu) {
       "failed: braid0:0: it needs 9000, and ens1 has 1500 $ sudo ip link set ens1 mtu 9000\n");
 }
 
+TEST_F(Doctor, ComparesALinksMtuWithWhatTheDaemonUses) {
+  config = file;
+  node.add_interface("lo", kNic, 65536);
+  start();
+  EXPECT_EQ(complaints("mtu"), "");
+  node.write("/sys/class/net/lo/mtu", "1500");
+  EXPECT_THAT(complaints("mtu"),
+              HasSubstr("failed: braid0:0: braidd uses 4096 for verbs, which no longer fits lo's "
+                        "1500 $ sudo ip link set lo mtu 4200"));
+}
+
+TEST_F(Doctor, KnowsTheMostThatAfXdpTakes) {
+  config = node.config_with("driver: dpdk, device: 'af_xdp:ens1'");
+  node.add_interface("ens1", kNic, 9000);
+  EXPECT_THAT(braid({"doctor", "--root", node.root(), "--config", config}).out,
+              ContainsRegex("ok +mtu +braid0:0: 2700 on the link, 2048 for verbs"));
+}
+
+TEST_F(Doctor, NoticesAFileThatIsNotInEffectAndInjectedFaults) {
+  config = file;
+  start();
+  EXPECT_EQ(complaints("config") + complaints("faults"), "");
+  std::string text = read_file(file);
+  write_file(file, text.insert(text.rfind("}]}"), ", faults: {loss: 1%}"));
+  EXPECT_THAT(complaints("config"), ContainsRegex("^warning: .*has not taken.*braid reload"));
+  ASSERT_TRUE(succeeded(braid({"reload"})));
+  EXPECT_EQ(complaints("config"), "");
+  EXPECT_THAT(complaints("faults"), ContainsRegex("^failed: braid1:0 has injected faults"));
+
+  configure("udp_port: 2767");
+  EXPECT_EQ(braid({"reload"}).status, 1);
+  EXPECT_EQ(complaints("faults"), "");
+  EXPECT_THAT(complaints("config"), HasSubstr("systemctl restart braidd"));
+}
+
 TEST_F(Doctor, WarnsOfAPtracePolicyThatForcesTheSlowRoute) {
   node.write("/proc/sys/kernel/yama/ptrace_scope", "2");
   EXPECT_THAT(complaints("ptrace"), ContainsRegex("^warning.*ptrace_scope=1"));
@@ -158,6 +193,7 @@ TEST_F(Doctor, KnowsWhichProgramsWouldMissTheShim) {
   chmod(conda.c_str(), 04700);
   EXPECT_THAT(complaints("shim", {conda}), HasSubstr("gains privileges"));
   EXPECT_EQ(braid({"doctor", "no-such-program"}).status, 2);
+  EXPECT_THAT(braid({"doctor", directory / "main.c"}).err, HasSubstr("main.c is not executable"));
 }
 
 }  // namespace

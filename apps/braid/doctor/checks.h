@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -35,15 +36,18 @@ struct Findings {
   std::vector<Finding> all;
 };
 
+inline constexpr const char* kRestart = "sudo braid retire --wait && sudo systemctl restart braidd";
+
 /// The daemon that is examined, which need not be running.
 struct Patient {
   Host host;
   daemon::Config config;
   uid_t user;
   bool running;
+  std::map<std::string, uint32_t> verbs_mtus;  // By device, if it runs with this file.
 };
 
-/// Drivers, IOMMU, links, MTUs, NUMA placement and hugepages.
+/// Drivers, IOMMU, links, MTUs, forwarding, NUMA placement and hugepages.
 void check_hardware(const Patient& patient, Findings& findings);
 
 void check_ptrace_policy(const Host& host, Findings& findings);

@@ -9,6 +9,7 @@
 
 #include "apps/braid/control.h"
 #include "apps/braid/doctor/checks.h"
+#include "apps/braidd/written.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -71,7 +72,7 @@ void check_daemon(const Json& status, Findings& findings) {
                   "sudo braid retire --cancel");
   } else if (version != BRAID_VERSION) {
     findings.warn("daemon", format("braidd {} is running, and this is " BRAID_VERSION, version),
-                  "sudo braid retire --wait && sudo systemctl restart braidd");
+                  kRestart);
   } else {
     findings.pass("daemon", format("braidd {} answers at {}", version, channel::socket_path()));
   }
@@ -79,13 +80,41 @@ void check_daemon(const Json& status, Findings& findings) {
     for (const Json& port : device.at("ports")) {
       const std::string name = port.at("name");
       if (!port.at("link_up")) {
-        findings.fail("link", format("{} is down; look at its cable and its switch port", name),
+        findings.fail("link",
+                      format("{} is down; unless the log asks for a restart, look at its cable and "
+                             "its switch port",
+                             name),
                       "journalctl -u braidd -g link");
       } else if (port.at("drained")) {
         findings.warn("link", format("{} is drained", name), "sudo braid undrain " + name);
       }
+      if (std::ranges::any_of(port.at("faults"), [](const Json& fault) { return fault != 0; })) {
+        findings.fail(
+            "faults", format("{} has injected faults", name),
+            format("sudoedit {} && sudo braid reload   # take out faults and allow_faults",
+                   status.value("config", daemon::kDefaultConfig)));
+      }
     }
   }
+}
+
+bool runs_with(const Json& status, const daemon::Config& config) {
+  std::error_code absent;
+  return std::filesystem::equivalent(status.value("config", ""), config.file, absent);
+}
+
+void check_in_effect(const Json& status, const daemon::Config& config, Findings& findings) {
+  const std::string digest = daemon::digest_of(config.written);
+  if (status.value("config_digest", digest) == digest) return;
+  findings.warn("config", format("{} has changes that braidd has not taken", config.file),
+                format("sudo braid reload || {{ {}; }}", kRestart));
+}
+
+std::map<std::string, uint32_t> verbs_mtus(const Json& status) {
+  std::map<std::string, uint32_t> mtus;
+  for (const Json& device : status.at("devices"))
+    mtus[device.at("name").get<std::string>()] = device.at("max_mtu");
+  return mtus;
 }
 
 Findings examine(const DoctorOptions& options) {
@@ -98,7 +127,14 @@ Findings examine(const DoctorOptions& options) {
   const std::optional<daemon::Config> config = check_configuration(
       options.config.empty() ? configuration_in_use() : options.config, findings);
   const bool elsewhere = !status && config && daemon_at(config->socket) != 0;
-  if (config) check_hardware({host, *config, user, status || elsewhere}, findings);
+  if (config) {
+    Patient patient{host, *config, user, status || elsewhere};
+    if (status && runs_with(*status, *config)) {
+      check_in_effect(*status, *config, findings);
+      patient.verbs_mtus = verbs_mtus(*status);
+    }
+    check_hardware(patient, findings);
+  }
   check_ptrace_policy(host, findings);
 
   if (status) {

@@ -10,6 +10,9 @@
 #include <map>
 
 #include "apps/braid/doctor/checks.h"
+#include "apps/braidd/nic_name.h"
+#include "drivers/dpdk/attachment.h"
+#include "drivers/net/kernel_link.h"
 #include "drivers/os/format.h"
 
 namespace braid::cli {
@@ -49,7 +52,19 @@ std::string name_of(uid_t user) {
 }
 
 uint32_t mtu_of(const PortSettings& port) {
-  return port.link_mtu != 0 ? port.link_mtu : PortSettings().link_mtu;
+  if (port.link_mtu != 0) return port.link_mtu;
+  return daemon::NicName(port.device).is_xdp() ? dpdk::kMaxXdpMtu : PortSettings().link_mtu;
+}
+
+uint32_t verbs_mtu_of(PortSettings port, uint32_t link_mtu) {
+  port.link_mtu = link_mtu;
+  return port.max_qp_mtu();
+}
+
+/// Zero when the device is not running.
+uint32_t verbs_mtu_in_use(const Patient& patient, const device::DeviceSettings& device) {
+  const auto found = patient.verbs_mtus.find(device.name);
+  return found != patient.verbs_mtus.end() ? found->second : 0;
 }
 
 // A little above what the dpdk driver takes: a buffer for each descriptor and held packet, and
@@ -75,6 +90,9 @@ class PortDoctor {
         findings_(findings) {}
 
   const Nic& nic() const { return nic_; }
+
+  /// What a daemon that started now would have. Zero until `check`, and if that finds it unusable.
+  uint32_t verbs_mtu() const { return verbs_mtu_; }
 
   void check() {
     if (!nic_.pci_address.empty()) check_binding();
@@ -186,22 +204,43 @@ class PortDoctor {
     if (needed > most) {
       findings_.fail(
           "mtu", format("{}: it needs {}, and {} has {}", name_, needed, interface, most), raise);
+    } else if (const uint32_t in_use = verbs_mtu_in_use(patient_, device_);
+               verbs_mtu_of(port_, most) < in_use) {
+      findings_.fail("mtu",
+                     format("{}: braidd uses {} for verbs, which no longer fits {}'s {}", name_,
+                            in_use, interface, most),
+                     raise);
     } else {
-      check_verbs_mtu(std::min(mtu_of(port_), most), port_.link_mtu == 0 ? raise : edit());
+      check_verbs_mtu(std::min(mtu_of(port_), most),
+                      port_.link_mtu == 0 && most < mtu_of(port_) ? raise : edit());
+    }
+    if (port_.driver == Driver::kDpdk && nic_.pci_address.empty() &&
+        !daemon::NicName(port_.device).is_xdp()) {
+      check_forwarding();
     }
   }
 
+  void check_forwarding() {
+    const IpAddress& address = port_.address.address;
+    if (!net::kernel_forwards(nic_.interface, address, host_.path("/proc"))) return;
+    findings_.fail("forwarding",
+                   format("{}: the kernel forwards a copy of all that it receives on {}", name_,
+                          nic_.interface),
+                   "sudo ip route add blackhole " + address.to_string());
+  }
+
   void check_verbs_mtu(uint32_t link_mtu, const std::string& fix) {
-    PortSettings settings = port_;
-    settings.link_mtu = link_mtu;
+    verbs_mtu_ = verbs_mtu_of(port_, link_mtu);
     const std::string text =
-        format("{}: {} on the link, {} for verbs", name_, link_mtu, settings.max_qp_mtu());
-    if (settings.max_qp_mtu() >= kBestVerbsMtu) {
+        format("{}: {} on the link, {} for verbs", name_, link_mtu, verbs_mtu_);
+    const bool xdp = daemon::NicName(port_.device).is_xdp();
+    if (verbs_mtu_ >= (xdp ? verbs_mtu_of(port_, dpdk::kMaxXdpMtu) : kBestVerbsMtu)) {
       findings_.pass("mtu", text);
     } else {
-      findings_.warn(
-          "mtu",
-          format("{}; {} is faster, if the switches allow it", text, PortSettings().link_mtu), fix);
+      findings_.warn("mtu",
+                     format("{}; {} is faster, if the switches allow it", text,
+                            xdp ? dpdk::kMaxXdpMtu : PortSettings().link_mtu),
+                     fix);
     }
   }
 
@@ -237,7 +276,19 @@ class PortDoctor {
   const std::string name_;
   const Nic nic_;
   Findings& findings_;
+  uint32_t verbs_mtu_ = 0;
 };
+
+// The daemon reads its links' MTUs only when it starts.
+void check_mtu_in_use(const Patient& patient, const device::DeviceSettings& device,
+                      uint32_t possible, Findings& findings) {
+  const uint32_t in_use = verbs_mtu_in_use(patient, device);
+  if (in_use == 0 || in_use >= possible) return;
+  findings.warn("mtu",
+                format("{}: braidd uses {} for verbs, and would use {} after a restart",
+                       device.name, in_use, possible),
+                kRestart);
+}
 
 // A running daemon has taken its pages, so they count although they are not free.
 void check_hugepages(const Patient& patient, std::optional<int> node, uint64_t needed_mib,
@@ -275,9 +326,11 @@ void check_hardware(const Patient& patient, Findings& findings) {
   bool any_pci = false;
   bool any_udp = false;
   for (const device::DeviceSettings& device : patient.config.devices) {
+    uint32_t verbs_mtu = UINT32_MAX;
     for (size_t plane = 0; plane < device.planes.size(); ++plane) {
       PortDoctor doctor(patient, device, plane, findings);
       doctor.check();
+      verbs_mtu = std::min(verbs_mtu, doctor.verbs_mtu());
       const Nic& nic = doctor.nic();
       any_pci |= !nic.pci_address.empty();
       if (device.planes[plane].port.driver == Driver::kUdp) {
@@ -287,6 +340,7 @@ void check_hardware(const Patient& patient, Findings& findings) {
             pool_mib(device.planes[plane].port);
       }
     }
+    check_mtu_in_use(patient, device, verbs_mtu, findings);
   }
   if (any_udp) check_socket_buffers(patient.host, findings);
   if (!patient.config.dpdk.hugepages.value_or(any_pci)) {

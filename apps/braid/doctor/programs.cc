@@ -25,7 +25,9 @@ constexpr const char* kVerbs = "libibverbs.so.1";
 constexpr Nanos kLoaderLimit = 60s;
 
 fs::path find_program(const std::string& name) {
-  if (absl::StrContains(name, '/')) return access(name.c_str(), X_OK) == 0 ? name : "";
+  if (absl::StrContains(name, '/')) {
+    return access(name.c_str(), X_OK) == 0 && !fs::is_directory(name) ? name : "";
+  }
   const char* search = std::getenv("PATH");
   for (const absl::string_view directory : absl::StrSplit(search != nullptr ? search : "", ':')) {
     fs::path candidate = fs::path(std::string(directory)) / name;
@@ -162,6 +164,9 @@ void check_shim(const std::string& program, Findings& findings) {
   }
   check_not_system_wide(findings);
   const fs::path found = program.empty() ? "/bin/sh" : find_program(program);
+  if (found.empty() && absl::StrContains(program, '/') && access(program.c_str(), F_OK) == 0) {
+    throw UsageError(format("{} is not executable", program));
+  }
   const fs::path executable = executable_of(found);
   if (executable.empty()) throw UsageError(format("cannot find {}, or its interpreter", program));
   if (gains_privilege(executable)) {
