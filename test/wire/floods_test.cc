@@ -131,18 +131,20 @@ TEST_F(Floods, CostNoMemoryAndStopNoOtherQp) {
   constexpr uint64_t kFlat = 64 << 10;
   const uint64_t at_first = witness.resident_bytes();
   uint64_t growth = kFlat;
-  for (int left = 20; left > 0 && growth >= kFlat; --left) {
+  for (int left = kMemoryIsMeasurable ? 20 : 2; left > 0 && growth >= kFlat; --left) {
     const uint64_t before = witness.resident_bytes();
     flood();
     growth = std::max(witness.resident_bytes(), before) - before;
   }
-  EXPECT_LT(growth, kFlat);
-  EXPECT_LT(witness.resident_bytes(), at_first + (16 << 20));
+  const uint64_t at_last = witness.resident_bytes();
 
   Counts counts = witness.counted();
   EXPECT_EQ(counts["rx_unknown_qp"], 2 * 200 * rounds);
   EXPECT_EQ(counts["rx_ud_malformed"] + counts["rx_ud_bad_icrc"], rounds);
   EXPECT_EQ(to.state(), IBV_QPS_RTS);
+  if (!kMemoryIsMeasurable) GTEST_SKIP() << "memory is not judged under a sanitizer";
+  EXPECT_LT(growth, kFlat);
+  EXPECT_LT(at_last, at_first + (16 << 20));
 }
 
 }  // namespace

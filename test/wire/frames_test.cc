@@ -294,10 +294,12 @@ TEST_P(Frames, InAFloodDrawFewAnswersAndCostNoMemory) {
   answered = flood(net::NeighbourTable::kMaxStrangers + 1000);
   const uint64_t before = link.witness.resident_bytes();
   answered += flood(15'000);
-  EXPECT_LT(link.witness.resident_bytes(), before + (768 << 10));
+  const uint64_t after = link.witness.resident_bytes();
   EXPECT_GE(answered, net::Neighbours::kFrameBurst);
   EXPECT_LE(answered, allowed(10'000, 1024));
   EXPECT_TRUE(link.witness.others_go_on());
+  if (!kMemoryIsMeasurable) GTEST_SKIP() << "memory is not judged under a sanitizer";
+  EXPECT_LT(after, before + (768 << 10));
 }
 
 }  // namespace
