@@ -114,8 +114,8 @@ class Link {
   size_t exchange(const std::vector<Frame>& frames) {
     size_t answers = 0;
     for (size_t sent = 0; sent < frames.size();) {
-      send(frames[sent]);
-      if (++sent % kAtOnce == 0 || sent == frames.size()) answers += synchronise();
+      send(frames[sent++]);
+      if (sent % kAtOnce == 0 || sent == frames.size()) answers += synchronise();
     }
     return answers;
   }
