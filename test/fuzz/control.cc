@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/braidd/session.h"
+#include "drivers/channel/anchor.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/memory_port.h"
 
@@ -78,17 +79,18 @@ class Connection {
   void open() {
     Hello hello{kOldestVersion, kNewestVersion};
     if (input_.rarely()) std::ranges::copy("braid0, braid1", hello.devices.begin());
-    ask(hello);
+    const auto greeting = ask(hello);
+    if (greeting && !input_.rarely()) anchor_.drop_at(greeting->anchor);
     const Fd own_memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
     const auto opened = ask(OpenDevice{{"braid0"}, address()}, own_memory.get());
     if (!opened) return;
     header_ = Mapping(reply_.fds[0].get(), ClientHeader::bytes_for(opened->workers));
     queues_.clear();
-    for (const uint32_t kind : {0, 1, 2}) create(kind);
+    for (const uint32_t kind : {0, 3, 1, 2, 4}) create(kind);
   }
 
   void step() {
-    switch (input_.below(10)) {
+    switch (input_.below(13)) {
       case 0:
         return connect_pair();
       case 1:
@@ -106,6 +108,12 @@ class Connection {
         return command();
       case 8:
         return send_anything();
+      case 9:
+        return destroy();
+      case 10:
+        return name_paths(create_qp(false));
+      case 11:
+        return post();
       default:
         if (input_.rarely()) open();
         if (input_.rarely()) check(ftruncate(memory_file_.get(), input_.byte() << 8) == 0, "size");
@@ -176,14 +184,28 @@ class Connection {
       case 5:
         return keep(srqs_, ask(CreateSrq{domain, 4, 1}));
       default:
-        create_qp();
+        create_qp(input_.rarely());
     }
   }
 
-  Queue create_qp() {
+  void destroy() {
+    const auto [type, handle] = input_.one_of<std::pair<Type, uint32_t>>(
+        {{Type::kDestroyQp, input_.one_of(queues_).handle},
+         {Type::kDeregister, input_.one_of(keys_)},
+         {Type::kDestroyAddress, input_.one_of(addresses_)},
+         {Type::kDestroySrq, input_.one_of(srqs_)},
+         {Type::kDestroyCq, input_.one_of(cqs_)},
+         {Type::kDestroyChannel, input_.one_of(channels_)},
+         {Type::kDestroyDomain, input_.one_of(domains_)}});
+    std::vector<uint8_t> body(sizeof handle);
+    store(body.data(), handle);
+    exchange(type, std::move(body));
+  }
+
+  Queue create_qp(bool is_ud) {
     const uint32_t cq = input_.one_of(cqs_);
     CreateQp request{input_.one_of(domains_), cq, cq, some_capacity(input_)};
-    request.is_ud = input_.rarely();
+    request.is_ud = is_ud;
     if (input_.rarely()) request.srq = input_.one_of(srqs_);
     if (input_.rarely()) {
       request.adds_tag = 1;
@@ -202,22 +224,31 @@ class Connection {
   void modify(const Queue& queue, ibv_qp_state state, uint32_t peer_qp = 0) {
     ModifyQp request = move_to(state, queue.is_ud, kSelf, peer_qp);
     request.handle = queue.handle;
-    if (input_.rarely()) {  // One of the ways to name paths.
-      ibv_ah_attr& vector = request.attributes.ah_attr;
-      request.mask |= IBV_QP_AV;
-      vector.grh.sgid_index = input_.one_of<uint8_t>({0, 1, UINT8_MAX});
-      if (input_.flag()) vector.port_num = UINT8_MAX;
-      if (input_.flag()) std::ranges::fill(vector.grh.dgid.raw, UINT8_MAX);
-    }
     ask(request);
   }
 
+  /// As pairs, or as pools of planes and of peers.
+  void name_paths(const Queue& queue) {
+    modify(queue, IBV_QPS_INIT);
+    for (uint32_t left = 1 + input_.below(4); left > 0; --left) {
+      ModifyQp request{queue.handle, IBV_QP_AV, {.ah_attr = vector_to(kSelf)}};
+      ibv_ah_attr& vector = request.attributes.ah_attr;
+      vector.grh.sgid_index = input_.one_of<uint8_t>({0, 1, UINT8_MAX});
+      if (vector.grh.sgid_index == UINT8_MAX) vector.port_num = UINT8_MAX;
+      if (input_.flag()) std::ranges::fill(vector.grh.dgid.raw, UINT8_MAX);
+      ask(request);
+    }
+    for (const ibv_qp_state state : {IBV_QPS_RTR, IBV_QPS_RTS}) modify(queue, state, queue.number);
+  }
+
   void connect_pair() {
-    const std::array pair{create_qp(), create_qp()};
+    const bool is_ud = input_.below(4) == 1;
+    const std::array pair{create_qp(is_ud), create_qp(is_ud)};
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
       modify(pair[0], state, pair[1].number);
       modify(pair[1], state, pair[0].number);
     }
+    for (uint32_t left = input_.below(4); left > 0; --left) post();
   }
 
   // The request that follows makes the worker take the entry, and shows that it still answers.
@@ -303,6 +334,7 @@ class Connection {
   Input& input_;
   const Fd memory_file_ = make_memory_file();
   const Mapping memory_{memory_file_.get(), kMemoryBytes};
+  Anchor anchor_;
   Fd socket_;
   std::optional<daemon::Session> session_;  // It ends before the memory does.
   Message reply_;

@@ -72,7 +72,9 @@ class Client {
       for (uint8_t tag = 0; tag < tags; ++tag) add_queue<TagQueue>(number ^ 1, qp, tag);
     }
     add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, domain_, addresses_);
+    const braid_qp_options options{.flags = input.rarely() ? input.below(4) : 0};
     for (Queue& queue : queues_) {
+      unless_refused([&] { queue.daemons_end->set_options(options); });
       for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) move(queue, state);
     }
   }
