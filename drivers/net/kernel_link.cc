@@ -33,10 +33,16 @@ bool has_blackhole_route(const IpAddress& address) {
     return connect(probe.get(), reinterpret_cast<const sockaddr*>(&to), sizeof to) != 0 &&
            errno == EINVAL;
   };
-  return address.is_v4() ? is_refused(sockaddr_in{.sin_family = AF_INET,
-                                                  .sin_addr = std::bit_cast<in_addr>(address.v4())})
-                         : is_refused(sockaddr_in6{.sin6_family = AF_INET6,
-                                                   .sin6_addr = std::bit_cast<in6_addr>(address)});
+  if (address.is_v4()) {
+    return is_refused(
+        sockaddr_in{.sin_family = AF_INET, .sin_addr = std::bit_cast<in_addr>(address.v4())});
+  }
+  // IPv6 first looks for a source address, and the kernel may have none.
+  const sockaddr_in6 both{.sin6_family = AF_INET6, .sin6_addr = std::bit_cast<in6_addr>(address)};
+  const int on = 1;
+  return setsockopt(probe.get(), IPPROTO_IPV6, IPV6_FREEBIND, &on, sizeof on) == 0 &&
+         bind(probe.get(), reinterpret_cast<const sockaddr*>(&both), sizeof both) == 0 &&
+         is_refused(both);
 }
 
 }  // namespace

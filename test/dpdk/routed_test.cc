@@ -239,7 +239,9 @@ class VethTest : public NamespaceTest {
     NamespaceTest::SetUp();
     if (IsSkipped()) return;
     lab_.emplace(Command{"--nodes=1", "--planes=1", "--spines=1"});
-    ASSERT_TRUE(succeeded(shell("ip link add va up type veth peer name vb; ip link set vb up")));
+    // DPDK numbers a fanout group by its pid XOR the index, which two daemons must not share.
+    ASSERT_TRUE(succeeded(shell(
+        "ip link add va index 16384 up type veth peer name vb index 32768; ip link set vb up")));
   }
 
   Result shell(const std::string& script) const { return lab_->on("node0", script); }
