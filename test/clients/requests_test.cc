@@ -241,7 +241,9 @@ TEST_F(Clients, EventsThatAreLeftUnreadWaitAndHoldNobodyUp) {
 
 TEST_F(Clients, APayloadInACompletionIsNotStoredOnceItsQpOrRegionHasGone) {
   for (const bool destroys_qp : {true, false}) {
+    setenv("BRAID_CARRY", "1", 1);
     TwoNodes nodes(lab);
+    unsetenv("BRAID_CARRY");
     connect(nodes.a, nodes.b);
     Memory inbox(nodes.hca_b, 64, IBV_ACCESS_LOCAL_WRITE);
     std::ranges::fill(nodes.memory_a.bytes, 1);
