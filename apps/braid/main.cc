@@ -383,6 +383,10 @@ void define_sim(CLI::App& app) {
       ->check(CLI::Range(0U, UINT32_MAX).description(""));
   command.add_option("--profile", options.profile, "Instead of the scenario's")
       ->check(CLI::IsMember({"default", "baseline"}));
+  command.add_option("--contender", options.contenders, "Run only these of the scenario's")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("NAME,...");
   command.add_option("--out", options.out, "Write time series and plots there")->type_name("DIR");
   command.add_flag("--check", options.check, "Hold the worst of five seeds to the targets");
 }

@@ -21,6 +21,13 @@ Scenario load(const fs::path& file, const Options& options) {
   Scenario scenario = Scenario::load(file);
   scenario.seed = options.seed.value_or(scenario.seed);
   if (!options.profile.empty()) scenario.use_profile(options.profile);
+  for (const std::string& name : options.contenders) {
+    if (std::ranges::count(scenario.contenders, name, &Contender::name) == 0)
+      throw UsageError(format("{} has no contender named '{}'", file.string(), name));
+  }
+  std::erase_if(scenario.contenders, [&](const Contender& each) {
+    return !options.contenders.empty() && std::ranges::count(options.contenders, each.name) == 0;
+  });
   return scenario;
 }
 
@@ -86,7 +93,9 @@ std::optional<double> worst_of(std::span<const Metrics> runs, const Target& targ
 
 void check(const Options& options) {
   if (!options.out.empty()) throw UsageError("--out is for a single run, not for --check");
-  constexpr const char* kRow = "{:<20} {:<22} {:>10}   {:<15} {}\n";
+  if (!options.contenders.empty())
+    throw UsageError("--contender is for a single run: the targets are against them all");
+  constexpr const char* kRow = "{:<22} {:<30} {:>10}   {:<15} {}\n";
   std::vector<Scenario> scenarios = load_all(options);
   if (!options.json) {
     fmt::print("Simulated; the worst of {} seeds.\n\n", kCheckedSeeds);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace braid::sim {
 
@@ -18,6 +19,9 @@ struct Options {
 
   /// Runs five seeds in a row, and reports the worst value beside each target.
   bool check = false;
+
+  /// Runs only these of the scenario's contenders; empty for all.
+  std::vector<std::string> contenders;
 };
 
 /// Results go to standard output and progress to standard error. Throws a UsageError for a wrong

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "perf/sim/record.h"
+#include "perf/sim/sizes.h"
 
 namespace braid::sim {
 namespace {
@@ -41,8 +42,7 @@ uint64_t nearest_rank(double part, uint64_t count) {
   return static_cast<uint64_t>(std::ceil(part * real(count)));
 }
 
-double depth_percentile(const Record& record, double part) {
-  std::vector<uint64_t> at_most = record.links.depth_counts;
+double depth_percentile(const Record& record, LinkStatistics::Depths at_most, double part) {
   std::partial_sum(at_most.begin(), at_most.end(), at_most.begin());
   const auto bucket = std::ranges::lower_bound(at_most, nearest_rank(part, at_most.back()));
   return real((bucket - at_most.begin()) * record.bytes_per_depth_bucket);
@@ -151,9 +151,51 @@ void measure_packets(const Record& record, Metrics& metrics) {
   for (const Sample& sample : std::span(record.samples).subspan(record.first_measured + 1)) {
     deepest = std::max(deepest, std::ranges::max(sample.deepest_bytes));
   }
-  metrics.set("queue_p50_bytes", depth_percentile(record, 0.5));
-  metrics.set("queue_p99_bytes", depth_percentile(record, 0.99));
+  metrics.set("queue_p50_bytes", depth_percentile(record, record.links.depth_counts, 0.5));
+  metrics.set("queue_p99_bytes", depth_percentile(record, record.links.depth_counts, 0.99));
   metrics.set("queue_max_bytes", real(deepest));
+  for (const auto& [name, hop] : {std::pair("leaf_up_p99_bytes", Hop::kLeafUp),
+                                  std::pair("spine_down_p99_bytes", Hop::kSpineDown),
+                                  std::pair("last_hop_p99_bytes", Hop::kLastHop)}) {
+    const LinkStatistics::Depths& counts = record.links.hop_depth_counts[static_cast<size_t>(hop)];
+    metrics.set(name, depth_percentile(record, counts, 0.99));
+  }
+}
+
+// Messages of one size stay in the order that they arrived in.
+std::vector<Delivery> by_size(const Record& record) {
+  std::vector<Delivery> deliveries = record.outcome.deliveries;
+  std::ranges::stable_sort(deliveries, {}, &Delivery::bytes);
+  return deliveries;
+}
+
+Decile summarise(std::span<const Delivery> rising) {
+  std::vector<float> slowdowns(rising.size());
+  std::ranges::transform(rising, slowdowns.begin(), &Delivery::slowdown);
+  std::ranges::sort(slowdowns);
+  return {rising.back().bytes, slowdowns[nearest_rank(0.5, rising.size()) - 1],
+          slowdowns[nearest_rank(0.99, rising.size()) - 1]};
+}
+
+// The groups go by the workload's own quantiles, so that messages of one size are never split.
+void measure_slowdowns(const Scenario& scenario, const Record& record, Metrics& metrics) {
+  const std::vector<Delivery> all = by_size(record);
+  const auto group = [&](const std::string& name, uint32_t least, uint32_t most) {
+    const std::span members(std::ranges::lower_bound(all, least, {}, &Delivery::bytes),
+                            std::ranges::upper_bound(all, most, {}, &Delivery::bytes));
+    if (members.empty()) return;
+    const Decile summary = summarise(members);
+    metrics.set(name + "_slowdown_p50", summary.p50);
+    metrics.set(name + "_slowdown_p99", summary.p99);
+  };
+  group("one_packet", 0, scenario.fabric.mtu);
+  group("short", 0, size_at(scenario.workload, 0.5));
+  group("long", size_at(scenario.workload, 0.9), UINT32_MAX);
+  metrics.set("unfinished_messages", real(record.outcome.unfinished_messages));
+}
+
+std::optional<double> ratio_of(std::optional<double> value, std::optional<double> to) {
+  return value && to ? std::optional(*value / *to) : std::nullopt;
 }
 
 }  // namespace
@@ -182,6 +224,10 @@ Metrics measure(const Scenario& scenario, const Record& record) {
   metrics.set("measured_rtts", elapsed / real(scenario.fabric.round_trip));
   measure_completions(record.outcome, metrics);
   measure_packets(record, metrics);
+  if (scenario.fabric.pause_bytes > 0) {
+    metrics.set("pauses", real(record.links.pauses));
+    metrics.set("host_pauses", real(record.links.host_pauses));
+  }
 
   if (scenario.workload.is_finite()) {
     metrics.set("ideal_us", micros(record.ideal_time));
@@ -189,7 +235,16 @@ Metrics measure(const Scenario& scenario, const Record& record) {
     if (finished_at) metrics.set("efficiency", real(record.ideal_time) / real(*finished_at));
     return metrics;
   }
-  metrics.set("jain_fairness", jain_index(record.delivered_bytes));
+  const std::span<const uint64_t> shares = record.delivered_bytes;
+  const uint32_t bystanding_pairs = scenario.workload.bystanders / 2;
+  const auto aside = shares.last(bystanding_pairs * scenario.workload.connections);
+  if (scenario.workload.pattern == Pattern::kPoisson) {
+    measure_slowdowns(scenario, record, metrics);
+  } else {
+    metrics.set("jain_fairness", jain_index(shares.first(shares.size() - aside.size())));
+    metrics.set("bystander_gbps",
+                8 * real(std::reduce(aside.begin(), aside.end())) / elapsed / bystanding_pairs);
+  }
   if (scenario.workload.join_at > 0ns) {
     const double fair = capacity_per_ns / scenario.fabric.mtu / real(record.delivered_bytes.size());
     if (const std::optional<Settling> worst = convergence(scenario, record, fair)) {
@@ -204,6 +259,45 @@ Metrics measure(const Scenario& scenario, const Record& record) {
     metrics.set("return_us", time_to_recover(scenario, record, timed->until));
   }
   return metrics;
+}
+
+std::vector<Decile> slowdown_by_size(const Record& record) {
+  const std::vector<Delivery> all = by_size(record);
+  std::vector<Decile> deciles;
+  for (size_t i = 0; all.size() >= 10 && i < 10; ++i) {
+    const size_t first = all.size() * i / 10;
+    deciles.push_back(summarise(std::span(all).subspan(first, all.size() * (i + 1) / 10 - first)));
+  }
+  return deciles;
+}
+
+void rank_contenders(const Scenario& scenario, std::span<Metrics* const> contenders) {
+  // The best among the contenders of one kind or, with none given, among all the rivals.
+  const auto best = [&](std::string_view name, bool highest, std::optional<TransportKind> kind) {
+    std::optional<double> found;
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      const TransportSpec& transport = scenario.contenders[i].transport;
+      const std::optional<double> value = (*contenders[i])[name];
+      if (!value || (kind ? transport.kind != *kind : !transport.is_rival())) continue;
+      if (!found || (*value > *found) == highest) found = value;
+    }
+    return found;
+  };
+  for (Metrics* each : contenders) {
+    const auto against = [&](std::string_view name, std::optional<TransportKind> kind) {
+      return ratio_of((*each)[name], best(name, false, kind));
+    };
+    if (scenario.workload.is_finite()) {
+      each->set("speedup", ratio_of(1, against("finish_us", {})));
+    } else if (scenario.workload.pattern != Pattern::kPoisson) {
+      each->set("speedup", ratio_of((*each)["goodput_gbps"], best("goodput_gbps", true, {})));
+    }
+    each->set("p99_vs_homa", against("one_packet_slowdown_p99", TransportKind::kHoma));
+    each->set("p99_gain_over_dctcp",
+              ratio_of(1, against("short_slowdown_p99", TransportKind::kDctcp)));
+    each->set("long_gain_over_dctcp",
+              ratio_of(1, against("long_slowdown_p50", TransportKind::kDctcp)));
+  }
 }
 
 void compare(const Scenario& scenario, const Metrics& reference, Metrics& metrics) {

@@ -3,8 +3,10 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "perf/sim/scenario.h"
 
@@ -19,9 +21,14 @@ struct MetricInfo {
 
 /// Every metric, in the order of a report. docs/simulator.md defines each.
 inline constexpr auto kMetrics = std::to_array<MetricInfo>({
+    {"speedup", 3},
+    {"p99_vs_homa", 3},
+    {"p99_gain_over_dctcp", 2},
+    {"long_gain_over_dctcp", 2},
     {"goodput_gbps", 1},
     {"utilization", 3},
     {"jain_fairness", 4},
+    {"bystander_gbps", 1},
     {"goodput_vs_lossless", 3},
     {"lossless_utilization", 3},
     {"scaling_efficiency", 3},
@@ -33,6 +40,13 @@ inline constexpr auto kMetrics = std::to_array<MetricInfo>({
     {"finish_us", 1},
     {"ideal_us", 1},
     {"efficiency", 3},
+    {"one_packet_slowdown_p50", 2},
+    {"one_packet_slowdown_p99", 2},
+    {"short_slowdown_p50", 2},
+    {"short_slowdown_p99", 2},
+    {"long_slowdown_p50", 2},
+    {"long_slowdown_p99", 2},
+    {"unfinished_messages", 0},
     {"completed_operations", 0},
     {"failed_operations", 0},
     {"completion_p50_us", 2},
@@ -42,6 +56,9 @@ inline constexpr auto kMetrics = std::to_array<MetricInfo>({
     {"queue_p50_bytes", 0},
     {"queue_p99_bytes", 0},
     {"queue_max_bytes", 0},
+    {"leaf_up_p99_bytes", 0},
+    {"spine_down_p99_bytes", 0},
+    {"last_hop_p99_bytes", 0},
     {"data_packets", 0},
     {"ack_packets", 0},
     {"retransmits", 0},
@@ -51,6 +68,8 @@ inline constexpr auto kMetrics = std::to_array<MetricInfo>({
     {"marked_packets", 0},
     {"overflowed_packets", 0},
     {"lost_packets", 0},
+    {"pauses", 0},
+    {"host_pauses", 0},
     {"measured_rtts", 0},
 });
 
@@ -66,6 +85,19 @@ class Metrics {
  private:
   std::map<std::string, double, std::less<>> values_;
 };
+
+/// The slowdowns of a tenth of the messages, by size.
+struct Decile {
+  uint32_t longest_bytes;
+  double p50;
+  double p99;
+};
+
+/// None unless the workload is a Poisson one, with ten messages or more.
+std::vector<Decile> slowdown_by_size(const Record& record);
+
+/// Adds to each contender's metrics its ratios to the best of the rivals.
+void rank_contenders(const Scenario& scenario, std::span<Metrics* const> contenders);
 
 Metrics measure(const Scenario& scenario, const Record& record);
 

@@ -15,8 +15,9 @@ constexpr int kMaxPasses = 1000;
 bool move_apart(std::vector<uint32_t>& hosts, const Scenario& scenario, Random& random) {
   const WorkloadSpec& workload = scenario.workload;
   const uint32_t leaves = scenario.fabric.total_leaves();
-  if (leaves == 1 || (workload.pattern == Pattern::kAllToAll && workload.ranks > leaves))
-    return false;
+  const bool all_talk =
+      workload.pattern == Pattern::kAllToAll || workload.pattern == Pattern::kPoisson;
+  if (leaves == 1 || (all_talk && workload.ranks > leaves)) return false;
 
   std::vector<std::vector<uint32_t>> peers(hosts.size());
   for (const Pair& pair : rank_pairs(workload)) {
@@ -42,6 +43,22 @@ bool move_apart(std::vector<uint32_t>& hosts, const Scenario& scenario, Random& 
   return false;
 }
 
+// One end of every pair fills the first leaves, and the other ends take the rest in turn.
+std::optional<std::vector<uint32_t>> fan(const Scenario& scenario) {
+  const uint32_t pairs = scenario.workload.ranks / 2;
+  const uint32_t per_leaf = scenario.fabric.hosts_per_leaf;
+  const uint32_t filled = (pairs + per_leaf - 1) / per_leaf;
+  const uint32_t others = scenario.fabric.total_leaves() - filled;
+  if (others < filled) return std::nullopt;
+  std::vector<uint32_t> hosts;
+  for (uint32_t i = 0; i < pairs; ++i) {
+    const uint32_t spread = (filled + i % others) * per_leaf + i / others;
+    const bool out = scenario.workload.placement == Placement::kFanOut;
+    hosts.insert(hosts.end(), {out ? i : spread, out ? spread : i});
+  }
+  return hosts;
+}
+
 }  // namespace
 
 uint64_t count_pairs(const WorkloadSpec& workload) {
@@ -50,8 +67,9 @@ uint64_t count_pairs(const WorkloadSpec& workload) {
     case Pattern::kPairs:
       return ranks / 2;
     case Pattern::kIncast:
-      return ranks - 1;
+      return ranks - 1 - workload.bystanders / 2;
     case Pattern::kAllToAll:
+    case Pattern::kPoisson:
       return ranks * (ranks - 1);
     default:
       return ranks;
@@ -65,7 +83,9 @@ std::vector<Pair> rank_pairs(const WorkloadSpec& workload) {
     if (workload.pattern == Pattern::kPairs) {
       pairs[i] = {2 * i, 2 * i + 1};
     } else if (workload.pattern == Pattern::kIncast) {
-      pairs[i] = {i + 1, 0};
+      const uint32_t first_bystander = ranks - workload.bystanders;
+      const uint32_t sender = 2 * (i + 1) - first_bystander;
+      pairs[i] = i + 1 < first_bystander ? Pair{i + 1, 0} : Pair{sender, sender + 1};
     } else {
       pairs[i] = {i % ranks, (i % ranks + i / ranks + 1) % ranks};
     }
@@ -75,6 +95,7 @@ std::vector<Pair> rank_pairs(const WorkloadSpec& workload) {
 
 std::optional<std::vector<uint32_t>> place_ranks(const Scenario& scenario) {
   const Placement placement = scenario.workload.placement;
+  if (placement >= Placement::kFanOut) return fan(scenario);
   Random random(scenario.seed, Purpose::kPlacement);
   std::vector<uint32_t> hosts(scenario.fabric.hosts());
   std::iota(hosts.begin(), hosts.end(), 0);

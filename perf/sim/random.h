@@ -22,9 +22,8 @@ class Random {
 
   uint64_t next() { return scramble(state_ += 0x9e3779b97f4a7c15); }
   uint32_t below(uint32_t bound) { return (next() >> 32) * bound >> 32; }
-  bool chance(double probability) {
-    return static_cast<double>(next() >> 11) * 0x1p-53 < probability;
-  }
+  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+  bool chance(double probability) { return uniform() < probability; }
 
  private:
   uint64_t state_;

@@ -36,11 +36,20 @@ struct Acknowledgment {
   uint32_t window;
 };
 
+/// A message of a Poisson workload: its time one way, over that on an idle fabric.
+struct Delivery {
+  uint32_t bytes;
+  float slowdown;
+};
+
 /// What the programs saw.
 struct Outcome {
   std::vector<Nanos> completion_times;  // Of the messages that completed after the warm-up.
   uint64_t failed_operations = 0;
   std::optional<Nanos> finished_at;  // When a finite workload's last message arrived.
+
+  std::vector<Delivery> deliveries;  // Of the messages that were sent in the measured time.
+  uint64_t unfinished_messages = 0;  // Those of them that were still on their way.
 
   /// For each connection, when senders join an incast.
   std::vector<std::vector<Acknowledgment>> acknowledgments;

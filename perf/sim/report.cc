@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -14,8 +15,11 @@ using Json = nlohmann::ordered_json;
 constexpr std::array<const char*, kHops> kHopNames{"host_up",   "leaf_up",    "spine_up",
                                                    "core_down", "spine_down", "last_hop"};
 
+constexpr std::array kBalancingNames{"ecmp", "flowlet", "packet"};
+
+// Without its contender, if it has one.
 const MetricInfo& info_of(std::string_view name) {
-  return *std::ranges::find(kMetrics, name, &MetricInfo::name);
+  return *std::ranges::find(kMetrics, name.substr(name.find('.') + 1), &MetricInfo::name);
 }
 
 double gbps(double bytes, const Sample& from, const Sample& to) {
@@ -57,6 +61,80 @@ std::string connections_csv(std::span<const Sample> samples) {
   return csv;
 }
 
+// The tables of the contenders one after another, with a column that says whose each row is.
+std::string joined_csv(const Scenario& scenario, const Result& result,
+                       std::string (*table_of)(const Result&)) {
+  const bool alone = scenario.contenders.empty();
+  std::string csv;
+  for (size_t i = 0; i < (alone ? 1 : result.contenders.size()); ++i) {
+    std::istringstream rows(table_of(alone ? result : result.contenders[i]));
+    const std::string name = alone ? scenario.transport.name() : scenario.contenders[i].name;
+    std::string row;
+    std::getline(rows, row);
+    if (i == 0) csv = "contender," + row + '\n';
+    while (std::getline(rows, row)) csv += format("{},{}\n", name, row);
+  }
+  return csv;
+}
+
+std::string slowdown_csv(const Result& result) {
+  std::string csv = "longest_bytes,slowdown_p50,slowdown_p99\n";
+  for (const auto& [bytes, p50, p99] : result.slowdowns)
+    csv += format("{},{:.3f},{:.3f}\n", bytes, p50, p99);
+  return csv;
+}
+
+const char* verdict(const Target& target, const Metrics& metrics) {
+  return target.is_met_by(metrics[target.metric]) ? "met" : "MISSED";
+}
+
+const char* balancing_of(const Contender& contender) {
+  return kBalancingNames[static_cast<size_t>(contender.fabric.balancing)];
+}
+
+// A column for each contender, then what each is, then the targets.
+std::string contest_table(const Scenario& scenario, const Metrics& metrics) {
+  const auto row = [&](std::string_view label, const auto& cell_of) {
+    std::string line = format("  {:<24}", label);
+    for (const Contender& each : scenario.contenders)
+      line += format(" {:>{}}", cell_of(each), std::max<size_t>(each.name.size() + 1, 10));
+    return line + '\n';
+  };
+  std::string text = row("", [](const Contender& each) { return each.name; });
+  for (const MetricInfo& metric : kMetrics) {
+    const auto value_of = [&](const Contender& each) {
+      return metrics[format("{}.{}", each.name, metric.name)];
+    };
+    const auto has_value = [&](const Contender& each) { return value_of(each).has_value(); };
+    if (std::ranges::none_of(scenario.contenders, has_value)) continue;
+    text += row(metric.name,
+                [&](const Contender& each) { return format_metric(metric.name, value_of(each)); });
+  }
+  text += '\n';
+  for (const Contender& each : scenario.contenders) {
+    text += format("  {:<24} {}; balancing {}{}{}\n", each.name,
+                   scenario.as_run_by(each).describe_hosts(), balancing_of(each),
+                   each.fabric.ecn ? "" : "; no ECN", each.fabric.pause_bytes > 0 ? "; PFC" : "");
+  }
+  if (!scenario.targets.empty()) text += '\n';
+  for (const Target& target : scenario.targets) {
+    text += format("  {} is {}; {}: {}\n", target.metric,
+                   format_metric(target.metric, metrics[target.metric]), format_target(target),
+                   verdict(target, metrics));
+  }
+  return text;
+}
+
+void describe_transport(const Scenario& scenario, Json& json) {
+  json["transport"] = scenario.transport.name();
+  if (scenario.transport.is_rival()) {
+    json["profile"] = nullptr;
+    json["parameters"] = scenario.transport.set_name;
+  } else {
+    json["profile"] = scenario.profile.name;
+  }
+}
+
 }  // namespace
 
 std::string format_metric(std::string_view name, std::optional<double> value) {
@@ -80,19 +158,20 @@ std::string to_text(const Json& json) {
 }
 
 std::string text_report(const Scenario& scenario, const Metrics& metrics) {
-  std::string text = format("{} (simulated; profile {}; seed {})\n", scenario.name,
-                            scenario.profile.name, scenario.seed);
+  const bool alone = scenario.contenders.empty();
+  std::string text = format("{} (simulated; {}seed {})\n", scenario.name,
+                            alone ? scenario.describe_hosts() + "; " : "", scenario.seed);
   if (!scenario.description.empty()) text += scenario.description + '\n';
   text += '\n';
+  if (!alone) return text + contest_table(scenario, metrics);
   for (const auto& [name, decimals] : kMetrics) {
     std::string verdicts;
     for (const Target& target : scenario.targets) {
       if (target.metric != name) continue;
-      verdicts += format("   {}: {}", format_target(target),
-                         target.is_met_by(metrics[name]) ? "met" : "MISSED");
+      verdicts += format("   {}: {}", format_target(target), verdict(target, metrics));
     }
     if (!metrics[name] && verdicts.empty()) continue;
-    text += format("  {:<22}{:>12}{}\n", name, format_metric(name, metrics[name]), verdicts);
+    text += format("  {:<24}{:>10}{}\n", name, format_metric(name, metrics[name]), verdicts);
   }
   return text;
 }
@@ -101,12 +180,28 @@ std::string json_report(const Scenario& scenario, const Metrics& metrics) {
   Json report{{"scenario", scenario.name},        {"simulated", true},
               {"profile", scenario.profile.name}, {"seed", scenario.seed},
               {"metrics", Json::object()},        {"targets", Json::array()}};
-  for (const auto& [name, decimals] : kMetrics) {
-    const std::optional<double> value = metrics[name];
-    if (!value) continue;
-    const auto whole = static_cast<int64_t>(*value);
-    report["metrics"][name] =
-        decimals == 0 && static_cast<double>(whole) == *value ? Json(whole) : Json(*value);
+  const auto add_metrics = [&](const std::string& prefix) {
+    for (const auto& [bare, decimals] : kMetrics) {
+      const std::string name = prefix + std::string(bare);
+      const std::optional<double> value = metrics[name];
+      if (!value) continue;
+      const auto whole = static_cast<int64_t>(*value);
+      report["metrics"][name] =
+          decimals == 0 && static_cast<double>(whole) == *value ? Json(whole) : Json(*value);
+    }
+  };
+  add_metrics("");
+  describe_transport(
+      scenario.contenders.empty() ? scenario : scenario.as_run_by(scenario.contenders.front()),
+      report);
+  for (const Contender& each : scenario.contenders) {
+    add_metrics(each.name + '.');
+    Json entry{{"name", each.name},
+               {"balancing", balancing_of(each)},
+               {"ecn", each.fabric.ecn.has_value()},
+               {"pfc", each.fabric.pause_bytes > 0}};
+    describe_transport(scenario.as_run_by(each), entry);
+    report["contenders"].push_back(entry);
   }
   for (const Target& target : scenario.targets) {
     report["targets"].push_back(target_json(target, metrics[target.metric]));
@@ -119,6 +214,13 @@ void write_series(const Scenario& scenario, const Result& result,
   write_file(out / "result.json", json_report(scenario, result.metrics));
   write_file(out / "fabric.csv", fabric_csv(result.samples));
   write_file(out / "connections.csv", connections_csv(result.samples));
+  if (!scenario.contenders.empty()) {
+    write_file(out / "contenders.csv", joined_csv(scenario, result, [](const Result& each) {
+                 return fabric_csv(each.samples);
+               }));
+  }
+  if (scenario.workload.pattern == Pattern::kPoisson)
+    write_file(out / "slowdown.csv", joined_csv(scenario, result, slowdown_csv));
 }
 
 }  // namespace braid::sim

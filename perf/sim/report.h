@@ -25,7 +25,9 @@ std::string to_text(const nlohmann::ordered_json& json);
 std::string text_report(const Scenario& scenario, const Metrics& metrics);
 std::string json_report(const Scenario& scenario, const Metrics& metrics);
 
-/// Writes result.json, fabric.csv and connections.csv into a directory that exists.
+/// Writes result.json, fabric.csv and connections.csv into a directory that exists. With
+/// contenders, those are the first one's, and contenders.csv has them all. A Poisson workload adds
+/// slowdown.csv.
 void write_series(const Scenario& scenario, const Result& result, const std::filesystem::path& out);
 
 }  // namespace braid::sim

@@ -12,6 +12,7 @@
 #include "perf/sim/fabric/framing.h"
 #include "perf/sim/metrics.h"
 #include "perf/sim/placement.h"
+#include "perf/sim/sizes.h"
 #include "transport/message/work.h"
 
 namespace braid::sim {
@@ -32,6 +33,9 @@ constexpr double kMinGbps = 0.1;
 constexpr double kMaxGbps = 3200;
 constexpr Nanos kMaxTime = 60s;
 constexpr size_t kMaxListed = 256;
+constexpr size_t kMaxContenders = 16;
+constexpr size_t kMaxNameLength = 24;
+constexpr double kMaxPoissonMessages = 1 << 26;
 constexpr int kMaxSamples = 10000;
 
 Field bytes_field(std::string_view key, uint64_t& to, uint64_t least, uint64_t most) {
@@ -55,6 +59,18 @@ std::optional<EcnRamp> read_ecn(const Value& value) {
               yaml::probability_field("probability", ramp.probability)});
   if (ramp.from_bytes > ramp.to_bytes) value.fail("'from' is above 'to'");
   return ramp;
+}
+
+// What an operator sets on the switches, and so may set for each contender.
+std::vector<Field> switch_fields(FabricSpec& fabric) {
+  return {{"ecn", [&](const Value& v) { fabric.ecn = read_ecn(v); }},
+          yaml::choice_field("balancing", fabric.balancing, {"ecmp", "flowlet", "packet"}),
+          yaml::time_field("flowlet_gap", fabric.flowlet_gap, 1ns, 1s)};
+}
+
+std::vector<Field> operator+(std::vector<Field> first, const std::vector<Field>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 void check_fabric(const FabricSpec& fabric, const Value& where) {
@@ -87,7 +103,7 @@ FabricSpec read_fabric(const Value& value) {
     fabric.mtu = mtu.bytes(wire::kMinMtu, wire::kMaxMtu);
     if (!std::has_single_bit(fabric.mtu)) mtu.fail("the MTU counts payload, and is a power of two");
   };
-  value.read({
+  const std::vector<Field> hardware{
       yaml::integer_field("planes", fabric.planes, 1, wire::kMaxPlanes),
       yaml::integer_field("pods", fabric.pods, 1, kMaxSwitches),
       yaml::integer_field("leaves", fabric.leaves, 1, kMaxSwitches),
@@ -99,10 +115,8 @@ FabricSpec read_fabric(const Value& value) {
       yaml::time_field("round_trip", fabric.round_trip, 100ns, 100ms),
       {"mtu", read_mtu},
       bytes_field("buffer", fabric.buffer_bytes, 16 << 10, kMaxBufferBytes),
-      {"ecn", [&](const Value& v) { fabric.ecn = read_ecn(v); }},
-      yaml::choice_field("balancing", fabric.balancing, {"ecmp", "flowlet", "packet"}),
-      yaml::time_field("flowlet_gap", fabric.flowlet_gap, 1ns, 1s),
-  });
+  };
+  value.read(hardware + switch_fields(fabric));
   check_fabric(fabric, value);
   return fabric;
 }
@@ -114,6 +128,12 @@ void check_workload(const Scenario& scenario, const Value& where) {
   }
   if (workload.is_collective() && workload.bytes < workload.ranks * workload.connections) {
     where.fail("a collective needs 'bytes': a rank's buffer, with a part for every rank");
+  }
+  if (workload.pattern == Pattern::kPoisson && (workload.load == 0 || workload.is_finite())) {
+    where.fail("a poisson workload needs a 'load' above 0%, and has no 'bytes'");
+  }
+  if (workload.placement >= Placement::kFanOut && workload.pattern != Pattern::kPairs) {
+    where.fail("fan-out and fan-in place only pairs");
   }
   if (workload.message_bytes > uint64_t{wire::kMaxPacketsPerMessage} * scenario.fabric.mtu) {
     where.fail(format("a message has at most {} packets", wire::kMaxPacketsPerMessage));
@@ -136,17 +156,34 @@ void read_workload(const Value& value, Scenario& scenario) {
     if (workload.pattern != Pattern::kIncast) join.fail("only an incast has senders that join");
     workload.join_at = join.time(0s, kMaxTime);
   };
+  const auto read_bystanders = [&](const Value& count) {
+    if (workload.pattern != Pattern::kIncast) count.fail("only an incast has bystanders");
+    workload.bystanders = count.integer(0, workload.ranks - 2);
+    if (workload.bystanders % 2 != 0)
+      count.fail("bystanders send in pairs, so their number is even");
+  };
+  const auto for_poisson = [&](const Field& field) {
+    return Field{field.key, [&workload, read = field.read](const Value& v) {
+                   if (workload.pattern != Pattern::kPoisson) v.fail("only for a poisson workload");
+                   read(v);
+                 }};
+  };
   value.read({
-      required(yaml::choice_field("pattern", workload.pattern,
-                                  {"pairs", "permutation", "incast", "allreduce", "alltoall"})),
+      required(yaml::choice_field(
+          "pattern", workload.pattern,
+          {"pairs", "permutation", "incast", "allreduce", "alltoall", "poisson"})),
       yaml::integer_field("ranks", workload.ranks, 2, scenario.fabric.hosts()),
-      yaml::choice_field("placement", workload.placement, {"random", "apart", "ordered"}),
+      yaml::choice_field("placement", workload.placement,
+                         {"random", "apart", "ordered", "fan-out", "fan-in"}),
       yaml::integer_field("connections", workload.connections, 1, kMaxConnections),
       bytes_field("message", workload.message_bytes, 1, kMaxRequestBytes),
       yaml::integer_field("outstanding", workload.outstanding, 1, kMessageWindow),
       bytes_field("bytes", workload.bytes, 1, kMaxWorkloadBytes),
       yaml::time_field("jitter", workload.jitter, 0s, 1s),
       {"join_at", read_join},
+      {"bystanders", read_bystanders},
+      for_poisson(yaml::choice_field("sizes", workload.sizes, {"fixed", "w4"})),
+      for_poisson(yaml::probability_field("load", workload.load)),
   });
   check_workload(scenario, value);
 }
@@ -181,9 +218,21 @@ Fault read_fault(const Value& value, const Scenario& scenario) {
   return fault;
 }
 
-Target read_target(const Value& value) {
+std::string read_metric(const Value& value, const Scenario& scenario) {
   std::vector<std::string_view> names(kMetrics.size());
   std::ranges::transform(kMetrics, names.begin(), &MetricInfo::name);
+  const std::string text = value.text();
+  const size_t dot = text.find('.');
+  if (dot == std::string::npos) return std::string(names[value.one_of(names)]);
+  const std::string contender = text.substr(0, dot);
+  if (std::ranges::count(scenario.contenders, contender, &Contender::name) == 0)
+    value.fail("no contender has the name before the dot");
+  if (std::ranges::count(names, text.substr(dot + 1)) == 0)
+    value.fail("no metric has the name after the dot");
+  return text;
+}
+
+Target read_target(const Value& value, const Scenario& scenario) {
   Target target;
   int bounds = 0;
   const auto bound = [&](bool is_ceiling) {
@@ -194,21 +243,66 @@ Target read_target(const Value& value) {
     };
   };
   value.read(
-      {{"metric", [&](const Value& v) { target.metric = names[v.one_of(names)]; }, kRequired},
+      {{"metric", [&](const Value& v) { target.metric = read_metric(v, scenario); }, kRequired},
        {"at_least", bound(false)},
        {"at_most", bound(true)}});
   if (bounds != 1) value.fail("a target has either at_least or at_most");
   return target;
 }
 
-void read_profile(const Value& value, Scenario& scenario) {
+void read_profile(const Value& value, const HostTiming& timing, Profile& profile) {
   if (value.is_scalar()) {
-    scenario.use_profile(value.one_of({"default", "baseline"}) == 0 ? "default" : "baseline");
+    const std::optional<Profile> named = builtin_profile(value.text(), timing);
+    profile =
+        named ? *named
+              : *builtin_profile(
+                    value.one_of({"default", "baseline"}) == 0 ? "default" : "baseline", timing);
     return;
   }
-  value.read(yaml::profile_fields(scenario.profile, scenario.host_timing()));
-  yaml::check_profile(scenario.profile, value);
-  scenario.profile.name += ", changed";
+  value.read(yaml::profile_fields(profile, timing));
+  yaml::check_profile(profile, value);
+  profile.name += ", changed";
+}
+
+// `fabric` has been read by the time that these are.
+std::vector<Field> transport_fields(TransportSpec& transport, FabricSpec& fabric) {
+  const auto read_kind = [&](const Value& value) {
+    const size_t kind = value.one_of({std::begin(kTransportNames), std::end(kTransportNames)});
+    transport = TransportSpec::scaled(static_cast<TransportKind>(kind), fabric);
+    if (transport.is_rival() && fabric.planes > 1)
+      value.fail(format("the model of {} has one plane, not {}", transport.name(), fabric.planes));
+  };
+  return {{"transport", read_kind},
+          {"parameters", [&](const Value& v) { transport.read_parameters(v, fabric); }}};
+}
+
+void check_qps(const TransportSpec& transport, const WorkloadSpec& workload, const Value& where) {
+  const uint64_t qps = count_pairs(workload) * workload.connections * transport.roce.qps;
+  if (qps > kMaxConnections)
+    where.fail(format("there may be {} QPs, not {}", kMaxConnections, qps));
+}
+
+Contender read_contender(const Value& value, const Scenario& scenario) {
+  Contender contender{.fabric = scenario.fabric};
+  const auto read_name = [&](const Value& name) {
+    contender.name = name.text();
+    if (contender.name.empty() || contender.name.size() > kMaxNameLength ||
+        contender.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") !=
+            std::string::npos) {
+      name.fail(format("a name is 1 to {} small letters, digits, '-' and '_'", kMaxNameLength));
+    }
+    if (std::ranges::count(scenario.contenders, contender.name, &Contender::name) > 0)
+      name.fail("another contender has that name");
+  };
+  const auto read_own_profile = [&](const Value& profile) {
+    if (contender.transport.is_rival()) profile.fail("a rival has 'parameters', not a 'profile'");
+    read_profile(profile, scenario.host_timing(), contender.profile.emplace(scenario.profile));
+  };
+  value.read(transport_fields(contender.transport, contender.fabric) +
+             std::vector<Field>{{"name", read_name, kRequired}, {"profile", read_own_profile}} +
+             switch_fields(contender.fabric));
+  check_qps(contender.transport, scenario.workload, value);
+  return contender;
 }
 
 Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
@@ -225,6 +319,13 @@ Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
   const auto read_duration = [&](const Value& value) {
     scenario.duration = value.time(1us, kMaxTime);
     if (scenario.workload.join_at >= scenario.end()) value.fail("the run ends before join_at");
+    if (scenario.workload.pattern != Pattern::kPoisson) return;
+    const double messages =
+        static_cast<double>(scenario.end().count()) / mean_message_gap_ns(scenario);
+    if (messages > kMaxPoissonMessages) {
+      value.fail(format("a poisson workload may send {:.0f} messages, not {:.0f}",
+                        kMaxPoissonMessages, messages));
+    }
   };
   const auto read_faults = [&](const Value& list) {
     for (const Value& each : list.list(0, kMaxListed)) {
@@ -233,23 +334,33 @@ Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
   };
   const auto read_targets = [&](const Value& list) {
     for (const Value& each : list.list(0, kMaxListed))
-      scenario.targets.push_back(read_target(each));
+      scenario.targets.push_back(read_target(each, scenario));
   };
-  root.read({
+  const auto read_contenders = [&](const Value& list) {
+    if (scenario.transport.is_rival()) list.fail("with contenders, each names its own transport");
+    for (const Value& each : list.list(1, kMaxContenders))
+      scenario.contenders.push_back(read_contender(each, scenario));
+  };
+  const std::vector<Field> setting{
       {"description", [&](const Value& v) { scenario.description = v.text(); }},
       yaml::integer_field("seed", scenario.seed, 0, UINT32_MAX),
       {"fabric", [&](const Value& v) { scenario.fabric = read_fabric(v); }},
-      yaml::choice_field("transport", scenario.transport, {"braid"}),
+  };
+  const std::vector<Field> rest{
       {"poll_interval", read_poll_interval},
-      {"profile", [&](const Value& v) { read_profile(v, scenario); }},
+      {"profile",
+       [&](const Value& v) { read_profile(v, scenario.host_timing(), scenario.profile); }},
       {"workload", [&](const Value& v) { read_workload(v, scenario); }, kRequired},
       {"warmup", read_warmup},
       yaml::time_field("qp_timeout", scenario.qp_timeout, 1us, 10s),
       {"duration", read_duration, kRequired},
       {"faults", read_faults},
       yaml::choice_field("compare", scenario.compare, {"none", "lossless", "one-plane"}),
+      {"contenders", read_contenders},
       {"targets", read_targets},
-  });
+  };
+  root.read(setting + transport_fields(scenario.transport, scenario.fabric) + rest);
+  check_qps(scenario.transport, scenario.workload, root);
   return scenario;
 }
 
@@ -276,6 +387,20 @@ void Scenario::use_profile(const std::string& builtin) {
   const std::optional<Profile> found = builtin_profile(builtin, host_timing());
   if (!found) throw UsageError(format("the profiles are default and baseline, not '{}'", builtin));
   profile = *found;
+}
+
+Scenario Scenario::as_run_by(const Contender& contender) const {
+  Scenario own = *this;
+  own.contenders.clear();
+  own.transport = contender.transport;
+  own.profile = contender.profile.value_or(profile);
+  own.fabric = contender.fabric;
+  return own;
+}
+
+std::string Scenario::describe_hosts() const {
+  return transport.is_rival() ? format("{}, parameters {}", transport.name(), transport.set_name)
+                              : "profile " + profile.name;
 }
 
 // A finite workload usually ends long before its limit, which must not coarsen its series.

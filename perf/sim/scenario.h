@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "perf/sim/rivals/parameters.h"
 #include "transport/base/time.h"
 #include "transport/congestion/profile.h"
 
@@ -41,6 +42,7 @@ struct FabricSpec {
   std::optional<EcnRamp> ecn = EcnRamp{};
   Balancing balancing = Balancing::kEcmp;
   Nanos flowlet_gap = 10us;
+  uint64_t pause_bytes = 0;  // What a port holds before it pauses its sender; zero for no PFC.
 };
 
 enum class Victims : uint8_t { kAll, kData, kAcks };
@@ -64,11 +66,14 @@ struct Fault {
   bool down = false;
 };
 
-enum class Pattern : uint8_t { kPairs, kPermutation, kIncast, kAllReduce, kAllToAll };
-enum class Placement : uint8_t { kRandom, kApart, kOrdered };
+enum class Pattern : uint8_t { kPairs, kPermutation, kIncast, kAllReduce, kAllToAll, kPoisson };
+enum class Placement : uint8_t { kRandom, kApart, kOrdered, kFanOut, kFanIn };
+enum class Sizes : uint8_t { kFixed, kW4 };
 
 struct WorkloadSpec {
-  bool is_collective() const { return pattern >= Pattern::kAllReduce; }
+  bool is_collective() const {
+    return pattern == Pattern::kAllReduce || pattern == Pattern::kAllToAll;
+  }
   bool is_finite() const { return bytes > 0; }
 
   Pattern pattern = Pattern::kPairs;
@@ -79,20 +84,31 @@ struct WorkloadSpec {
   uint32_t outstanding = 16;
   uint64_t bytes = 0;  // A rank's buffer or a connection's transfer; zero for no end.
   Nanos jitter = 1us;
-  Nanos join_at{};  // When all the senders of an incast but the first begin.
+  Nanos join_at{};          // When all the senders of an incast but the first begin.
+  uint32_t bystanders = 0;  // The last ranks of an incast, which send in pairs instead.
+
+  // Of a Poisson workload.
+  Sizes sizes = Sizes::kFixed;
+  double load = 0;  // The part of each rank's links that its data would fill.
 };
 
 /// A second run, of the same scenario made easier, that gives a ratio its meaning.
 enum class Reference : uint8_t { kNone, kLossless, kOnePlane };
 
-enum class TransportKind : uint8_t { kBraid };
+/// One of several ways to carry a scenario's workload, with the switches set to suit it.
+struct Contender {
+  std::string name;
+  TransportSpec transport;
+  std::optional<Profile> profile;  // Instead of the scenario's.
+  FabricSpec fabric;
+};
 
 struct Target {
   bool is_met_by(std::optional<double> value) const {
     return value && (is_ceiling ? *value <= bound : *value >= bound);
   }
 
-  std::string metric;
+  std::string metric;  // May begin with a contender's name and a dot.
   double bound = 0;
   bool is_ceiling = false;
 };
@@ -108,6 +124,12 @@ struct Scenario {
   /// Replaces the scenario's profile. Throws a UsageError when there is no such built-in one.
   void use_profile(const std::string& builtin);
 
+  /// The scenario as one of its contenders runs it.
+  Scenario as_run_by(const Contender& contender) const;
+
+  /// "profile default", or "roce, parameters hpcc".
+  std::string describe_hosts() const;
+
   Nanos end() const { return warmup + duration; }
 
   /// The resolution of the time series.
@@ -117,7 +139,7 @@ struct Scenario {
   std::string description;
   uint64_t seed = 1;
   FabricSpec fabric;
-  TransportKind transport = TransportKind::kBraid;
+  TransportSpec transport;
   Nanos poll_interval{};  // Zero for hosts that react at once.
   Profile profile;
   WorkloadSpec workload;
@@ -126,6 +148,7 @@ struct Scenario {
   Nanos duration{};         // What is measured; for a finite workload, only a limit.
   std::vector<Fault> faults;
   Reference compare = Reference::kNone;
+  std::vector<Contender> contenders;  // None, or those that run in place of `transport`.
   std::vector<Target> targets;
 };
 

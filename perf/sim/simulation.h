@@ -15,10 +15,14 @@ using Progress = std::function<void(double)>;
 struct Result {
   Metrics metrics;
   std::vector<Sample> samples;
+  std::vector<Decile> slowdowns;
+
+  /// With contenders, the rest is the first one's, and `metrics` also has "NAME.METRIC" for each.
+  std::vector<Result> contenders;
 };
 
-/// Runs the scenario, and the one that it is compared with. The same scenario and seed always give
-/// the same result.
+/// Runs the scenario for each contender, and the one that it is compared with. The same scenario
+/// and seed always give the same result.
 Result simulate(const Scenario& scenario, const Progress& progress = {});
 
 }  // namespace braid::sim

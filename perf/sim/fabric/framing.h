@@ -1,6 +1,7 @@
 // What packets cost on a link.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
@@ -37,6 +38,13 @@ inline Picos link_delay(const FabricSpec& fabric) {
   const Picos sending =
       2 * time_to_send(bytes, fabric.host_gbps) + 2 * time_to_send(bytes, fabric.uplink_gbps);
   return (fabric.round_trip - sending) / 8;
+}
+
+/// What can still arrive at a port after it has asked for a pause, with a margin.
+inline uint64_t pfc_headroom_bytes(const FabricSpec& fabric) {
+  const double gbps = std::max<double>(fabric.host_gbps, fabric.uplink_gbps);
+  const double in_cable = static_cast<double>(link_delay(fabric).count()) * gbps / 8000;
+  return std::llround(3 * in_cable) + 3 * (fabric.mtu + kDataOverheadBytes);
 }
 
 }  // namespace braid::sim

@@ -4,7 +4,10 @@
 
 namespace braid::sim {
 
-Link::Link(Medium& medium, Hop hop) : medium_(medium), hop_(hop) { set_condition(healthy()); }
+Link::Link(Medium& medium, Hop hop) : medium_(medium), hop_(hop), index_(medium.links.size()) {
+  medium.links.push_back(this);
+  set_condition(healthy());
+}
 
 Link::Condition Link::healthy() const {
   const bool at_host = hop_ == Hop::kHostUp || hop_ == Hop::kLastHop;
@@ -21,25 +24,80 @@ double Link::useful_gbps() const {
   return condition_.up && condition_.data_loss < 1 && condition_.ack_loss < 1 ? condition_.gbps : 0;
 }
 
-void Link::send(Packet* packet) {
-  if (packet->is_data) {
-    packet->deepest_bytes = std::max(packet->deepest_bytes, queued_bytes_);
-    if (hop_ == Hop::kLastHop)
-      ++medium_.statistics.depth_counts[packet->deepest_bytes >> medium_.depth_shift];
-    uint64_t& deepest = medium_.deepest_bytes[static_cast<size_t>(hop_)];
-    deepest = std::max<uint64_t>(deepest, queued_bytes_);
+void Link::count_depth(Packet& packet) {
+  const auto bucket = [&](uint64_t bytes) {
+    return std::min<size_t>(bytes >> medium_.depth_shift, LinkStatistics::kDepthBuckets);
+  };
+  const auto hop = static_cast<size_t>(hop_);
+  packet.deepest_bytes = std::clamp<uint64_t>(queued_bytes_, packet.deepest_bytes, UINT32_MAX);
+  ++medium_.statistics.hop_depth_counts[hop][bucket(queued_bytes_)];
+  if (hop_ == Hop::kLastHop) ++medium_.statistics.depth_counts[bucket(packet.deepest_bytes)];
+  medium_.deepest_bytes[hop] = std::max(medium_.deepest_bytes[hop], queued_bytes_);
+}
+
+bool Link::is_lossless(const Packet& packet) const {
+  return medium_.spec.pause_bytes > 0 && packet.priority == kLosslessPriority &&
+         hop_ != Hop::kHostUp;
+}
+
+bool Link::admit(const Packet& packet) {
+  const FabricSpec& spec = medium_.spec;
+  if (!is_lossless(packet)) {
+    const uint64_t elsewhere = spec.pause_bytes > 0 ? queues_[kLosslessPriority].bytes : 0;
+    return queued_bytes_ - elsewhere + packet.wire_bytes <= spec.buffer_bytes;
   }
-  if (waiting_ == 0 && free_at_ <= medium_.events.now()) {
+  Link& ingress = *medium_.links[packet.ingress];
+  if (ingress.held_bytes_ + packet.wire_bytes > spec.buffer_bytes) return false;
+  ingress.held_bytes_ += packet.wire_bytes;
+  if (ingress.held_bytes_ >= spec.pause_bytes && !std::exchange(ingress.pause_asked_, true)) {
+    ++medium_.statistics.pauses;
+    if (ingress.hop_ == Hop::kHostUp) ++medium_.statistics.host_pauses;
+    ingress.send_pause_frame();
+  }
+  return true;
+}
+
+// The link resumes two packets below where it paused, or when nothing is held.
+void Link::release(const Packet& packet) {
+  Link& ingress = *medium_.links[packet.ingress];
+  ingress.held_bytes_ -= packet.wire_bytes;
+  if (!ingress.pause_asked_) return;
+  if (ingress.held_bytes_ > 0 &&
+      ingress.held_bytes_ + 2 * medium_.spec.mtu > medium_.spec.pause_bytes) {
+    return;
+  }
+  ingress.pause_asked_ = false;
+  ingress.send_pause_frame();
+}
+
+void Link::send_pause_frame() {
+  medium_.events.schedule(medium_.events.now() + std::chrono::ceil<Nanos>(medium_.delay),
+                          pause_frame_);
+}
+
+void Link::on_pause_frame() {
+  paused_ ^= 1U << kLosslessPriority;
+  serve_later();
+  if (!is_paused() && sender_ != nullptr) sender_->act(nullptr);
+}
+
+void Link::serve_later() {
+  if (sendable() != 0 && !std::exchange(event_due_, true))
+    medium_.events.schedule(free_at(), *this);
+}
+
+void Link::send(Packet* packet) {
+  if (packet->is_data) count_depth(*packet);
+  if (is_idle() && (paused_ >> packet->priority & 1) == 0) {
     transmit(packet);
     return;
   }
-  if (queued_bytes_ + packet->wire_bytes > medium_.spec.buffer_bytes) {
+  if (!admit(*packet)) {
     ++medium_.statistics.overflowed;
     medium_.packets.release(packet);
     return;
   }
 
-  if (waiting_ == 0) medium_.events.schedule(free_at(), *this);
   Queue& queue = queues_[packet->priority];
   packet->next = nullptr;
   (queue.first != nullptr ? queue.last->next : queue.first) = packet;
@@ -47,10 +105,13 @@ void Link::send(Packet* packet) {
   queue.bytes += packet->wire_bytes;
   queued_bytes_ += packet->wire_bytes;
   waiting_ |= 1U << packet->priority;
+  serve_later();
 }
 
 void Link::act(Packet* /*none*/) {
-  Queue& queue = queues_[std::bit_width(waiting_) - 1];
+  event_due_ = false;
+  if (sendable() == 0) return;
+  Queue& queue = queues_[std::bit_width(sendable()) - 1];
   Packet* packet = std::exchange(queue.first, queue.first->next);
   queue.bytes -= packet->wire_bytes;
   queued_bytes_ -= packet->wire_bytes;
@@ -59,8 +120,9 @@ void Link::act(Packet* /*none*/) {
     packet->marked = true;
     ++medium_.statistics.marked;
   }
+  if (is_lossless(*packet)) release(*packet);
   transmit(packet);
-  if (waiting_ != 0) medium_.events.schedule(free_at(), *this);
+  serve_later();
 }
 
 bool Link::should_mark(uint64_t queued_bytes) {
@@ -78,6 +140,7 @@ void Link::transmit(Packet* packet) {
   if (now - free_at_ >= 1ns) free_at_ = now;
   free_at_ += Picos(static_cast<int64_t>(packet->wire_bytes * picos_per_byte_));
 
+  packet->ingress = index_;
   const double loss = packet->is_data ? condition_.data_loss : condition_.ack_loss;
   if (faulty_ && (!condition_.up || medium_.random.chance(loss))) {
     ++medium_.statistics.lost;

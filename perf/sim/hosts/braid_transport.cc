@@ -26,8 +26,10 @@ class BraidTransport final : public Transport {
   }
 
   void send(ConnectionId connection, uint32_t bytes) override {
-    connections_[connection].receiver->post_receive();
-    connections_[connection].sender->post_write(bytes);
+    Connection& ends = connections_[connection];
+    const uint8_t tag = application_.needs_order() ? 0 : ends.sender->least_busy_tag();
+    ends.receiver->post_receive(tag, ends.sent);
+    ends.sender->post_write(tag, ends.sent++, bytes);
   }
 
   void on_links_changed() override {
@@ -60,6 +62,7 @@ class BraidTransport final : public Transport {
   struct Connection {
     EngineHost::End* sender;
     EngineHost::End* receiver;
+    uint64_t sent = 0;
   };
 
   // A host with no rank on it needs no engine.

@@ -13,6 +13,9 @@ constexpr Nanos kEpoch = 1s;
 constexpr uint32_t kKey = 1;
 constexpr uint64_t kDomain = 1;
 
+// The id of a write is its message and then its tag.
+constexpr uint64_t kTags = 256;
+
 constexpr size_t kHeaderBytes = sizeof(Packet::headers);
 
 // The engine reads and writes only headers, so the packets of a burst can overlap.
@@ -32,12 +35,24 @@ uint32_t host_at(const IpAddress& address) { return address.v4()[2] << 8 | addre
 }  // namespace
 
 EngineHost::End::End(EngineHost& host, ConnectionId connection)
-    : host_(host),
-      qp_(*host.engine_->create_qp(connection, kDomain)),
-      tag_(*qp_.add_tag(0, *this)) {
+    : host_(host), qp_(*host.engine_->create_qp(connection, kDomain)) {
   qp_.set_access(kRemoteWrite);
-  tag_.start_sending_at(0);
-  tag_.start_receiving_at(0);
+  tag_at(0);
+}
+
+Tag& EngineHost::End::tag_at(uint8_t number) {
+  if (number < outstanding_.size()) return *qp_.tags().find(number);
+  outstanding_.push_back(0);
+  Tag& tag = *qp_.add_tag(number, *this);
+  tag.start_sending_at(0);
+  tag.start_receiving_at(0);
+  return tag;
+}
+
+uint8_t EngineHost::End::least_busy_tag() const {
+  const auto least = std::ranges::min_element(outstanding_);
+  return *least > 0 && outstanding_.size() < kTags ? outstanding_.size()
+                                                   : least - outstanding_.begin();
 }
 
 void EngineHost::End::connect(const EngineHost& peer) {
@@ -49,22 +64,31 @@ void EngineHost::End::connect(const EngineHost& peer) {
   qp_.set_retry_limits({.timeout = scenario.qp_timeout, .retry_count = 7});
 }
 
-void EngineHost::End::post_receive() { tag_.post(ReceiveRequest{}); }
+void EngineHost::End::post_receive(uint8_t tag, uint64_t message) {
+  tag_at(tag).post(ReceiveRequest{.id = message});
+}
 
-void EngineHost::End::post_write(uint32_t bytes) {
+void EngineHost::End::post_write(uint8_t tag, uint64_t message, uint32_t bytes) {
   const Segment source{0, bytes, kKey};
   host_.set_time();
-  tag_.post(
-      SendRequest{.operation = Operation::kWriteImmediate, .rkey = kKey, .segments = {&source, 1}});
+  Tag& chosen = tag_at(tag);
+  ++outstanding_[tag];
+  chosen.post(SendRequest{.id = message * kTags + tag,
+                          .operation = Operation::kWriteImmediate,
+                          .rkey = kKey,
+                          .segments = {&source, 1}});
   host_.wake_at(host_.medium_.events.now());
 }
 
 void EngineHost::End::on_send_completion(const Completion& completion) {
-  host_.news_.push_back({qp_.number(), false, completion.status == Status::kSuccess});
+  --outstanding_[completion.id % kTags];
+  host_.news_.push_back(
+      {qp_.number(), completion.id / kTags, false, completion.status == Status::kSuccess});
 }
 
 void EngineHost::End::on_receive_completion(const Completion& completion) {
-  if (completion.status == Status::kSuccess) host_.news_.push_back({qp_.number(), true, true});
+  if (completion.status == Status::kSuccess)
+    host_.news_.push_back({qp_.number(), completion.id, true, true});
 }
 
 EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
@@ -202,8 +226,8 @@ void EngineHost::proceed() {
   // By index, because posting to a failed QP adds its completion at once.
   for (size_t i = 0; i < news_.size(); ++i) {
     const News news = news_[i];
-    news.at_receiver ? application_.on_arrived(news.connection)
-                     : application_.on_completed(news.connection, news.succeeded);
+    news.at_receiver ? application_.on_arrived(news.connection, news.message)
+                     : application_.on_completed(news.connection, news.message, news.succeeded);
   }
   news_.clear();
 }

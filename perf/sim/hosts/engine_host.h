@@ -21,10 +21,15 @@ class EngineHost final : private MemorySpace {
     const QueuePair& qp() const { return qp_; }
     void connect(const EngineHost& peer);
 
-    void post_receive();
-    void post_write(uint32_t bytes);
+    /// An idle tag, which may be a new one, unless all that a QP can have are busy.
+    uint8_t least_busy_tag() const;
+
+    /// Both add the tag if it is the next.
+    void post_receive(uint8_t tag, uint64_t message);
+    void post_write(uint8_t tag, uint64_t message, uint32_t bytes);
 
    private:
+    Tag& tag_at(uint8_t number);
     void on_send_completion(const Completion& completion) override;
     void on_receive_completion(const Completion& completion) override;
     void on_failure(const Failure& /*failure*/) override {}
@@ -32,7 +37,7 @@ class EngineHost final : private MemorySpace {
 
     EngineHost& host_;
     QueuePair& qp_;
-    Tag& tag_;
+    std::vector<uint32_t> outstanding_;  // Writes, for each tag.
   };
 
   EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric, Application& application,
@@ -59,6 +64,7 @@ class EngineHost final : private MemorySpace {
   /// A completion, kept until the engine has returned.
   struct News {
     ConnectionId connection;
+    uint64_t message;
     bool at_receiver;
     bool succeeded;
   };

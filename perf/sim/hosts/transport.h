@@ -12,16 +12,19 @@ namespace braid::sim {
 /// Connections are numbered from zero, in the order that they were made.
 using ConnectionId = uint32_t;
 
-/// What a transport tells the programs above it. The calls may send. On one connection, messages
-/// arrive and complete in the order that they were sent.
+/// What a transport tells the programs above it. The calls may send. A connection's messages are
+/// numbered from zero.
 class Application {
  public:
-  virtual void on_arrived(ConnectionId connection) = 0;
-  virtual void on_completed(ConnectionId connection, bool succeeded) = 0;
+  /// Whether a connection's messages must arrive and complete in the order that they were sent.
+  virtual bool needs_order() const { return true; }
+
+  virtual void on_arrived(ConnectionId connection, uint64_t message) = 0;
+  virtual void on_completed(ConnectionId connection, uint64_t message, bool succeeded) = 0;
 
   /// If asked for: a sender has heard about the packet that it sent at `sent_at`.
-  virtual bool traces_acknowledgments() const = 0;
-  virtual void on_acknowledged(ConnectionId connection, Nanos sent_at) = 0;
+  virtual bool traces_acknowledgments() const { return false; }
+  virtual void on_acknowledged(ConnectionId /*connection*/, Nanos /*sent_at*/) {}
 
  protected:
   ~Application() = default;

@@ -1,4 +1,4 @@
-#include "perf/sim/workload.h"
+#include "perf/sim/stream_workload.h"
 
 #include <algorithm>
 
@@ -22,17 +22,13 @@ uint64_t chunks_of(const WorkloadSpec& spec) {
 
 }  // namespace
 
-Workload::Workload(const Scenario& scenario, std::span<const uint32_t> host_of_rank, Fabric& fabric)
-    : spec_(scenario.workload),
-      warmup_(scenario.warmup),
-      fabric_(fabric),
-      events_(fabric.medium().events),
+StreamWorkload::StreamWorkload(const Scenario& scenario, std::span<const uint32_t> host_of_rank,
+                               Fabric& fabric)
+    : Workload(scenario, fabric),
       chunk_bytes_(chunk_bytes_of(spec_)),
       chunks_(chunks_of(spec_)),
       messages_per_chunk_(divide_up(chunk_bytes_, spec_.message_bytes)),
-      pairs_(rank_pairs(spec_)),
-      streams_(pairs_.size() * spec_.connections),
-      transport_(Transport::create(scenario, fabric, *this)) {
+      streams_(connections()) {
   Random random(scenario.seed, Purpose::kStart);
   std::vector<Nanos> start_of_rank(spec_.ranks);
   for (Nanos& start : start_of_rank) start = Nanos(random.below(spec_.jitter.count()));
@@ -54,12 +50,12 @@ Workload::Workload(const Scenario& scenario, std::span<const uint32_t> host_of_r
   if (traces_acknowledgments()) outcome_.acknowledgments.resize(streams_.size());
 }
 
-uint32_t Workload::bytes_of(uint64_t message) const {
+uint32_t StreamWorkload::bytes_of(uint64_t message) const {
   return std::min(spec_.message_bytes,
                   chunk_bytes_ - message % messages_per_chunk_ * spec_.message_bytes);
 }
 
-void Workload::fill(ConnectionId connection) {
+void StreamWorkload::fill(ConnectionId connection) {
   Stream& stream = streams_[connection];
   while (stream.started && !stream.failed && stream.sent < stream.available &&
          stream.sent_at.size() < spec_.outstanding) {
@@ -68,7 +64,7 @@ void Workload::fill(ConnectionId connection) {
   }
 }
 
-void Workload::on_arrived(ConnectionId connection) {
+void StreamWorkload::on_arrived(ConnectionId connection, uint64_t /*message*/) {
   if (--unarrived_ == 0) outcome_.finished_at = events_.now();
   if (spec_.pattern != Pattern::kAllReduce) return;
   Stream& onward = streams_[(connection + spec_.connections) % streams_.size()];
@@ -76,7 +72,7 @@ void Workload::on_arrived(ConnectionId connection) {
   fill(onward.id);
 }
 
-void Workload::on_completed(ConnectionId connection, bool succeeded) {
+void StreamWorkload::on_completed(ConnectionId connection, uint64_t /*message*/, bool succeeded) {
   Stream& stream = streams_[connection];
   const Nanos sent_at = stream.sent_at.pop_front();
   --unfinished_;
@@ -89,14 +85,14 @@ void Workload::on_completed(ConnectionId connection, bool succeeded) {
   fill(connection);
 }
 
-void Workload::on_acknowledged(ConnectionId connection, Nanos sent_at) {
+void StreamWorkload::on_acknowledged(ConnectionId connection, Nanos sent_at) {
   if (sent_at < spec_.join_at) return;
   outcome_.acknowledgments[connection].push_back(
       {events_.now(), sent_at, transport_->window(connection)});
 }
 
 // The first message of a chunk goes round a ring step by step, however fast the links are.
-Picos Workload::longest_chain() const {
+Picos StreamWorkload::longest_chain() const {
   Picos longest{};
   for (size_t first = 0; first < pairs_.size(); ++first) {
     Picos chain{};
@@ -108,7 +104,7 @@ Picos Workload::longest_chain() const {
   return longest;
 }
 
-Nanos Workload::ideal_time(double capacity_gbps) const {
+Nanos StreamWorkload::ideal_time(double capacity_gbps) const {
   const FabricSpec& fabric = fabric_.medium().spec;
   const Picos chunk = fabric_.sending_time(spec_.message_bytes) * (messages_per_chunk_ - 1) +
                       fabric_.sending_time(bytes_of(messages_per_chunk_ - 1));
