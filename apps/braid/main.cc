@@ -324,8 +324,8 @@ void define_sweep(CLI::App& app) {
   command.option_defaults()->group("How");
   add("--repeats", options.repeats, "N", "Of each point")
       ->check(from_one_to(sweep::Options::kMaxRepeats));
-  add("--duration", options.duration, "TIME",
-      "Of each repeat's goodput; latency takes half as long");
+  CLI::Option* duration = add("--duration", options.duration, "TIME",
+                              "Of each repeat's goodput; latency takes half as long");
   add("--timeout", options.timeout, "TIME", "Give up a point where nothing moves for this long");
   add("--depth", options.depth, "N", "Messages in flight; 0 for 8 MiB of them, at most 512");
   add("--latency-size", options.latency_size, "BYTES",
@@ -349,6 +349,10 @@ void define_sweep(CLI::App& app) {
   add("--settings", options.settings, "FILE", "As for `lab up`")
       ->check(CLI::Validator(CLI::ExistingFile).description(""))
       ->excludes(peer);
+  command
+      .add_flag("--sim", options.sim,
+                "In the simulator, beside RoCEv2, Homa, TTPoE and DCTCP; --duration is then 10ms")
+      ->excludes(peer, "--wire", "--planes", "--settings", "--shared-memory", "--timeout");
 
   command.option_defaults()->group("Results");
   CLI::Option* out = command.add_option("--out", options.out, "By default, the current directory")
@@ -361,7 +365,8 @@ void define_sweep(CLI::App& app) {
           ->type_name("RESULT");
 
   // An option that would have no effect is a mistake.
-  command.parse_complete_callback([=, &order = command.parse_order()] {
+  command.parse_complete_callback([=, &order = command.parse_order(), &chosen = options] {
+    if (chosen.sim && !*duration) chosen.duration = sweep::Options::kSimulatedDuration;
     for (const CLI::Option* given : order) {
       const CLI::Option* mode = *plot ? plot : *server ? server : nullptr;
       const bool fits = mode == plot ? given == out || given == overwrite : given == device;

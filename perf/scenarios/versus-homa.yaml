@@ -15,7 +15,13 @@ warmup: 1ms
 duration: 3ms
 contenders:
   - {name: braid, profile: default}
-  - {name: homa, transport: homa, balancing: packet}
-  - {name: dctcp, transport: dctcp, ecn: {from: 128KiB, to: 128KiB}}
+  - name: homa
+    transport: homa
+    parameters: {cutoffs: [4096, 64KB, 200KB]}
+    balancing: packet
+    ecn: false
+  - name: dctcp
+    transport: dctcp
+    ecn: {from: 400KiB, to: 400KiB}
 targets:
   - {metric: p99_vs_homa, at_most: 1.25}

@@ -61,6 +61,7 @@ struct Fault {
 
   // What.
   double loss = 0;
+  double burst = 1;  // The mean run of losses on a link; 1 for independent ones.
   Victims only = Victims::kAll;
   std::optional<double> gbps;
   bool down = false;

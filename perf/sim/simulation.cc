@@ -133,7 +133,8 @@ Result simulate_one(const Scenario& scenario, const Progress& progress) {
     const Scenario reference = reference_for(scenario);
     compare(scenario, measure(reference, Run(reference).run(part_of(progress, 1, runs))), metrics);
   }
-  return {std::move(metrics), std::move(record.samples), slowdown_by_size(record)};
+  return {std::move(metrics), std::move(record.samples), slowdown_by_size(record),
+          std::move(record.outcome.completion_times)};
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ struct Result {
   Metrics metrics;
   std::vector<Sample> samples;
   std::vector<Decile> slowdowns;
+  std::vector<Nanos> completion_times;
 
   /// With contenders, the rest is the first one's, and `metrics` also has "NAME.METRIC" for each.
   std::vector<Result> contenders;

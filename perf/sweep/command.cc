@@ -11,12 +11,15 @@
 #include "perf/sweep/output.h"
 #include "perf/sweep/remote.h"
 #include "perf/sweep/report.h"
+#include "perf/sweep/sim_rig.h"
 #include "perf/sweep/tcp_rig.h"
 
 namespace braid::sweep {
 namespace {
 
 using Document = nlohmann::ordered_json;
+
+constexpr unsigned kPollsPerSignalCheck = 64;
 
 // Each needed retransmission stands for at least one lost packet.
 bool lost_more_than_injected(const Row& row) {
@@ -54,10 +57,35 @@ class Sweep {
 
  private:
   void measure_all() {
+    if (options_.sim) return simulate_all();
     BraidRig braid(options_, signals_);
     ends_ = braid.describe();
     const std::unique_ptr<TcpRig> tcp = add_tcp();
+    take_turns(braid, tcp.get());
+  }
 
+  void simulate_all() {
+    std::vector<Point> points;
+    for (const Row& row : rows_) {
+      Point point = row.point;
+      point.operation = point.profile = "";
+      point.flows = 0;
+      if (std::ranges::count(points, point) == 0) points.push_back(point);
+    }
+    for (const std::string_view rival : SimRig::kRivals) {
+      if (options_.no_tcp && rival == "dctcp") continue;
+      for (const Point& point : points) rows_.emplace_back(Row{point}).point.transport = rival;
+    }
+    notes_.emplace_back(
+        "Every figure is simulated. The rivals are models, with the parameters `scaled` and a "
+        "timeout 2 us above the round trip.");
+    SimRig rig([this, polls = 0U]() mutable {
+      if (++polls % kPollsPerSignalCheck == 0 && signals_.interrupt(0s)) throw Interrupted();
+    });
+    take_turns(rig, &rig);
+  }
+
+  void take_turns(Rig& braid, Rig* others) {
     // Every point has a turn in each repeat, and the order swings to and fro, so that a drift in
     // the machine's speed falls on all alike.
     std::vector<size_t> order(rows_.size());
@@ -69,8 +97,7 @@ class Sweep {
         Row& row = rows_[index];
         ++done;
         if (row.stalled) continue;
-        measure(row.point.is_braid() ? static_cast<Rig&>(braid) : *tcp, row,
-                uint64_t{options_.seed} << 32 | done);
+        measure(row.point.is_braid() ? braid : *others, row, uint64_t{options_.seed} << 32 | done);
         output_.save(document("unfinished"));
         fmt::print(
             stderr, "[{}/{}, {} s left] {}: {}\n", done, trials,
@@ -140,10 +167,13 @@ class Sweep {
   }
 
   Document settings() const {
-    const bool in_lab = options_.peer.empty();
-    const bool has_tcp = !rows_.back().point.is_braid();
+    const bool in_lab = options_.peer.empty() && !options_.sim;
+    const bool has_tcp = rows_.back().point.is_kernel_tcp();
     const std::string wire = options_.wire.empty() ? BRAID_DEFAULT_WIRE : options_.wire;
-    return {{"mode", in_lab ? "lab" : "peer"},
+    return {{"mode", options_.sim ? "sim"
+                     : in_lab     ? "lab"
+                                  : "peer"},
+            {"fabric", options_.sim ? Document(SimRig::kFabric) : Document()},
             {"wire", in_lab ? Document(wire) : Document()},
             {"tcp_wire", has_tcp ? Document(TcpRig::kWire) : Document()},
             {"lab_settings", lab_settings_},
@@ -159,6 +189,7 @@ class Sweep {
   Document document(const char* status) const {
     return {{"format", "braid-sweep"},
             {"version", kFormatVersion},
+            {"simulated", options_.sim},
             {"status", status},
             {"started", format("{:%FT%TZ}", fmt::gmtime(started_))},
             {"machine", ends_.at("initiator").at("machine")},
@@ -173,7 +204,7 @@ class Sweep {
   void report(const char* status) {
     const Document points = summarize(rows_, method_);
     if (points.empty()) return;
-    if (std::ranges::any_of(rows_, lost_more_than_injected)) {
+    if (!options_.sim && std::ranges::any_of(rows_, lost_more_than_injected)) {
       notes_.emplace_back(
           "The path lost packets of its own: more were resent of need than were dropped here.");
     }
@@ -190,9 +221,12 @@ class Sweep {
     const Trial first{rows_.front().point, method_};
     const bool one_size = std::ranges::all_of(
         rows_, [&](const Row& row) { return row.point.size == first.point.size; });
-    std::string text = options_.peer.empty() ? format("Braid in a lab on the {} wire",
-                                                      chosen.at("wire").get<std::string>())
-                                             : "Braid to " + options_.peer;
+    std::string text = "Braid to " + options_.peer;
+    if (options_.sim) {
+      text = format("SIMULATED: two hosts, {}", SimRig::kFabric);
+    } else if (options_.peer.empty()) {
+      text = format("Braid in a lab on the {} wire", chosen.at("wire").get<std::string>());
+    }
     if (!chosen.at("tcp_wire").is_null()) text += format("; TCP on {}", TcpRig::kWire);
     text += format(". Repeats: {} of {}.\n", options_.repeats, format_time(method_.duration));
     if (!one_size) return text;
@@ -208,7 +242,7 @@ class Sweep {
   const StopSignals signals_;
   Output output_;
   std::vector<Row> rows_;
-  Json ends_;
+  Json ends_{{"initiator", {{"machine", nullptr}, {"device", nullptr}}}, {"target", nullptr}};
   std::vector<std::string> notes_;
   std::string under_way_;
 };

@@ -40,14 +40,15 @@ sweep = declare_dependency(
     'remote.cc',
     'report.cc',
     'results.cc',
+    'sim_rig.cc',
     'tcp_rig.cc',
     cpp_args: default_wire,
     cpp_pch: precompiled / 'programs.h',
     link_with: sweep_common,
-    dependencies: drivers,
+    dependencies: simulator,
     override_options: unhurried,
   ),
-  dependencies: drivers,
+  dependencies: simulator,
 )
 
 install_data('plot.py', install_dir: data_directory / 'sweep')

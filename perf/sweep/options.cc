@@ -10,6 +10,8 @@
 #include "drivers/config/units.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
+#include "perf/sweep/sim_rig.h"
+#include "transport/congestion/profile.h"
 
 namespace braid::sweep {
 namespace {
@@ -69,6 +71,14 @@ void vary(std::vector<Point>& points, Value Point::* field, const char* flag,
   }
 }
 
+void check_flows(const Point& point) {
+  const std::optional<Profile> profile =
+      builtin_profile(point.profile.empty() ? "default" : point.profile, kIdealHost);
+  if (!profile || point.flows <= profile->tx_flows) return;
+  throw UsageError(format("--flows is at most {}, the tx_flows of the profile {}, not {}",
+                          profile->tx_flows, profile->name, point.flows));
+}
+
 }  // namespace
 
 std::vector<Point> Options::points() const {
@@ -80,7 +90,12 @@ std::vector<Point> Options::points() const {
   vary(all, &Point::delay, "--delay", delay, parse_time, kTime);
   vary(all, &Point::burst, "--burst", burst, parse_number, "numbers of packets");
   vary(all, &Point::loss_percent, "--loss", loss, parse_loss, "percentages such as 0,0.1,1");
-  for (const Point& point : all) Trial{point, method()}.validate();
+  for (const Point& point : all) {
+    Trial{point, method()}.validate();
+    if (sim) SimRig::validate({point, method()});
+    // Only a daemon's own configuration can give a profile more flows.
+    if (peer.empty() && settings.empty()) check_flows(point);
+  }
   return all;
 }
 

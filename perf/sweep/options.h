@@ -13,6 +13,7 @@ namespace braid::sweep {
 struct Options {
   static constexpr uint32_t kMaxRepeats = 1000;
   static constexpr size_t kMaxPoints = 1000;
+  static constexpr const char* kSimulatedDuration = "10ms";
 
   /// Every combination of the lists, for Braid. Throws a UsageError for a wrong one.
   std::vector<Point> points() const;
@@ -35,7 +36,9 @@ struct Options {
   bool no_tcp = false;
   uint32_t seed = 1;
 
-  // Where it runs: against a peer, or else in a lab with these options of `braid lab up`.
+  // Where it runs: simulated, against a peer, or else in a lab with these options of `braid lab
+  // up`.
+  bool sim = false;
   std::string server;
   std::string peer;
   std::string device;

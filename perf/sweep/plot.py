@@ -45,8 +45,25 @@ SETTINGS = {
 }
 UNREMARKABLE = {"delay_us": 0, "burst": 1, "flows": 0}
 
-TRANSPORTS = {"braid": "Braid", "tcp-cubic": "TCP CUBIC", "tcp-bbr": "TCP BBR"}
-TCP_COLOURS = {"tcp-cubic": "#d55e00", "tcp-bbr": "#6f6f6f"}
+TRANSPORTS = {
+    "braid": "Braid",
+    "tcp-cubic": "TCP CUBIC",
+    "tcp-bbr": "TCP BBR",
+    "roce": "RoCEv2",
+    "roce-4qp": "RoCEv2, 4 QPs",
+    "homa": "Homa",
+    "ttpoe": "TTPoE",
+    "dctcp": "DCTCP",
+}
+RIVAL_COLOURS = {
+    "tcp-cubic": "#d55e00",
+    "tcp-bbr": "#6f6f6f",
+    "roce": "#b2182b",
+    "roce-4qp": "#ef8a62",
+    "homa": "#7a9a01",
+    "ttpoe": "#8c6d31",
+    "dctcp": "#6f6f6f",
+}
 BRAID_COLOURS = ("#0b5fb0", "#009e73", "#8e44ad", "#e69f00", "#56b4e9", "#cc79a7", "#222222")
 MARKERS = "osD^vP"
 LINE_STYLES = ("-", "--", ":", "-.")
@@ -63,6 +80,7 @@ FIGURES = (
 class Result:
     name: str
     caption: str
+    simulated: bool
     points: list[Point]
 
 
@@ -100,11 +118,17 @@ def check_point(point: Point) -> None:
 def caption_of(document: Any) -> str:
     machine, settings = document["machine"], document["settings"]
     repeats, seconds = number_in(settings, "repeats"), number_in(settings, "goodput_seconds")
-    where = f"on the lab's {settings['wire']} wire" if settings["wire"] else "between two daemons"
-    parts = [
-        f"{machine['processor']}, {number_in(machine, 'cpus'):g} CPUs",
-        f"Braid {where}, {settings['memory']} memory",
-        *([f"TCP on {settings['tcp_wire']}"] if settings["tcp_wire"] else []),
+    if document.get("simulated"):
+        parts = [f"Simulated: {settings['fabric']}", "the rivals are models"]
+    else:
+        wire = settings["wire"]
+        where = f"on the lab's {wire} wire" if wire else "between two daemons"
+        parts = [
+            f"{machine['processor']}, {number_in(machine, 'cpus'):g} CPUs",
+            f"Braid {where}, {settings['memory']} memory",
+            *([f"TCP on {settings['tcp_wire']}"] if settings["tcp_wire"] else []),
+        ]
+    parts += [
         f"median and range of {repeats:g} × {seconds:g} s",
         *([] if document["status"] == "complete" else [f"this sweep is {document['status']}"]),
     ]
@@ -124,7 +148,8 @@ def read_result(path: Path) -> Result:
         if all(point["goodput_gbps"] is None for point in document["points"]):
             raise ValueError("it has no point where anything moved")
         name = path.resolve().parent.name if path.name == "sweep.json" else path.stem
-        return Result(name, caption_of(document), document["points"])
+        simulated = bool(document.get("simulated"))
+        return Result(name, caption_of(document), simulated, document["points"])
     except OSError as error:
         raise WrongFile(f"{path}: {error.strerror}") from error
     except KeyError as error:
@@ -152,12 +177,12 @@ def make_lines(results: list[Result], keys: list[str]) -> list[Line]:
                 series[transport].append(name)
             nth = series[transport].index(name)
             style = {
-                "color": TCP_COLOURS.get(transport, BRAID_COLOURS[nth % len(BRAID_COLOURS)]),
+                "color": RIVAL_COLOURS.get(transport, BRAID_COLOURS[nth % len(BRAID_COLOURS)]),
                 "marker": MARKERS[nth % len(MARKERS)],
                 "linestyle": LINE_STYLES[number % len(LINE_STYLES)],
                 "linewidth": 2.2 if transport == "braid" else 1.5,
                 "zorder": 4 if transport == "braid" else 3,
-                "markersize": 6.5 if transport == "tcp-cubic" else 4.5,
+                "markersize": 6.5 if transport in ("tcp-cubic", "roce") else 4.5,
                 "markerfacecolor": "white" if number % 2 else None,
                 "clip_on": False,
             }
@@ -277,6 +302,8 @@ def draw(results: list[Result]) -> Any:
         if key not in (*varied, x_key) and points[0][key] != UNREMARKABLE.get(key)
     ]
     title = f"Goodput and latency against {SETTINGS[x_key].axis.split(' in each')[0]}"
+    if all(result.simulated for result in results):
+        title = f"Simulated {title.lower()}"
     conditions = ", ".join(phrases(points[0], fixed))
     figure.suptitle(f"{title} ({conditions})" if conditions else title, parse_math=False)
     labels = [line.label.replace("$", r"\$") for line in chart.lines]
@@ -295,6 +322,9 @@ def main(image: Path, paths: list[Path]) -> int:
     if len({result.name for result in results}) < len(results):
         for result, path in zip(results, paths):
             result.name = os.path.normpath(path)
+    if not all(result.simulated for result in results):
+        for result in results:
+            result.name += " (simulated)" if result.simulated else ""
     figure = draw(results)
     image.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(image, dpi=130)

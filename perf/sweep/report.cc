@@ -71,7 +71,7 @@ Document summary_of(const Row& row, const Row* lossless, const Method& method) {
   const Point& point = row.point;
   const Trial trial{point, method};
   const Sample total = row.total();
-  Document json{{"transport", point.is_braid() ? point.transport : "tcp-" + point.transport},
+  Document json{{"transport", point.is_kernel_tcp() ? "tcp-" + point.transport : point.transport},
                 {"operation", unless_empty(point.operation)},
                 {"profile", unless_empty(total.profile.empty() ? point.profile : total.profile)},
                 {"flows", point.is_braid() ? Document(point.flows) : Document()},
@@ -92,7 +92,7 @@ Document summary_of(const Row& row, const Row* lossless, const Method& method) {
     add_range(json, name, row.latency_us(per_mille));
   }
   add_counts(json, total.counts);
-  json["depth"] = point.is_braid() ? Document(trial.depth()) : Document();
+  json["depth"] = point.is_kernel_tcp() ? Document() : Document(trial.depth());
   json["flows_used"] = unless_empty(total.flows_used);
   json["verified_bytes"] = total.verified_bytes;
   json["samples"] = Document::array();

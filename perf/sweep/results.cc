@@ -58,7 +58,8 @@ const Row* find_lossless(const std::vector<Row>& rows, const Row& row) {
 }
 
 std::string describe(const Point& point) {
-  std::string text = point.is_braid() ? "braid " + point.operation : "tcp " + point.transport;
+  std::string text = point.is_kernel_tcp() ? "tcp " + point.transport : point.transport;
+  if (point.is_braid()) text += " " + point.operation;
   if (!point.profile.empty()) text += ", " + point.profile;
   if (point.flows != 0) text += format(", {} flow{}", point.flows, point.flows == 1 ? "" : "s");
   text += ", " + format_size(point.size);

@@ -16,10 +16,11 @@ inline constexpr const char* kBraid = "braid";
 /// One combination of the swept settings.
 struct Point {
   bool is_braid() const { return transport == kBraid; }
+  bool is_kernel_tcp() const { return transport == "cubic" || transport == "bbr"; }
   bool operator==(const Point&) const = default;
 
-  std::string transport = kBraid;  // Or the name of a TCP congestion control.
-  std::string operation;           // "write", "read" or "send"; empty for TCP.
+  std::string transport = kBraid;  // Or a TCP congestion control, or a simulated rival.
+  std::string operation;           // "write", "read" or "send"; empty unless for Braid.
   std::string profile;             // Empty for the daemon's own choice.
   uint32_t flows = 0;              // Zero for as many as the profile allows.
   uint32_t size = 0;

@@ -3,6 +3,7 @@ test(
   executable(
     'sim_test',
     'model_test.cc',
+    'rivals_test.cc',
     'scenario_test.cc',
     cpp_args: '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),
     dependencies: [simulator, gtest],

@@ -142,6 +142,12 @@ TEST(BadScenarios, NameTheFileTheLineAndTheCause) {
            {"pattern: pairs, join_at: 1us", "only an incast"},
            {"pattern: pairs, message: 1GiB", "at most 65536 packets"},
            {"pattern: allreduce", "needs 'bytes'"},
+           {"pattern: poisson", "needs a 'load'"},
+           {"pattern: poisson, load: 120%", "workload.load"},
+           {"pattern: pairs, sizes: w4", "only for a poisson"},
+           {"pattern: pairs, bystanders: 2", "only an incast"},
+           {"pattern: incast, bystanders: 3", "is even"},
+           {"pattern: incast, placement: fan-in", "only pairs"},
            {"pattern: incast, placement: apart", "cannot be placed"},
            {"pattern: alltoall, bytes: 1GiB, connections: 9000", "262144 connections"},
            {"pattern: pairs, connections: 9000, outstanding: 100", "58 messages outstanding"},
@@ -160,6 +166,17 @@ TEST(BadScenarios, NameTheFileTheLineAndTheCause) {
            {"fabric: {round_trip: 200ns}", "less than these links take"},
            {"fabric: {ecn: {from: 1MiB}}", "'from' is above 'to'"},
            {"transport: tcp", "one of braid"},
+           {"parameters: hpcc", "for a rival"},
+           {"contenders: [{transport: roce}]", "'name' is missing"},
+           {"contenders: [{name: a.b}]", "small letters"},
+           {"contenders: [{name: a}, {name: a}]", "has that name"},
+           {"contenders: [{name: a, transport: homa, profile: default}]", "not a 'profile'"},
+           {"contenders: [{name: a, transport: homa, parameters: hpcc}]", "one of scaled, module"},
+           {"contenders: [{name: a, transport: homa, parameters: {qps: 2}}]", "unknown key 'qps'"},
+           {"contenders: [{name: a, transport: homa, parameters: {cutoffs: [9, 9]}}]", "must rise"},
+           {"contenders: [{name: a, transport: roce, parameters: {pause_at: 9KB}}]", "'pfc: true'"},
+           {"targets: [{metric: a.utilization, at_least: 1}]", "no contender"},
+           {"faults: [{down: true, burst: 4}]", "applies to loss"},
            {"profile: fast", "one of default, baseline"},
            {"profile: {beta: 2}", "profile.beta"},
            {"faults: [{loss: 0.01}]", "percentage"},
@@ -168,11 +185,21 @@ TEST(BadScenarios, NameTheFileTheLineAndTheCause) {
            {"faults: [{at: 2ms, loss: 1%}]", "to 1ms"},
            {"faults: [{at: 2us, until: 1us, loss: 1%}]", "not after"},
            {"faults: [{rank: 0, leaf: 0, loss: 1%}]", "a rank or at switches"},
-           {"targets: [{metric: speed, at_least: 1}]", "one of goodput_gbps"},
+           {"targets: [{metric: speed, at_least: 1}]", "one of speedup"},
            {"targets: [{metric: utilization}]", "at_least or at_most"},
        })) {
     expect_error(format("duration: 1ms\nworkload: {{pattern: pairs}}\n{}", more), 3, cause);
   }
+
+  const std::string start = "duration: 1ms\nworkload: {pattern: pairs}\n";
+  expect_error(start + "fabric: {planes: 2}\ntransport: homa", 4, "has one plane");
+  expect_error(start + "transport: homa\ncontenders: [{name: a}]", 4, "its own transport");
+  expect_error(start + "fabric: {buffer: 64KiB}\ntransport: roce\nparameters: {pfc: true}", 5,
+               "headroom");
+  expect_error(start + "contenders: [{name: a}]\ntargets: [{metric: a.b, at_least: 1}]", 4,
+               "no metric");
+  expect_error("workload: {pattern: poisson, load: 90%, message: 1}\nduration: 1s", 2,
+               "may send 67108864 messages");
 }
 
 class Command : public testing::Test {
@@ -212,6 +239,29 @@ TEST_F(Command, WritesFlatMetricsTimeSeriesAndPlots) {
   }
 }
 
+TEST_F(Command, PutsContendersInOneReportAndOnePlot) {
+  const fs::path file = directory / "contest.yaml";
+  write_file(
+      file,
+      "workload: {pattern: poisson, sizes: w4, load: 30%}\nduration: 300us\ncontenders:\n"
+      "- {name: own, profile: baseline}\n- {name: other, transport: homa}\n"
+      "- {name: unused, transport: dctcp}\ntargets: [{metric: other.retransmits, at_most: 0}]");
+  const nlohmann::json report =
+      run({.scenario = file, .out = directory, .contenders = {"own", "other"}});
+  const nlohmann::json& metrics = report["metrics"];
+  for (const auto& value : metrics) EXPECT_TRUE(value.is_number());
+  EXPECT_EQ(report["profile"], "baseline");
+  EXPECT_EQ(report["contenders"].size(), 2U);
+  EXPECT_EQ(report["contenders"][1]["parameters"], "scaled");
+  EXPECT_EQ(report["targets"][0]["met"], true);
+  EXPECT_EQ(metrics["goodput_gbps"], metrics["own.goodput_gbps"]);
+  EXPECT_EQ(metrics["p99_vs_homa"], metrics["own.one_packet_slowdown_p99"].get<double>() /
+                                        metrics["other.one_packet_slowdown_p99"].get<double>());
+  EXPECT_FALSE(metrics.contains("p99_gain_over_dctcp"));
+  EXPECT_EQ(std::ranges::count(read_file(directory / "slowdown.csv"), '\n'), 1 + 2 * 10);
+  EXPECT_EQ(read_file(directory / "comparison.png").substr(1, 3), "PNG");
+}
+
 TEST_F(Command, CheckHoldsTheWorstOfFiveSeedsToEachTarget) {
   const fs::path file = directory / "lossy.yaml";
   write_file(file,
@@ -242,6 +292,7 @@ TEST_F(Command, RefusesWhatItCannotRun) {
   expect_refusal({.scenario = directory / "absent.yaml"}, "cannot read");
   expect_refusal({.scenario = directory}, "--check");
   expect_refusal({.scenario = directory, .check = true}, "no targets");
+  expect_refusal({.scenario = shipped("versus-homa"), .contenders = {"tcp"}}, "no contender");
   expect_refusal({.scenario = shipped("incast"), .out = shipped("incast") / "below"},
                  "cannot make");
 }

@@ -193,6 +193,29 @@ TEST_F(SweepTest, AFailedCompletionFailsTheRunAndKeepsWhatWasFinished) {
   EXPECT_EQ(saved().at("points").size(), 1);
 }
 
+TEST_F(SweepTest, SimulatesTheRivalsBesideBraidAndSaysSo) {
+  const Result result = run(sweep({"--sim", "--loss=0,1", "--repeats=1", "--duration=2ms"}));
+  ASSERT_TRUE(succeeded(result));
+  EXPECT_THAT(result.out, testing::StartsWith("SIMULATED"));
+  const json document = saved();
+  EXPECT_EQ(document.at("simulated"), true);
+  std::map<std::string, double> kept;
+  for (const json& point : document.at("points")) {
+    expect_loss_as_asked(point);
+    EXPECT_NEAR(point.at("latency_p50_us"), 8, 0.1) << point;
+    if (point.at("loss_percent") == 0) {
+      EXPECT_NEAR(point.at("goodput_gbps"), 390, 4) << point;
+    } else {
+      kept[point.at("transport")] = point.at("of_lossless_percent");
+    }
+  }
+  EXPECT_EQ(kept.size(), 6);
+  EXPECT_GT(kept["braid"], 97);
+  EXPECT_NEAR(kept["roce"], 50, 6);  // A round trip of 96 packets is wasted for each 100.
+  EXPECT_GT(kept["roce-4qp"], kept["roce"] + 15);
+  EXPECT_TRUE(has_plot());
+}
+
 TEST_F(SweepTest, WrongDataFailsTheRun) {
   const Lab& lab = Lab::shared();
   const StopSignals signals;
@@ -337,6 +360,11 @@ TEST_F(SweepTest, AWrongCallNamesItsCauseAndWritesNothing) {
       {{"--size=1MiB", "--depth=1000"}, "smaller --depth"},
       {{"--operation=atomic"}, "write, read or send"},
       {{"--flows=-1"}, "--flows takes"},
+      {{"--flows=999"}, "at most 256"},
+      {{"--sim", "--operation=read"}, "only --operation is write"},
+      {{"--sim", "--delay=1ms"}, "50 round trips"},
+      {{"--sim", "--profile=absent"}, "not 'absent'"},
+      {{"--sim", "--wire=udp"}, "excludes"},
       {{"--repeats=0"}, "--repeats"},
       {{"--duration=0"}, "from 1ms"},
       {{"--wire=string"}, "--wire"},

@@ -10,6 +10,7 @@ void damage(Link& link, const Fault& fault, bool with_loss) {
   const auto add_loss = [&](double& loss) { loss = 1 - (1 - loss) * (1 - fault.loss); };
   if (with_loss && fault.only != Victims::kAcks) add_loss(condition.data_loss);
   if (with_loss && fault.only != Victims::kData) add_loss(condition.ack_loss);
+  if (with_loss) condition.burst = std::max(condition.burst, fault.burst);
   condition.gbps = fault.gbps.value_or(condition.gbps);
   condition.up = condition.up && !fault.down;
   link.set_condition(condition);

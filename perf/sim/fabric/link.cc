@@ -134,6 +134,15 @@ bool Link::should_mark(uint64_t queued_bytes) {
                                static_cast<double>(ramp->to_bytes - ramp->from_bytes));
 }
 
+// Gilbert's two states, as in the daemon's faults.
+bool Link::should_lose(const Packet& packet) {
+  const double loss = packet.is_data ? condition_.data_loss : condition_.ack_loss;
+  if (condition_.burst == 1 || loss == 0 || loss == 1) return medium_.random.chance(loss);
+  const double stay = std::max(loss, 1 - 1 / condition_.burst);
+  lost_last_ = medium_.random.chance(lost_last_ ? stay : loss * (1 - stay) / (1 - loss));
+  return lost_last_;
+}
+
 void Link::transmit(Packet* packet) {
   // The clock's rounding must not leave a gap between packets that were back to back.
   const Picos now = medium_.events.now();
@@ -141,8 +150,7 @@ void Link::transmit(Packet* packet) {
   free_at_ += Picos(static_cast<int64_t>(packet->wire_bytes * picos_per_byte_));
 
   packet->ingress = index_;
-  const double loss = packet->is_data ? condition_.data_loss : condition_.ack_loss;
-  if (faulty_ && (!condition_.up || medium_.random.chance(loss))) {
+  if (faulty_ && (!condition_.up || should_lose(*packet))) {
     ++medium_.statistics.lost;
     medium_.packets.release(packet);
     return;

@@ -97,6 +97,7 @@ class Link final : private Actor {
     double gbps = 0;
     double data_loss = 0;
     double ack_loss = 0;
+    double burst = 1;
     bool up = true;
   };
 
@@ -142,6 +143,7 @@ class Link final : private Actor {
   void serve_later();
   void act(Packet* none) override;
   void transmit(Packet* packet);
+  bool should_lose(const Packet& packet);
   bool should_mark(uint64_t queued_bytes);
 
   Medium& medium_;
@@ -154,6 +156,7 @@ class Link final : private Actor {
   bool event_due_ = false;
   Hop hop_;
   bool faulty_ = false;
+  bool lost_last_ = false;
   Condition condition_;
   std::array<Queue, kPriorities> queues_;
 

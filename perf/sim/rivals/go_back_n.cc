@@ -38,10 +38,9 @@ uint32_t GoBackN::send_next() {
   const uint64_t window = settings_.window_bytes > 0 ? settings_.window_bytes : UINT64_MAX;
   if (in_flight > window && next_ > acknowledged_) return 0;
 
-  // The timer runs only while an answer is owed, so a slow sender asks for one more often.
   const bool ends_part = next_ + 1 == part.end;
-  const bool wants_ack = ends_part || (next_ + 1) % settings_.ack_every == 0 ||
-                         in_flight + model_.mtu > window || !timer_.is_set();
+  const bool wants_ack =
+      ends_part || (next_ + 1) % settings_.ack_every == 0 || in_flight + model_.mtu > window;
   if (next_ < never_sent_) {
     ++model_.counted.retransmits;
     if (timed_out_) ++model_.counted.timeout_retransmits;
@@ -54,8 +53,9 @@ uint32_t GoBackN::send_next() {
        .message = part.message,
        .sequence = next_});
   never_sent_ = std::max(never_sent_, ++next_);
+  // The timer runs only while an answer is owed, or a slow sender would time out between them.
   if (wants_ack) asked_ = next_;
-  if (!timer_.is_set()) timer_.set_after(settings_.timeout);
+  if (wants_ack && !timer_.is_set()) timer_.set_after(settings_.timeout);
   return bytes;
 }
 

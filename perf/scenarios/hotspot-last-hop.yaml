@@ -1,0 +1,25 @@
+description: Eight senders on other leaves, to one receiver.
+fabric:
+  leaves: 8
+  spines: 8
+  hosts_per_leaf: 8
+  rate: 400G
+  round_trip: 8us
+  mtu: 4096
+  buffer: 1MiB
+  flowlet_gap: 4us
+workload:
+  pattern: incast
+  ranks: 9
+  placement: apart
+  message: 4MiB
+  outstanding: 1
+warmup: 1ms
+duration: 4ms
+contenders:
+  - {name: braid-ecmp, balancing: ecmp}
+  - {name: braid-flowlet, balancing: flowlet}
+  - {name: braid-spray, balancing: packet}
+  - {name: dctcp-ecmp, transport: dctcp, balancing: ecmp}
+  - {name: dctcp-flowlet, transport: dctcp, balancing: flowlet}
+  - {name: dctcp-spray, transport: dctcp, balancing: packet}
