@@ -4,6 +4,7 @@
 #include <array>
 
 #include "transport/wire/codec.h"
+#include "transport/wire/ethernet.h"
 #include "transport/wire/mcrc.h"
 
 namespace braid {
@@ -110,7 +111,9 @@ size_t Engine::transmit(uint8_t plane, std::span<Datagram> burst) {
   burst = burst.subspan(datagrams);
   size_t count = write_replies(plane, burst);
   count += write_data(plane, burst.subspan(count));
-  if (context_.settings.mcrc) {
+  if (context_.settings.direct_ethernet) {
+    std::ranges::for_each(burst.first(count), wire::fit_to_ethernet);
+  } else if (context_.settings.mcrc) {
     for (const Datagram& datagram : burst.first(count)) {
       if (datagram.payload == nullptr) wire::seal(datagram.bytes());
     }
@@ -145,23 +148,44 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
   return count;
 }
 
-size_t Engine::write_data(uint8_t plane, std::span<Datagram> burst) {
-  List<Lane>& lanes = context_.planes[plane].lanes;
+inline OutboundMessage* Engine::write_in_turn(Plane& plane, Datagram& out) {
+  Lane& lane = *plane.lanes.front();
+  OutboundMessage* message =
+      lane.sender->write_packet(lane, out, lane.ready_link.next() != nullptr);
+  if (message == nullptr) {
+    lane.ready_link.unlink();
+  } else if (++lane.turn_packets >= context_.settings.turn_packets) {
+    lane.turn_packets = 0;
+    plane.lanes.push_back(lane.ready_link);
+  }
+  return message;
+}
+
+OutboundMessage* Engine::write_by_rank(Plane& plane, Datagram& out) {
+  Lane& lane = plane.ranked.next();
+  Sender& sender = *lane.sender;
+  const bool contended = !plane.lanes.empty() || plane.ranked.has_other_than(lane);
+  OutboundMessage* message = sender.write_packet(lane, out, contended);
+  if (message == nullptr) {
+    RankedLine::remove(lane);
+    return nullptr;
+  }
+  plane.ranked.on_sent(lane, Nanos(8 * out.size / plane.gbps), sender.nic_queue(), context_.now,
+                       context_.timers);
+  sender.rank(lane);
+  return message;
+}
+
+size_t Engine::write_data(uint8_t plane_index, std::span<Datagram> burst) {
+  Plane& plane = context_.planes[plane_index];
   std::array<OutboundMessage*, kMaxBurst> sources;
   size_t count = 0;
-  while (count < burst.size() && !lanes.empty()) {
-    Lane& lane = *lanes.front();
-    const bool contended = lane.ready_link.next() != nullptr;
-    sources[count] = lane.sender->write_packet(lane, burst[count], contended);
-    if (sources[count] == nullptr) {
-      lane.ready_link.unlink();
-      continue;
-    }
-    ++count;
-    if (++lane.turn_packets >= context_.settings.turn_packets) {
-      lane.turn_packets = 0;
-      lanes.push_back(lane.ready_link);
-    }
+  while (count < burst.size() && plane.has_data()) {
+    plane.ranked_went_last =
+        plane.ranked.has_output() && (plane.lanes.empty() || !plane.ranked_went_last);
+    sources[count] = plane.ranked_went_last ? write_by_rank(plane, burst[count])
+                                            : write_in_turn(plane, burst[count]);
+    if (sources[count] != nullptr) ++count;
   }
 
   context_.counters.memory_faults += context_.copies.flush();

@@ -6,11 +6,12 @@
 namespace braid {
 namespace {
 
-wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const Origin& origin) {
+// `source` is null for a packet that had no IP header.
+wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const IpAddress* source) {
   if (qp == nullptr || qp->tags().empty()) return wire::EchoState::kUnknownQp;
   if (qp->tags().find(echo.tag) == nullptr) return wire::EchoState::kUnknownTag;
   const auto leads_to_origin = [&](const Lane& lane) {
-    return lane.path.peer == origin.envelope.peer;
+    return source == nullptr || lane.path.peer == *source;
   };
   if (qp->sender() == nullptr || std::ranges::none_of(qp->sender()->lanes(), leads_to_origin)) {
     return wire::EchoState::kForeignSource;
@@ -57,16 +58,17 @@ void Engine::make_copies() {
 
 void Engine::dispatch(Bytes packet, const Origin& origin) {
   Counters& counters = context_.counters;
-  if (packet.size() < sizeof(wire::BaseHeader) + wire::kMcrcBytes) {
+  const size_t mcrc_bytes = context_.settings.direct_ethernet ? 0 : wire::kMcrcBytes;
+  if (packet.size() < sizeof(wire::BaseHeader) + mcrc_bytes) {
     ++counters.rx_too_short;
     return;
   }
-  if (context_.settings.mcrc && !wire::is_intact(packet)) {
+  if (mcrc_bytes > 0 && context_.settings.mcrc && !wire::is_intact(packet)) {
     ++counters.rx_bad_mcrc;
     return;
   }
 
-  const Bytes body = packet.first(packet.size() - wire::kMcrcBytes);
+  const Bytes body = packet.first(packet.size() - mcrc_bytes);
   switch (wire::classify(body)) {
     case wire::Kind::kData:
       on_data(body, origin);
@@ -173,7 +175,8 @@ void Engine::on_echo(const wire::Echo& echo, const Origin& origin) {
   wire::Echo answer = echo;
   answer.connection = echo.connection.reversed();
   answer.type = wire::ControlType::kEchoResponse;
-  answer.state = state_of(qp, echo, origin);
+  answer.state =
+      state_of(qp, echo, context_.settings.direct_ethernet ? nullptr : &origin.envelope.peer);
   answer.flow_count = qp != nullptr && qp->receiver() != nullptr ? qp->receiver()->flow_limit()
                                                                  : context_.settings.rx_flows;
   answer.active_ports = context_.active_port_set;

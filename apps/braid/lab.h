@@ -26,6 +26,7 @@ struct LabOptions {
   std::optional<double> link_rate;
   uint32_t workers = 1;
   std::string wire = BRAID_DEFAULT_WIRE;
+  std::string encapsulation = "udp";
   bool ipv6 = false;
   uint32_t mtu = 4200;
   std::string settings;  // A file with more top-level keys for every daemon.

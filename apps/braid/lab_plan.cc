@@ -29,6 +29,9 @@ std::string quoted(const std::string& text) { return nlohmann::json(text).dump()
 
 LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
     : options_(std::move(options)), directory_(std::move(directory)), network_(secure_random()) {
+  if (options_.encapsulation != "udp" && options_.wire != "vhost") {
+    throw UsageError("--encapsulation ethernet is for --wire vhost");
+  }
   if (options_.routed()) {
     if (options_.nodes > LabFabric::kMaxNodes) {
       throw UsageError(format("the routed wire joins at most {} nodes", LabFabric::kMaxNodes));
@@ -77,8 +80,8 @@ std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
     return format("dpdk\n        device: {}\n        gateway: {}", LabFabric::node_interface(plane),
                   quoted(fabric_.gateway(plane, node)));
   }
-  return format("dpdk\n        device: {}\n        descriptors: {}",
-                quoted(vhost_device(node, plane)), dpdk::kVhostWireRing);
+  return format("dpdk\n        device: {}\n        descriptors: {}\n        encapsulation: {}",
+                quoted(vhost_device(node, plane)), dpdk::kVhostWireRing, options_.encapsulation);
 }
 
 std::string LabPlan::port(uint32_t node, uint32_t plane) const {

@@ -208,6 +208,8 @@ void define_lab_up(CLI::App& lab) {
              "Of the routers' ports; by default 1G")
       ->type_name("RATE");
   command.add_option("--mtu", options.mtu, "Of the links")->check(CLI::Range(576, 9216));
+  command.add_option("--encapsulation", options.encapsulation, "Of MetaRoCE, on the vhost wire")
+      ->check(CLI::IsMember({"udp", "ethernet"}));
   command.add_flag("--ipv6", options.ipv6, "Use IPv6 addresses");
   command.add_option("--settings", options.settings, "More keys for the daemons, such as profiles")
       ->check(CLI::ExistingFile);
@@ -382,7 +384,7 @@ void define_sim(CLI::App& app) {
   command.add_option("--seed", options.seed, "Instead of the scenario's")
       ->check(CLI::Range(0U, UINT32_MAX).description(""));
   command.add_option("--profile", options.profile, "Instead of the scenario's")
-      ->check(CLI::IsMember({"default", "baseline"}));
+      ->check(CLI::IsMember(kBuiltinProfiles));
   command.add_option("--out", options.out, "Write time series and plots there")->type_name("DIR");
   command.add_flag("--check", options.check, "Hold the worst of five seeds to the targets");
 }

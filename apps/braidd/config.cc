@@ -5,6 +5,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "apps/braidd/cores.h"
 #include "apps/braidd/nic_name.h"
@@ -88,7 +89,7 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
   yaml::check_profile(rule.profile, value);
   // A scenario may switch congestion control off to see what happens. A real network may not.
   const Profile& profile = rule.profile;
-  if (profile.algorithm == nullptr &&
+  if (profile.algorithm == nullptr && profile.fixed_window_bytes == 0 &&
       (profile.epsilon < 1 || std::min(profile.beta, profile.lambda) < 0.125F)) {
     value.fail("with no algorithm, epsilon must be at least 1, and beta and lambda at least 0.125");
   }
@@ -98,7 +99,7 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
 
 // The built-in profiles are always there, as they are unless the file has changed them.
 void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) {
-  for (const char* name : {"baseline", "default"}) {
+  for (const std::string_view name : kBuiltinProfiles | std::views::reverse) {
     const auto named = [name](const ProfileRule& rule) { return rule.profile.name == name; };
     if (std::ranges::none_of(rules, named)) rules.push_back({*builtin_profile(name, host)});
     const auto found = std::ranges::find_if(rules, named);
@@ -188,6 +189,10 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
       if (!device.planes.empty() &&
           plane.port.address.address.is_v4() != device.planes[0].port.address.address.is_v4()) {
         each.fail("a device's ports are all IPv4 or all IPv6");
+      }
+      if (!device.planes.empty() &&
+          (plane.port.ether_type == 0) != (device.planes[0].port.ether_type == 0)) {
+        each.fail("a device's ports all have the same encapsulation");
       }
       if (!device.planes.empty()) require_derivable(each, plane, device.planes.front().port);
       device.planes.emplace_back(plane).port.queues = device.workers;

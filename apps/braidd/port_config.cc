@@ -1,12 +1,16 @@
 #include "apps/braidd/port_config.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <net/if.h>
 
 #include <cmath>
 
 #include "apps/braidd/nic_name.h"
 #include "drivers/dpdk/attachment.h"
+#include "drivers/net/frame.h"
 #include "drivers/os/format.h"
+#include "transport/wire/ethernet.h"
 
 namespace braid::daemon {
 namespace {
@@ -67,6 +71,22 @@ uint32_t read_mtu(const Value& value, const PortSettings& port) {
   return mtu;
 }
 
+uint16_t read_ether_type(const Value& value) {
+  constexpr uint32_t kLeastEtherType = 0x0600;  // Lower numbers are lengths.
+  const std::string text = absl::AsciiStrToLower(value.text());
+  uint32_t type = 0;
+  if (!text.starts_with("0x") || !absl::SimpleHexAtoi(text, &type) || type < kLeastEtherType ||
+      type > UINT16_MAX) {
+    value.fail("expected a number from 0x0600 to 0xffff");
+  }
+  if (std::ranges::count(std::array{net::kEtherTypeIpv4, net::kEtherTypeArp, net::kEtherTypeVlan,
+                                    net::kEtherTypeIpv6},
+                         type) > 0) {
+    value.fail("it belongs to IP, ARP or VLAN tags");
+  }
+  return type;
+}
+
 void read_faults(const Value& value, PlaneSettings& plane) {
   FaultSettings& faults = plane.faults;
   value.read({
@@ -113,7 +133,15 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
       v.fail("it needs its subnet's length, such as /24");
     }
   };
+  const auto read_encapsulation = [&](const Value& v) {
+    port.ether_type = v.one_of({"udp", "ethernet"}) == 0 ? 0 : wire::kDefaultEtherType;
+  };
+  const auto read_type = [&](const Value& v) {
+    if (port.ether_type == 0) v.fail("it has no effect without encapsulation: ethernet");
+    port.ether_type = read_ether_type(v);
+  };
   const auto read_gateway = [&](const Value& v) {
+    if (port.ether_type != 0) v.fail("frames with no IP header cannot be routed");
     port.gateway = v.address();
     if (port.gateway == port.address.address) v.fail("it is the port's own address");
     const bool link_local =
@@ -133,6 +161,8 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
       {"driver", read_driver, kRequired},
       {"device", [&](const Value& v) { port.device = read_nic(v, port.driver); }},
       {"address", read_address, kRequired},
+      only_for(Driver::kDpdk, {"encapsulation", read_encapsulation}),
+      {"ether_type", read_type},
       only_for(Driver::kDpdk, {"gateway", read_gateway}),
       only_for(Driver::kDpdk, yaml::integer_field("vlan", port.vlan, 1, 4094)),
       {"plane_prefix", read_plane_prefix},

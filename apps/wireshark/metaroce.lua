@@ -229,12 +229,14 @@ local function take_mcrc(packet)
 end
 
 function metaroce.dissector(buffer, info, root)
+  -- Carried directly by Ethernet, a packet has no port and no mCRC.
+  local mcrc_bytes = info.port_type == 0 and 0 or MCRC_BYTES
   if buffer:len() == 0 or bit.band(buffer(0, 1):uint(), 0xe0) ~= 0xc0 then return 0 end
   info.cols.protocol = "MetaRoCE"
   -- A capture with a short snap length has the headers, and no mCRC.
   local whole = buffer:len() == buffer:reported_len()
   local packet = {buffer = buffer, tree = root:add(metaroce, buffer()), offset = 0, seen = {},
-                  body_end = math.min(buffer:len(), buffer:reported_len() - MCRC_BYTES)}
+                  body_end = math.min(buffer:len(), buffer:reported_len() - mcrc_bytes)}
   local complete = take_header(packet, headers.base)
   local layout = complete and packet.seen.version < 0x1000 and opcodes[packet.seen.opcode]
   if layout then
@@ -244,9 +246,11 @@ function metaroce.dissector(buffer, info, root)
     packet.tree:add_proto_expert_info(faults.unknown)
   end
   if whole and not complete then packet.tree:add_proto_expert_info(faults.too_short) end
-  if whole and packet.body_end >= BASE_BYTES then take_mcrc(packet) end
+  if whole and mcrc_bytes > 0 and packet.body_end >= BASE_BYTES then take_mcrc(packet) end
   return buffer:len()
 end
+
+DissectorTable.get("ethertype"):add(0x88b6, metaroce)
 
 local udp_ports, registered_port = DissectorTable.get("udp.port"), DEFAULT_PORT
 udp_ports:add(registered_port, metaroce)

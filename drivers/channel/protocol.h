@@ -72,6 +72,7 @@ enum class Type : uint32_t {
   kSetQpFaults = 30,
   kQueryQpFaults = 31,
   kStopCarrying = 40,
+  kAddReduceKey = 41,
 };
 
 struct Nothing {};
@@ -166,6 +167,17 @@ struct Register {
   // Which file that is. Another thread may have given its descriptor to another in the meantime.
   uint64_t file_device;
   uint64_t file_inode;
+};
+
+/// The reply is a second key for the region, which ends with the first. Asking again gives the
+/// same.
+struct AddReduceKey {
+  static constexpr Type kType = Type::kAddReduceKey;
+  using Reply = Handle;
+
+  uint32_t handle;
+  uint32_t op;    // A braid_reduce_op,
+  uint32_t type;  // and a braid_reduce_type.
 };
 
 /// The reply brings a stream, which carries the handle of each CQ that has an event.

@@ -1,10 +1,10 @@
 #include "drivers/config/profile.h"
 
-#include <absl/strings/ascii.h>
 #include <dlfcn.h>
 
 #include "drivers/os/format.h"
 #include "transport/congestion/loss_aware.h"
+#include "transport/congestion/swift.h"
 #include "transport/wire/format.h"
 
 namespace braid::yaml {
@@ -13,6 +13,14 @@ namespace {
 using wire::kMaxFlows;
 constexpr uint32_t kMaxWindow = 1 << 20;
 constexpr uint32_t kMaxDscp = 63;
+constexpr uint32_t kMaxShortClasses = 4;
+constexpr uint32_t kMaxShortBytes = 1 << 20;
+constexpr uint32_t kMaxFixedWindowBytes = 1 << 30;
+
+constexpr std::array<std::string_view, 10> kKeysThatMoveTheWindow{
+    "algorithm",         "epsilon",       "beta",  "lambda",
+    "qwnd_min",          "initial_qwnd",  "gamma", "fwnd_floor",
+    "hint_uses_min_rtt", "min_rtt_probes"};
 
 // The library stays loaded for as long as the process runs.
 const braid_cc_algorithm* load_algorithm(const Value& path) {
@@ -31,16 +39,59 @@ const braid_cc_algorithm* load_algorithm(const Value& path) {
 
 const braid_cc_algorithm* read_algorithm(const Value& value) {
   if (value.text().find('/') != std::string::npos) return load_algorithm(value);
-  return value.one_of({"none", kLossAware.name}) == 0 ? nullptr : &kLossAware;
+  const std::array<const braid_cc_algorithm*, 4> built_in{nullptr, &kLossAware, &kGranted, &kSwift};
+  return built_in.at(value.one_of({"none", kLossAware.name, kGranted.name, kSwift.name}));
+}
+
+std::vector<ShortClass> read_short_classes(const Value& value) {
+  std::vector<ShortClass> classes;
+  for (const Value& each : value.list(0, kMaxShortClasses)) {
+    ShortClass added;
+    Field dscp = integer_field("dscp", added.dscp, 0, kMaxDscp);
+    dscp.required = kRequired;
+    const auto read_size = [&](const Value& size) {
+      added.up_to_bytes = size.bytes(1, kMaxShortBytes);
+      if (!classes.empty() && added.up_to_bytes <= classes.back().up_to_bytes) {
+        size.fail("each class must be for longer messages than the one before");
+      }
+    };
+    each.read({{"up_to", read_size, kRequired}, dscp});
+    classes.push_back(added);
+  }
+  return classes;
+}
+
+Field only_with_shortest_first(const Profile& profile, Field field) {
+  field.read = [&profile, read = field.read](const Value& value) {
+    if (!profile.shortest_first) value.fail("it has no effect without shortest_first");
+    read(value);
+  };
+  return field;
+}
+
+void refuse_with_fixed_window(const Profile& profile, Field& field) {
+  field.read = [&profile, read = field.read](const Value& value) {
+    if (profile.fixed_window_bytes > 0) value.fail("it has no effect with a fixed_window");
+    read(value);
+  };
 }
 
 }  // namespace
 
 std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
   const auto read_base = [&p, host](const Value& value) {
-    const std::optional<Profile> base = builtin_profile(absl::AsciiStrToLower(value.text()), host);
-    if (!base) value.fail("the built-in profiles are default and baseline");
-    p = *base;
+    const size_t index = value.one_of({kBuiltinProfiles.begin(), kBuiltinProfiles.end()});
+    p = builtin_profile(kBuiltinProfiles.at(index), host).value();
+  };
+  const auto read_fixed_window = [&p](const Value& value) {
+    p.fixed_window_bytes = value.bytes(wire::kMaxMtu, kMaxFixedWindowBytes);
+    p.algorithm = nullptr;
+    p.qwnd_min = 1;
+    p.min_rtt_probes = 0;
+  };
+  const auto read_shortest_first = [&p](const Value& value) {
+    p.shortest_first = value.boolean();
+    if (!p.shortest_first) p.short_classes.clear();
   };
   const auto read_tolerance = [&p](const Value& value) {
     p.reorder_tolerance = static_cast<float>(value.number(0, 1));
@@ -64,8 +115,9 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     p.initial_rto = value.time(1us, 1s);
     if (p.initial_rto > p.max_rto) value.fail("it is above max_rto");
   };
-  return {
+  std::vector<Field> fields{
       {"base", read_base},
+      {"fixed_window", read_fixed_window},
       {"algorithm", [&p](const Value& value) { p.algorithm = read_algorithm(value); }},
       number_field("epsilon", p.epsilon, 0, 1024),
       number_field("beta", p.beta, 0, 1),
@@ -107,9 +159,18 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("flow_rtt_shift", p.flow_rtt_shift, 0, 8),
       boolean_field("send_last", p.send_last),
       time_field("request_timeout", p.request_timeout, 0s, 3600s),
+      {"shortest_first", read_shortest_first},
+      only_with_shortest_first(
+          p, {"short_classes", [&p](const Value& v) { p.short_classes = read_short_classes(v); }}),
+      only_with_shortest_first(p, time_field("nic_queue", p.nic_queue, 0s, 1s)),
       integer_field("data_dscp", p.data_dscp, 0, kMaxDscp),
       integer_field("ack_dscp", p.ack_dscp, 0, kMaxDscp),
   };
+  for (Field& field : fields) {
+    if (std::ranges::count(kKeysThatMoveTheWindow, field.key) > 0)
+      refuse_with_fixed_window(p, field);
+  }
+  return fields;
 }
 
 void check_profile(const Profile& profile, const Value& where) {

@@ -80,7 +80,7 @@ void Client::end_regions() {
     for (auto next = regions_.begin(); next != regions_.end();) {
       worker.call([&] {
         for (size_t count = 0; next != regions_.end() && count < kEndedAtOnce; ++count, ++next) {
-          worker.engine().regions().remove(next->first);
+          next->second.leave(worker.engine().regions(), next->first);
         }
       });
     }
@@ -113,6 +113,8 @@ Answer Client::serve(const channel::Message& request) {
       return {};
     case Type::kRegister:
       return add_region(request.body_as<channel::Register>(), request.fds[0]);
+    case Type::kAddReduceKey:
+      return add_reduce_key(request.body_as<channel::AddReduceKey>());
     case Type::kDeregister:
       remove_region(handle);
       return {};

@@ -73,10 +73,24 @@ class Client {
 
  private:
   struct Registration {
-    Registration(Domain& own_domain, Charge own_charge, std::unique_ptr<MappedFile> mapped)
-        : domain(own_domain), charge(std::move(own_charge)), file(std::move(mapped)) {}
+    struct ReduceKey {
+      Reduction reduction;
+      uint32_t key;
+    };
+
+    Registration(Domain& own_domain, const Region& own_region, Charge own_charge,
+                 std::unique_ptr<MappedFile> mapped)
+        : domain(own_domain),
+          region(own_region),
+          charge(std::move(own_charge)),
+          file(std::move(mapped)) {}
+
+    /// Takes `key`, which is its own, and its reduce keys out of an engine's table.
+    void leave(RegionTable& table, uint32_t key) const;
 
     Use<Domain> domain;
+    Region region;
+    std::vector<ReduceKey> reduce_keys;
     Charge charge;
     std::unique_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
   };
@@ -88,6 +102,8 @@ class Client {
   Attachment& home_for(const Qp* tagged, const Srq* srq);
 
   Answer add_region(const channel::Register& request, const Fd& backing_file);
+  Answer add_reduce_key(const channel::AddReduceKey& request);
+  uint32_t add_under_new_key(const Region& region);
   void remove_region(uint32_t key, const Region* successor = nullptr);
   Answer create_channel();
   Answer create_cq(const channel::CreateCq& request);

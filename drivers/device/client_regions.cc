@@ -66,15 +66,49 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
   if (key != 0) {
     remove_region(key, &region);
   } else {
-    // Every engine has every key, so a key is taken in all of them or in none.
-    for (bool added = false; !added;) {
-      key = std::max(secure_random(), 1U);
-      on_each_worker([&](Attachment& each) { added = add_to(each, key, region); });
-    }
+    key = add_under_new_key(region);
   }
   if (mapped) ++mapped_regions_;
-  regions_.try_emplace(key, domain, std::move(charge), std::move(mapped));
+  regions_.try_emplace(key, domain, region, std::move(charge), std::move(mapped));
   return Answer(channel::Handle{key});
+}
+
+// Every engine has every key, so a key is taken in all of them or in none.
+uint32_t Client::add_under_new_key(const Region& region) {
+  uint32_t key = 0;
+  for (bool added = false; !added;) {
+    key = std::max(secure_random(), 1U);
+    on_each_worker([&](Attachment& each) { added = add_to(each, key, region); });
+  }
+  return key;
+}
+
+Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
+  static_assert(BRAID_REDUCE_MAX == static_cast<int>(Reduction::Operator::kMax) &&
+                BRAID_INT32 == static_cast<int>(Reduction::Type::kInt32));
+  const auto found = regions_.find(request.handle);
+  require(found != regions_.end(), "there is no such region");
+  require(request.op >= BRAID_REDUCE_SUM && request.op <= BRAID_REDUCE_MAX &&
+              request.type <= BRAID_INT32,
+          "there is no such reduction");
+  Registration& registration = found->second;
+  Region region = registration.region;
+  require((region.access & kLocalWrite) != 0, "a reduce key needs IBV_ACCESS_LOCAL_WRITE", EACCES);
+  region.access = kRemoteWrite;
+  region.reduction = {static_cast<Reduction::Operator>(request.op),
+                      static_cast<Reduction::Type>(request.type)};
+
+  for (const auto& [reduction, key] : registration.reduce_keys) {
+    if (reduction == region.reduction) return Answer(channel::Handle{key});
+  }
+  registration.charge.add({.memory_bytes = kBytesPerTable * attachments_.size()});
+  registration.reduce_keys.push_back({region.reduction, add_under_new_key(region)});
+  return Answer(channel::Handle{registration.reduce_keys.back().key});
+}
+
+void Client::Registration::leave(RegionTable& table, uint32_t key) const {
+  table.remove(key);
+  for (const ReduceKey& each : reduce_keys) table.remove(each.key);
 }
 
 void Client::remove_region(uint32_t key, const Region* successor) {
@@ -82,7 +116,7 @@ void Client::remove_region(uint32_t key, const Region* successor) {
   require(!removed.empty(), "there is no such region");
   if (removed.mapped().file) --mapped_regions_;
   on_each_worker([&](Attachment& each) {
-    each.worker().engine().regions().remove(key);
+    removed.mapped().leave(each.worker().engine().regions(), key);
     if (successor != nullptr) add_to(each, key, *successor);
   });
 }

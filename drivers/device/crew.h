@@ -22,7 +22,7 @@ struct Crew {
 
     Queues queues;
     HandoffMesh mesh;
-    std::atomic<Nanos> bottleneck_free_at{};  // An injected one is the port's, not each queue's.
+    Impairment::Bottleneck bottleneck{};  // An injected one is the port's, not each queue's.
   };
 
   Crew(const DeviceSettings& settings, std::vector<Queues> ports)
@@ -33,7 +33,7 @@ struct Crew {
   Intake intake;
   std::vector<Alarm> alarms;  // By worker.
   std::deque<Plane> planes;
-  std::mutex atomics;  // Held for each atomic operation on a program's memory.
+  std::mutex atomics;  // Held for each atomic operation or reduction on a program's memory.
 };
 
 }  // namespace braid::device

@@ -54,6 +54,7 @@ EngineSettings engine_settings(const DeviceSettings& settings,
       .capacity_gbps = settings.capacity_gbps,
       .turn_packets = kTurnPackets,
       .seed = secure_random(),
+      .direct_ethernet = planes.front().port->facts.direct_ethernet,
       .lends_payloads = std::ranges::all_of(
           planes, [](const Worker::Plane& plane) { return plane.port->facts.takes_loans; }),
       .max_mtu = settings.max_mtu(),
@@ -74,7 +75,7 @@ Worker::Plane::Plane(Crew::Plane& shared, uint32_t worker, const PlaneSettings& 
     : port(shared.queues.at(worker).get()),
       impairment(*port, settings.fault_seed + (uint64_t{worker} << 32)) {
   impairment.configure(settings.faults);
-  impairment.share_bottleneck(shared.bottleneck_free_at);
+  impairment.share_bottleneck(shared.bottleneck);
 }
 
 Worker::Worker(const DeviceSettings& settings, Crew& crew, uint32_t index)

@@ -61,7 +61,9 @@ class DpdkPort final : public Port {
         interface_(settings, ethdev_->station(), counters,
                    [this](Bytes frame) { send_copy(frame); }) {
     facts = ethdev_->facts();
-    facts.takes_loans = Loans::suit(facts.driver);
+    // Only the mCRC would show that borrowed memory had gone while the driver read it.
+    facts.takes_loans = Loans::suit(facts.driver) && settings.ether_type == 0;
+    facts.direct_ethernet = settings.ether_type != 0;
     backlog_.reserve(kMaxBacklog + kBurst);
     unresolved_.reserve(kMaxUnresolved);
   }
@@ -195,7 +197,7 @@ class DpdkPort final : public Port {
       looped_.push_back(mbuf);
       return;
     }
-    if (checksum_request_ != 0) {
+    if (checksum_request_ != 0 && !interface_.goes_direct(datagram.envelope)) {
       mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
       mbuf->tx_offload = checksum_request_;
     }

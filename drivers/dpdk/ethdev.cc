@@ -216,9 +216,12 @@ int Ethdev::try_to_start(const Choices& choices, const PortSettings& settings) {
 void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices,
                    const PortSettings& settings) {
   rules_.emplace(id_, settings);
-  if (is_bifurcated(info))
+  if (is_bifurcated(info)) {
     rules_->claim_udp_ports(choices.configuration.rx_adv_conf.rss_conf.rss_hf);
-  if (settings.queues == 1) return;
+    if (settings.ether_type != 0) rules_->claim_ether_type();
+  }
+  // NICs neither hash nor look into a frame that has no IP header.
+  if (settings.queues == 1 || settings.ether_type != 0) return;
   if (rules_->steer_by_qp(info.driver_name)) {
     facts_.steering = Steering::kByQp;
   } else if (choices.rss() || !sockets_.empty()) {  // The kernel hashes for its sockets.

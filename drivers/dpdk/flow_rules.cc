@@ -41,13 +41,21 @@ Match<rte_flow_item_udp> to_udp_port(uint16_t port) {
   return udp;
 }
 
+Match<rte_flow_item_vlan> in_vlan(uint16_t id) {
+  Match<rte_flow_item_vlan> vlan;
+  vlan.spec.hdr.vlan_tci = rte_cpu_to_be_16(id);
+  vlan.mask.hdr.vlan_tci = rte_cpu_to_be_16(net::VlanTag::kIdMask);
+  return vlan;
+}
+
 /// The headers of a datagram to one of our UDP ports. The items point into this object.
 class Headers {
  public:
   Headers(const IpAddress& address, uint16_t vlan, uint16_t udp_port)
-      : is_v4_(address.is_v4()), is_tagged_(vlan != 0), udp_(to_udp_port(udp_port)) {
-    vlan_.spec.hdr.vlan_tci = rte_cpu_to_be_16(vlan);
-    vlan_.mask.hdr.vlan_tci = rte_cpu_to_be_16(net::VlanTag::kIdMask);
+      : is_v4_(address.is_v4()),
+        is_tagged_(vlan != 0),
+        vlan_(in_vlan(vlan)),
+        udp_(to_udp_port(udp_port)) {
     v4_.spec.hdr.dst_addr = std::bit_cast<rte_be32_t>(address.v4());
     v4_.mask.hdr.dst_addr = UINT32_MAX;
     std::memcpy(&v6_.spec.hdr.dst_addr, address.bytes.data(), address.bytes.size());
@@ -122,6 +130,22 @@ void FlowRules::claim_udp_ports(uint64_t hashes) {
           format("it will not steer UDP port {} to us: {}", port, reason(error_)));
     }
     if (port == kRoceUdpPort) break;  // The two may be the same.
+  }
+}
+
+void FlowRules::claim_ether_type() {
+  Match<rte_flow_item_eth> ethernet;
+  Match<rte_flow_item_vlan> vlan = in_vlan(settings_.vlan);
+  const bool tagged = settings_.vlan != 0;
+  (tagged ? vlan.spec.hdr.eth_proto : ethernet.spec.hdr.ether_type) =
+      rte_cpu_to_be_16(settings_.ether_type);
+  (tagged ? vlan.mask.hdr.eth_proto : ethernet.mask.hdr.ether_type) = UINT16_MAX;
+  std::vector<rte_flow_item> pattern{ethernet.item(RTE_FLOW_ITEM_TYPE_ETH)};
+  if (tagged) pattern.push_back(vlan.item(RTE_FLOW_ITEM_TYPE_VLAN));
+  const rte_flow_action_queue first{0};
+  if (!add(kClaimPriority, pattern, {RTE_FLOW_ACTION_TYPE_QUEUE, &first})) {
+    throw std::runtime_error(format("it will not steer EtherType {:#x} to us: {}",
+                                    settings_.ether_type, reason(error_)));
   }
 }
 

@@ -22,6 +22,7 @@ class FlowRules {
   /// For an isolated port, which gets nothing else: our address's two UDP ports, spread by these
   /// RSS hashes if there are any. Throws when the device refuses.
   void claim_udp_ports(uint64_t hashes);
+  void claim_ether_type();
 
   /// Sends each MetaRoCE packet to its steered_queue. False, with no rule left behind, when the
   /// driver cannot match those bytes or the device refuses.

@@ -93,9 +93,11 @@ std::vector<int> sockets_of(int family) {
 
 void tune_packet_socket(int socket, const PortSettings& settings) {
   const IpAddress& address = settings.address.address;
-  attach_filter(socket, format("(dst host {} and (udp dst port {} or udp dst port {})) or {}",
+  const std::string direct =
+      settings.ether_type != 0 ? format(" or ether proto {}", settings.ether_type) : "";
+  attach_filter(socket, format("(dst host {} and (udp dst port {} or udp dst port {})) or {}{}",
                                address.to_string(), settings.udp_port, kRoceUdpPort,
-                               control_frames(address)));
+                               control_frames(address), direct));
   hear_solicitations(socket, address);
 
   // The driver blocks when the socket's share of the NIC's queue is spent before its ring is.

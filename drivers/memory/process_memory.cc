@@ -18,7 +18,11 @@ constexpr uint64_t kWordBytes = 8;
 // Leaves room for one more copy, even one that is stored a word at a time.
 constexpr size_t kMaxElements = IOV_MAX - (InboundMessage::kMaxTailBytes / kWordBytes + 1);
 
+// Small enough to stay in the cache between the two calls.
+constexpr size_t kMaxReducedBytes = 128 << 10;
+
 bool is_store(const Copy& copy) { return copy.kind != Copy::Kind::kLoad; }
+bool reduces(const Copy& copy) { return copy.kind == Copy::Kind::kReduce; }
 bool goes_alone(const Copy& copy) { return copy.is_atomic() || copy.view != nullptr; }
 
 uint64_t ascending_step(const Copy& copy, uint64_t at) {
@@ -39,7 +43,7 @@ void store_ascending(const Copy& copy, uint8_t* target) {
   }
 }
 
-/// A load or a store in mapped memory.
+/// Anything but an atomic, in mapped memory.
 bool perform_mapped(const Copy& copy) {
   if (copy.view->is_broken()) return false;
   uint8_t* target = copy.view->at(copy.address);
@@ -48,6 +52,8 @@ bool perform_mapped(const Copy& copy) {
   } else if (copy.kind == Copy::Kind::kStore) {
     std::atomic_thread_fence(std::memory_order_release);
     std::memcpy(target, copy.buffer, copy.length);
+  } else if (reduces(copy)) {
+    copy.reduction.apply({copy.buffer, copy.length}, target);
   } else {
     store_ascending(copy, target);
   }
@@ -96,13 +102,14 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
   size_t done = 0;
   while (done < copies.size()) {
     const Copy& copy = copies[done];
-    if (goes_alone(copy)) {
+    if (goes_alone(copy) && !reduces(copy)) {
       if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copy))) break;
       ++done;
       continue;
     }
     size_t attempted = 0;
-    const size_t succeeded = perform_run(copies.subspan(done), attempted);
+    const size_t succeeded = reduces(copy) ? perform_reductions(copies.subspan(done), attempted)
+                                           : perform_run(copies.subspan(done), attempted);
     done += succeeded;
     if (succeeded < attempted) break;
   }
@@ -115,7 +122,7 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   remote_.resize(1);
   for (attempted = 0; attempted < copies.size() && local_.size() < kMaxElements; ++attempted) {
     const Copy& copy = copies[attempted];
-    if (goes_alone(copy) || is_store(copy) != store) break;
+    if (goes_alone(copy) || reduces(copy) || is_store(copy) != store) break;
     add(copy);
   }
 
@@ -129,10 +136,45 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   return succeeded;
 }
 
+std::unique_lock<std::mutex> ProcessMemory::lock_atomics() const {
+  return atomics_ != nullptr ? std::unique_lock(*atomics_) : std::unique_lock<std::mutex>();
+}
+
+// A run is fetched with one call and put back with another. Its addresses only rise, so that no two
+// of its reductions start from the same old value.
+size_t ProcessMemory::perform_reductions(std::span<const Copy> copies, size_t& attempted) {
+  const auto lock = lock_atomics();
+  if (copies.front().view != nullptr) {
+    attempted = 1;
+    return perform_mapped(copies.front()) ? 1 : 0;
+  }
+
+  totals_.resize(kMaxReducedBytes);
+  moves_.clear();
+  uint64_t end = 0;
+  size_t used = 0;
+  for (const Copy& copy : copies) {
+    const bool fits = used + copy.length <= totals_.size();
+    if (!reduces(copy) || copy.view != nullptr || copy.address < end || !fits) break;
+    moves_.push_back({.address = copy.address,
+                      .buffer = &totals_[used],
+                      .length = copy.length,
+                      .kind = Copy::Kind::kLoad});
+    end = copy.address + copy.length;
+    used += copy.length;
+  }
+  attempted = moves_.size();
+  moves_.resize(perform(moves_));
+  for (size_t i = 0; i < moves_.size(); ++i) {
+    copies[i].reduction.apply({copies[i].buffer, copies[i].length}, moves_[i].buffer);
+    moves_[i].kind = Copy::Kind::kStore;
+  }
+  return perform(moves_);
+}
+
 // Atomic with respect to this device only.
 bool ProcessMemory::perform_atomic(const Copy& copy) {
-  const auto lock =
-      atomics_ != nullptr ? std::unique_lock(*atomics_) : std::unique_lock<std::mutex>();
+  const auto lock = lock_atomics();
   uint64_t value = 0;
   Copy word{.view = copy.view,
             .address = copy.address,

@@ -26,7 +26,8 @@ class ProcessMemory final : public MemorySpace {
 
   /// The first route falls back on the second, for a process whose main thread has ended, that has
   /// given up its privileges, or that has no channel::Anchor at `anchor`. That may be zero only for
-  /// this process. Each atomic operation holds `atomics`, if other threads make them too.
+  /// this process. Each atomic operation or reduction holds `atomics`, if other threads make them
+  /// too.
   ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
                 uint64_t anchor = 0);
   ProcessMemory(const ProcessMemory&) = delete;
@@ -52,6 +53,8 @@ class ProcessMemory final : public MemorySpace {
  private:
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
   bool perform_atomic(const Copy& copy);
+  size_t perform_reductions(std::span<const Copy> copies, size_t& attempted);
+  std::unique_lock<std::mutex> lock_atomics() const;
   void add(const Copy& copy);
   std::optional<size_t> transfer_by_pid(bool store);
   size_t transfer_by_file(bool store);
@@ -69,6 +72,10 @@ class ProcessMemory final : public MemorySpace {
   // The first of each is the anchor's.
   std::vector<iovec> local_;
   std::vector<iovec> remote_;
+
+  // A run of reductions in memory that is not mapped: what is there, and the copies that move it.
+  std::vector<uint8_t> totals_;
+  std::vector<Copy> moves_;
 };
 
 }  // namespace braid

@@ -9,6 +9,7 @@ Interface::Interface(const PortSettings& settings, Station& station, PortCounter
     : address_(settings.address),
       gateway_(settings.gateway),
       udp_port_(settings.udp_port),
+      ether_type_(settings.ether_type),
       vlan_(settings.vlan),
       mac_(station.mac),
       checksum_writer_(station.device_checksums ? ChecksumBy::kDevice : ChecksumBy::kSoftware),
@@ -38,6 +39,13 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
     return false;
   }
 
+  if (ether_type_ != 0 && ethernet.type == ether_type_ && ethernet.destination == mac_) {
+    datagram.envelope = {.peer = IpAddress::from_mac(ethernet.source), .ecn = Ecn::kNotCapable};
+    datagram.data = payload.data();
+    datagram.size = payload.size();
+    return true;
+  }
+
   const bool v4 = address_.address.is_v4();
   if (ethernet.type == kEtherTypeArp && v4) {
     if (!neighbours_.on_arp(payload, now)) ++counters_.rx_malformed_frames;
@@ -51,7 +59,7 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
   const std::optional<IpPacket> packet = v4 ? parse_ipv4(payload, checker) : parse_ipv6(payload);
   if (!packet) {
     ++counters_.rx_malformed_frames;
-  } else if (packet->protocol == kProtocolUdp && is_local(packet->destination)) {
+  } else if (packet->protocol == kProtocolUdp && packet->destination == address_.address) {
     return unwrap_udp(*packet, datagram);
   } else if (packet->protocol == (v4 ? kProtocolIcmp : kProtocolIcmpv6)) {
     on_icmp(*packet, ethernet.source, now);
@@ -73,7 +81,7 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   }
   const MutableBytes payload = packet.payload.first(udp.length).subspan(sizeof udp);
   const std::optional<Service> service = service_of(udp.destination_port, payload, udp_port_);
-  if (!service) {
+  if (!service || goes_direct({.service = *service})) {
     ++counters_.rx_foreign_frames;
     return false;
   }
@@ -89,7 +97,7 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
 }
 
 void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
-  switch (is_local(packet.destination) ? classify_icmp(packet) : IcmpKind::kOther) {
+  switch (packet.destination == address_.address ? classify_icmp(packet) : IcmpKind::kOther) {
     case IcmpKind::kMalformed:
       ++counters_.rx_malformed_frames;
       break;
@@ -134,17 +142,29 @@ const IpAddress* Interface::next_hop(const IpAddress& peer) const {
   return gateway_ && gateway_->is_v4() == peer.is_v4() ? &*gateway_ : nullptr;
 }
 
+bool Interface::resolve(const IpAddress& peer, Nanos now) {
+  const std::optional<MacAddress> embedded = ether_type_ != 0 ? peer.embedded_mac() : std::nullopt;
+  const MacAddress* mac = embedded ? &*embedded : nullptr;
+  if (const IpAddress* hop = next_hop(peer); mac == nullptr && hop != nullptr) {
+    mac = is_local(*hop) ? &mac_ : neighbours_.resolve(*hop, now);
+  }
+  if (mac == nullptr) return false;
+  last_peer_ = peer;
+  last_mac_ = *mac;
+  last_resolved_at_ = now;
+  return true;
+}
+
 MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
   const Envelope& envelope = datagram.envelope;
-  if (now != last_resolved_at_ || envelope.peer != last_peer_) {
-    const IpAddress* hop = next_hop(envelope.peer);
-    if (hop == nullptr) return {};
-    const MacAddress* mac = is_local(*hop) ? &mac_ : neighbours_.resolve(*hop, now);
-    if (mac == nullptr) return {};
-    last_peer_ = envelope.peer;
-    last_mac_ = *mac;
-    last_resolved_at_ = now;
+  const bool resolved = now == last_resolved_at_ && envelope.peer == last_peer_;
+  if (!resolved && !resolve(envelope.peer, now)) return {};
+  if (goes_direct(envelope)) {
+    const MutableBytes frame(datagram.data - sizeof(EthernetHeader), datagram.data + datagram.size);
+    build<EthernetHeader>(frame.data(), last_mac_, mac_, ether_type_);
+    return vlan_ == 0 ? frame : insert_vlan_tag(frame, vlan_, envelope.dscp);
   }
+  if (envelope.peer.is_v4() != address_.address.is_v4()) return {};
 
   const MutableBytes udp(datagram.data - sizeof(UdpHeader), sizeof(UdpHeader) + datagram.size);
   build<UdpHeader>(udp.data(), envelope.source_port, udp_port_of(envelope.service, udp_port_),

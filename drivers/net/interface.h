@@ -11,6 +11,9 @@
 namespace braid::net {
 
 /// As much of an IP stack as two UDP ports on one address need. Each of a port's queues has one.
+///
+/// MetaRoCE may instead go directly in Ethernet frames. Those name their sender only by its MAC
+/// address, so their envelopes have the link-local address that stands for that.
 class Interface {
  public:
   /// The most that `wrap` puts before a datagram.
@@ -27,7 +30,13 @@ class Interface {
   bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now,
               ChecksumBy checker = ChecksumBy::kSoftware);
 
-  bool is_local(const IpAddress& peer) const { return peer == address_.address; }
+  bool is_local(const IpAddress& peer) const {
+    return peer == address_.address || (ether_type_ != 0 && peer == IpAddress::from_mac(mac_));
+  }
+
+  bool goes_direct(const Envelope& envelope) const {
+    return ether_type_ != 0 && envelope.service == Service::kMetaRoce;
+  }
 
   /// The peer itself or the gateway; null when there is no route.
   const IpAddress* next_hop(const IpAddress& peer) const;
@@ -39,6 +48,7 @@ class Interface {
   Neighbours& neighbours() { return neighbours_; }
 
  private:
+  bool resolve(const IpAddress& peer, Nanos now);
   bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
   void on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
   void answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now);
@@ -47,6 +57,7 @@ class Interface {
   const IpPrefix address_;
   const std::optional<IpAddress> gateway_;
   const uint16_t udp_port_;
+  const uint16_t ether_type_;
   const uint16_t vlan_;
   const MacAddress mac_;
   const ChecksumBy checksum_writer_;

@@ -56,6 +56,8 @@ bool Impairment::survives(const Datagram& datagram) {
   }
   if (datagram.size > 0 && chance(settings_.corrupt)) {
     ++port_.counters.injected_corruptions;
+    // There is no mCRC, and a NIC would drop the frame for its check sequence.
+    if (port_.facts.direct_ethernet) return false;
     datagram.data[random_() % datagram.size] ^= 1 << random_() % 8;
   }
   return true;
@@ -88,17 +90,20 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
 
 // Returns when it has passed, unless it is dropped.
 std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
-  Nanos free_at = bottleneck_free_at_->load();
-  if (settings_.rate_gbps <= 0) return std::max(now, free_at);
-  const double bits = 8.0 * (datagram.size + kFramingBytes);
+  const std::span queues = std::span(*bottleneck_).first(datagram.envelope.dscp / 8 + 1);
+  const Nanos starts_at = std::max(now, queues.back().load());
+  if (settings_.rate_gbps <= 0) return starts_at;
+  const double queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;
+  if (queued > kQueueBytes) return std::nullopt;
+
+  const Nanos takes(
+      static_cast<int64_t>(8.0 * (datagram.size + kFramingBytes) / settings_.rate_gbps));
   Nanos through{};
-  double queued = 0;
-  for (bool placed = false; !placed;) {
-    const Nanos starts_at = std::max(now, free_at);
-    queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;
-    if (queued > kQueueBytes) return std::nullopt;
-    through = starts_at + Nanos(static_cast<int64_t>(bits / settings_.rate_gbps));
-    placed = bottleneck_free_at_->compare_exchange_weak(free_at, through);
+  for (std::atomic<Nanos>& queue : queues) {
+    Nanos free_at = queue.load();
+    do {
+      through = std::max(now, free_at) + takes;
+    } while (!queue.compare_exchange_weak(free_at, through));
   }
   if (datagram.envelope.ecn != Ecn::kNotCapable &&
       chance((queued - kMarkFromBytes) / (kMarkAllBytes - kMarkFromBytes))) {

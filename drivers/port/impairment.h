@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <random>
@@ -42,6 +43,10 @@ class Impairment {
   static constexpr double kMarkAllBytes = 512 << 10;
   static constexpr double kQueueBytes = 2 << 20;
 
+  /// It serves eight priorities, by the top three bits of the DSCP, as a switch would. For each,
+  /// this is when all the packets of that priority and above will have passed.
+  using Bottleneck = std::array<std::atomic<Nanos>, 8>;
+
   Impairment(Port& port, uint64_t seed) : port_(port), random_(seed) {}
   Impairment(const Impairment&) = delete;
   Impairment& operator=(const Impairment&) = delete;
@@ -51,7 +56,7 @@ class Impairment {
   void configure(const FaultSettings& settings) { settings_ = settings; }
 
   /// The port's other queues pass the same bottleneck.
-  void share_bottleneck(std::atomic<Nanos>& free_at) { bottleneck_free_at_ = &free_at; }
+  void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
 
   /// Passes the first `arrived` of `burst` through the port's faults, and adds those whose time has
   /// come. Returns how many the burst then holds, which are released to the port as usual.
@@ -92,8 +97,8 @@ class Impairment {
   std::mt19937_64 random_;
   DelayLine held_;
   DelayLine held_for_qps_;
-  std::atomic<Nanos> own_bottleneck_{};
-  std::atomic<Nanos>* bottleneck_free_at_ = &own_bottleneck_;
+  Bottleneck own_bottleneck_{};
+  Bottleneck* bottleneck_ = &own_bottleneck_;
 };
 
 }  // namespace braid

@@ -31,7 +31,8 @@ struct PortSettings {
   std::optional<int> numa_node;  // Of the workers. It places the pool if the device has none.
   uint32_t descriptors = 1024;   // In each ring, or as near as the device allows.
   uint16_t udp_port = wire::kDefaultUdpPort;
-  bool interrupts = false;    // Whether the worker wants to sleep.
+  uint16_t ether_type = 0;  // Unless zero, MetaRoCE goes directly in Ethernet frames of this type.
+  bool interrupts = false;  // Whether the worker wants to sleep.
   uint32_t source_ports = 8;  // For udp: the sockets over which flows are spread.
   bool offload = true;        // For udp: whether runs of packets cross the kernel in one piece.
 
@@ -40,6 +41,7 @@ struct PortSettings {
       const IpAddress& own = address.address;
       return own.is_v4() == peer.is_v4() && own.is_loopback() == peer.is_loopback();
     }
+    if (ether_type != 0 && peer.embedded_mac()) return true;
     return address.contains(peer) || (gateway && gateway->is_v4() == peer.is_v4());
   }
 
@@ -127,6 +129,7 @@ struct PortFacts {
   Steering steering = Steering::kNone;
   bool checksum_offload = false;
   bool takes_loans = false;  // Datagrams to send may borrow their payloads.
+  bool direct_ethernet = false;
   bool shared_with_kernel = true;
   std::optional<int> numa_node;  // Of the packet pool.
 };

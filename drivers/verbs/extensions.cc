@@ -71,8 +71,13 @@ int free_shared(void* memory, size_t bytes) {
   return munmap(memory, bytes) == 0 ? 0 : errno;
 }
 
-braid_ops operations{sizeof operations, query_plane,   set_qp_options,  query_qp,     query_flow,
-                     post_recv_fenced,  set_qp_faults, query_qp_faults, alloc_shared, free_shared};
+int reduce_key(ibv_mr* mr, uint32_t op, uint32_t type, uint32_t* rkey) {
+  return fetch(mr->context, channel::AddReduceKey{mr->handle, op, type}, rkey, sizeof *rkey);
+}
+
+braid_ops operations{sizeof operations, query_plane,      set_qp_options, query_qp,
+                     query_flow,        post_recv_fenced, set_qp_faults,  query_qp_faults,
+                     alloc_shared,      free_shared,      reduce_key};
 
 }  // namespace
 

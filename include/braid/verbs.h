@@ -106,6 +106,9 @@ struct braid_fault_counts {
   uint64_t overflows; /* dropped as well, because too many were being delayed */
 };
 
+enum braid_reduce_op { BRAID_REDUCE_SUM = 1, BRAID_REDUCE_MIN, BRAID_REDUCE_MAX };
+enum braid_reduce_type { BRAID_FP32, BRAID_BF16, BRAID_FP16, BRAID_INT32 };
+
 /* How the calls below reach the library; not for programs. Each takes its structure's size. */
 #define BRAID_DEVICE_PATH "braid"
 struct braid_ops {
@@ -119,6 +122,7 @@ struct braid_ops {
   int (*query_qp_faults)(struct ibv_qp*, struct braid_fault_counts*, size_t);
   void* (*alloc_shared)(size_t);
   int (*free_shared)(void*, size_t);
+  int (*reduce_key)(struct ibv_mr*, uint32_t, uint32_t, uint32_t*);
 };
 
 static inline int braid_is_supported(const struct ibv_device* device) {
@@ -229,6 +233,17 @@ static inline int braid_free_shared(struct ibv_context* context, void* memory, s
   const struct braid_ops* ops = braid_ops_of(context);
   if (!ops || ops->size <= offsetof(struct braid_ops, free_shared)) return EOPNOTSUPP;
   return ops->free_shared(memory, bytes);
+}
+
+/* Gives a region that has IBV_ACCESS_LOCAL_WRITE one more rkey. An RDMA write to that key, with or
+ * without an immediate, combines its elements with those in memory, each exactly once. It must be
+ * whole, aligned elements. The key allows nothing else, and lasts until the region is deregistered
+ * or registered anew. */
+static inline int braid_reduce_key(struct ibv_mr* mr, enum braid_reduce_op op,
+                                   enum braid_reduce_type type, uint32_t* rkey) {
+  const struct braid_ops* ops = braid_ops_of(mr->context);
+  if (!ops || ops->size <= offsetof(struct braid_ops, reduce_key)) return EOPNOTSUPP;
+  return ops->reduce_key(mr, op, type, rkey);
 }
 
 #ifdef __cplusplus

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 
 from . import kernel_wire, micro, tcp
@@ -126,6 +126,46 @@ def latency(_seconds: int) -> Iterator[Group]:
         group.at_most(0.4, "Engines against busy-polled TCP", engine, polled)
         group.at_most(2, "ib_write_lat against blocking TCP", perftest, blocking)
         group.at_most(100, "ib_write_lat", perftest)
+        yield group
+
+
+def beside_a_transfer(title: str, seconds: int, *faults: str) -> Iterator[Group]:
+    group = Group(f"64 B round trips beside 1 MiB writes that saturate {title}")
+    rates, tails = [], []
+    with ExitStack() as stack:
+        for profile in ("default", "latency"):
+            lab = stack.enter_context(running_lab(profile=profile))
+            lab.set_faults("--loss", "0", *faults)
+            transfer = stack.enter_context(micro.stream(lab, 2 * seconds))
+            beside = micro.Beside(lab, transfer, 2 * seconds)
+            rates.append(group.add(f"Profile {profile}: the transfer", "Gb/s", beside.gbps))
+            group.add("  the median round trip", "us", beside.median_us)
+            tails.append(group.add("  its 99th percentile", "us", beside.p99_us))
+        group.at_least(3, "The 99th percentile, default against latency", *tails)
+        group.at_least(0.9, "The transfer, latency against default", rates[1], rates[0])
+        yield group
+
+
+@benchmark
+def busy_link(seconds: int) -> Iterator[Group]:
+    yield from beside_a_transfer("an injected 5 Gb/s bottleneck", seconds, "--rate", "5G")
+
+
+@benchmark
+def busy_cores(seconds: int) -> Iterator[Group]:
+    yield from beside_a_transfer(f"both workers, on {WIRE}", seconds)
+
+
+@benchmark
+def all_reduce(_seconds: int) -> Iterator[Group]:
+    group = Group(f"An all-reduce of 64 MiB of int32 between two ranks, on {WIRE}")
+    with running_lab() as clean, running_lab() as lossy:
+        lossy.set_faults("--loss", "10", "--duplicate", "10")
+        for lab, faults in ((clean, "no faults"), (lossy, "10% loss, 10% duplicated")):
+            for memory, kind in (("shared", "shareable"), ("ordinary", "ordinary")):
+                for method, name in (("reduce", "Remote reduce"), ("add", "Send, then add")):
+                    group.add(f"{name}, {kind} memory, {faults}", "ms",
+                              partial(micro.all_reduce_ms, lab, method, memory))
         yield group
 
 

@@ -111,11 +111,11 @@ class Lab(Nodes):
             for daemon in self.daemons()
         ]
 
-    def set_faults(self, loss_percent: float, delay_us: int) -> None:
-        run([*self.prefix, "set", "--loss", str(loss_percent), "--delay", f"{delay_us}us"])
+    def set_faults(self, *options: str) -> None:
+        run([*self.prefix, "set", *options])
 
     def transfer(self, loss_percent: float, seconds: int, delay_us: int = 0) -> Transfer:
-        self.set_faults(loss_percent, delay_us)
+        self.set_faults("--loss", str(loss_percent), "--delay", f"{delay_us}us")
         before = [self.counters(node) for node in (0, 1)]
         gbps = self.bandwidth("ib_write_bw", seconds)
         receiver, sender = (
@@ -145,10 +145,10 @@ class Lab(Nodes):
         with ThreadPoolExecutor() as background:
             transfer = background.submit(self.perftest, ["ib_write_bw", "-D", "4"])
             wait_for_traffic()
-            run([*self.prefix, "set", "--plane", "1", "--loss", "100"])
+            self.set_faults("--plane", "1", "--loss", "100")
             time.sleep(1)
             began = time.monotonic()
-            run([*self.prefix, "set", "--plane", "1", "--loss", "0"])
+            self.set_faults("--plane", "1", "--loss", "0")
             wait_for_traffic()
             elapsed = time.monotonic() - began
             transfer.result()
@@ -156,12 +156,15 @@ class Lab(Nodes):
 
 
 @contextlib.contextmanager
-def running_lab(*options: str) -> Iterator[Lab]:
+def running_lab(*options: str, profile: str = "default") -> Iterator[Lab]:
     # Not $TMPDIR, which may be too long for a socket's path.
     with tempfile.TemporaryDirectory(prefix="braid-bench-", dir="/tmp") as directory:
         lab = Lab(f"{directory}/lab")
+        settings = Path(directory, "settings.yaml")
+        settings.write_text(f"profiles: [{{name: default, base: {profile}}}]")
         try:
-            run([*lab.prefix, "up", "--exit-with", str(os.getpid()), *options])
+            run([*lab.prefix, "up", "--exit-with", str(os.getpid()), "--settings", str(settings),
+                 *options])
             yield lab
         finally:
             run([*lab.prefix, "down"])

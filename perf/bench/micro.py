@@ -65,3 +65,29 @@ def stream(lab: Lab, seconds: int, sending: int = 1, idle: int = 0, kibibytes: i
 
         answer()
         yield measure
+
+
+class Beside:
+    """Short writes during a stream. `gbps` measures both, and the others report on that run."""
+
+    def __init__(self, lab: Lab, transfer: Callable[[], float], seconds: int) -> None:
+        self.command = [program("short_writes"), lab.socket(1), lab.socket(0), str(900 * seconds)]
+        self.transfer = transfer
+        self.microseconds: list[float] = []
+
+    def gbps(self) -> float:
+        with started(self.command) as short_writes:
+            rate = self.transfer()
+            self.microseconds = [float(each) for each in output_of(short_writes).split()]
+        return rate
+
+    def median_us(self) -> float:
+        return self.microseconds[0]
+
+    def p99_us(self) -> float:
+        return self.microseconds[1]
+
+
+def all_reduce_ms(lab: Lab, method: str, memory: str) -> float:
+    return float(run([program("all_reduce"), method, memory, "32", "5", lab.socket(0),
+                      lab.socket(1)]))

@@ -1,14 +1,14 @@
 # What perf/benchmark runs beside perftest and iperf3.
 google_benchmark = dependency('benchmark', kwargs: system)
 
+lab_client = declare_dependency(link_with: [verbs_adapter, verbs_shim], dependencies: drivers)
+all_reduce = executable('all_reduce', 'all_reduce.cc', dependencies: lab_client)
+
 micro_programs = [
+  all_reduce,
   executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark]),
-  executable(
-    'queue_pairs',
-    'queue_pairs.cc',
-    link_with: [verbs_adapter, verbs_shim],
-    dependencies: drivers,
-  ),
+  executable('queue_pairs', 'queue_pairs.cc', dependencies: lab_client),
+  executable('short_writes', 'short_writes.cc', dependencies: lab_client),
   executable('handoff', 'handoff.cc', dependencies: [drivers, google_benchmark]),
   executable('tcp', 'tcp.cc', dependencies: drivers),
 ]

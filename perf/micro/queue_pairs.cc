@@ -6,56 +6,16 @@
 // Each idle QP has carried a message of IDLE_BYTES. It prints "ready", and then for each line of
 // its input, which is a number of milliseconds, the Gb/s of a stream that long.
 
-#include <array>
 #include <iostream>
-#include <vector>
 
-#include "drivers/channel/socket.h"
 #include "drivers/os/error.h"
 #include "drivers/os/system.h"
-#include "perf/sweep/end/adapter.h"
+#include "perf/micro/node.h"
 
 namespace braid::micro {
 namespace {
 
-using sweep::kAccess;
-using sweep::owned;
-using sweep::Owned;
-using sweep::require_success;
-
 constexpr uint32_t kQueuedBytes = 32 << 20;  // At least; and each QP has at least two messages.
-
-sweep::Adapter adapter_of(const char* socket) {
-  setenv(channel::kSocketVariable, socket, 1);
-  return sweep::Adapter("");
-}
-
-struct Node {
-  Node(const char* socket, size_t bytes, bool shared, int completions)
-      : adapter(adapter_of(socket)),
-        memory(adapter.allocate(bytes, shared)),
-        region(owned(ibv_reg_mr(adapter.pd.get(), memory.get(), bytes, kAccess), ibv_dereg_mr,
-                     "ibv_reg_mr")),
-        cq(owned(ibv_create_cq(adapter.context.get(), completions, nullptr, nullptr, 0),
-                 ibv_destroy_cq, "ibv_create_cq")) {}
-
-  ibv_qp* add_qp(uint32_t depth) {
-    ibv_qp_init_attr init{
-        .send_cq = cq.get(), .recv_cq = cq.get(), .cap = {depth, 1, 1, 1}, .qp_type = IBV_QPT_RC};
-    qps.push_back(owned(ibv_create_qp(adapter.pd.get(), &init), ibv_destroy_qp, "ibv_create_qp"));
-    return qps.back().get();
-  }
-
-  uint64_t address(size_t offset) const {
-    return reinterpret_cast<uint64_t>(memory.get() + offset);
-  }
-
-  sweep::Adapter adapter;
-  sweep::Allocation memory;
-  Owned<ibv_mr> region;
-  Owned<ibv_cq> cq;
-  std::vector<Owned<ibv_qp>> qps;
-};
 
 class Stream {
  public:
@@ -94,38 +54,21 @@ class Stream {
   static bool is_shared(std::string_view kind) { return kind == "shared"; }
 
   size_t connect_pair(uint32_t depth) {
-    ibv_qp* sender = from_.add_qp(depth);
-    ibv_qp* receiver = to_.add_qp(1);
-    for (ibv_qp* qp : {sender, receiver}) sweep::initialise(qp);
-    sweep::connect(receiver, from_.adapter.gid, sender->qp_num, to_.adapter.mtu);
-    sweep::connect(sender, to_.adapter.gid, receiver->qp_num, from_.adapter.mtu);
+    from_.connect_to(to_, depth);
     return from_.qps.size() - 1;
   }
 
   void write(size_t qp, uint32_t bytes) {
     if (offset_ + bytes > memory_bytes_) offset_ = 0;
-    ibv_sge source{from_.address(offset_), bytes, from_.region->lkey};
-    ibv_send_wr request{.wr_id = qp,
-                        .sg_list = &source,
-                        .num_sge = 1,
-                        .opcode = IBV_WR_RDMA_WRITE,
-                        .send_flags = IBV_SEND_SIGNALED};
-    request.wr.rdma = {to_.address(offset_), to_.region->rkey};
-    ibv_send_wr* bad = nullptr;
-    require_success(ibv_post_send(from_.qps[qp].get(), &request, &bad), "ibv_post_send");
+    from_.post(qp, IBV_WR_RDMA_WRITE, from_.piece(offset_, bytes), to_.piece(offset_, bytes));
     offset_ += bytes;
     ++outstanding_;
   }
 
   std::span<const ibv_wc> poll() {
-    const int count = checked(ibv_poll_cq(from_.cq.get(), polled_.size(), polled_.data()), "poll");
-    for (const ibv_wc& completion : std::span(polled_).first(count)) {
-      if (completion.status != IBV_WC_SUCCESS) {
-        throw std::runtime_error(ibv_wc_status_str(completion.status));
-      }
-    }
-    outstanding_ -= count;
-    return std::span(polled_).first(count);
+    const std::span<const ibv_wc> completions = from_.poll();
+    outstanding_ -= completions.size();
+    return completions;
   }
 
   void drain() {
@@ -140,7 +83,6 @@ class Stream {
   Node to_;
   size_t offset_ = 0;
   uint32_t outstanding_ = 0;
-  std::array<ibv_wc, 64> polled_;
 };
 
 }  // namespace

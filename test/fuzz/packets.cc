@@ -58,7 +58,8 @@ struct Shape {
         psn(input.one_of({0U, 0xfffffeU, 0x7ffeU})),
         shares_receives(input.rarely()),
         unordered(input.rarely()),
-        profile(*builtin_profile(input.flag() ? "baseline" : "default", kIdealHost)),
+        profile(*builtin_profile(kBuiltinProfiles.at(input.below(kBuiltinProfiles.size())),
+                                 kIdealHost)),
         limits{.timeout = 1ms, .rnr_retry = input.one_of<uint8_t>({7, 1}), .max_reads = 2} {
     profile.tx_flows = input.one_of({4U, 1U, 16U});
     if (input.rarely()) profile.rx_flows = 2;

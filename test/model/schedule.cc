@@ -39,7 +39,9 @@ class Planner {
     options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 128U})};
 
     Profile& profile = options.profile;
-    profile = *builtin_profile(one_of({"default", "default", "baseline"}), kIdealHost);
+    profile = *builtin_profile(one_of({"default", "default", "default", "baseline", "baseline",
+                                       "latency", "latency", "fixed-window", "swift"}),
+                               kIdealHost);
     profile.tx_flows = one_of({1U, 3U, 16U, 256U});
     profile.rx_flows = one_of({2U, 256U, 256U, 256U});
     profile.rto_packets = one_of({1U, 4U, 1000U});

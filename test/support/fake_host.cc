@@ -29,6 +29,8 @@ size_t FakeMemory::perform(std::span<const Copy> copies) {
     }
     if (copy.is_atomic()) {
       store(target, copy.apply_atomic(load<uint64_t>(target)));
+    } else if (copy.kind == Copy::Kind::kReduce) {
+      copy.reduction.apply({copy.buffer, copy.length}, target);
     } else {
       std::memcpy(target, copy.buffer, copy.length);
     }

@@ -27,6 +27,7 @@ test(
     'programs_test.cc',
     'random_test.cc',
     'rdmacm_test.cc',
+    'reduce_test.cc',
     'shared_memory_test.cc',
     'srq_test.cc',
     'ud_test.cc',
@@ -36,7 +37,7 @@ test(
     dependencies: [system_support, libpcap],
     override_options: test_options,
   ),
-  depends: [braid, braidd, examples, manual_pages],
+  depends: [all_reduce, braid, braidd, examples, manual_pages],
   is_parallel: false,
   timeout: 1200,
 )

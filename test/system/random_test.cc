@@ -31,13 +31,14 @@ void run_both_ways(RcQp& a, RcQp& b, const Workload::Shape& shape, uint64_t seed
   }));
 }
 
-void run_between_nodes(Lab& lab, ibv_mtu mtu, uint32_t longest) {
+void run_between_nodes(Lab& lab, ibv_mtu mtu, uint32_t longest,
+                       const char* corruptions = "rx_bad_mcrc") {
   TwoNodes nodes(spoil(lab));
   connect(nodes.a, nodes.b, {.mtu = mtu});
   const nlohmann::json before = lab.device(1).at("counters");
   run_both_ways(nodes.a, nodes.b, shape_for(mtu, longest), mtu);
   const nlohmann::json after = lab.device(1).at("counters");
-  for (const char* name : {"injected_losses", "injected_reorders", "rx_duplicates", "rx_bad_mcrc",
+  for (const char* name : {"injected_losses", "injected_reorders", "rx_duplicates", corruptions,
                            "rx_needed_retransmits"}) {
     EXPECT_GT(after.at(name), before.at(name)) << name;
   }
@@ -52,6 +53,28 @@ TEST(RandomMessages, WithTheSmallestMtu) {
 TEST(RandomMessages, OverIpv6OnTwoPlanesWithTheLargestMtu) {
   Lab lab({"--ipv6", "--mtu=9000", "--planes=2"});
   run_between_nodes(lab, BRAID_MTU_8192, 4 << 20);
+}
+
+class EveryProfile : public testing::TestWithParam<const char*> {};
+
+TEST_P(EveryProfile, CarriesRandomMessages) {
+  Lab lab({"--planes=2"}, std::string("profiles: [{name: default, base: ") + GetParam() + "}]");
+  run_between_nodes(lab, IBV_MTU_4096, 1 << 20);
+}
+
+INSTANTIATE_TEST_SUITE_P(Profiles, EveryProfile,
+                         testing::Values("baseline", "latency", "fixed-window", "swift"));
+
+TEST(RandomMessages, DirectlyOverEthernet) {
+  Lab lab({"--encapsulation=ethernet", "--planes=2", "--workers=2"});
+  EXPECT_TRUE(succeeded(lab.exec(0, {"braid", "ping", lab.address(1)})));
+  run_between_nodes(lab, IBV_MTU_4096, 1 << 20, "injected_corruptions");
+
+  const Hca hca(lab.socket(1));
+  RcQp qp(hca);
+  qp.connect(hca.gid, qp.qp->qp_num);
+  Stream stream(9, shape_for(IBV_MTU_4096, 1 << 20), qp, qp);
+  ASSERT_TRUE(eventually([&] { return stream.advance(); }));
 }
 
 TEST(RandomMessages, BetweenTwoClientsOfOneNode) {

@@ -21,6 +21,19 @@ struct IpAddress {
   }
   static std::optional<IpAddress> parse(std::string_view text);
 
+  // The link-local address that stands for a MAC address (RFC 4291, appendix A), and the way back.
+  using Mac = std::array<uint8_t, 6>;
+  static IpAddress from_mac(const Mac& mac) {
+    const auto first = static_cast<uint8_t>(mac[0] ^ 2);
+    return {
+        {0xfe, 0x80, 0, 0, 0, 0, 0, 0, first, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]}};
+  }
+  std::optional<Mac> embedded_mac() const {
+    const Mac mac{
+        static_cast<uint8_t>(bytes[8] ^ 2), bytes[9], bytes[10], bytes[13], bytes[14], bytes[15]};
+    return from_mac(mac) == *this && (mac[0] & 1) == 0 ? std::optional(mac) : std::nullopt;
+  }
+
   bool is_v4() const {
     return halves()[0] == 0 && static_cast<uint32_t>(halves()[1]) == kMappedPrefix;
   }

@@ -1,14 +1,17 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <cstdint>
+#include <optional>
 
 #include "transport/base/list.h"
 #include "transport/base/time.h"
+#include "transport/congestion/urgency.h"
 
 namespace braid {
 
 /// The receiver's estimate of how many QPs are sending to it, and so of each one's share (6.3.1).
+/// Those that are ranked pool their shares, and most of the pool goes to the nearest to finishing.
 class FairShare {
  public:
   /// Only a sender that dies or is held stops without saying so.
@@ -18,6 +21,7 @@ class FairShare {
   struct Sender {
     Link<Sender> link{this};
     Nanos heard_at{};
+    std::optional<uint8_t> urgency;  // Set by `rank`.
   };
 
   /// A desired rate of zero says that the sender is within a window of its end.
@@ -26,13 +30,19 @@ class FairShare {
       leave(sender);
       return;
     }
-    if (!sender.link.linked()) ++count_;
+    if (!sender.link.linked()) count(sender, 1);
     sender.heard_at = now;
     by_last_heard_.push_back(sender.link);
   }
 
+  void rank(Sender& sender, uint8_t urgency) {
+    if (sender.link.linked()) count(sender, -1);
+    sender.urgency = urgency;
+    if (sender.link.linked()) count(sender, 1);
+  }
+
   void leave(Sender& sender) {
-    if (sender.link.linked()) --count_;
+    if (sender.link.linked()) count(sender, -1);
     sender.link.unlink();
   }
 
@@ -46,13 +56,26 @@ class FairShare {
   /// Whole Gb/s, rounded up, and never zero.
   uint16_t hint_for(const Sender& sender, uint32_t capacity_gbps, Nanos now) {
     const uint32_t active = active_senders(now);
-    const uint32_t senders = sender.link.linked() ? std::max(active, 1U) : active + 1;
-    return std::clamp<uint32_t>((capacity_gbps + senders - 1) / senders, 1, UINT16_MAX);
+    const uint32_t senders = active + (sender.link.linked() ? 0 : 1);
+    const uint32_t gbps = sender.urgency ? ranked_share(sender, capacity_gbps, senders)
+                                         : (capacity_gbps + senders - 1) / senders;
+    return std::clamp<uint32_t>(gbps, 1, UINT16_MAX);
   }
 
  private:
+  void count(const Sender& sender, int change) {
+    count_ += change;
+    if (!sender.urgency) return;
+    ranked_ += change;
+    by_urgency_[*sender.urgency] += change;
+  }
+
+  uint32_t ranked_share(const Sender& sender, uint32_t capacity_gbps, uint32_t senders) const;
+
   List<Sender> by_last_heard_;
   uint32_t count_ = 0;
+  uint32_t ranked_ = 0;  // Of those, and then by urgency.
+  std::array<uint32_t, kUrgencies> by_urgency_{};
 };
 
 }  // namespace braid

@@ -117,7 +117,7 @@ Counter diagnose(const braid_cc_qp& qp, State& state) {
   return state.recent_lost > kBurstLossFraction * sample ? kRoundsBurstLoss : kRoundsClear;
 }
 
-void evaluate(braid_cc_qp* qp) {
+Counter tune(braid_cc_qp* qp) {
   const braid_cc_parameters& configured = *qp->profile;
   braid_cc_parameters& tuned = *qp->parameters;
   State& state = *static_cast<State*>(qp->state);
@@ -135,11 +135,15 @@ void evaluate(braid_cc_qp* qp) {
     const float doubling = std::max(configured.epsilon, static_cast<float>(qp->qwnd));
     tuned.epsilon = qp->last_evaluation_ns == 0 ? doubling : std::min(2 * tuned.epsilon, doubling);
   }
-  keep_to_share(*qp, round == kRoundsOvershot);
+  return round;
 }
+
+void evaluate(braid_cc_qp* qp) { keep_to_share(*qp, tune(qp) == kRoundsOvershot); }
+void evaluate_unpaced(braid_cc_qp* qp) { tune(qp); }
 
 }  // namespace
 
 const braid_cc_algorithm kLossAware{BRAID_CC_VERSION, "loss-aware", evaluate};
+const braid_cc_algorithm kGranted{BRAID_CC_VERSION, "granted", evaluate_unpaced};
 
 }  // namespace braid

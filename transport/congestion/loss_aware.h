@@ -9,4 +9,8 @@ namespace braid {
 /// does. It uses only the public interface.
 extern const braid_cc_algorithm kLossAware;
 
+/// The same for `shortest_first`, where a hint is a grant that may change at any moment, and not an
+/// equal share to be paced to.
+extern const braid_cc_algorithm kGranted;
+
 }  // namespace braid

@@ -3,8 +3,36 @@
 #include <algorithm>
 
 #include "transport/congestion/loss_aware.h"
+#include "transport/congestion/swift.h"
 
 namespace braid {
+namespace {
+
+// After Homa. Acknowledgments move up, to stay ahead of every class of data.
+void favour_short_messages(Profile& profile, const HostTiming& host) {
+  profile.algorithm = &kGranted;
+  profile.shortest_first = true;
+  profile.short_classes = {{4 << 10, 40}, {64 << 10, 32}};
+  profile.ack_dscp = 48;
+  profile.omega = host.batching_delay / 4;
+  profile.nic_queue = host.batching_delay / 4;
+}
+
+// After TTPoE, whose hardware has a transmit buffer of this size and no congestion control.
+void fix_window(Profile& profile) {
+  profile.algorithm = nullptr;
+  profile.fixed_window_bytes = 1 << 20;
+  profile.min_rtt_probes = 0;
+}
+
+void steer_by_delay(Profile& profile) {
+  profile.algorithm = &kSwift;
+  profile.beta = 0.8;
+  profile.lambda = 0.5;
+  profile.qp_rtt_shift = 2;
+}
+
+}  // namespace
 
 std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& host) {
   Profile profile;
@@ -15,7 +43,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.min_rto = host.min_rto;
   profile.initial_rto = host.initial_rto;
   if (name == "baseline") return profile;
-  if (name != "default") return std::nullopt;
+  if (std::ranges::count(kBuiltinProfiles, name) == 0) return std::nullopt;
 
   profile.algorithm = &kLossAware;
   profile.hint_uses_min_rtt = true;
@@ -32,6 +60,10 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;
   profile.tail_probes = 4;
+
+  if (name == "latency") favour_short_messages(profile, host);
+  if (name == "fixed-window") fix_window(profile);
+  if (name == "swift") steer_by_delay(profile);
   return profile;
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "braid/congestion.h"
 #include "transport/base/time.h"
@@ -18,9 +20,23 @@ enum class SackMode : uint8_t {
   kOff,       // Only after a timeout.
 };
 
+/// Messages of up to this size travel in a traffic class of their own.
+struct ShortClass {
+  uint32_t up_to_bytes = 0;
+  uint32_t dscp = 0;
+};
+
 /// The settings of a QP that depend on the network between its ends (10.2). docs/configuration.md
 /// explains each. The initial values are those of the specification's baseline.
 struct Profile {
+  /// The index of the message's short class, or the number of those if it is in none.
+  uint32_t class_of(uint32_t message_bytes) const {
+    uint32_t index = 0;
+    while (index < short_classes.size() && message_bytes > short_classes[index].up_to_bytes)
+      ++index;
+    return index;
+  }
+
   std::string name = "baseline";
   const braid_cc_algorithm* algorithm = nullptr;
 
@@ -34,6 +50,7 @@ struct Profile {
   uint32_t fast_start_burst = 4;
   Nanos fast_start_idle{};  // Zero for never.
   bool skip_slow_flows = true;
+  uint32_t fixed_window_bytes = 0;  // Unless zero, both the least and the most that QWND may be.
 
   // The receiver's hint.
   float gamma = 1;
@@ -74,6 +91,11 @@ struct Profile {
   bool send_last = true;
   Nanos request_timeout{};  // Zero for none.
 
+  // Short messages before long ones.
+  bool shortest_first = false;
+  std::vector<ShortClass> short_classes;  // By rising size. Only with `shortest_first`.
+  Nanos nic_queue{};                      // Likewise. Zero for no limit.
+
   uint32_t data_dscp = 24;
   uint32_t ack_dscp = 46;
 };
@@ -89,7 +111,10 @@ struct HostTiming {
 /// An engine with no host around it, as in the simulator.
 inline constexpr HostTiming kIdealHost{4us, 0us, 40us, 2ms};
 
-/// "default" or "baseline"; nullopt for any other name.
+inline constexpr std::array<std::string_view, 5> kBuiltinProfiles{"default", "baseline", "latency",
+                                                                  "fixed-window", "swift"};
+
+/// Nullopt unless the name is one of those.
 std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& host);
 
 }  // namespace braid

@@ -34,7 +34,9 @@ Window::Window(const Profile& profile, uint32_t mtu, FlowSupply& supply, Counter
       mtu_(mtu),
       configured_(parameters_of(profile)),
       parameters_(configured_),
-      qwnd_max_(std::max(profile.initial_qwnd, profile.qwnd_min)),
+      qwnd_min_(std::max(profile.qwnd_min, profile.fixed_window_bytes / mtu)),
+      qwnd_max_(profile.fixed_window_bytes > 0 ? qwnd_min_
+                                               : std::max(profile.initial_qwnd, qwnd_min_)),
       rtt_probes_left_(profile.min_rtt_probes) {}
 
 void Window::on_flight_begins(Nanos now) {
@@ -51,7 +53,7 @@ bool Window::in_fast_start(Nanos now) {
   if (!fast_start_) return false;
   const Nanos round_trip =
       rtt_.known() ? std::max(rtt_.smoothed(), profile_.omega) : profile_.default_rtt;
-  const bool overdue = qwnd_ >= profile_.qwnd_min && now - flight_began_at_ > round_trip;
+  const bool overdue = qwnd_ >= qwnd_min_ && now - flight_began_at_ > round_trip;
   fast_start_ = qwnd_ < fast_start_limit() && !overdue;
   return fast_start_;
 }
@@ -82,6 +84,8 @@ void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
     min_rtt_ = std::min(min_rtt_, feedback.rtt);
   }
   set_target(feedback.target_gbps);
+  if (!fast_start_ && qwnd_ < qwnd_min_) resize_all(qwnd_min_);
+  if (!fast_start_ && profile_.shortest_first) follow_grant();
 
   if (rtt_probes_left_ > 0) check_min_rtt(flow, feedback, now);
   if (feedback.marked > 0 && profile_.repath_on_mark) {
@@ -89,6 +93,24 @@ void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
     // With nothing in flight, the new path cannot overtake the old.
     if (flow.tracker.outstanding() == 0) supply_.change_path(flow);
   }
+}
+
+// Such a flow passes the queues that the others wait in, so its RTT is theirs only as a first
+// guess.
+void Window::on_feedback_beside(TxFlow& flow, const Feedback& feedback) {
+  flow.events.delivered += feedback.delivered;
+  flow.events.marked += feedback.marked;
+  if (feedback.rtt == 0ns) return;
+  if (qwnd_ == 0) rtt_.add(feedback.rtt, static_cast<int>(profile_.qp_rtt_shift));
+  min_rtt_ = std::min(min_rtt_, feedback.rtt);
+}
+
+// A hint that ranks senders says nothing of the path, so what it takes comes back when it rises.
+void Window::follow_grant() {
+  const uint32_t earned = qwnd_ + withheld_;
+  const uint32_t granted = std::min(earned, qwnd_max_);
+  if (granted != qwnd_) resize_all(granted);
+  withheld_ = earned - granted;
 }
 
 // A QP that began behind a queue would take that queue for distance, and more than its share for
@@ -124,12 +146,12 @@ void Window::on_retransmission(TxFlow& flow, bool by_timeout) {
 
 void Window::set_target(uint32_t gbps) {
   target_gbps_ = gbps;
-  if (!rtt_.known()) return;
+  if (!rtt_.known() || profile_.fixed_window_bytes > 0) return;
   const Nanos rtt = profile_.hint_uses_min_rtt ? min_rtt_ : rtt_.smoothed();
   const float bits = parameters_.gamma * static_cast<float>(gbps) *
                      static_cast<float>(rtt.count() + parameters_.omega_ns);
   const float packets = std::min(bits / static_cast<float>(8 * mtu_), 1e9F);
-  qwnd_max_ = std::max(profile_.qwnd_min, static_cast<uint32_t>(std::max(packets, 0.0F)));
+  qwnd_max_ = std::max(qwnd_min_, static_cast<uint32_t>(std::max(packets, 0.0F)));
 }
 
 void Window::resize(TxFlow& flow, uint32_t window) {
@@ -144,11 +166,11 @@ void Window::shed(TxFlow& flow, uint32_t packets, float cost) {
   for (; packets > 0; --packets) {
     // Above the hint, what is given up is not for another flow to claim.
     credit_ -= qwnd_ > qwnd_max_ ? 1 : cost;
-    if (exact_qwnd() < static_cast<float>(profile_.qwnd_min)) {
-      credit_ = static_cast<float>(profile_.qwnd_min) - static_cast<float>(qwnd_);
+    if (exact_qwnd() < static_cast<float>(qwnd_min_)) {
+      credit_ = static_cast<float>(qwnd_min_) - static_cast<float>(qwnd_);
       ++counters_.qwnd_min_reached;
     }
-    if (credit_ < 1 && flow.window > 0 && qwnd_ > profile_.qwnd_min) {
+    if (credit_ < 1 && flow.window > 0 && qwnd_ > qwnd_min_) {
       resize(flow, flow.window - 1);
       credit_ += 1;
     }
@@ -182,7 +204,7 @@ void Window::grow(uint32_t clean_packets) {
 
 void Window::claim(TxFlow& flow, const Feedback& feedback) {
   // A flow that had no window left to give up leaves its debt to the next.
-  if (credit_ <= -1 && flow.window > 0 && qwnd_ > profile_.qwnd_min) {
+  if (credit_ <= -1 && flow.window > 0 && qwnd_ > qwnd_min_) {
     resize(flow, flow.window - 1);
     credit_ += 1;
   }
@@ -283,7 +305,7 @@ void Window::evaluate(Nanos now, uint32_t in_flight, uint64_t backlog) {
       .engine = this,
   };
   profile_.algorithm->evaluate(&qp);
-  if (qp.qwnd != qwnd_ || qwnd_ == 0) resize_all(std::max(qp.qwnd, profile_.qwnd_min));
+  if (qp.qwnd != qwnd_ || qwnd_ == 0) resize_all(std::max(qp.qwnd, qwnd_min_));
 }
 
 void Window::read_flow(braid_cc_qp* qp, uint32_t id, braid_cc_flow* out) {
@@ -303,6 +325,7 @@ void Window::set_fwnd(braid_cc_qp* qp, uint32_t id, uint32_t fwnd) {
   if (id >= qp->flow_count) return;
   Window& window = *static_cast<Window*>(qp->engine);
   TxFlow& flow = *window.supply_.flows()[id];
+  if (flow.is_short()) return;
   fwnd = std::min(fwnd, window.profile_.fwnd_max);
   qp->qwnd += fwnd - flow.window;
   window.resize(flow, fwnd);

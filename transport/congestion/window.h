@@ -78,12 +78,16 @@ class Window {
   /// Whether fast start still allows a packet that no flow has window for.
   bool in_fast_start(Nanos now);
   uint32_t fast_start_limit() const {
-    return std::min(qwnd_max_, std::max(profile_.initial_qwnd, profile_.qwnd_min));
+    return std::min(qwnd_max_, std::max(profile_.initial_qwnd, qwnd_min_));
   }
   bool was_in_fast_start() const { return fast_start_; }
   void widen_in_fast_start(TxFlow& flow) { resize(flow, flow.window + 1); }
 
   void on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now);
+
+  /// The same for a flow that has no part in this window.
+  void on_feedback_beside(TxFlow& flow, const Feedback& feedback);
+
   void on_timeout(TxFlow& flow, uint32_t packets);
   void on_retransmission(TxFlow& flow, bool by_timeout);
   void set_target(uint32_t gbps);
@@ -111,6 +115,7 @@ class Window {
   void resize_all(uint32_t qwnd);
   void shed(TxFlow& flow, uint32_t packets, float cost);
   void follow_hint(TxFlow& flow, uint32_t delivered);
+  void follow_grant();
   void check_min_rtt(const TxFlow& flow, const Feedback& feedback, Nanos now);
   void grow(uint32_t clean_packets);
   void claim(TxFlow& flow, const Feedback& feedback);
@@ -126,7 +131,9 @@ class Window {
 
   uint32_t qwnd_ = 0;
   float credit_ = 0;  // The fraction of QWND. Above 1 while unclaimed, below 0 while owed.
+  const uint32_t qwnd_min_;
   uint32_t qwnd_max_;
+  uint32_t withheld_ = 0;  // By a grant.
   uint32_t target_gbps_ = 0;
   uint32_t active_flows_ = 0;
   TxFlow* bootstrapping_ = nullptr;

@@ -18,7 +18,10 @@ struct TxFlow {
   /// Whether it may carry new data: AWND > 0, and the receiver can track one more FSN.
   bool is_open() const { return tracker.outstanding() < window && tracker.has_room(); }
 
-  bool is_inactive() const { return window == 0 && tracker.outstanding() == 0; }
+  bool is_inactive() const { return window == 0 && tracker.outstanding() == 0 && !is_short(); }
+
+  /// Whether it is set aside for a class of short messages. Its `window` is then zero.
+  bool is_short() const { return short_window > 0; }
 
   Tracker tracker;
   RttEstimate rtt;
@@ -27,10 +30,12 @@ struct TxFlow {
   uint16_t source_port = 0;
   uint16_t unrequested = 0;  // Packets sent since the last that asked for an acknowledgment.
   uint16_t forced = 0;       // Due packets that may go whatever the window says.
-  uint8_t probes = 0;        // Tail probes since the last acknowledgment.
-  uint8_t timeouts = 0;      // Timeouts since the last acknowledgment.
-  Nanos timed_from{};        // While this is the last transmission, the timeout is no later
-  Nanos timeout_by{};        // than this.
+  uint8_t short_window = 0;
+  uint8_t dscp = 0;
+  uint8_t probes = 0;    // Tail probes since the last acknowledgment.
+  uint8_t timeouts = 0;  // Timeouts since the last acknowledgment.
+  Nanos timed_from{};    // While this is the last transmission, the timeout is no later
+  Nanos timeout_by{};    // than this.
   Lane* lane = nullptr;
   Link<TxFlow> open_link{this};
   Link<TxFlow> resend_link{this};

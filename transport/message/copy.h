@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "transport/message/reduction.h"
+
 namespace braid {
 
 class MemorySpace;
@@ -37,6 +39,7 @@ struct Copy {
     kLoad,
     kStore,
     kStoreAscending,  // No aligned 8-byte word becomes visible before a lower one.
+    kReduce,          // Combines `buffer` with what is there, as `reduction` says.
     kFetchAdd,        // For both atomics, `buffer` is an AtomicOperands.
     kCompareSwap,
   };
@@ -47,6 +50,7 @@ struct Copy {
   uint8_t* buffer;         // In the engine or in a packet.
   uint32_t length;
   Kind kind;
+  Reduction reduction;
   bool dependent;     // Must not be made if an earlier copy with the same owner failed.
   const void* owner;  // The tag.
   bool* failed;       // Set when the copy fails or is not made.
@@ -79,8 +83,8 @@ class CopyBatch {
   // By field, so that the compiler builds it in its place. Copying it whole would stall.
   void add(const Copy& copy) {
     Copy& added = copies_.emplace_back();
-    added = {copy.space, copy.view,      copy.address, copy.buffer, copy.length,
-             copy.kind,  copy.dependent, copy.owner,   copy.failed};
+    added = {copy.space, copy.view,      copy.address,   copy.buffer, copy.length,
+             copy.kind,  copy.reduction, copy.dependent, copy.owner,  copy.failed};
   }
 
   /// Makes every copy, with one call for each program unless some fail. Returns how many failed.

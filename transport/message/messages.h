@@ -37,6 +37,9 @@ inline std::optional<Bytes> exact_payload(const wire::DataPacket& packet, uint32
 
 /// A request or a response that this end sends.
 struct OutboundMessage {
+  /// The payload of all its packets.
+  uint32_t wire_bytes() const { return expects_response(operation) ? 0 : length; }
+
   Link<OutboundMessage> queue_link{this};    // In the send queue, or among the responses.
   Link<OutboundMessage> pending_link{this};  // Awaiting its response, or its turn to be settled.
   Tag* tag = nullptr;
@@ -97,6 +100,7 @@ struct InboundMessage {
   Link<InboundMessage> whole_link{this};  // Became whole in this burst.
   Operation operation = Operation::kSend;
   bool strict = false;     // A write to a region without relaxed ordering.
+  bool reduces = false;    // A write to a key that combines. It is ordered with no other write.
   bool executed = false;   // Its last copy has been named.
   bool delivered = false;  // Its copies have succeeded, and its completion or response is out.
   bool faulted = false;    // A copy failed.

@@ -27,6 +27,7 @@ struct Region {
   uint8_t access = 0;
   bool relaxed_ordering = false;
   const MemoryView* view = nullptr;  // Unless null, it covers the region.
+  Reduction reduction;               // If there is one, writes to this key combine.
 
   uint64_t translate(uint64_t requested) const { return address + (requested - iova); }
 };

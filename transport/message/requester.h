@@ -27,6 +27,9 @@ class Requester {
   void post(const SendRequest& request);
 
   bool has_fragment() const { return hold_.has_sendable() || (hold_.is_open() && may_advance()); }
+  const OutboundMessage& next_message() const {
+    return hold_.has_sendable() ? hold_.next_message() : *unsent_;
+  }
   Fragment take_fragment();
 
   void on_acknowledged(OutboundMessage& message);

@@ -152,10 +152,14 @@ std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
   const Access access = access_for(operation);
   const uint32_t length = is_atomic(operation) ? kAtomicBytes : packet.length;
   if (length == 0) return std::nullopt;
-  if ((carrier_.access & access) == 0 ||
-      context_.regions.find(packet.rkey, carrier_.domain, packet.address, length, access) ==
-          nullptr) {
+  const Region* region =
+      context_.regions.find(packet.rkey, carrier_.domain, packet.address, length, access);
+  if ((carrier_.access & access) == 0 || region == nullptr) {
     return Fault{packet.msn, AckStatus::kAccessError};
+  }
+  if (region->reduction &&
+      (region->translate(packet.address) | length) % region->reduction.element_bytes() != 0) {
+    return Fault{packet.msn};
   }
   return std::nullopt;
 }

@@ -24,6 +24,7 @@ class Responses {
 
   bool empty() const { return all_.empty(); }
   bool has_fragment() const { return !unsent_.empty(); }
+  const OutboundMessage& next_message() const { return *unsent_.front(); }
   Fragment take_fragment();
 
   void on_acknowledged(OutboundMessage& response);

@@ -24,6 +24,7 @@ class RnrHold {
   bool has_sendable() const {
     return !refused_.empty() && (state_ == State::kOpen || state_ == State::kProbeDue);
   }
+  const OutboundMessage& next_message() const { return *refused_.back().message; }
   Fragment take();
 
   /// Returns the message that has run out of retries, or null.

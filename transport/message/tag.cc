@@ -44,6 +44,13 @@ bool Tag::has_fragment(bool requests_held) const {
          (!requests_held && (!returned_.empty() || requester_.has_fragment()));
 }
 
+const OutboundMessage& Tag::next_message(bool requests_held) const {
+  if (!requests_held && !returned_.empty()) return *returned_.front().message;
+  const bool request = !responses_.has_fragment() ||
+                       (responses_turn_ && !requests_held && requester_.has_fragment());
+  return request ? requester_.next_message() : responses_.next_message();
+}
+
 Fragment Tag::take_fragment(bool requests_held) {
   if (!requests_held && !returned_.empty()) return returned_.pop_front();
   if (!responses_.has_fragment()) return requester_.take_fragment();

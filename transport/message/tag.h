@@ -38,6 +38,7 @@ class Tag {
 
   // Transmission. An HRNR holds requests but not responses.
   bool has_fragment(bool requests_held) const;
+  const OutboundMessage& next_message(bool requests_held) const;  // That of the next fragment.
   Fragment take_fragment(bool requests_held);
   void on_acknowledged(const Fragment& fragment);
   void on_refused(const Fragment& fragment, Nanos backoff);

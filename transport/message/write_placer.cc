@@ -40,6 +40,8 @@ Copy part_of(Copy copy, uint32_t from, uint32_t to) {
 
 void WritePlacer::begin(InboundMessage& write, const Region& region) {
   write.address = region.translate(write.remote_address);
+  write.reduces = static_cast<bool>(region.reduction);
+  if (write.reduces) return;
   write.strict = !region.relaxed_ordering;
   write.tail_bytes = write.strict && write.length <= InboundMessage::kMaxTailBytes
                          ? write.length
@@ -70,7 +72,8 @@ void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t of
                 .address = write.address + offset,
                 .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                 .length = body,
-                .kind = Copy::Kind::kStore,
+                .kind = write.reduces ? Copy::Kind::kReduce : Copy::Kind::kStore,
+                .reduction = region.reduction,
                 .owner = &tag_,
                 .failed = &write.faulted});
 }
@@ -98,7 +101,7 @@ void WritePlacer::store_around_newer(Copy copy, int position) {
   std::optional<ByteMask> overwritten;
   for (int later = position + 1; later < placed_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
-    if (newer != nullptr && is_write(newer->operation)) {
+    if (newer != nullptr && is_write(newer->operation) && !newer->reduces) {
       mark_placed(*newer, copy, carrier_.mtu, overwritten);
     }
   }

@@ -23,6 +23,7 @@ struct Path {
 /// source address with another's destination.
 struct Lane {
   Link<Lane> ready_link{this};  // In its plane's turn order, while it may have a packet.
+  Link<Lane> wait_link{this};   // With `urgency`, for a RankedLine.
   Sender* sender = nullptr;
   Path path;
 
@@ -34,6 +35,7 @@ struct Lane {
   uint32_t fast_start_step = 0;     // Counts the flows that fast start has gone through here,
   uint32_t fast_start_packets = 0;  // and the window that it has given them.
 
+  uint8_t urgency = 0;
   bool usable = true;
   bool peer_ready = true;  // According to the peer's active port set.
   bool suspect = false;    // It fell silent or lost far more than the others.

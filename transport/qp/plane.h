@@ -7,6 +7,7 @@
 #include "transport/base/list.h"
 #include "transport/base/ring.h"
 #include "transport/multipath/lane.h"
+#include "transport/qp/ranked_line.h"
 #include "transport/wire/datagram.h"
 #include "transport/wire/format.h"
 
@@ -35,7 +36,8 @@ struct OwedAck {
 struct Plane {
   static constexpr size_t kMaxReplies = 1024;
 
-  bool has_output() const { return !replies.empty() || !acks.empty() || !lanes.empty(); }
+  bool has_output() const { return !replies.empty() || !acks.empty() || has_data(); }
+  bool has_data() const { return !lanes.empty() || ranked.has_output(); }
 
   uint32_t gbps = 0;
   bool link_up = true;
@@ -43,6 +45,8 @@ struct Plane {
   Ring<Reply> replies;
   Ring<OwedAck> acks;
   List<Lane> lanes;
+  RankedLine ranked;
+  bool ranked_went_last = false;  // The two lines take turns.
 };
 
 }  // namespace braid

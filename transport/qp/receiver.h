@@ -77,6 +77,7 @@ class Receiver {
   };
 
   void note_arrival(const wire::DataPacket& packet, const Origin& origin, bool needs_ack);
+  void rank_sender(const wire::DataPacket& packet);
   void count_duplicate(const wire::DataPacket& packet);
   void owe_ack(uint16_t flow_id);
   wire::Ack make_ack(uint16_t flow_id);
@@ -87,6 +88,7 @@ class Receiver {
   const Profile& profile_;
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
+  const uint32_t mtu_;
   std::vector<Flow> flows_;  // Grows to the highest flow seen.
   List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
   FairShare::Sender share_;

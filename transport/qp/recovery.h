@@ -33,8 +33,11 @@ class Recovery {
   /// Whether that expiry is a tail probe and not yet a timeout. Until something has come back, one
   /// flow probes for all.
   bool probes_next(const TxFlow& flow) const {
-    return flow.probes < profile_.tail_probes && (qp_rtt_.known() || flow.id == 0);
+    return flow.probes < profile_.tail_probes && (qp_rtt_.known() || flow.id < first_probers_);
   }
+
+  /// Flows for short messages, which come before that one, must each probe for themselves.
+  void set_first_probers(uint32_t count) { first_probers_ = count; }
 
   /// The age condition of 4.2.3, waived while the FSN space cannot have wrapped.
   bool is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const;
@@ -48,6 +51,7 @@ class Recovery {
 
   const Profile& profile_;
   const RttEstimate& qp_rtt_;
+  uint32_t first_probers_ = 1;
   Nanos initial_rto_;
   Nanos reordering_{};  // How late a packet may be without counting as lost.
   Nanos reordering_changed_at_{};

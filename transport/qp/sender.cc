@@ -15,6 +15,12 @@ constexpr Nanos kDefaultPatience = 30s;
 // flows with long bursts, and would gain nothing from hearing of a part of one.
 uint32_t acks_per_window(const Profile& profile) { return profile.fast_start_burst >= 16 ? 2 : 4; }
 
+// None, unless each lane is left with an ordinary flow.
+uint32_t short_flows_among(uint32_t flows, const Peer& peer) {
+  const size_t wanted = peer.profile->short_classes.size() * peer.paths.size();
+  return wanted + peer.paths.size() <= flows ? wanted : 0;
+}
+
 uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
   const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
   const uint64_t once = joined * 0x9e3779b97f4a7c15;
@@ -33,10 +39,13 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carri
       remote_qp_(peer.qp_number),
       lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
       flow_limit_(std::min(profile_.tx_flows, peer.max_flows)),
+      short_flows_(short_flows_among(flow_limit_, peer)),
+      flows_tried_(short_flows_),
       window_(profile_, peer.mtu, *this, context.counters),
       recovery_(profile_, window_.rtt()),
       patience_(kDefaultPatience) {
   lanes_.on_local_planes(context.ready_planes);
+  recovery_.set_first_probers(short_flows_ + 1);
 }
 
 Sender::~Sender() {
@@ -52,7 +61,7 @@ void Sender::wake() {
   const std::span<Lane> lanes = lanes_.all();
   for (size_t i = 0; i < lanes.size(); ++i) {
     Lane& lane = lanes_.home_of(i);
-    const bool may_start = window_.was_in_fast_start() || outstanding_ == 0;
+    const bool may_start = window_.was_in_fast_start() || outstanding_ == 0 || short_flows_ > 0;
     if (!lane.open.empty() || !lane.resending.empty() || (lane.usable && may_start)) schedule(lane);
   }
 }
@@ -60,6 +69,10 @@ void Sender::wake() {
 // A turn that a small window has interrupted goes on at once, while both ends still have the QP in
 // their caches. Among thousands of QPs, the back of the line is a long way off.
 void Sender::schedule(Lane& lane) {
+  if (profile_.shortest_first) {
+    rank(lane);
+    return;
+  }
   if (lane.ready_link.linked()) return;
   List<Lane>& line = context_.planes[lane.path.plane].lanes;
   lane.turn_packets > 0 ? line.push_front(lane.ready_link) : line.push_back(lane.ready_link);
@@ -70,12 +83,15 @@ TxFlow& Sender::flow_at(uint32_t id) {
     TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
     flow->source_port = context_.entropy.next();
     flow->lane = &lanes_.place(*flow);
+    flow->dscp = profile_.data_dscp;
+    if (flow->id < short_flows_) set_aside(*flow);
     flows_.push_back(flow);
   }
   return *flows_[id];
 }
 
 TxFlow* Sender::activate_flow() {
+  if (flows_.size() < short_flows_) return &flow_at(short_flows_);
   const auto usable = std::span(flows_).first(std::min<size_t>(flows_.size(), flow_limit_));
   const auto found = std::ranges::find_if(usable, &TxFlow::is_inactive);
   if (found == usable.end()) return flows_.size() < flow_limit_ ? &flow_at(flows_.size()) : nullptr;
@@ -131,7 +147,8 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
   while (TxFlow* flow = lane.resending.pop_front()) {
     Tracker& tracker = flow->tracker;
     // A lost packet's place in the window is its own, unless the window has shrunk meanwhile.
-    if (flow->forced == 0 && tracker.in_network() >= std::max<uint32_t>(flow->window, 1)) continue;
+    const uint32_t window = std::max(flow->window + flow->short_window, 1);
+    if (flow->forced == 0 && tracker.in_network() >= window) continue;
     SentPacket* packet = tracker.next_due([this](const SentPacket& each) {
       return !requests_held_ || is_response(each.message->operation);
     });
@@ -167,7 +184,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
     window_.on_flight_begins(context_.now);
     if (carrier_.reads == 0 || carrier_.held_tags > 0) progress_at_ = context_.now;
   }
-  TxFlow* flow = open_flow(lane);
+  TxFlow* flow = profile_.shortest_first ? choose_by_urgency(lane, tag) : open_flow(lane);
   if (flow == nullptr) return nullptr;
 
   const Fragment fragment = tag->take_fragment(requests_held_);
@@ -217,7 +234,7 @@ bool Sender::missed_first_flight(const Lane& lane) const {
 // The lane's flows take a burst each, and then a packet each in turn (figure 6.3).
 TxFlow* Sender::fast_start_flow(Lane& lane) {
   const uint32_t stride = lanes_.all().size();
-  const uint32_t first = lanes_.first_flow_of(lane);
+  const uint32_t first = short_flows_ + lanes_.first_flow_of(lane);
   // A lane with no flow of its own may be standing in for the home of flow 0.
   if (first >= flow_limit_) return flow_at(0).lane == &lane ? widen(flow_at(0)) : nullptr;
 
@@ -227,7 +244,7 @@ TxFlow* Sender::fast_start_flow(Lane& lane) {
   }
   // Lone packets keep to flow 0, or every QP's would take the plane that is served first.
   const bool needs_window = outstanding_ + carrier_.backlog > std::max(window_.qwnd(), 1U);
-  if (first != 0 && !needs_window && lanes_.home_of(0).usable) return nullptr;
+  if (first != short_flows_ && !needs_window && lanes_.home_of(0).usable) return nullptr;
   // A port that takes a long burst must leave the other planes their part of the first flight.
   const uint32_t sharers = std::min(lanes_.usable_count(), flow_limit_);
   if (lane.fast_start_packets * sharers >= window_.fast_start_limit()) return nullptr;
@@ -259,7 +276,7 @@ void Sender::pace(uint32_t bytes) {
 }
 
 uint32_t Sender::desired_gbps() const {
-  if (carrier_.backlog < window_.qwnd()) return 0;
+  if (carrier_.backlog < std::max(window_.qwnd(), 1U)) return 0;
   if (window_.was_in_fast_start() || !window_.rtt().known()) return context_.link_gbps;
   const uint64_t bits = uint64_t{window_.qwnd()} * 8 * carrier_.mtu;
   return std::clamp<uint64_t>(bits / (window_.rtt().smoothed().count() + 1), 1,
@@ -288,7 +305,7 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
   } else {
     gather(sent.fragment(), packet.retransmission, payload, carrier_, context_);
   }
-  out.envelope = {flow.lane->path.peer, flow.source_port, static_cast<uint8_t>(profile_.data_dscp)};
+  out.envelope = {flow.lane->path.peer, flow.source_port, flow.dscp};
   if (ack_request) flow.unrequested = 0;
   ++context_.counters.tx_data_packets;
   context_.counters.tx_payload_bytes += payload_bytes;

@@ -15,7 +15,8 @@ namespace braid {
 /// The sending half of a connected QP's reliability layer: it sprays its tags' packets over flows,
 /// and sends them again until they are accounted for.
 ///
-/// sender.cc has the way out, sender_acks.cc the way back, and sender_timers.cc what silence does.
+/// sender.cc has the way out, sender_acks.cc the way back, sender_timers.cc what silence does, and
+/// sender_urgency.cc how short messages go first.
 class Sender final : private FlowSupply {
  public:
   Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
@@ -34,6 +35,10 @@ class Sender final : private FlowSupply {
   /// when the lane has nothing to send. `contended` says that other QPs wait for the same plane.
   OutboundMessage* write_packet(Lane& lane, Datagram& out, bool contended);
 
+  /// Gives the lane its place in its plane's RankedLine.
+  void rank(Lane& lane);
+  Nanos nic_queue() const { return profile_.nic_queue; }
+
   void on_ack(const wire::Ack& ack);
   void on_rnr_cancel(const wire::RnrCancel& cancel);
   void on_echo_response(const wire::Echo& echo);
@@ -51,6 +56,11 @@ class Sender final : private FlowSupply {
   uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
+  struct Choice {
+    Tag* tag = nullptr;
+    uint32_t packets_left = 0;
+  };
+
   // The way out.
   TxFlow* activate_flow() override;
   uint32_t fewest_flows() const override { return lanes_.usable_count(); }
@@ -81,6 +91,14 @@ class Sender final : private FlowSupply {
   void release_requests();
   void limit_flows(uint32_t count);
 
+  // Short messages.
+  void set_aside(TxFlow& flow) const;
+  void end_short_flows();
+  Choice most_urgent_tag();
+  TxFlow* choose_by_urgency(Lane& lane, Tag*& tag);
+  TxFlow* flow_for(Lane& lane, const Tag& tag);
+  void on_short_feedback(TxFlow& flow, const Feedback& feedback);
+
   // Silence.
   void watch(const TxFlow& flow);
   void on_timer();
@@ -105,12 +123,14 @@ class Sender final : private FlowSupply {
   LaneSet lanes_;
   std::vector<TxFlow*> flows_;  // Grows as flows are first used.
   uint32_t flow_limit_;
-  uint32_t flows_tried_ = 0;  // Every flow below this has had some window.
+  uint32_t short_flows_;  // Those below this are for short messages. A multiple of the lanes.
+  uint32_t flows_tried_;  // Every other flow below this has had some window.
   Window window_;
   Recovery recovery_;
 
   uint32_t outstanding_ = 0;  // Over all flows.
   uint64_t sent_bytes_ = 0;
+  uint8_t passed_over_ = 0;     // Packets since the tag that has waited longest sent one.
   bool requests_held_ = false;  // By an HRNR.
   Nanos patience_;              // Zero for no limit.
   Nanos progress_at_{};

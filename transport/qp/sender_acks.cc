@@ -98,16 +98,19 @@ void Sender::on_ack(const wire::Ack& ack) {
   }
 
   const uint32_t hint = ack.permitted_gbps != 0 ? ack.permitted_gbps : context_.link_gbps;
-  window_.on_feedback(flow,
-                      {.delivered = outcome.delivered,
-                       .marked = ack.ce_count,
-                       .lost = outcome.lost,
-                       .target_gbps = std::min(hint, context_.link_gbps),
-                       .rtt = rtt,
-                       .window_limited = window_limited,
-                       .data_pending = carrier_.backlog > 0},
-                      now);
-  if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
+  const Feedback feedback{.delivered = outcome.delivered,
+                          .marked = ack.ce_count,
+                          .lost = outcome.lost,
+                          .target_gbps = std::min(hint, context_.link_gbps),
+                          .rtt = rtt,
+                          .window_limited = window_limited,
+                          .data_pending = carrier_.backlog > 0};
+  if (flow.is_short()) {
+    on_short_feedback(flow, feedback);
+  } else {
+    window_.on_feedback(flow, feedback, now);
+    if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
+  }
   recovery_.on_acknowledgment(outcome, now);
   if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome.delivered, outcome.lost,
                                now)) {
@@ -172,6 +175,7 @@ void Sender::on_rnr_cancel(const wire::RnrCancel& cancel) {
 // The peer never accepted anything on those flows, so their data may take new FSNs on others.
 void Sender::limit_flows(uint32_t count) {
   flow_limit_ = std::min(flow_limit_, count);
+  if (short_flows_ > 0 && flow_limit_ < short_flows_ + lanes_.all().size()) end_short_flows();
   for (size_t id = flow_limit_; id < flows_.size(); ++id) {
     TxFlow& flow = *flows_[id];
     outstanding_ -= flow.tracker.outstanding();
@@ -180,7 +184,7 @@ void Sender::limit_flows(uint32_t count) {
       return true;
     });
     flow.forced = 0;
-    window_.transfer(flow, *flows_[id % flow_limit_]);
+    window_.transfer(flow, *flows_[short_flows_ + id % (flow_limit_ - short_flows_)]);
   }
 }
 

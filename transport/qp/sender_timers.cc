@@ -68,7 +68,11 @@ void Sender::on_flow_timer(TxFlow& flow) {
   const bool lane_silent = flow.lane->heard_at < tracker.last_sent_at();
   flow.timeouts += flow.timeouts < UINT8_MAX ? 1 : 0;
   force_timeout(flow);
-  window_.on_timeout(flow, flow.forced);
+  if (flow.is_short()) {
+    flow.short_window = 1;
+  } else {
+    window_.on_timeout(flow, flow.forced);
+  }
   if (flow.timeouts % profile_.timeouts_per_entropy == 0) change_path(flow);
   enlist(flow);
   if (flow.timeouts % profile_.timeouts_per_plane == 0 && lane_silent &&
@@ -134,7 +138,7 @@ void Sender::refill(Lane& lane) {
   const auto gain = [&](const TxFlow* flow) {
     return flow->window > 0 ? int64_t{window_of(flow->lane)} - flow->window - window_of(&lane) : 0;
   };
-  for (uint32_t id = lanes_.first_flow_of(lane); id < flow_limit_ && !flows_.empty();
+  for (uint32_t id = short_flows_ + lanes_.first_flow_of(lane); id < flow_limit_ && !flows_.empty();
        id += lanes.size()) {
     TxFlow& donor = **std::ranges::max_element(flows_, {}, gain);
     if (gain(&donor) <= 0 || 4 * window_of(&lane) >= 3 * window_of(donor.lane)) return;

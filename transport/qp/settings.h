@@ -25,6 +25,9 @@ struct EngineSettings {
   /// Off only where no payload exists, as in the simulator; the four bytes are still counted.
   bool mcrc = true;
 
+  /// Packets have no mCRC at all, and are padded for Ethernet. They may not borrow payloads.
+  bool direct_ethernet = false;
+
   /// Whether packets may borrow their payloads from mapped memory. See Datagram.
   bool lends_payloads = false;
 

@@ -40,6 +40,14 @@ class TagSet {
     return ready_.front();
   }
 
+  template <class Visitor>
+  void for_each_ready(bool requests_held, Visitor visit) {
+    for (Tag *tag = ready_.front(), *next = nullptr; tag != nullptr; tag = next) {
+      next = tag->ready_link.next();
+      tag->has_fragment(requests_held) ? visit(*tag) : tag->ready_link.unlink();
+    }
+  }
+
   void end_turn(Tag& tag) { ready_.push_back(tag.ready_link); }
 
  private:
