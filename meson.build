@@ -23,7 +23,7 @@ if sanitized
   subdir('test/sanitizers')
 endif
 
-# For code that is off the packet path. CLI11, JSON and GoogleTest are slow to optimise.
+# For code that is off the packet path. CLI11 and JSON are slow to optimise.
 unhurried = sanitized ? ['optimization=0'] : ['optimization=1']
 
 # Used only with -Db_pch=true, so the ordinary build shows that each file has its own includes.

@@ -3,7 +3,8 @@ gtest = [
   dependency('gmock', include_type: 'system'),
 ]
 
-test_options = unhurried
+# Optimising GoogleTest's macros takes longer than running them. What the tests drive is optimised.
+test_options = ['optimization=0']
 
 test_support = declare_dependency(
   link_with: static_library(

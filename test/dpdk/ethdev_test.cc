@@ -210,6 +210,24 @@ TEST_F(EthdevTest, Mlx5TakesOnlyOurUdpPortsFromTheKernel) {
   }
 }
 
+TEST_F(EthdevTest, Mlx5AlsoTakesOurEtherTypeForDirectFrames) {
+  SKIP_WITHOUT_NAMESPACE();
+  for (const uint16_t vlan : {0, 7}) {
+    FakeNic nic("mlx5_pci");
+    nic.info.if_index = if_nametoindex("nic");
+    PortSettings settings = settings_for(2);
+    settings.vlan = vlan;
+    settings.ether_type = 0x88b6;
+    const Ethdev ethdev(settings, {Attachment::Kind::kPci, kOnPci.devargs, "nic"});
+    std::vector<uint8_t> frame = frame_to(settings.address.address, 53, 1, vlan);
+    uint8_t* const type = &frame[vlan == 0 ? 12 : 16];
+    store(type, Be16(0x88b6));
+    EXPECT_THAT(nic.queues_for(frame), ElementsAre(0));
+    store(type, Be16(0x88b5));
+    EXPECT_THAT(nic.queues_for(frame), IsEmpty());
+  }
+}
+
 TEST_F(EthdevTest, Mlx5IsNotUsedIfItRefusesThoseRules) {
   FakeNic nic("mlx5_pci");
   nic.room_for_rules = 1;

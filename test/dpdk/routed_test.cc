@@ -311,6 +311,14 @@ TEST_F(VethTest, AVlanCarriesWritesAtTheInterfacesMtuAndKeepsOthersOut) {
   EXPECT_EQ(braid_on("c", {"ping", "10.9.0.1", "--count=1", "--timeout=200ms"}).status, 1);
 }
 
+TEST_F(VethTest, DirectEthernetCarriesWritesOnAVlan) {
+  const Program a =
+      start("a", "device: va, address: 10.9.0.1/24, vlan: 7, encapsulation: ethernet");
+  const Program b =
+      start("b", "device: vb, address: 10.9.0.2/24, vlan: 7, encapsulation: ethernet");
+  expect_a_write_to_arrive();
+}
+
 TEST_F(VethTest, TheKernelMayHaveTheSameAddress) {
   ASSERT_TRUE(succeeded(shell("ip address add 10.9.0.2/24 dev vb")));
   const Program a = start("a", "device: va, address: 10.9.0.1/24");

@@ -109,6 +109,13 @@ TEST(Config, ASettingThatCouldHaveNoEffectIsRefused) {
            {"fast_start_burst: 17, fwnd_max: 16", "fast_start_burst: it is above fwnd_max"},
            {"average_window: 8, fast_start_burst: 16, fwnd_max: 16", "accepted"},
            {"destinations: ['fd00::/8']", "destinations[0]: no device has an IPv6 address"},
+           {"nic_queue: 5us", "no effect without shortest_first"},
+           {"base: fixed-window, beta: 0.5", "beta: it has no effect with a fixed_window"},
+           {"fixed_window: 256KiB", "accepted"},
+           {"base: Latency, short_classes: [{up_to: 256, dscp: 40}]", "accepted"},
+           {"base: latency, short_classes: [{up_to: 2KiB, dscp: 8}, {up_to: 1KiB, dscp: 16}]",
+            "short_classes[1].up_to: each class must be for longer messages"},
+           {"base: homa", "fixed-window"},
            {"destinations: ['::/0']", "accepted"}}) {
     EXPECT_THAT(complaint(format("{}profiles: [{{name: a, {}}}]", udp, keys)), HasSubstr(cause));
   }
@@ -133,6 +140,14 @@ TEST(Config, APortThatCannotExistIsRefused) {
            {"dpdk, device: b, address: 'fd00::5/64', mtu: 1279", "IPv6 needs an MTU of 1280"},
            {"dpdk, device: net_vhost0, address: 'fd00::5/64', mtu: 576", "accepted"},
            {"dpdk, device: 'af_xdp:b', address: 10.1.0.5/24, mtu: 9000", "at most 2700"},
+           {"udp, address: 10.1.0.5, encapsulation: ethernet", "only the dpdk driver"},
+           {"dpdk, device: b, address: 10.1.0.5/24, ether_type: 0x88b5", "without encapsulation"},
+           {"dpdk, device: b, address: 10.1.0.5/24, encapsulation: ethernet, ether_type: 0x0800",
+            "belongs to IP"},
+           {"dpdk, device: b, address: 10.1.0.5/24, encapsulation: ethernet, ether_type: 0X88B5",
+            "accepted"},
+           {"dpdk, device: b, address: 10.1.0.5/24, encapsulation: ethernet, gateway: 10.1.0.1",
+            "cannot be routed"},
            {"udp, address: 10.1.0.5, rate: 2.5G", "whole Gb/s, such as 3G"},
            {"udp, address: 10.1.0.5, rate: 100M", "from 1G"},
            {"udp, address: 10.1.0.5, rate: 25000M", "accepted"}}) {

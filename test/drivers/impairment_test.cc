@@ -161,5 +161,22 @@ TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
   EXPECT_EQ(pass_through({.rate_gbps = 40}).marked, 0);
 }
 
+TEST(Impairment, AHigherClassOvertakesAtABottleneckAndStillTakesItsTime) {
+  NullPort port;
+  Impairment impairment(port, 1);
+  impairment.configure({.rate_gbps = 8});  // With its framing, each takes a microsecond.
+  std::array<Datagram, 6> burst;
+  for (uint16_t number = 0; Datagram & each : burst) {
+    each = {
+        {.source_port = number, .dscp = static_cast<uint8_t>(number == 4 ? 40 : 24)}, nullptr, 934};
+    ++number;
+  }
+  ASSERT_EQ(impairment.impair(burst, burst.size(), 0us), 0);
+  ASSERT_EQ(impairment.impair(burst, 0, 1us), 2);
+  EXPECT_EQ(burst[1].envelope.source_port, 4);
+  EXPECT_EQ(impairment.impair(burst, 0, 5us), 3);
+  EXPECT_EQ(impairment.next_deadline(), 6us);
+}
+
 }  // namespace
 }  // namespace braid

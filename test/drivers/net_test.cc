@@ -21,10 +21,13 @@ class Host {
  public:
   explicit Host(const char* address, const char* gateway = "", uint16_t vlan = 0,
                 Station* shared = nullptr)
-      : interface_({.address = *IpPrefix::parse(address),
-                    .gateway = IpAddress::parse(gateway),
-                    .vlan = vlan},
-                   shared != nullptr ? *shared : station, counters,
+      : Host({.address = *IpPrefix::parse(address),
+              .gateway = IpAddress::parse(gateway),
+              .vlan = vlan},
+             shared) {}
+
+  Host(const PortSettings& settings, Station* shared)
+      : interface_(settings, shared != nullptr ? *shared : station, counters,
                    [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
 
   bool receive(const std::string& spaced) {
@@ -200,6 +203,24 @@ const std::string kPing =
     "020000000005 020000000001 0800 "
     "4500 001f 0000 4000 40 01 26c9 0a090007 0a010005 "
     "08 00 2168 1234 0001 616263 ";
+
+TEST(Interface, DirectFramesHaveNoIpHeaderAndAreAnsweredByTheirMac) {
+  Host host({.address = *IpPrefix::parse("10.1.0.5/24"), .ether_type = 0x88b6}, nullptr);
+  ASSERT_TRUE(host.receive("020000000005 020000000009 88b6 01020304"));
+  EXPECT_EQ(hex(host.datagram.bytes()), "01020304");
+  EXPECT_EQ(host.datagram.envelope.peer.to_string(), "fe80::ff:fe00:9");
+  EXPECT_EQ(host.wrap("fe80::ff:fe00:9"), packed("020000000009 020000000005 88b6 abababab"));
+  EXPECT_TRUE(host.sent.empty()) << "it asked no neighbour";
+
+  EXPECT_FALSE(host.receive("020000000006 020000000009 88b6 01020304")) << "another host's";
+  EXPECT_FALSE(host.receive(kIncoming)) << "over UDP, where its mCRC would go unchecked";
+  EXPECT_EQ(host.counters.rx_foreign_frames, 2);
+
+  Host tagged({.address = *IpPrefix::parse("10.1.0.5/24"), .vlan = 7, .ether_type = 0x9000},
+              nullptr);
+  EXPECT_EQ(tagged.wrap("fe80::ff:fe00:9"),
+            packed("020000000009 020000000005 8100 6007 9000 abababab"));
+}
 
 TEST(Interface, AnswersPingsByTheWayTheyCame) {
   Host v4("10.1.0.5/24");

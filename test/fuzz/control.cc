@@ -175,7 +175,10 @@ class Connection {
       case 2: {
         const uint32_t replaces = input_.rarely() ? input_.one_of(keys_) : 0;
         const Register request{address(), kMemoryBytes, address(), domain, 0xf, replaces};
-        return keep(keys_, ask(request, input_.flag() ? memory_file_.get() : -1));
+        keep(keys_, ask(request, input_.flag() ? memory_file_.get() : -1));
+        if (input_.rarely())
+          ask(AddReduceKey{input_.one_of(keys_), input_.below(5), input_.below(5)});
+        return;
       }
       case 3:
         return keep(channels_, ask(CreateChannel{}));

@@ -20,10 +20,13 @@ IpAddress address_of(bool v6, uint8_t host) {
 }
 
 struct End {
-  End(uint8_t host, bool v6, uint16_t vlan, Input& input)
+  End(uint8_t host, bool v6, uint16_t vlan, uint16_t ether_type, Input& input)
       : address(address_of(v6, host)),
         station{.mac = {2, 0, 0, 0, 0, host}, .kernel_answers = input.rarely()},
-        interface({.address = {address, 126}, .gateway = address_of(v6, 3 - host), .vlan = vlan},
+        interface({.address = {address, 126},
+                   .gateway = address_of(v6, 3 - host),
+                   .vlan = vlan,
+                   .ether_type = ether_type},
                   station, counters, [this](Bytes frame) { hold(frame); }) {}
 
   void hold(Bytes frame) {
@@ -133,8 +136,9 @@ class Link {
   Input& input_;
   const bool v6_ = input_.flag();
   const uint16_t vlan_ = input_.one_of<uint16_t>({0, 7});
-  End a_{1, v6_, vlan_, input_};
-  End b_{2, v6_, vlan_, input_};
+  const uint16_t ether_type_ = input_.rarely() ? 0x88b6 : 0;
+  End a_{1, v6_, vlan_, ether_type_, input_};
+  End b_{2, v6_, vlan_, ether_type_, input_};
   Nanos now_ = 1s;
 };
 

@@ -14,7 +14,8 @@ constexpr size_t kShortestRoce = 12 + roce::kIcrcBytes;
 Program::Program(RegionTable& regions) : regions_(regions) {
   const auto add = [&](Key key, uint8_t access) {
     Part& part = parts_[key];
-    part = {std::vector<uint8_t>(kRegionBytes), key != kForeign, (access & kLocalWrite) != 0};
+    part = {std::vector<uint8_t>(kRegionBytes), key != kForeign,
+            (access & (kLocalWrite | kRemoteWrite)) != 0};
     regions.add(key, {.space = this,
                       .domain = key == kForeign ? kDomain + 1 : kDomain,
                       .iova = address_of(key),
@@ -22,12 +23,15 @@ Program::Program(RegionTable& regions) : regions_(regions) {
                       .length = kRegionBytes,
                       .access = access,
                       .relaxed_ordering = key == kMapped,
-                      .view = key == kMapped ? &view_ : nullptr});
+                      .view = key == kMapped ? &view_ : nullptr,
+                      .reduction = {key == kSumming ? Reduction::Operator::kSum
+                                                    : Reduction::Operator::kNone}});
   };
   add(kOpen, kAllAccess);
   add(kMapped, kAllAccess);
   add(kReadOnly, kRemoteRead);
   add(kLocalOnly, kLocalWrite);
+  add(kSumming, kRemoteWrite);
   add(kForeign, kAllAccess);
   view_.first_address = address_of(kMapped);
   view_.data = parts_[kMapped].bytes.data();
@@ -62,6 +66,9 @@ size_t Program::perform(std::span<const Copy> copies) {
     if (copy.is_atomic()) {
       check(copy.length == kAtomicBytes && offset % kAtomicBytes == 0, "an atomic is one word");
       store(target, copy.apply_atomic(load<uint64_t>(target)));
+    } else if (copy.kind == Copy::Kind::kReduce) {
+      check(key == kSumming && (offset | copy.length) % 4 == 0, "a reduction is of whole elements");
+      copy.reduction.apply({copy.buffer, copy.length}, target);
     } else if (copy.kind == Copy::Kind::kLoad) {
       std::copy_n(target, copy.length, copy.buffer);
     } else {

@@ -16,6 +16,7 @@ enum Key : uint32_t {
   kMapped,     // So does this, with relaxed ordering, and packets borrow from it.
   kReadOnly,   // For this program and its peers.
   kLocalOnly,  // Peers may not touch it.
+  kSumming,    // A reduce key.
   kForeign,    // It is in another protection domain.
 };
 

@@ -6,6 +6,7 @@
 #include "drivers/net/frame.h"
 #include "test/host/two_devices.h"
 #include "transport/wire/codec.h"
+#include "transport/wire/ethernet.h"
 #include "transport/wire/mcrc.h"
 
 namespace braid::test {
@@ -84,6 +85,7 @@ class Dissector : public testing::Test {
   }
 
   uint16_t udp_port = kDefaultUdpPort;
+  bool direct = false;
   uint32_t snap_length = UINT16_MAX;
 
  private:
@@ -98,10 +100,15 @@ class Dissector : public testing::Test {
       std::vector<uint8_t> buffer(kHeadroom + length);
       std::ranges::copy(packet,
                         store(&buffer[kHeadroom], net::UdpHeader{50000, udp_port, length, 0}));
-      const Bytes frame = net::prepend_headers({.source = *IpAddress::parse("10.0.0.1"),
-                                                .destination = *IpAddress::parse("10.0.0.2"),
-                                                .payload = std::span(buffer).subspan(kHeadroom)},
-                                               {}, {});
+      Bytes frame = net::prepend_headers({.source = *IpAddress::parse("10.0.0.1"),
+                                          .destination = *IpAddress::parse("10.0.0.2"),
+                                          .payload = std::span(buffer).subspan(kHeadroom)},
+                                         {}, {});
+      if (direct) {
+        uint8_t* header = &buffer[kHeadroom + sizeof(net::UdpHeader) - sizeof(net::EthernetHeader)];
+        store(header, net::EthernetHeader{{}, {}, kDefaultEtherType});
+        frame = {header, sizeof(net::EthernetHeader) + packet.size() - kMcrcBytes};
+      }
       const auto size = static_cast<uint32_t>(frame.size());
       const pcap_pkthdr header{{}, std::min(size, snap_length), size};
       pcap_dump(reinterpret_cast<u_char*>(dumper), &header, frame.data());
@@ -202,6 +209,12 @@ TEST_F(Dissector, NamesDamageAndFollowsAnotherPort) {
   add([](uint8_t* out) { return encode_headers({.opcode = Opcode::kWrite}, out) - 1; });
   EXPECT_THAT(decode("_ws.expert.message", {"-o", "metaroce.port:3999"}),
               ElementsAre("Wrong mCRC", "Shorter than its headers", "Shorter than its headers"));
+}
+
+TEST_F(Dissector, ExpectsNoMcrcDirectlyOverEthernet) {
+  direct = true;
+  add_data(Opcode::kWrite);
+  EXPECT_THAT(decode("fsn payload mcrc _ws.expert.message"), ElementsAre("1 eeeeeeeeee"));
 }
 
 TEST_F(Dissector, ReadsTheHeadersOfACaptureThatWasCutShort) {

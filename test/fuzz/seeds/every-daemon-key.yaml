@@ -8,6 +8,8 @@ metrics: {port: 9766, address: 127.0.0.1}
 profiles:
   - &far {name: far, base: baseline, destinations: [10.9.0.0/16, "fd00::/8"], algorithm: none}
   - {<<: *far, name: own, destinations: [], algorithm: none}
+  - {name: quick, base: latency, nic_queue: 5us, short_classes: [{up_to: 1KiB, dscp: 40}]}
+  - {name: flat, fixed_window: 256KiB, shortest_first: false}
 devices:
   - name: a
     cpus: [2-3, 5]
@@ -26,5 +28,8 @@ devices:
         address: 127.1.0.2
         plane_prefix: 127.1.0.0/16
         faults: {loss: 1%, reorder: 2%, duplicate: 0, corrupt: 0.1%, delay: 1ms, rate: 1G, seed: 3}
+  - name: c
+    ports:
+      - {driver: dpdk, device: y, address: 10.3.0.5/24, encapsulation: ethernet, ether_type: 0x88b5}
 dpdk: {hugepages: false, eal_arguments: [--no-pci]}
 job_sockets: [{path: ./job.sock, devices: [b]}]
