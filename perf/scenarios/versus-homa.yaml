@@ -14,7 +14,8 @@ workload:
 warmup: 1ms
 duration: 3ms
 contenders:
-  - {name: braid, profile: default}
+  - {name: braid, profile: latency}
+  - {name: braid-default, profile: default}
   - name: homa
     transport: homa
     parameters: {cutoffs: [4096, 64KB, 200KB]}

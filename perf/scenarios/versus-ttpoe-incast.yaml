@@ -15,5 +15,7 @@ warmup: 2ms
 duration: 10ms
 contenders:
   - {name: braid}
+  - {name: braid-fixed, profile: fixed-window}
+  - {name: braid-swift, profile: swift}
   - {name: ttpoe, transport: ttpoe, parameters: {timeout: 400us}}
   - {name: ttpoe-64k, transport: ttpoe, parameters: {window: 64KiB}}

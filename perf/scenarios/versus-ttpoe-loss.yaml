@@ -19,4 +19,6 @@ faults:
   - {loss: 1%}
 contenders:
   - {name: braid}
+  - {name: braid-fixed, profile: fixed-window}
+  - {name: braid-swift, profile: swift}
   - {name: ttpoe, transport: ttpoe, parameters: {timeout: 9us}}

@@ -254,11 +254,8 @@ Target read_target(const Value& value, const Scenario& scenario) {
 
 void read_profile(const Value& value, const HostTiming& timing, Profile& profile) {
   if (value.is_scalar()) {
-    const std::optional<Profile> named = builtin_profile(value.text(), timing);
-    profile =
-        named ? *named
-              : *builtin_profile(
-                    value.one_of({"default", "baseline"}) == 0 ? "default" : "baseline", timing);
+    const size_t index = value.one_of({kBuiltinProfiles.begin(), kBuiltinProfiles.end()});
+    profile = *builtin_profile(kBuiltinProfiles[index], timing);
     return;
   }
   value.read(yaml::profile_fields(profile, timing));
@@ -387,7 +384,10 @@ HostTiming Scenario::host_timing() const {
 
 void Scenario::use_profile(const std::string& builtin) {
   const std::optional<Profile> found = builtin_profile(builtin, host_timing());
-  if (!found) throw UsageError(format("the profiles are default and baseline, not '{}'", builtin));
+  if (!found) {
+    throw UsageError(
+        format("the profiles are {}, not '{}'", fmt::join(kBuiltinProfiles, ", "), builtin));
+  }
   profile = *found;
 }
 

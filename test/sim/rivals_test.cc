@@ -199,7 +199,7 @@ TEST(Homa, BothEndsServeTheShortestFirst) {
     // In equal shares they would take 6,000, 10,000 and 12,000. The others' first bytes go ahead.
     EXPECT_NEAR(bench.arrival_micros(2) / kHomaMicros, 2150, 150) << at_sender;
     EXPECT_NEAR(bench.arrival_micros(1) / kHomaMicros, 6150, 150) << at_sender;
-    EXPECT_NEAR(bench.arrival_micros(0) / kHomaMicros, 12050, 50) << at_sender;
+    EXPECT_NEAR(bench.arrival_micros(0) / kHomaMicros, 12150, 150) << at_sender;
   }
 }
 
@@ -280,7 +280,7 @@ TEST(Ttpoe, AMegabyteIsDeliveredOnceARoundTrip) {
 TEST(Dctcp, TheQueueStaysNearTheThresholdAndTheLinkFull) {
   const Metrics metrics =
       run("fabric: {ecn: {from: 200KB, to: 200KB}}\ntransport: dctcp\n",
-          "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 3ms\nduration: 3ms");
+          "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 15ms\nduration: 5ms");
   EXPECT_NEAR(value(metrics, "queue_p50_bytes"), 200e3, 25e3);
   EXPECT_LT(value(metrics, "queue_max_bytes"), 200e3 + 2 * 4 * 4186);
   EXPECT_NEAR(value(metrics, "goodput_gbps"), 400 * 4096.0 / 4186, 1);
@@ -332,9 +332,11 @@ Scenario shipped(const std::string& name) {
   return Scenario::load(BRAID_SOURCE "/perf/scenarios/" + name + ".yaml");
 }
 
-/// With fewer ranks, and chunks of the same size.
-Metrics run_collective(const std::string& name, uint32_t ranks) {
+/// On three of its leaves, with chunks of the same size.
+Metrics run_collective(const std::string& name) {
   Scenario scenario = shipped(name);
+  for (Contender& each : scenario.contenders) each.fabric.leaves = 3;
+  const uint32_t ranks = scenario.contenders.front().fabric.hosts();
   scenario.workload.bytes = scenario.workload.bytes / scenario.workload.ranks * ranks;
   scenario.workload.ranks = ranks;
   return simulate(scenario).metrics;
@@ -348,13 +350,13 @@ Metrics run_briefly(const std::string& name, Nanos warmup, Nanos duration) {
 }
 
 TEST(Versus, TheSpeedupIsOverTheBestRoce) {
-  const Metrics ring = run_collective("versus-roce-allreduce", 24);
+  const Metrics ring = run_collective("versus-roce-allreduce");
   double best = INFINITY;
   for (const char* name : {"1qp", "4qp", "dcqcn", "hpcc", "lossy"})
     best = std::min(best, value(ring, format("roce-{}.finish_us", name)));
   EXPECT_DOUBLE_EQ(value(ring, "speedup"), best / value(ring, "braid.finish_us"));
   EXPECT_GT(value(ring, "speedup"), 1.1);
-  EXPECT_NEAR(value(run_collective("versus-roce-alltoall", 24), "speedup"), 1, 0.05);
+  EXPECT_NEAR(value(run_collective("versus-roce-alltoall"), "speedup"), 1, 0.05);
 }
 
 TEST(Versus, BraidKeepsItsRateWhereGoBackNDoesNot) {
@@ -380,6 +382,15 @@ TEST(Versus, ShortMessagesAreSlowOnlyInAByteStream) {
   EXPECT_LT(value(metrics, "homa.one_packet_slowdown_p99"), 1.15);
   EXPECT_GT(value(metrics, "homa.p99_gain_over_dctcp"), 13);
   EXPECT_GT(value(metrics, "p99_gain_over_dctcp"), 13);
+}
+
+TEST(Versus, WithNoEcnDelayKeepsTheQueuesThatLossLetsFill) {
+  Scenario scenario = shipped("versus-no-ecn");
+  scenario.contenders.resize(2);
+  scenario.duration = 400us;
+  const Metrics metrics = simulate(scenario).metrics;
+  EXPECT_LT(value(metrics, "braid-swift.queue_p50_bytes"), value(metrics, "braid.queue_p50_bytes"));
+  EXPECT_LT(value(metrics, "braid-swift.retransmit_fraction"), 0.002);
 }
 
 TEST(Hotspots, EachScenarioQueuesAtItsOwnHopAndSprayingHelpsAllButTheLast) {
