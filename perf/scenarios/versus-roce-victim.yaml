@@ -21,7 +21,11 @@ contenders:
     parameters: {qps: 4, pfc: true, dcqcn: false}
   - name: roce-dcqcn
     transport: roce
-    parameters: {qps: 4, pfc: true}
+    parameters: {qps: 4, pfc: true, clamp_target: true}
+    ecn: {from: 200KiB, to: 800KiB, probability: 20%}
+  - name: roce-window
+    transport: roce
+    parameters: {qps: 4, pfc: true, window: 128KiB}
     ecn: {from: 200KiB, to: 800KiB, probability: 20%}
   - name: roce-lossy
     transport: roce

@@ -17,5 +17,6 @@ contenders:
   - {name: braid}
   - {name: braid-fixed, profile: fixed-window}
   - {name: braid-swift, profile: swift}
-  - {name: ttpoe, transport: ttpoe, parameters: {timeout: 400us}}
+  - {name: ttpoe, transport: ttpoe, parameters: {timeout: 200us}}
+  - {name: ttpoe-2ms, transport: ttpoe, parameters: {timeout: 2ms}}
   - {name: ttpoe-64k, transport: ttpoe, parameters: {window: 64KiB}}

@@ -385,8 +385,9 @@ HostTiming Scenario::host_timing() const {
 void Scenario::use_profile(const std::string& builtin) {
   const std::optional<Profile> found = builtin_profile(builtin, host_timing());
   if (!found) {
-    throw UsageError(
-        format("the profiles are {}, not '{}'", fmt::join(kBuiltinProfiles, ", "), builtin));
+    std::string names;
+    for (const std::string_view each : kBuiltinProfiles) names.append(each).append(", ");
+    throw UsageError(format("the profiles are {}not '{}'", names, builtin));
   }
   profile = *found;
 }
