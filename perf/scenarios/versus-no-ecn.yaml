@@ -20,5 +20,5 @@ contenders:
   - {name: braid-swift, profile: swift}
   - {name: braid}
   - {name: braid-fixed, profile: fixed-window}
-  - {name: roce-pfc, transport: roce, parameters: {qps: 4, pfc: true}}
+  - {name: roce-pfc, transport: roce, parameters: {qps: 4, pfc: true, window: 64KiB}}
   - {name: tcp, transport: dctcp}

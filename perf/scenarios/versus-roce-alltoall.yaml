@@ -22,7 +22,7 @@ contenders:
     parameters: {pfc: true, dcqcn: false}
   - name: roce-4qp
     transport: roce
-    parameters: {qps: 4, pfc: true, dcqcn: false}
+    parameters: {qps: 4, pfc: true, dcqcn: false, ack_every: 32}
   - name: roce-dcqcn
     transport: roce
     parameters: {qps: 4, pfc: true}

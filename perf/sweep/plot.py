@@ -65,6 +65,7 @@ RIVAL_COLOURS = {
     "dctcp": "#6f6f6f",
 }
 BRAID_COLOURS = ("#0b5fb0", "#009e73", "#8e44ad", "#e69f00", "#56b4e9", "#cc79a7", "#222222")
+LARGE_MARKERS = {"tcp-cubic": 6.5, "roce": 7, "homa": 9}  # Their lines often lie under another.
 MARKERS = "osD^vP"
 LINE_STYLES = ("-", "--", ":", "-.")
 
@@ -182,7 +183,7 @@ def make_lines(results: list[Result], keys: list[str]) -> list[Line]:
                 "linestyle": LINE_STYLES[number % len(LINE_STYLES)],
                 "linewidth": 2.2 if transport == "braid" else 1.5,
                 "zorder": 4 if transport == "braid" else 3,
-                "markersize": 6.5 if transport in ("tcp-cubic", "roce") else 4.5,
+                "markersize": LARGE_MARKERS.get(transport, 4.5),
                 "markerfacecolor": "white" if number % 2 else None,
                 "clip_on": False,
             }

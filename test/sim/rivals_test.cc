@@ -278,13 +278,16 @@ TEST(Ttpoe, AMegabyteIsDeliveredOnceARoundTrip) {
 
 // By DCTCP's own analysis, N senders take the queue to K + N packets at most.
 TEST(Dctcp, TheQueueStaysNearTheThresholdAndTheLinkFull) {
-  const Metrics metrics =
-      run("fabric: {ecn: {from: 200KB, to: 200KB}}\ntransport: dctcp\n",
-          "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 15ms\nduration: 5ms");
-  EXPECT_NEAR(value(metrics, "queue_p50_bytes"), 200e3, 25e3);
-  EXPECT_LT(value(metrics, "queue_max_bytes"), 200e3 + 2 * 4 * 4186);
-  EXPECT_NEAR(value(metrics, "goodput_gbps"), 400 * 4096.0 / 4186, 1);
-  EXPECT_GT(value(metrics, "jain_fairness"), 0.98);
+  const auto marking = [](const char* ramp) {
+    return run(format("fabric: {{ecn: {{{}}}}}\ntransport: dctcp\n", ramp),
+               "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 5ms\nduration: 5ms");
+  };
+  const Metrics step = marking("from: 200KB, to: 200KB");
+  EXPECT_NEAR(value(step, "queue_p50_bytes"), 200e3, 25e3);
+  EXPECT_LT(value(step, "queue_max_bytes"), 200e3 + (4 + 1) * 4186);
+  EXPECT_NEAR(value(step, "goodput_gbps"), 400 * 4096.0 / 4186, 1);
+  // With nothing random in the fabric, a step locks the senders into unequal phases.
+  EXPECT_GT(value(marking("from: 170KB, to: 230KB"), "jain_fairness"), 0.98);
 }
 
 TEST(Dctcp, AShortMessageWaitsBehindALongOneWhereBraidsAndHomasDoNot) {
