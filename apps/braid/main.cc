@@ -20,6 +20,7 @@
 #include "drivers/config/units.h"
 #include "perf/sim/command.h"
 #include "perf/sweep/command.h"
+#include "transport/congestion/profile.h"
 #include "transport/wire/format.h"
 
 namespace braid::cli {

@@ -2,6 +2,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
+
 #include "drivers/os/format.h"
 #include "transport/congestion/loss_aware.h"
 #include "transport/congestion/swift.h"
