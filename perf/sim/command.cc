@@ -20,6 +20,8 @@ constexpr int kCheckedSeeds = 5;
 Scenario load(const fs::path& file, const Options& options) {
   Scenario scenario = Scenario::load(file);
   scenario.seed = options.seed.value_or(scenario.seed);
+  if (!options.profile.empty() && scenario.transport.is_rival())
+    throw UsageError(format("--profile is for Braid, and {} runs a rival", file.string()));
   if (!options.profile.empty()) scenario.use_profile(options.profile);
   for (const std::string& name : options.contenders) {
     if (std::ranges::count(scenario.contenders, name, &Contender::name) == 0)

@@ -7,8 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "transport/congestion/profile.h"
-
 namespace braid::sim {
 
 struct Options {
@@ -17,7 +15,7 @@ struct Options {
   bool json = false;
   std::optional<uint64_t> seed;  // Instead of the scenario's.
   std::filesystem::path out;     // For time series and plots; empty for none.
-  std::string profile;           // One of kBuiltinProfiles instead of the scenario's; empty for none.
+  std::string profile;  // One of kBuiltinProfiles instead of the scenario's; empty for none.
 
   /// Runs five seeds in a row, and reports the worst value beside each target.
   bool check = false;

@@ -162,10 +162,9 @@ void measure_packets(const Record& record, Metrics& metrics) {
   }
 }
 
-// Messages of one size stay in the order that they arrived in.
 std::vector<Delivery> by_size(const Record& record) {
   std::vector<Delivery> deliveries = record.outcome.deliveries;
-  std::ranges::stable_sort(deliveries, {}, &Delivery::bytes);
+  std::ranges::sort(deliveries, {}, &Delivery::bytes);
   return deliveries;
 }
 

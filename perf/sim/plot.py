@@ -120,7 +120,7 @@ def draw_goodputs(panels: Any, tables: dict[str, Table]) -> None:
         starts = range(0, len(table["time_us"]), step)
         time = [table["time_us"][start:][:step][-1] for start in starts]
         rate = [fmean(table["goodput_gbps"][start:][:step]) for start in starts]
-        deepest = list(map(max, zip(*(table[f"queue_{hop}_bytes"] for hop in HOPS))))
+        deepest: list[float] = [max(row) for row in zip(*(table[f"queue_{h}_bytes"] for h in HOPS))]
         queue = [max(deepest[start:][:step]) / 1024 for start in starts]
         for panel, values in zip(panels, (rate, queue)):
             panel.plot(time, values, linewidth=1.2, label=name, **look(index))

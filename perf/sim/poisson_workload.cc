@@ -11,6 +11,9 @@ namespace {
 // A fabric that cannot carry the load would otherwise fill the memory with its backlog.
 constexpr size_t kMaxBacklog = 1 << 21;
 
+// Beyond any run, and within the clock's range however small the load.
+constexpr double kFarFutureNs = 1e15;
+
 // The ranks' Poisson processes add up to one, whose every message picks a connection at random.
 class PoissonWorkload final : public Workload, private Actor {
  public:
@@ -58,7 +61,7 @@ class PoissonWorkload final : public Workload, private Actor {
 
   void schedule_next() {
     next_at_ns_ -= mean_gap_ns_ * std::log(1 - random_.uniform());
-    events_.schedule(Nanos(std::llround(next_at_ns_)), *this);
+    if (next_at_ns_ < kFarFutureNs) events_.schedule(Nanos(std::llround(next_at_ns_)), *this);
   }
 
   void act(Packet* /*none*/) override {

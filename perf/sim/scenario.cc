@@ -223,7 +223,7 @@ Fault read_fault(const Value& value, const Scenario& scenario) {
 std::string read_metric(const Value& value, const Scenario& scenario) {
   std::vector<std::string_view> names(kMetrics.size());
   std::ranges::transform(kMetrics, names.begin(), &MetricInfo::name);
-  const std::string text = value.text();
+  std::string text = value.text();
   const size_t dot = text.find('.');
   if (dot == std::string::npos) return std::string(names[value.one_of(names)]);
   const std::string contender = text.substr(0, dot);
@@ -252,7 +252,9 @@ Target read_target(const Value& value, const Scenario& scenario) {
   return target;
 }
 
-void read_profile(const Value& value, const HostTiming& timing, Profile& profile) {
+void read_profile(const Value& value, const TransportSpec& transport, const HostTiming& timing,
+                  Profile& profile) {
+  if (transport.is_rival()) value.fail("a rival has 'parameters', not a 'profile'");
   if (value.is_scalar()) {
     const size_t index = value.one_of({kBuiltinProfiles.begin(), kBuiltinProfiles.end()});
     profile = *builtin_profile(kBuiltinProfiles[index], timing);
@@ -294,8 +296,8 @@ Contender read_contender(const Value& value, const Scenario& scenario) {
       name.fail("another contender has that name");
   };
   const auto read_own_profile = [&](const Value& profile) {
-    if (contender.transport.is_rival()) profile.fail("a rival has 'parameters', not a 'profile'");
-    read_profile(profile, scenario.host_timing(), contender.profile.emplace(scenario.profile));
+    read_profile(profile, contender.transport, scenario.host_timing(),
+                 contender.profile.emplace(scenario.profile));
   };
   value.read(transport_fields(contender.transport, contender.fabric) +
              std::vector<Field>{{"name", read_name, kRequired}, {"profile", read_own_profile}} +
@@ -348,7 +350,9 @@ Scenario read_scenario(const Value& root, const std::filesystem::path& source) {
   const std::vector<Field> rest{
       {"poll_interval", read_poll_interval},
       {"profile",
-       [&](const Value& v) { read_profile(v, scenario.host_timing(), scenario.profile); }},
+       [&](const Value& v) {
+         read_profile(v, scenario.transport, scenario.host_timing(), scenario.profile);
+       }},
       {"workload", [&](const Value& v) { read_workload(v, scenario); }, kRequired},
       {"warmup", read_warmup},
       yaml::time_field("qp_timeout", scenario.qp_timeout, 1us, 10s),

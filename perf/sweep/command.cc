@@ -51,8 +51,9 @@ class Sweep {
         rows_, [](const Row& row) { return row.stalled && row.point.is_braid(); });
     report(stalled == rows_.end() ? "complete" : "failed");
     if (stalled == rows_.end()) return;
-    throw std::runtime_error(format("nothing moved for {} at {}", format_time(method_.timeout),
-                                    describe(stalled->point)));
+    const Nanos waited = options_.sim ? method_.duration : method_.timeout;
+    throw std::runtime_error(
+        format("nothing moved for {} at {}", format_time(waited), describe(stalled->point)));
   }
 
  private:

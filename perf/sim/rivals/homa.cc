@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
 #include "perf/sim/rivals/model.h"
@@ -126,7 +127,7 @@ class Host final : public Flow {
 
   bool transmit() override {
     while (!resends_.empty()) {
-      const auto [id, packet] = resends_.pop_front();
+      const auto [id, packet] = resends_.extract(resends_.begin()).value();
       const auto found = outgoing_.find(id);
       if (found == outgoing_.end()) continue;
       ++model_.counted.retransmits;
@@ -201,7 +202,7 @@ class Host final : public Flow {
   // What has not been sent yet keeps its place, which is all that a BUSY would say.
   void resend(Message& message, uint32_t first, uint32_t limit) {
     for (uint32_t i = first; i < std::min(limit, message.next); ++i)
-      resends_.push_back({message.id, i});
+      resends_.emplace(message.id, i);
     allow(message, limit);
     model_.wake(index_, *this);
   }
@@ -315,8 +316,8 @@ class Host final : public Flow {
   // As a sender.
   std::map<uint64_t, Message*> outgoing_;
   Ranking sendable_;
-  Ring<std::pair<uint64_t, uint32_t>> resends_;  // Message and packet.
-  double oldest_packets_ = 0;                    // What the oldest message is owed.
+  std::set<std::pair<uint64_t, uint32_t>> resends_;  // Message and packet.
+  double oldest_packets_ = 0;                        // What the oldest message is owed.
 
   // As a receiver.
   std::map<uint64_t, Message*> incoming_;

@@ -45,7 +45,8 @@ class RateControl {
   }
 
   void on_sent(uint32_t bytes) {
-    if (parameters_.byte_counter == 0 || (bytes_ += bytes) < parameters_.byte_counter) return;
+    bytes_ += bytes;
+    if (parameters_.byte_counter == 0 || bytes_ < parameters_.byte_counter) return;
     bytes_ = 0;
     ++byte_rounds_;
     increase();
