@@ -390,23 +390,24 @@ TEST(DirectEthernet, HasNoMcrcAndFillsAShortFrameSayingSo) {
   for (const auto& [payload, size, padding] : std::vector<std::array<uint32_t, 3>>{
            {0, 46, 14}, {1, 46, 13}, {12, 46, 2}, {13, 48, 3}, {16, 48, 0}}) {
     std::vector<uint8_t> buffer(100, 0xee);
-    const DataPacket packet{.opcode = Opcode::kSendLast,
-                            .ack_request = true,
-                            .padding = static_cast<uint8_t>(padding_for(payload))};
+    const wire::DataPacket packet{.opcode = Opcode::kSendLast,
+                                  .ack_request = true,
+                                  .padding = static_cast<uint8_t>(wire::padding_for(payload))};
     Datagram datagram{.data = buffer.data()};
-    datagram.size = encode_headers(packet, buffer.data()) + payload + packet.padding + kMcrcBytes;
-    fit_to_ethernet(datagram);
+    datagram.size =
+        wire::encode_headers(packet, buffer.data()) + payload + packet.padding + wire::kMcrcBytes;
+    wire::fit_to_ethernet(datagram);
     EXPECT_EQ(datagram.size, size);
     EXPECT_EQ(buffer[17], 0x80 + padding);
-    EXPECT_EQ(decode_data(datagram.bytes()).payload.size(), payload);
+    EXPECT_EQ(wire::decode_data(datagram.bytes()).payload.size(), payload);
   }
 
   std::vector<uint8_t> buffer(100, 0xee);
   Datagram ack{.data = buffer.data()};
-  ack.size = encode(Ack{.max_fsn = 0x1234}, buffer.data()) + kMcrcBytes;
-  fit_to_ethernet(ack);
+  ack.size = wire::encode(wire::Ack{.max_fsn = 0x1234}, buffer.data()) + wire::kMcrcBytes;
+  wire::fit_to_ethernet(ack);
   EXPECT_EQ(ack.size, 46);
-  EXPECT_EQ(decode_ack(ack.bytes()).max_fsn, 0x1234);
+  EXPECT_EQ(wire::decode_ack(ack.bytes()).max_fsn, 0x1234);
   EXPECT_EQ(std::ranges::count(ack.bytes().subspan(32), 0), 14);
 }
 
