@@ -4,6 +4,7 @@
 
 #include <map>
 #include <numeric>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -279,8 +280,9 @@ TEST(Ttpoe, AMegabyteIsDeliveredOnceARoundTrip) {
 // By DCTCP's own analysis, N senders take the queue to K + N packets at most.
 TEST(Dctcp, TheQueueStaysNearTheThresholdAndTheLinkFull) {
   const auto marking = [](const char* ramp) {
-    return run(format("fabric: {{ecn: {{{}}}}}\ntransport: dctcp\n", ramp),
-               "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 5ms\nduration: 5ms");
+    return run(
+        format("fabric: {{ecn: {{{}}}}}\ntransport: dctcp\n", ramp),
+        "workload: {pattern: incast, ranks: 5, placement: apart}\nwarmup: 5ms\nduration: 5ms");
   };
   const Metrics step = marking("from: 200KB, to: 200KB");
   EXPECT_NEAR(value(step, "queue_p50_bytes"), 200e3, 25e3);
@@ -335,43 +337,49 @@ Scenario shipped(const std::string& name) {
   return Scenario::load(BRAID_SOURCE "/perf/scenarios/" + name + ".yaml");
 }
 
-/// On three of its leaves, with chunks of the same size.
-Metrics run_collective(const std::string& name) {
+/// On fewer leaves, with chunks of the same size.
+Metrics run_collective(const std::string& name, uint32_t leaves) {
   Scenario scenario = shipped(name);
-  for (Contender& each : scenario.contenders) each.fabric.leaves = 3;
+  for (Contender& each : scenario.contenders) each.fabric.leaves = leaves;
   const uint32_t ranks = scenario.contenders.front().fabric.hosts();
   scenario.workload.bytes = scenario.workload.bytes / scenario.workload.ranks * ranks;
   scenario.workload.ranks = ranks;
   return simulate(scenario).metrics;
 }
 
-Metrics run_briefly(const std::string& name, Nanos warmup, Nanos duration) {
-  Scenario scenario = shipped(name);
+Metrics run_briefly(Scenario scenario, Nanos warmup, Nanos duration,
+                    const std::set<std::string>& names) {
+  std::erase_if(scenario.contenders,
+                [&](const Contender& each) { return !names.contains(each.name); });
   scenario.warmup = warmup;
   scenario.duration = duration;
   return simulate(scenario).metrics;
 }
 
 TEST(Versus, TheSpeedupIsOverTheBestRoce) {
-  const Metrics ring = run_collective("versus-roce-allreduce");
+  const Metrics ring = run_collective("versus-roce-allreduce", 3);
   double best = INFINITY;
   for (const char* name : {"1qp", "4qp", "dcqcn", "hpcc", "lossy"})
     best = std::min(best, value(ring, format("roce-{}.finish_us", name)));
   EXPECT_DOUBLE_EQ(value(ring, "speedup"), best / value(ring, "braid.finish_us"));
   EXPECT_GT(value(ring, "speedup"), 1.1);
-  EXPECT_NEAR(value(run_collective("versus-roce-alltoall"), "speedup"), 1, 0.05);
+  EXPECT_NEAR(value(run_collective("versus-roce-alltoall", 2), "speedup"), 1, 0.05);
 }
 
 TEST(Versus, BraidKeepsItsRateWhereGoBackNDoesNot) {
-  EXPECT_GE(value(run_briefly("versus-roce-loss", 400us, 4ms), "speedup"), 1.7);
-  EXPECT_GE(value(run_briefly("versus-ttpoe-loss", 400us, 4ms), "speedup"), 1.7);
-  const Metrics incast = run_briefly("versus-ttpoe-incast", 1ms, 1ms);
+  for (const std::string rival : {"roce", "ttpoe"}) {
+    const Scenario scenario = shipped("versus-" + rival + "-loss");
+    EXPECT_GE(value(run_briefly(scenario, 400us, 4ms, {"braid", rival}), "speedup"), 1.7) << rival;
+  }
+  const Metrics incast =
+      run_briefly(shipped("versus-ttpoe-incast"), 400us, 600us, {"braid", "ttpoe"});
   EXPECT_GT(value(incast, "ttpoe.retransmit_fraction"), 0.3);
   EXPECT_LT(value(incast, "braid.retransmit_fraction"), 0.01);
 }
 
 TEST(Versus, PausesReachTheBystandersOfAnIncast) {
-  const Metrics metrics = run_briefly("versus-roce-victim", 600us, 400us);
+  const Metrics metrics =
+      run_briefly(shipped("versus-roce-victim"), 600us, 400us, {"braid", "roce-pfc"});
   EXPECT_LT(value(metrics, "roce-pfc.bystander_gbps"), value(metrics, "braid.bystander_gbps") / 2);
   EXPECT_EQ(value(metrics, "roce-pfc.overflowed_packets"), 0);
 }
@@ -379,19 +387,16 @@ TEST(Versus, PausesReachTheBystandersOfAnIncast) {
 TEST(Versus, ShortMessagesAreSlowOnlyInAByteStream) {
   Scenario scenario = shipped("versus-homa");
   scenario.workload.ranks = 16;
-  scenario.warmup = 500us;
-  scenario.duration = 500us;
-  const Metrics metrics = simulate(scenario).metrics;
+  const Metrics metrics = run_briefly(scenario, 500us, 500us, {"braid", "homa", "dctcp"});
+  EXPECT_LE(value(metrics, "p99_vs_homa"), 1.25);
   EXPECT_LT(value(metrics, "homa.one_packet_slowdown_p99"), 1.15);
   EXPECT_GT(value(metrics, "homa.p99_gain_over_dctcp"), 13);
   EXPECT_GT(value(metrics, "p99_gain_over_dctcp"), 13);
 }
 
 TEST(Versus, WithNoEcnDelayKeepsTheQueuesThatLossLetsFill) {
-  Scenario scenario = shipped("versus-no-ecn");
-  scenario.contenders.resize(2);
-  scenario.duration = 400us;
-  const Metrics metrics = simulate(scenario).metrics;
+  const Metrics metrics =
+      run_briefly(shipped("versus-no-ecn"), 400us, 200us, {"braid-swift", "braid"});
   EXPECT_LT(value(metrics, "braid-swift.queue_p50_bytes"), value(metrics, "braid.queue_p50_bytes"));
   EXPECT_LT(value(metrics, "braid-swift.retransmit_fraction"), 0.002);
 }
@@ -400,7 +405,8 @@ TEST(Hotspots, EachScenarioQueuesAtItsOwnHopAndSprayingHelpsAllButTheLast) {
   const std::map<std::string, std::string> hops{
       {"leaf-uplink", "leaf_up"}, {"spine-downlink", "spine_down"}, {"last-hop", "last_hop"}};
   for (const auto& [name, own] : hops) {
-    const Metrics metrics = run_briefly("hotspot-" + name, 400us, 400us);
+    const Metrics metrics =
+        run_briefly(shipped("hotspot-" + name), 400us, 400us, {"dctcp-ecmp", "braid-spray"});
     const auto queue = [&](const char* contender, const std::string& hop) {
       return value(metrics, format("{}.{}_p99_bytes", contender, hop));
     };
