@@ -63,7 +63,11 @@ std::optional<EcnRamp> read_ecn(const Value& value) {
 
 // What an operator sets on the switches, and so may set for each contender.
 std::vector<Field> switch_fields(FabricSpec& fabric) {
-  return {{"ecn", [&](const Value& v) { fabric.ecn = read_ecn(v); }},
+  const auto read_marking = [&](const Value& value) {
+    fabric.ecn = read_ecn(value);
+    if (fabric.ecn && fabric.direct_ethernet) value.fail("a frame with no IP header has no ECN");
+  };
+  return {{"ecn", read_marking},
           yaml::choice_field("balancing", fabric.balancing, {"ecmp", "flowlet", "packet"}),
           yaml::time_field("flowlet_gap", fabric.flowlet_gap, 1ns, 1s)};
 }
@@ -103,6 +107,12 @@ FabricSpec read_fabric(const Value& value) {
     fabric.mtu = mtu.bytes(wire::kMinMtu, wire::kMaxMtu);
     if (!std::has_single_bit(fabric.mtu)) mtu.fail("the MTU counts payload, and is a power of two");
   };
+  const auto read_encapsulation = [&](const Value& name) {
+    fabric.direct_ethernet = name.one_of({"udp", "ethernet"}) == 1;
+    if (!fabric.direct_ethernet) return;
+    if (fabric.total_leaves() > 1) name.fail("frames with no IP header cross only one leaf");
+    fabric.ecn.reset();
+  };
   const std::vector<Field> hardware{
       yaml::integer_field("planes", fabric.planes, 1, wire::kMaxPlanes),
       yaml::integer_field("pods", fabric.pods, 1, kMaxSwitches),
@@ -114,6 +124,7 @@ FabricSpec read_fabric(const Value& value) {
       {"uplink_rate", [&](const Value& v) { fabric.uplink_gbps = v.gbps(kMinGbps, kMaxGbps); }},
       yaml::time_field("round_trip", fabric.round_trip, 100ns, 100ms),
       {"mtu", read_mtu},
+      {"encapsulation", read_encapsulation},
       bytes_field("buffer", fabric.buffer_bytes, 16 << 10, kMaxBufferBytes),
   };
   value.read(hardware + switch_fields(fabric));
@@ -270,6 +281,8 @@ std::vector<Field> transport_fields(TransportSpec& transport, FabricSpec& fabric
   const auto read_kind = [&](const Value& value) {
     const size_t kind = value.one_of({std::begin(kTransportNames), std::end(kTransportNames)});
     transport = TransportSpec::scaled(static_cast<TransportKind>(kind), fabric);
+    if (transport.is_rival() && fabric.direct_ethernet)
+      value.fail("a rival has framing of its own, and takes no 'encapsulation'");
     if (transport.is_rival() && fabric.planes > 1)
       value.fail(format("the model of {} has one plane, not {}", transport.name(), fabric.planes));
   };

@@ -38,6 +38,7 @@ struct FabricSpec {
   double uplink_gbps = 400;
   Nanos round_trip = 8us;  // Of a full packet and its acknowledgment, across an idle spine.
   uint32_t mtu = 4096;
+  bool direct_ethernet = false;
   uint64_t buffer_bytes = 1 << 20;
   std::optional<EcnRamp> ecn = EcnRamp{};
   Balancing balancing = Balancing::kEcmp;

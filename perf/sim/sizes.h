@@ -53,7 +53,7 @@ inline double mean_message_gap_ns(const Scenario& scenario) {
   const std::vector<uint32_t> sizes = typical_sizes(scenario.workload);
   uint64_t bytes = 0;
   for (const uint64_t size : sizes)
-    bytes += size + (size + fabric.mtu - 1) / fabric.mtu * kDataOverheadBytes;
+    bytes += size + (size + fabric.mtu - 1) / fabric.mtu * overhead_bytes(fabric);
   const double gbps =
       scenario.workload.load * scenario.workload.ranks * fabric.planes * fabric.host_gbps;
   return 8 * static_cast<double>(bytes) / static_cast<double>(sizes.size()) / gbps;

@@ -14,6 +14,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 #include "test/failure/soak_client.h"
+#include "test/support/sanitized.h"
 
 namespace braid::test {
 namespace {
@@ -31,12 +32,6 @@ constexpr size_t kBufferSlack = 64;
 
 // For the second half of the run. Pools and tables grow to their high-water marks in the first.
 constexpr size_t kMemorySlackKib = 4096;
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kMemoryIsMeasurable = false;  // The sanitizer's own grows.
-#else
-constexpr bool kMemoryIsMeasurable = true;
-#endif
 
 /// What a daemon holds.
 struct Holdings {

@@ -232,5 +232,13 @@ TEST(Ratios, NoneIsTakenToASlowReference) {
   EXPECT_EQ(metrics["goodput_vs_lossless"], std::nullopt);
 }
 
+TEST(DirectEthernet, SavesAllButAVlanTagOfIpUdpAndTheMcrc) {
+  const Metrics metrics =
+      run("fabric: {leaves: 1, encapsulation: ethernet}\nprofile: fixed-window\n",
+          "workload: {pattern: pairs, ranks: 2}\n", kOneMillisecond);
+  EXPECT_NEAR(value(metrics, "goodput_gbps"), 400 * 4096 / (kPacketBytes - 32 + 4), 0.2);
+  EXPECT_NEAR(value(metrics, "utilization"), 1, 0.001);
+}
+
 }  // namespace
 }  // namespace braid::sim

@@ -11,6 +11,7 @@
 #include "drivers/os/format.h"
 #include "perf/sim/simulation.h"
 #include "perf/sim/sizes.h"
+#include "test/support/sanitized.h"
 
 namespace braid::sim {
 namespace {
@@ -357,6 +358,7 @@ Metrics run_briefly(Scenario scenario, Nanos warmup, Nanos duration,
 }
 
 TEST(Versus, TheSpeedupIsOverTheBestRoce) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   const Metrics ring = run_collective("versus-roce-allreduce", 3);
   double best = INFINITY;
   for (const char* name : {"1qp", "4qp", "dcqcn", "hpcc", "lossy"})
@@ -367,6 +369,7 @@ TEST(Versus, TheSpeedupIsOverTheBestRoce) {
 }
 
 TEST(Versus, BraidKeepsItsRateWhereGoBackNDoesNot) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   for (const std::string rival : {"roce", "ttpoe"}) {
     const Scenario scenario = shipped("versus-" + rival + "-loss");
     EXPECT_GE(value(run_briefly(scenario, 400us, 4ms, {"braid", rival}), "speedup"), 1.7) << rival;
@@ -378,6 +381,7 @@ TEST(Versus, BraidKeepsItsRateWhereGoBackNDoesNot) {
 }
 
 TEST(Versus, PausesReachTheBystandersOfAnIncast) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   const Metrics metrics =
       run_briefly(shipped("versus-roce-victim"), 600us, 400us, {"braid", "roce-pfc"});
   EXPECT_LT(value(metrics, "roce-pfc.bystander_gbps"), value(metrics, "braid.bystander_gbps") / 2);
@@ -385,6 +389,7 @@ TEST(Versus, PausesReachTheBystandersOfAnIncast) {
 }
 
 TEST(Versus, ShortMessagesAreSlowOnlyInAByteStream) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   Scenario scenario = shipped("versus-homa");
   scenario.workload.ranks = 16;
   const Metrics metrics = run_briefly(scenario, 500us, 500us, {"braid", "homa", "dctcp"});
@@ -395,6 +400,7 @@ TEST(Versus, ShortMessagesAreSlowOnlyInAByteStream) {
 }
 
 TEST(Versus, WithNoEcnDelayKeepsTheQueuesThatLossLetsFill) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   const Metrics metrics =
       run_briefly(shipped("versus-no-ecn"), 400us, 200us, {"braid-swift", "braid"});
   EXPECT_LT(value(metrics, "braid-swift.queue_p50_bytes"), value(metrics, "braid.queue_p50_bytes"));
@@ -402,6 +408,7 @@ TEST(Versus, WithNoEcnDelayKeepsTheQueuesThatLossLetsFill) {
 }
 
 TEST(Hotspots, EachScenarioQueuesAtItsOwnHopAndSprayingHelpsAllButTheLast) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   const std::map<std::string, std::string> hops{
       {"leaf-uplink", "leaf_up"}, {"spine-downlink", "spine_down"}, {"last-hop", "last_hop"}};
   for (const auto& [name, own] : hops) {

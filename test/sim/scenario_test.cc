@@ -12,6 +12,7 @@
 #include "drivers/os/system.h"
 #include "perf/sim/command.h"
 #include "perf/sim/report.h"
+#include "test/support/sanitized.h"
 
 namespace braid::sim {
 namespace {
@@ -56,6 +57,7 @@ constexpr auto kRows = std::to_array<Row>({
 class Table : public testing::TestWithParam<Row> {};
 
 TEST_P(Table, TheDefaultProfileMeetsTheTargets) {
+  if (test::kSanitized) GTEST_SKIP() << test::kTooLongForASanitizer;
   const Row& row = GetParam();
   Scenario scenario = Scenario::load(shipped(row.name));
   ASSERT_EQ(scenario.profile.name, "default");
@@ -101,6 +103,20 @@ TEST(Shipped, EveryScenarioParsesIsLongEnoughAndIsInTheManual) {
   EXPECT_GT(count, kRows.size());
   for (const MetricInfo& metric : kMetrics) {
     EXPECT_NE(manual.find(format("`{}`", metric.name)), std::string::npos) << metric.name;
+  }
+}
+
+TEST(Shipped, EveryContenderOfEveryScenarioStartsToMoveData) {
+  for (const fs::path& file : fs::directory_iterator(BRAID_SOURCE "/perf/scenarios")) {
+    if (fs::is_directory(file)) continue;
+    Scenario scenario = Scenario::load(file);
+    scenario.warmup = 0ns;
+    scenario.duration = 3 * scenario.fabric.round_trip;
+    const Metrics metrics = simulate(scenario).metrics;
+    EXPECT_GT(metrics["goodput_gbps"], 0) << file;
+    for (const Contender& each : scenario.contenders) {
+      EXPECT_GT(metrics[each.name + ".goodput_gbps"], 0) << file << ' ' << each.name;
+    }
   }
 }
 
@@ -196,6 +212,10 @@ TEST(BadScenarios, NameTheFileTheLineAndTheCause) {
   expect_error(start + "transport: homa\ncontenders: [{name: a}]", 4, "its own transport");
   expect_error(start + "fabric: {buffer: 64KiB}\ntransport: roce\nparameters: {pfc: true}", 5,
                "headroom");
+  expect_error(start + "fabric: {encapsulation: ethernet}", 3, "one leaf");
+  expect_error(start + "fabric: {leaves: 1, encapsulation: ethernet, ecn: true}", 3, "no ECN");
+  expect_error(start + "fabric: {leaves: 1, encapsulation: ethernet}\ntransport: roce", 4,
+               "framing of its own");
   expect_error(start + "contenders: [{name: a}]\ntargets: [{metric: a.b, at_least: 1}]", 4,
                "no metric");
   expect_error("workload: {pattern: poisson, load: 90%, message: 1}\nduration: 1s", 2,

@@ -1,4 +1,5 @@
-// The latency, fixed-window and swift profiles.
+// What a profile may put in the default's place: latency, fixed-window, swift, or an algorithm of
+// one's own (6.2).
 
 #include <map>
 #include <set>
@@ -272,6 +273,106 @@ TEST_F(Swift, IgnoresMarksAndRandomLossButNotABurst) {
   pair_.faults = {.loss = 0.5};
   pair_.stream_for(2ms);
   EXPECT_LT(pair_.window().qwnd(), 40);
+}
+
+class Programmable : public testing::Test {
+ protected:
+  static Pair::Options running(std::function<void(braid_cc_qp&)> body) {
+    static std::function<void(braid_cc_qp&)> current;
+    static const braid_cc_algorithm algorithm{BRAID_CC_VERSION, "test",
+                                              [](braid_cc_qp* qp) { current(*qp); }};
+    current = std::move(body);
+    Pair::Options options = baseline(8);
+    options.profile.algorithm = &algorithm;
+    return options;
+  }
+
+  static void take_over(braid_cc_qp& qp) {
+    qp.parameters->epsilon = qp.parameters->beta = qp.parameters->lambda = 0;
+  }
+};
+
+TEST_F(Programmable, ReadsEverySignalAndEachEventOnce) {
+  const auto add = [](std::array<uint64_t, 4>& total, const braid_cc_events& events) {
+    total = {total[0] + events.delivered, total[1] + events.marked, total[2] + events.retransmitted,
+             total[3] + events.timed_out};
+  };
+  std::array<uint64_t, 4> of_qp{};
+  std::array<uint64_t, 4> of_flows{};
+  Pair pair(running([&](braid_cc_qp& qp) {
+    add(of_qp, qp.events);
+    uint32_t windows = 0;
+    uint32_t in_flight = 0;
+    for (uint32_t id = 0; id < qp.flow_count; ++id) {
+      braid_cc_flow flow;
+      qp.read_flow(&qp, id, &flow);
+      add(of_flows, flow.events);
+      windows += flow.fwnd;
+      in_flight += flow.in_flight;
+      EXPECT_TRUE(flow.srtt_ns >= 8000 || flow.events.delivered == 0);
+    }
+    EXPECT_EQ(windows, qp.qwnd);
+    EXPECT_EQ(in_flight, qp.in_flight);
+    EXPECT_EQ(qp.target_gbps, 100);
+    EXPECT_NEAR(qp.min_rtt_ns, 8100, 100);
+    EXPECT_NEAR(qp.srtt_ns, 9000, 1000);
+    EXPECT_LE(qp.mdev_ns, qp.srtt_ns);
+
+    auto& remembered_time = *static_cast<uint64_t*>(qp.state);
+    EXPECT_EQ(std::exchange(remembered_time, qp.now_ns), qp.last_evaluation_ns);
+    qp.counters[63] = std::max(qp.counters[63], qp.backlog);
+  }));
+  pair.faults = {.loss = 0.05, .mark = 0.05};
+  pair.write_packets(1000);
+  ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+  pair.faults = {};
+  pair.run_for(100us);
+  pair.write_packets(1);
+  ASSERT_TRUE(pair.await_sends(pair.requester, 2));
+
+  const Counters& counted = pair.counted_by_a();
+  EXPECT_THAT(of_qp, ElementsAre(1001, testing::Gt(25), counted.tx_retransmits,
+                                 counted.tx_timeout_retransmits));
+  EXPECT_GT(counted.tx_timeout_retransmits, 0);
+  EXPECT_EQ(of_flows, of_qp);
+  EXPECT_THAT(counted.algorithm[63], testing::AllOf(testing::Gt(800), testing::Lt(1000)));
+}
+
+TEST_F(Programmable, CanFixTheWindowAgainstMarksAndLoss) {
+  std::vector<uint32_t> seen;
+  Pair pair(running([&](braid_cc_qp& qp) {
+    take_over(qp);
+    seen.push_back(std::exchange(qp.qwnd, 50));
+  }));
+  pair.faults = {.loss = 0.02, .mark = 0.5};
+  pair.stream_for(500us);
+  ASSERT_GT(seen.size(), 20);
+  // One packet of window may be on its way from a marked flow to another.
+  EXPECT_THAT(std::vector(seen.begin() + 1, seen.end()), Each(testing::AnyOf(49, 50)));
+}
+
+TEST_F(Programmable, CanSetEachFlowsWindow) {
+  Pair pair(running([](braid_cc_qp& qp) {
+    take_over(qp);
+    for (uint32_t id = 0; id < qp.flow_count; ++id)
+      qp.set_fwnd(&qp, id, id == 2 ? 30 : id == 5 ? 10 : 0);
+  }));
+  pair.stream_for(100us);
+  const std::vector<Sent> sent = pair.stream_for(500us);
+  EXPECT_EQ(pair.window().qwnd(), 40);
+  EXPECT_NEAR(share(sent, &Sent::flow, 2), 0.75, 0.02);
+  EXPECT_NEAR(share(sent, &Sent::flow, 5), 0.25, 0.02);
+}
+
+TEST_F(Programmable, CanRetuneTheHintAndLimitTheRate) {
+  Pair pair(running([](braid_cc_qp& qp) {
+    qp.parameters->gamma = 2;
+    qp.parameters->omega_ns = 32'000;
+    qp.parameters->rate_limit_gbps = 10;
+  }));
+  pair.stream_for(100us);
+  EXPECT_NEAR(static_cast<double>(pair.stream_for(1ms).size()) * 8 * 1076 / 1e6, 10, 0.2);
+  EXPECT_NEAR(pair.window().qwnd_max(), 2 * 100 * 40'100 / 8192.0, 10);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "test/model/trial.h"
+#include "test/support/sanitized.h"
 
 namespace braid::test {
 namespace {
@@ -17,11 +18,11 @@ Schedule plain_schedule(const StreamPlan& stream, const Faults& faults) {
 }
 
 TEST(RandomTest, MatchesTheModelUnderEveryFaultSchedule) {
-  for (uint64_t seed = 1; seed <= 2000; ++seed) {
+  for (uint64_t seed = 1; seed <= seeds_of(2000); ++seed) {
     ASSERT_EQ(run_trial(random_schedule(seed, Length::kShort)).complaint, "")
         << "replay: model_check " << seed;
   }
-  for (uint64_t seed = 1; seed <= 400; ++seed) {
+  for (uint64_t seed = 1; seed <= seeds_of(400); ++seed) {
     ASSERT_EQ(run_trial(random_schedule(seed, Length::kLong)).complaint, "")
         << "replay: model_check --long " << seed;
   }

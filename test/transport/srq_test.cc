@@ -1,5 +1,6 @@
 #include <random>
 
+#include "test/support/sanitized.h"
 #include "test/transport/pair.h"
 
 namespace braid::test {
@@ -213,7 +214,7 @@ void run_bounded_pool(uint64_t seed) {
 }
 
 TEST(Srq, ABoundedPoolNeverDeadlocks) {
-  for (uint64_t seed = 1; seed <= 200 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 1; seed <= seeds_of(200) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     run_bounded_pool(seed);
   }

@@ -4,17 +4,12 @@
 #include <map>
 #include <string>
 
+#include "test/support/sanitized.h"
 #include "test/support/verbs.h"
 
 namespace braid::test {
 
 using Counts = std::map<std::string, uint64_t>;
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-inline constexpr bool kMemoryIsMeasurable = false;  // A sanitizer holds on to what has been freed.
-#else
-inline constexpr bool kMemoryIsMeasurable = true;
-#endif
 
 /// Watches node 0 of a lab while a test sends it bad packets.
 class Witness {

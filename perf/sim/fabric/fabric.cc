@@ -170,7 +170,8 @@ double Fabric::cut_gbps(const Plane& plane, std::span<const Pair> pairs, bool se
 
 Picos Fabric::sending_time(uint64_t message_bytes) const {
   const uint64_t packets = (message_bytes + spec_.mtu - 1) / spec_.mtu;
-  return time_to_send(message_bytes + packets * kDataOverheadBytes, spec_.host_gbps * spec_.planes);
+  return time_to_send(message_bytes + packets * overhead_bytes(spec_),
+                      spec_.host_gbps * spec_.planes);
 }
 
 // After the first link, the last packet is stored and forwarded once by each switch.
@@ -179,7 +180,7 @@ Picos Fabric::idle_latency(Pair hosts, uint64_t message_bytes) const {
   const uint32_t to_leaf = hosts.to / spec_.hosts_per_leaf;
   const int uplinks =
       (from_leaf != to_leaf ? 2 : 0) + (from_leaf / spec_.leaves != to_leaf / spec_.leaves ? 2 : 0);
-  const uint64_t last_bytes = (message_bytes - 1) % spec_.mtu + 1 + kDataOverheadBytes;
+  const uint64_t last_bytes = (message_bytes - 1) % spec_.mtu + 1 + overhead_bytes(spec_);
   return sending_time(message_bytes) + (uplinks + 2) * medium_.delay +
          uplinks * time_to_send(last_bytes, spec_.uplink_gbps) +
          time_to_send(last_bytes, spec_.host_gbps);

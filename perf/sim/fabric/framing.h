@@ -23,13 +23,28 @@ inline constexpr uint32_t kDataOverheadBytes = kFramingBytes + sizeof(wire::Base
 inline constexpr uint32_t kAckBytes =
     kFramingBytes + sizeof(wire::BaseHeader) + sizeof(wire::AckHeader) + wire::kMcrcBytes;
 
+/// Direct Ethernet has no IP or UDP header, and needs a VLAN tag for its priority.
+inline uint32_t framing_bytes(const FabricSpec& fabric) {
+  return fabric.direct_ethernet ? kFramingBytes - 20 - 8 + 4 : kFramingBytes;
+}
+
+inline uint32_t mcrc_bytes(const FabricSpec& fabric) {
+  return fabric.direct_ethernet ? 0 : wire::kMcrcBytes;
+}
+
+/// Of a write's packet.
+inline uint32_t overhead_bytes(const FabricSpec& fabric) {
+  return kDataOverheadBytes - kFramingBytes - wire::kMcrcBytes + framing_bytes(fabric) +
+         mcrc_bytes(fabric);
+}
+
 inline Picos time_to_send(uint64_t bytes, double gbps) {
   return Picos(std::llround(static_cast<double>(bytes) * 8000 / gbps));
 }
 
 /// The part of a link's rate that is payload when every packet is full.
 inline double payload_share(const FabricSpec& fabric) {
-  return static_cast<double>(fabric.mtu) / (fabric.mtu + kDataOverheadBytes);
+  return static_cast<double>(fabric.mtu) / (fabric.mtu + overhead_bytes(fabric));
 }
 
 /// The same on every link, and such that the round trip across a spine is the one asked for.

@@ -102,7 +102,8 @@ EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
       engine_(std::make_unique<Engine>(
           EngineSettings{.plane_gbps = std::vector(nics_.size(), scenario.fabric.host_gbps),
                          .seed = static_cast<uint32_t>(random.next()),
-                         .mcrc = false})) {
+                         .mcrc = false,
+                         .direct_ethernet = scenario.fabric.direct_ethernet})) {
   for (size_t plane = 0; plane < nics_.size(); ++plane) {
     Nic& nic = nics_[plane];
     nic.host = this;
@@ -173,7 +174,7 @@ void EngineHost::receive(Nic& nic, std::span<Packet* const> packets) {
                              .source_port = packet.source_port,
                              .ecn = packet.marked ? Ecn::kCongested : Ecn::kEct0},
                 .data = &scratch.bytes[i * kHeaderBytes],
-                .size = packet.wire_bytes - kFramingBytes};
+                .size = packet.wire_bytes - framing_bytes(scenario_.fabric)};
     std::memcpy(burst[i].data, packet.headers.data(), kHeaderBytes);
     medium_.packets.release(packets[i]);
   }
@@ -183,7 +184,7 @@ void EngineHost::receive(Nic& nic, std::span<Packet* const> packets) {
 }
 
 void EngineHost::trace(const Datagram& datagram) {
-  const Bytes body = datagram.bytes().first(datagram.size - wire::kMcrcBytes);
+  const Bytes body = datagram.bytes().first(datagram.size - mcrc_bytes(scenario_.fabric));
   if (wire::classify(body) != wire::Kind::kAck) return;
   const wire::Ack ack = wire::decode_ack(body);
   const Nanos now = medium_.events.now();
@@ -197,11 +198,11 @@ void EngineHost::transmit(Nic& nic) {
   Packet& packet = *medium_.packets.acquire();
   packet.from = index_;
   packet.to = host_at(out.envelope.peer);
-  packet.wire_bytes = out.size + kFramingBytes;
+  packet.wire_bytes = out.size + framing_bytes(scenario_.fabric);
   packet.source_port = out.envelope.source_port;
   packet.priority = out.envelope.dscp >> 3;
-  packet.is_data =
-      wire::classify(out.bytes().first(out.size - wire::kMcrcBytes)) == wire::Kind::kData;
+  packet.is_data = wire::classify(out.bytes().first(out.size - mcrc_bytes(scenario_.fabric))) ==
+                   wire::Kind::kData;
   packet.marked = false;
   packet.deepest_bytes = 0;
   std::memcpy(packet.headers.data(), out.data, kHeaderBytes);

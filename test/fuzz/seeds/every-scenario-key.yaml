@@ -1,7 +1,7 @@
 description: Every key
 seed: 2
 fabric: {planes: 1, pods: 2, leaves: 2, spines: 2, cores: 2, hosts_per_leaf: 2, rate: 100G,
-  uplink_rate: 200G, round_trip: 10us, mtu: 4KiB, buffer: 1MB, balancing: flowlet, flowlet_gap: 1us,
+  uplink_rate: 200G, round_trip: 10us, mtu: 4KiB, encapsulation: udp, buffer: 1MB, balancing: flowlet, flowlet_gap: 1us,
   ecn: {from: 10k, to: 100k, probability: 20%}}
 transport: braid
 poll_interval: 1us
