@@ -180,11 +180,14 @@ size_t Engine::write_data(uint8_t plane_index, std::span<Datagram> burst) {
   Plane& plane = context_.planes[plane_index];
   std::array<OutboundMessage*, kMaxBurst> sources;
   size_t count = 0;
-  while (count < burst.size() && plane.has_data()) {
-    plane.ranked_went_last =
-        plane.ranked.has_output() && (plane.lanes.empty() || !plane.ranked_went_last);
+  while (count < burst.size() && plane.ranked.has_output()) {
+    plane.ranked_went_last = plane.lanes.empty() || !plane.ranked_went_last;
     sources[count] = plane.ranked_went_last ? write_by_rank(plane, burst[count])
                                             : write_in_turn(plane, burst[count]);
+    if (sources[count] != nullptr) ++count;
+  }
+  while (count < burst.size() && !plane.lanes.empty()) {
+    sources[count] = write_in_turn(plane, burst[count]);
     if (sources[count] != nullptr) ++count;
   }
 

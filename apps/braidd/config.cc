@@ -5,7 +5,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "apps/braidd/cores.h"
 #include "apps/braidd/nic_name.h"
@@ -97,9 +96,11 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
   rules.push_back(std::move(rule));
 }
 
-// The built-in profiles are always there, as they are unless the file has changed them.
+// These two are always there, as they are unless the file has changed them. Any program may choose
+// any profile, and the other built-in ones can take from their neighbours, so the file must name
+// them.
 void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) {
-  for (const std::string_view name : kBuiltinProfiles | std::views::reverse) {
+  for (const char* name : {"baseline", "default"}) {
     const auto named = [name](const ProfileRule& rule) { return rule.profile.name == name; };
     if (std::ranges::none_of(rules, named)) rules.push_back({*builtin_profile(name, host)});
     const auto found = std::ranges::find_if(rules, named);

@@ -178,16 +178,19 @@ void rdma_destroy_event_channel(rdma_event_channel* channel) {
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   Process* process = Channel::of(channel).process;
-  Owned<Event> taken = make<Event>();
-  if (taken == nullptr) return minus_one_with(ENOMEM);
   if (process->daemon.is_inherited()) {
     complain("an rdma_cm channel cannot be used in the child of a fork");
     return minus_one_with(EBADF);
   }
   const Source source{channel, Channel::of(channel).handle, channel->fd};
-  while (taken->charged == nullptr) {
+  Owned<Event> taken;  // Null while it waits, since cancelling the thread would not free it.
+  while (taken == nullptr) {
     int error = await_token(source.pipe);
-    if (error == 0) error = take(*process, source, *taken);
+    if (error == 0) {
+      taken = make<Event>();
+      error = taken != nullptr ? take(*process, source, *taken) : ENOMEM;
+      if (taken != nullptr && taken->charged == nullptr) taken.reset();
+    }
     // The channel has been destroyed under this thread, as rping does. The kernel's would never
     // wake it, and programs take an error here as fatal.
     if (error == EINVAL || error == EBADF) sleep_for_ever();

@@ -78,6 +78,7 @@ struct Process {
   static constexpr size_t kMaxDevices = 32;
   static constexpr size_t kBuckets = 4096;
 
+  Process* earlier = nullptr;  // So that a leak checker can see that it is kept on purpose.
   Daemon daemon;
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;

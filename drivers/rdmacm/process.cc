@@ -32,6 +32,7 @@ Process* Process::get() {
   if (process->daemon.connect(channel::socket_path()) != 0) return null_with(ENODEV);
   open_devices(*process);
   if (process->device_count == 0) return null_with(ENODEV);
+  process->earlier = current;
   return current = process.release();
 }
 

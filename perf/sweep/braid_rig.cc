@@ -2,7 +2,9 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
+#include "drivers/os/system.h"
 #include "perf/sweep/remote.h"
+#include "transport/congestion/profile.h"
 
 namespace braid::sweep {
 namespace {
@@ -37,7 +39,13 @@ void BraidRig::PrivateLab::up(const Options& options) const {
   Command command{braid_program(), "lab", "up", format("--exit-with={}", getpid()),
                   format("--planes={}", options.planes)};
   if (!options.wire.empty()) command.push_back("--wire=" + options.wire);
-  if (!options.settings.empty()) command.push_back("--settings=" + options.settings);
+  std::string settings = options.settings;
+  if (settings.empty()) {
+    settings = directory_ + "/profiles.yaml";
+    write_file(settings,
+               format("profiles: [{{name: {}}}]", fmt::join(kBuiltinProfiles, "}, {name: ")));
+  }
+  command.push_back("--settings=" + settings);
   output_of(command, environment());
 }
 

@@ -177,6 +177,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
       other.ask(
           channel::CreateQp{other.domain, cq, cq, capacity, 1, theirs.qp.qp_number | 1 << 24}),
       other.ask(channel::Deregister{owned.key}),
+      other.ask(channel::AddReduceKey{owned.key, BRAID_REDUCE_SUM, BRAID_INT32}),
       other.ask(channel::Register{.domain = other.domain, .replaces = owned.key}),
       other.ask(channel::CmCall{Verb::kTakeEvent, cm_events}),
       other.ask(channel::CmCall{Verb::kDestroyId, id})};
@@ -268,11 +269,13 @@ struct Role {
   const char* name;
   ibv_wr_opcode opcode;
   bool requests;
+  bool reduces = false;
 };
 
 constexpr auto kRoles = std::to_array<Role>({
     {"the source of writes", IBV_WR_RDMA_WRITE, true},
     {"the target of writes", IBV_WR_RDMA_WRITE, false},
+    {"the target of reductions", IBV_WR_RDMA_WRITE, false, true},
     {"the source of reads", IBV_WR_RDMA_READ, false},
     {"the target of reads", IBV_WR_RDMA_READ, true},
     {"the target of sends", IBV_WR_SEND, false},
@@ -305,10 +308,14 @@ class MemoryInUse : public Clients, public testing::WithParamInterface<Loss> {
     connect(own, peer);
 
     const ibv_sge buffer{reinterpret_cast<uint64_t>(bytes.data()), kBytes, mr->lkey};
+    ibv_sge exposed = buffer;
+    if (role.reduces) {
+      ASSERT_EQ(braid_reduce_key(mr.get(), BRAID_REDUCE_SUM, BRAID_INT32, &exposed.lkey), 0);
+    }
     RcQp& requester = role.requests ? own : peer;
     const auto post = [&] {
       return role.requests ? own.post(role.opcode, buffer, peer_memory.whole())
-                           : peer.post(role.opcode, peer_memory.whole(), buffer);
+                           : peer.post(role.opcode, peer_memory.whole(), exposed);
     };
     constexpr int kRequests = 200;
     for (int each = 0; each <= kRequests; ++each) ASSERT_EQ(own.receive(buffer), 0);

@@ -8,6 +8,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
 #include "drivers/os/system.h"
+#include "test/support/sanitized.h"
 #include "test/support/verbs.h"
 
 namespace braid::test {
@@ -192,9 +193,12 @@ TEST_P(Collectives, OpenMpiOverUcxChecksEveryResult) {
   const std::string program = in_build_tree("perf/collectives/mpi_collectives");
   if (!std::filesystem::exists(program)) GTEST_SKIP() << "it was built without libopenmpi-dev";
   const Traffic traffic(four_nodes(), kRanks, GetParam());
+  // UCX patches the code of mmap, which a sanitizer has replaced with its own.
+  const Command hooks = kSanitized ? Command{"env", "UCX_MEM_MMAP_HOOK_MODE=reloc"} : Command{};
   const Result result = four_nodes().exec(
-      0, {"mpirun", "--allow-run-as-root", "--oversubscribe", "-n", std::to_string(kRanks), "sh",
-          "-c", "exec braid lab exec $OMPI_COMM_WORLD_RANK -- \"$0\" 2", program});
+      0, hooks + Command{"mpirun", "--allow-run-as-root", "--oversubscribe", "-n",
+                         std::to_string(kRanks), "sh", "-c",
+                         "exec braid lab exec $OMPI_COMM_WORLD_RANK -- \"$0\" 2", program});
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.err, testing::Not(HasSubstr("braid:")));
   for (const char* name : {"all-reduce", "all-to-all", "all-gather", "broadcast"}) {

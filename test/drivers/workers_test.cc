@@ -157,6 +157,7 @@ class SharedCqTest : public testing::Test {
   /// Each worker's thread pushes so many, numbered from 0.
   std::vector<std::jthread> push_from_all(uint32_t count) {
     std::vector<std::jthread> threads;
+    threads.reserve(kWorkers);
     for (uint32_t worker = 0; worker < kWorkers; ++worker) {
       threads.emplace_back([this, worker, count] {
         for (uint32_t n = 0; n < count; ++n)

@@ -283,6 +283,7 @@ TEST_P(WireTest, EitherNodeRestartsAndItsLinksComeBack) {
           end_daemon(lab, node);
         });
         EXPECT_THROW(for (;;) traffic.run(1, 100, 256 << 10), std::runtime_error);
+        killer.wait();
       }
       if (is_vhost()) {
         EXPECT_EQ(survivor.next_event().event_type, IBV_EVENT_PORT_ERR);

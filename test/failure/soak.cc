@@ -217,7 +217,8 @@ class Soak {
       const bool flat = eventually([&] {
         const std::optional<Holdings> before = std::exchange(now, {{lab_, node, daemons_[node]}});
         if (!history.empty()) return now->is_within(history.front());
-        return before && now->clients == 1 && before->describe() == now->describe();
+        return before && now->is_within(*before) && before->is_within(*now) &&
+               now->buffers == before->buffers;
       });
       if (!flat) throw std::runtime_error(format("node {} still holds {}", node, now->describe()));
       history.push_back(*now);

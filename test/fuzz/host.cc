@@ -78,12 +78,14 @@ size_t Program::perform(std::span<const Copy> copies) {
   return copies.size();
 }
 
-Host::Host(uint8_t number, uint8_t planes)
+Host::Host(uint8_t number, uint8_t planes, bool direct_ethernet)
     : engine({.plane_gbps = std::vector<uint32_t>(planes, 100),
               .turn_packets = 4,
-              .lends_payloads = true,
+              .direct_ethernet = direct_ethernet,
+              .lends_payloads = !direct_ethernet,
               .max_mtu = kMaxMtu}),
-      number_(number) {
+      number_(number),
+      has_mcrc_(!direct_ethernet) {
   engine.ud().address = address(0);
 }
 
@@ -115,7 +117,7 @@ std::vector<Packet> Host::transmit() {
 void Host::repair(Packet& packet) const {
   const Envelope& envelope = packet.envelope;
   if (envelope.service == Service::kMetaRoce) {
-    if (packet.bytes.size() >= wire::kMcrcBytes) wire::seal(packet.bytes);
+    if (has_mcrc_ && packet.bytes.size() >= wire::kMcrcBytes) wire::seal(packet.bytes);
   } else if (packet.bytes.size() >= kShortestRoce) {
     roce::seal({envelope.peer, address(0), envelope.source_port}, packet.bytes);
   }

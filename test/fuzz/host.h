@@ -66,7 +66,7 @@ class Host {
  public:
   static constexpr uint32_t kMaxMtu = 1024;
 
-  Host(uint8_t number, uint8_t planes);
+  Host(uint8_t number, uint8_t planes, bool direct_ethernet = false);
 
   IpAddress address(uint8_t plane) const { return IpAddress::from_v4({10, plane, 0, number_}); }
 
@@ -86,6 +86,7 @@ class Host {
   void repair(Packet& packet) const;
 
   const uint8_t number_;
+  const bool has_mcrc_;
 };
 
 }  // namespace braid::fuzz

@@ -58,6 +58,7 @@ struct Shape {
         psn(input.one_of({0U, 0xfffffeU, 0x7ffeU})),
         shares_receives(input.rarely()),
         unordered(input.rarely()),
+        direct_ethernet(input.rarely()),
         profile(*builtin_profile(kBuiltinProfiles.at(input.below(kBuiltinProfiles.size())),
                                  kIdealHost)),
         limits{.timeout = 1ms, .rnr_retry = input.one_of<uint8_t>({7, 1}), .max_reads = 2} {
@@ -73,12 +74,13 @@ struct Shape {
   uint32_t psn;
   bool shares_receives;
   bool unordered;
+  bool direct_ethernet;
   Profile profile;
   RetryLimits limits;
 };
 
 struct End {
-  End(uint8_t number, const Shape& shape) : host(number, shape.planes) {
+  End(uint8_t number, const Shape& shape) : host(number, shape.planes, shape.direct_ethernet) {
     for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, ledger);
     bystander.add_tag(0, bystanders_ledger);
     ud.qkey = kQkey;

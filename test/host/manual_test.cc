@@ -89,7 +89,10 @@ TEST(Manual, TheReferenceHasEveryKeyAndNoOther) {
             real_keys("devices: [{name: a, ports: [{?}]}]"));
   EXPECT_EQ(documented("| Under `faults`", "\n#"),
             real_keys(absl::StrReplaceAll(devices, {{"/8", "/8, faults: {?}"}})));
-  EXPECT_EQ(documented("## Profiles", "| By host"), real_keys(devices + "profiles: [{?}]"));
+  Words profile = real_keys(devices + "profiles: [{?}]");
+  profile.merge(
+      real_keys(devices + "profiles: [{name: latency, short_classes: [{?}]}]", "short_classes[]."));
+  EXPECT_EQ(documented("Windows are in packets", "| By host"), profile);
 }
 
 void expect_documented(const Command& command, const std::string& page, int& seen) {

@@ -120,6 +120,18 @@ TEST(Shipped, EveryContenderOfEveryScenarioStartsToMoveData) {
   }
 }
 
+TEST(Shipped, TheLatencyProfileStandsAnIncast) {
+  for (const auto& [name, most_resent] :
+       {std::pair("incast", 0.02), {"incast-droptail", 0.02}, {"incast-63", 0.12}}) {
+    Scenario scenario = Scenario::load(shipped(name));
+    scenario.use_profile("latency");
+    const Metrics metrics = simulate(scenario).metrics;
+    EXPECT_LT(metrics["retransmit_fraction"].value(), most_resent) << name;
+    EXPECT_GT(metrics["utilization"], 0.9) << name;
+    EXPECT_GT(metrics["completed_operations"], 0) << name;
+  }
+}
+
 TEST(Shipped, JoinersNeedTheEchoToFindTheirShare) {
   Scenario scenario = Scenario::load(shipped("incast"));
   scenario.profile.min_rtt_probes = 0;

@@ -281,10 +281,10 @@ void write_without_system_calls(TwoNodes& nodes) {
     for (ibv_cq* cq : {nodes.a.send_cq.get(), nodes.b.receive_cq.get()}) {
       ibv_wc completion{};
       while (ibv_poll_cq(cq, 1, &completion) == 0) continue;
-      if (completion.status != IBV_WC_SUCCESS) _exit(1);
+      if (completion.status != IBV_WC_SUCCESS) syscall(SYS_exit_group, 1);
     }
   }
-  _exit(0);
+  syscall(SYS_exit_group, 0);  // AddressSanitizer would make a call of its own before _exit.
 }
 
 TEST(Verbs, PostingAndPollingMakeNoSystemCallWhileTheWorkerSpins) {

@@ -149,6 +149,18 @@ TEST(Latency, KeepsTheNicsQueueShort) {
   EXPECT_THAT(pair.take_data(), SizeIs(6));
 }
 
+TEST(Latency, OnePacketMessagesThatFillTheLinkLeaveALongOneItsTwentieth) {
+  TestBed::Options options = with("latency");
+  options.profile.nic_queue = 1ns;
+  Pair pair(options);
+  const Second second = Second::qp(pair);
+  for (int count = 0; count < 100; ++count) second.write(kMtu);
+  pair.write_packets(1000);
+  const std::vector<Sent> sent = pair.take_data();
+  EXPECT_THAT(sent, SizeIs(105));
+  EXPECT_EQ(std::ranges::count(sent, 1000 * kMtu, &Sent::length), 5);
+}
+
 TEST(Latency, HintsFavourTheNearestToFinishingAndStarveNobody) {
   FairShare share;
   std::array<FairShare::Sender, 10> senders;

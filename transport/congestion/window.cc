@@ -34,7 +34,8 @@ Window::Window(const Profile& profile, uint32_t mtu, FlowSupply& supply, Counter
       mtu_(mtu),
       configured_(parameters_of(profile)),
       parameters_(configured_),
-      qwnd_min_(std::max(profile.qwnd_min, profile.fixed_window_bytes / mtu)),
+      qwnd_min_(std::max(profile.qwnd_min, std::min(profile.fixed_window_bytes / mtu,
+                                                    profile.tx_flows * profile.fwnd_max))),
       qwnd_max_(profile.fixed_window_bytes > 0 ? qwnd_min_
                                                : std::max(profile.initial_qwnd, qwnd_min_)),
       rtt_probes_left_(profile.min_rtt_probes) {}
@@ -85,7 +86,7 @@ void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
   }
   set_target(feedback.target_gbps);
   if (!fast_start_ && qwnd_ < qwnd_min_) resize_all(qwnd_min_);
-  if (!fast_start_ && profile_.shortest_first) follow_grant();
+  if (!fast_start_ && profile_.shortest_first) follow_grant(feedback.lost > 0);
 
   if (rtt_probes_left_ > 0) check_min_rtt(flow, feedback, now);
   if (feedback.marked > 0 && profile_.repath_on_mark) {
@@ -105,8 +106,10 @@ void Window::on_feedback_beside(TxFlow& flow, const Feedback& feedback) {
   min_rtt_ = std::min(min_rtt_, feedback.rtt);
 }
 
-// A hint that ranks senders says nothing of the path, so what it takes comes back when it rises.
-void Window::follow_grant() {
+// A hint that ranks senders says nothing of the path, so what it takes comes back when it rises. A
+// loss meanwhile says that there is no room for such a leap.
+void Window::follow_grant(bool lost) {
+  if (lost) withheld_ /= 2;
   const uint32_t earned = qwnd_ + withheld_;
   const uint32_t granted = std::min(earned, qwnd_max_);
   if (granted != qwnd_) resize_all(granted);

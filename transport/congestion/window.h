@@ -115,7 +115,7 @@ class Window {
   void resize_all(uint32_t qwnd);
   void shed(TxFlow& flow, uint32_t packets, float cost);
   void follow_hint(TxFlow& flow, uint32_t delivered);
-  void follow_grant();
+  void follow_grant(bool lost);
   void check_min_rtt(const TxFlow& flow, const Feedback& feedback, Nanos now);
   void grow(uint32_t clean_packets);
   void claim(TxFlow& flow, const Feedback& feedback);

@@ -22,7 +22,7 @@ void RankedLine::remove(Lane& lane) {
 }
 
 Lane& RankedLine::next() {
-  if (passed_over_ + 1 >= kPatientShare && !paused()) return *by_wait_.front();
+  if (passed_over_ + 1 >= kPatientShare) return *by_wait_.front();
   while (by_urgency_[std::countr_zero(occupied_)].empty()) occupied_ &= occupied_ - 1;
   return *by_urgency_[std::countr_zero(occupied_)].front();
 }

@@ -322,6 +322,7 @@ void Sender::abandon_doomed() {
     enlist(*flow);
     watch(*flow);
   }
+  if (profile_.shortest_first) wake();
 }
 
 }  // namespace braid

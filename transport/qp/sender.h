@@ -97,6 +97,7 @@ class Sender final : private FlowSupply {
   Choice most_urgent_tag();
   TxFlow* choose_by_urgency(Lane& lane, Tag*& tag);
   TxFlow* flow_for(Lane& lane, const Tag& tag);
+  TxFlow* flow_within_grant(Lane& lane);
   void on_short_feedback(TxFlow& flow, const Feedback& feedback);
 
   // Silence.

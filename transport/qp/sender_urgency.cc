@@ -72,15 +72,26 @@ TxFlow* Sender::choose_by_urgency(Lane& lane, Tag*& tag) {
 TxFlow* Sender::flow_for(Lane& lane, const Tag& tag) {
   const uint32_t size_class = profile_.class_of(tag.next_message(requests_held_).wire_bytes());
   const uint32_t id = size_class * lanes_.all().size() + lanes_.first_flow_of(lane);
-  if (id >= short_flows_) return open_flow(lane);
+  if (id >= short_flows_) return flow_within_grant(lane);
   TxFlow& flow = flow_at(id);
   const Tracker& tracker = flow.tracker;
   if (flow.lane != &lane || tracker.outstanding() >= flow.short_window || !tracker.has_room()) {
-    return open_flow(lane);
+    return flow_within_grant(lane);
   }
   // With nothing in flight, a new path cannot overtake the old.
   if (tracker.outstanding() == 0) flow.source_port = context_.entropy.next();
   return &flow;
+}
+
+// A grant that falls leaves packets out on flows that have no window any more. If they did not
+// count, each rise would send a whole window on top of them.
+TxFlow* Sender::flow_within_grant(Lane& lane) {
+  uint32_t under_window = outstanding_;
+  for (const TxFlow* flow :
+       std::span(flows_).first(std::min<size_t>(short_flows_, flows_.size()))) {
+    under_window -= flow->tracker.outstanding();
+  }
+  return window_.was_in_fast_start() || under_window < window_.qwnd() ? open_flow(lane) : nullptr;
 }
 
 void Sender::on_short_feedback(TxFlow& flow, const Feedback& feedback) {
@@ -88,7 +99,6 @@ void Sender::on_short_feedback(TxFlow& flow, const Feedback& feedback) {
       feedback.marked + feedback.lost > 0 ? flow.short_window / 2 : flow.short_window + 1;
   flow.short_window = std::clamp<uint32_t>(window, 1, kMaxShortWindow);
   window_.on_feedback_beside(flow, feedback);
-  if (tags_.any_ready()) schedule(*flow.lane);
 }
 
 }  // namespace braid

@@ -101,11 +101,14 @@ int run(std::string_view kind, const std::string& where) {
 }  // namespace
 }  // namespace braid::sweep
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   if (argc != 3) {
     std::fputs("This program is a part of `braid sweep`.\n", stderr);
     return braid::kExitUsage;
   }
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // Entering a user namespace may have cleared it.
   return braid::sweep::run(argv[1], argv[2]);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "braid sweep: %s\n", error.what());
+  return braid::kExitFailure;
 }
