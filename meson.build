@@ -4,7 +4,7 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_pch=false'],
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
 )
 
 cpp = meson.get_compiler('cpp')
@@ -26,7 +26,6 @@ endif
 # For code that is off the packet path. CLI11 and JSON are slow to optimise.
 unhurried = sanitized ? ['optimization=0'] : ['optimization=1']
 
-# Used only with -Db_pch=true, so the ordinary build shows that each file has its own includes.
 precompiled = meson.current_source_dir() / 'config/precompiled'
 
 # Without these, GCC inlines nothing that is exported, clears 100 bytes with a slow string instruction,
