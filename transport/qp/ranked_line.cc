@@ -29,7 +29,7 @@ Lane& RankedLine::next() {
 
 void RankedLine::on_sent(Lane& lane, Nanos wire_time, Nanos queue_limit, Nanos now,
                          TimerWheel& timers) {
-  passed_over_ = &lane == by_wait_.front() ? 0 : std::min(passed_over_ + 1, kPatientShare);
+  passed_over_ = (passed_over_ + 1) % kPatientShare;
   by_wait_.push_back(lane.wait_link);
   if (lane.urgency == 0) by_urgency_[0].push_back(lane.ready_link);
 

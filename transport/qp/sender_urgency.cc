@@ -58,14 +58,14 @@ void Sender::rank(Lane& lane) {
 
 // `tag` comes in as the one that has waited longest.
 TxFlow* Sender::choose_by_urgency(Lane& lane, Tag*& tag) {
-  const Tag* const longest_waiting = tag;
-  TxFlow* flow = passed_over_ + 1U >= kPatientShare ? flow_for(lane, *tag) : nullptr;
-  if (flow == nullptr) {
-    tag = most_urgent_tag().tag;
-    flow = flow_for(lane, *tag);
+  const bool is_due = passed_over_ + 1U >= kPatientShare;
+  if (TxFlow* flow = is_due ? flow_for(lane, *tag) : nullptr) {
+    passed_over_ = 0;
+    return flow;
   }
-  if (flow == nullptr) return nullptr;
-  passed_over_ = tag == longest_waiting ? 0 : std::min(passed_over_ + 1U, kPatientShare);
+  tag = most_urgent_tag().tag;
+  TxFlow* flow = flow_for(lane, *tag);
+  if (flow != nullptr && !is_due) ++passed_over_;
   return flow;
 }
 
