@@ -13,6 +13,10 @@ using device::require;
 constexpr Nanos kFirstInterval = 10ms;
 constexpr Nanos kLongestInterval = 250ms;
 
+// perftest starts to listen at the moment that its client connects, and the client crashes if it is
+// first. On a NIC, resolving the route takes long enough to hide that.
+constexpr Nanos kTimeToStartListening = 500ms;
+
 }  // namespace
 
 void Handshake::connect(const Message& request, Nanos now) {
@@ -64,6 +68,9 @@ void Handshake::abandon(Nanos now) {
 
 void Handshake::on_message(const Message& message, Nanos now) {
   heard_at_ = now;
+  const bool not_yet = message.kind == Kind::kReject && message.reason == Reason::kNoListener &&
+                       now - began_at_ < kTimeToStartListening;
+  if (state_ == State::kRequesting && not_yet) return;
   if (state_ == State::kRequesting && message.kind == Kind::kReply) {
     said_ = message.reversed(Kind::kWait);
     enter(datagram_ ? State::kClosed : State::kReplied,

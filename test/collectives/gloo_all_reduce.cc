@@ -11,6 +11,7 @@
 #include <gloo/transport/ibverbs/device.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -74,6 +75,9 @@ int main(int argc, char** argv) try {
     right += count_right_sums<gloo::AllreduceHalvingDoubling>(context, elements);
   }
   std::printf("%d right\n", right);
+  // Gloo would destroy its pairs under its own thread, which may still be in the last completion.
+  std::fflush(stdout);
+  std::_Exit(0);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -221,5 +221,21 @@ TEST(ConnectionManager, AnswersToStrangersAreRateLimited) {
   EXPECT_EQ(manager.id_count(), 0);
 }
 
+TEST(Cm, AListenerThatIsAMomentLateIsFoundAndOneThatNeverComesIsARejection) {
+  TwoManagers late(1, 0);
+  late.connect();
+  late.run_for(100ms);
+  EXPECT_THAT(late.events(1), ElementsAre());
+  late.listen();
+  EXPECT_EQ(late.next_event(0).event, RDMA_CM_EVENT_CONNECT_REQUEST);
+
+  TwoManagers never(1, 0);
+  never.connect();
+  const CmReport rejection = never.next_event(1);
+  EXPECT_EQ(rejection.event, RDMA_CM_EVENT_REJECTED);
+  EXPECT_EQ(rejection.status, 8);
+  EXPECT_LT(never.now, 3s);
+}
+
 }  // namespace
 }  // namespace braid::cm
