@@ -147,7 +147,12 @@ def beside_a_transfer(title: str, seconds: int, *faults: str) -> Iterator[Group]
 
 
 @benchmark
-def busy_link(seconds: int) -> Iterator[Group]:
+def busy_link_1g(seconds: int) -> Iterator[Group]:
+    yield from beside_a_transfer("an injected 1 Gb/s bottleneck", seconds, "--rate", "1G")
+
+
+@benchmark
+def busy_link_5g(seconds: int) -> Iterator[Group]:
     yield from beside_a_transfer("an injected 5 Gb/s bottleneck", seconds, "--rate", "5G")
 
 

@@ -221,7 +221,7 @@ TEST(ConnectionManager, AnswersToStrangersAreRateLimited) {
   EXPECT_EQ(manager.id_count(), 0);
 }
 
-TEST(Cm, AListenerThatIsAMomentLateIsFoundAndOneThatNeverComesIsARejection) {
+TEST(ConnectionManager, AListenerThatIsAMomentLateIsFoundAndOneThatNeverComesIsARejection) {
   TwoManagers late(1, 0);
   late.connect();
   late.run_for(100ms);
