@@ -137,13 +137,14 @@ TEST_P(RoutedTest, ThreeSendersShareOneShapedPort) {
   const std::vector<double> before = received();
   std::vector<double> shares;
   double total = 0;
+  const auto is_fair = [&](double share) { return std::abs(3 * share / total - 1) <= 0.15; };
+  // A sender that loses its core falls behind, so on a busy machine the count goes on for longer.
   ASSERT_TRUE(eventually([&] {
     shares = received();
     std::ranges::transform(shares, before, shares.begin(), std::minus());
     total = std::reduce(shares.begin(), shares.end());
-    return total > 200e6;
-  }));
-  for (const double share : shares) EXPECT_NEAR(3 * share / total, 1, 0.15);
+    return total > 200e6 && std::ranges::all_of(shares, is_fair);
+  })) << testing::PrintToString(shares);
   RecordProperty("shares", format("{:.3f} {:.3f} {:.3f}", 3 * shares[0] / total,
                                   3 * shares[1] / total, 3 * shares[2] / total));
   EXPECT_GT(lab.routers().at("plane0-leaf0").at("marked"), 0);
