@@ -64,9 +64,9 @@ bool Sender::is_acceptable(const TxFlow* flow, const wire::Ack& ack, Nanos echoe
 void Sender::on_ack(const wire::Ack& ack) {
   const Nanos now = context_.now;
   const Nanos echoed = ack.echoed_timestamp != 0 ? time_of(ack.echoed_timestamp) : 0ns;
-  TxFlow* const named = ack.connection.flow < flows_.size() ? flows_[ack.connection.flow] : nullptr;
-  if (!is_acceptable(named, ack, echoed)) return;
-  TxFlow& flow = *named;
+  const size_t id = ack.connection.flow;
+  if (!is_acceptable(id < flows_.size() ? flows_[id] : nullptr, ack, echoed)) return;
+  TxFlow& flow = *flows_[id];
   flow.probes = flow.timeouts = 0;
   if (ack.names_offender()) {
     flow.lane->heard_at = now;
