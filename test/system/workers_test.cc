@@ -10,6 +10,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 #include "drivers/port/port.h"
+#include "test/support/sanitized.h"
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
 
@@ -311,6 +312,7 @@ size_t mappings_of(pid_t pid) {
 }
 
 TEST(ManyQps, FortyThousandInOneClientTakeAFewMappingsAndTheLastWorks) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's allocator makes mappings of its own";
   constexpr size_t kQps = 40'000;
   const Lab lab({"--workers=2"});
   const Hca hca(lab.socket(0));
