@@ -28,6 +28,12 @@ nlohmann::ordered_json describe(const device::Account& account) {
   return json;
 }
 
+// The library would cast any number to an integer, which for a large real is undefined.
+uint64_t whole(const nlohmann::ordered_json& number) {
+  require(number.is_number_unsigned(), "expected a whole number that is not negative");
+  return number;
+}
+
 std::string port_name(const Device& device, size_t plane) {
   return format("{}:{}", device.settings().name, plane);
 }
@@ -115,7 +121,7 @@ Device& Commands::find_device(const Json& request) const {
 
 void Commands::start_capture(const Json& request) {
   Device& device = find_device(request);
-  auto writer = std::make_unique<CaptureWriter>(request.at("count").get<uint64_t>());
+  auto writer = std::make_unique<CaptureWriter>(whole(request.at("count")));
   require(capture_ == nullptr && !device.is_captured(), "another capture is running", EBUSY);
   device.set_capture(writer.get());
   capture_ = std::move(writer);
@@ -131,7 +137,7 @@ void Commands::set_faults(const Json& request) {
   require_faults_allowed();
   Device& device = find_device(request);
   const size_t planes = device.settings().planes.size();
-  const size_t first = request.value("plane", size_t{0});
+  const size_t first = whole(request.value("plane", Json(0U)));
   require(first < planes, "there is no such plane");
   for (size_t plane = first; plane < (request.contains("plane") ? first + 1 : planes); ++plane) {
     FaultSettings faults = device.faults(plane);
@@ -139,7 +145,7 @@ void Commands::set_faults(const Json& request) {
     faults.reorder = request.value("reorder", faults.reorder);
     faults.duplicate = request.value("duplicate", faults.duplicate);
     faults.corrupt = request.value("corrupt", faults.corrupt);
-    faults.delay = Nanos(request.value("delay_ns", faults.delay.count()));
+    if (request.contains("delay_ns")) faults.delay = Nanos(whole(request.at("delay_ns")));
     faults.rate_gbps = request.value("rate_gbps", faults.rate_gbps);
     require(faults.delay >= 0s && faults.delay <= FaultSettings::kMaxDelay,
             "a delay is at most 1s");
@@ -205,8 +211,9 @@ Commands::Json Commands::send_echoes(const Json& request) {
 
 Commands::Json Commands::read_echoes(const Json& request) {
   Json answers = Json::array();
-  for (const uint16_t ticket : request.at("tickets")) {
-    const std::optional<Device::EchoAnswer> answer = find_device(request).echo_answer(ticket);
+  for (const Json& ticket : request.at("tickets")) {
+    const std::optional<Device::EchoAnswer> answer =
+        find_device(request).echo_answer(whole(ticket));
     answers.push_back(answer ? Json{{"rtt_ns", answer->round_trip.count()},
                                     {"active_ports", answer->active_ports},
                                     {"flows", answer->flow_count}}

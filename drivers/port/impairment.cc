@@ -8,6 +8,8 @@ namespace {
 // Ethernet's preamble, header, checksum and gap, with IPv4 and UDP headers.
 constexpr uint32_t kFramingBytes = 66;
 
+constexpr double kLongestPassageNs = 1e10;  // However low the rate, so that times cannot overflow.
+
 }  // namespace
 
 Impairment::~Impairment() {
@@ -96,8 +98,8 @@ std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) 
   const double queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;
   if (queued > kQueueBytes) return std::nullopt;
 
-  const Nanos takes(
-      static_cast<int64_t>(8.0 * (datagram.size + kFramingBytes) / settings_.rate_gbps));
+  const Nanos takes(static_cast<int64_t>(
+      std::min(8.0 * (datagram.size + kFramingBytes) / settings_.rate_gbps, kLongestPassageNs)));
   Nanos through{};
   for (std::atomic<Nanos>& queue : queues) {
     Nanos free_at = queue.load();
