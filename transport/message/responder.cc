@@ -112,6 +112,7 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
     if (receive->matched) return reject({packet.msn});
   }
   uint32_t packets = 1;
+  // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a send has claimed a receive.
   if (is_send(operation)) packets = packet_limit(*receive, carrier_.mtu);
   if (is_write(operation)) packets = packets_for(packet.length, carrier_.mtu);
   const bool needs_block = packets > PosnSet::kInlinePackets;
