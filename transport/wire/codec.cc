@@ -213,7 +213,8 @@ Ack decode_ack(Bytes body) {
 }
 
 RnrCancel decode_rnr_cancel(Bytes body) {
-  const auto& header = Cursor(body).take<RnrCancelHeader>();
+  Cursor cursor(body);
+  const auto& header = cursor.take<RnrCancelHeader>();
   return {decode_connection(body), header.flows_available, header.tag, header.posted_csn,
           header.permitted_gbps};
 }
