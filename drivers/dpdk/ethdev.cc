@@ -53,12 +53,13 @@ const char* hint_for(Kind kind) {
 
 }  // namespace
 
-// An eighth more allows for the pool's headers, its ring and its alignment. A buffer that is
-// smaller than a page does not cross into the next.
+// Without hugepages, a pool reserves whole 4 KiB pages for each buffer and its headers. The rest is
+// for the pool's ring and its caches.
 size_t Ethdev::memory_bytes(const PortSettings& settings) {
+  constexpr size_t kHeaderBytes = sizeof(rte_mbuf) + 4 * RTE_CACHE_LINE_SIZE;
   const Kind kind = attachment_of(settings).kind;
-  const size_t each = std::max<size_t>(buffer_bytes(settings, kind) + sizeof(rte_mbuf), 4096);
-  return buffer_count(settings, kind) * each * 9 / 8;
+  const size_t each = RTE_ALIGN_CEIL(buffer_bytes(settings, kind) + kHeaderBytes, 4096);
+  return buffer_count(settings, kind) * each * 33 / 32;
 }
 
 Ethdev::Ethdev(const PortSettings& settings, Attachment attachment)
