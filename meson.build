@@ -29,12 +29,14 @@ unhurried = sanitized ? ['optimization=0'] : ['optimization=1']
 precompiled = meson.current_source_dir() / 'config/precompiled'
 
 # Without these, GCC inlines nothing that is exported, clears 100 bytes with a slow string instruction,
-# jumps through tables, and reads with one wide load what narrow stores have only just written.
+# jumps through tables, reads with one wide load what narrow stores have only just written, and
+# prefetches for reading what is about to be written.
 packet_path_arguments = cpp.get_supported_arguments(
   '-fno-semantic-interposition',
   '-mtune=skylake',
   '-fno-jump-tables',
   '-fno-tree-slp-vectorize',
+  '-mprfchw',
 )
 
 includes = include_directories('.', 'include')
@@ -67,7 +69,7 @@ subdir('config')
 subdir('docs')
 
 # All that is installed, which is all that it takes to run a program.
-alias_target('runtime', braid, braidd, verbs_shim, cm_shim, device_node, sweep_end, manual_pages)
+alias_target('runtime', braid, braidd, verbs_shim, cm_shim, preload, sweep_end, manual_pages)
 if get_option('tests')
   subdir('test')
 endif

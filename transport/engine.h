@@ -106,7 +106,7 @@ class Engine {
     uint32_t number;
   };
 
-  void dispatch(Bytes packet, const Origin& origin);
+  void dispatch(Bytes packet, const Origin& origin, const uint8_t* upcoming);
   void erase_qp(uint32_t number);
   QueuePair* find_qp(uint32_t number) const;
   QueuePair* find_connected(const wire::Connection& connection);

@@ -29,7 +29,8 @@ void Engine::receive(uint8_t plane, std::span<const Datagram> burst) {
     if (datagram.envelope.service == Service::kRoce) {
       ud_.accept(plane, datagram);
     } else {
-      dispatch(datagram.bytes(), {plane, datagram.envelope});
+      const uint8_t* upcoming = &datagram != &burst.back() ? std::next(&datagram)->data : nullptr;
+      dispatch(datagram.bytes(), {plane, datagram.envelope}, upcoming);
     }
   }
 
@@ -56,14 +57,14 @@ void Engine::make_copies() {
   }
 }
 
-void Engine::dispatch(Bytes packet, const Origin& origin) {
+void Engine::dispatch(Bytes packet, const Origin& origin, const uint8_t* upcoming) {
   Counters& counters = context_.counters;
   const size_t mcrc_bytes = context_.settings.direct_ethernet ? 0 : wire::kMcrcBytes;
   if (packet.size() < sizeof(wire::BaseHeader) + mcrc_bytes) {
     ++counters.rx_too_short;
     return;
   }
-  if (mcrc_bytes > 0 && context_.settings.mcrc && !wire::is_intact(packet)) {
+  if (mcrc_bytes > 0 && context_.settings.mcrc && !wire::is_intact(packet, upcoming)) {
     ++counters.rx_bad_mcrc;
     return;
   }

@@ -46,14 +46,17 @@ template <size_t distance>
 }
 
 // Folds the message into a short one with the same remainder, which the library finishes.
-[[gnu::target("avx2,vpclmulqdq")]] uint32_t by_folding(Bytes bytes, uint32_t earlier) {
+[[gnu::target("avx2,vpclmulqdq")]] uint32_t by_folding(Bytes bytes, uint32_t earlier,
+                                                       const uint8_t* upcoming) {
   const uint8_t* at = bytes.data();
   const uint8_t* const end = at + bytes.size();
   __m256i a = vector_at(at) ^ _mm256_set_epi64x(0, 0, 0, ~earlier);
   __m256i b = vector_at(at, 1);
   __m256i c = vector_at(at, 2);
   __m256i d = vector_at(at, 3);
-  for (at += kStride; at + kStride <= end; at += kStride) {
+  for (at += kStride; at + kStride <= end; at += kStride, upcoming += kStride) {
+    __builtin_prefetch(upcoming);
+    __builtin_prefetch(upcoming + kStride / 2);
     a = fold<kStride>(a, vector_at(at));
     b = fold<kStride>(b, vector_at(at, 1));
     c = fold<kStride>(c, vector_at(at, 2));
@@ -75,9 +78,11 @@ const bool kFolds =
 
 }  // namespace
 
-uint32_t crc32(Bytes bytes, uint32_t earlier) {
+uint32_t crc32(Bytes bytes, uint32_t earlier, [[maybe_unused]] const uint8_t* upcoming) {
 #ifdef __x86_64__
-  if (kFolds && bytes.size() >= 2 * kStride) return by_folding(bytes, earlier);
+  if (kFolds && bytes.size() >= 2 * kStride) {
+    return by_folding(bytes, earlier, upcoming != nullptr ? upcoming : bytes.data());
+  }
 #endif
   return by_library(bytes, earlier);
 }

@@ -6,7 +6,8 @@
 
 namespace braid::wire {
 
-/// The Ethernet CRC-32 of `bytes`, following on from bytes whose CRC is `earlier`.
-uint32_t crc32(Bytes bytes, uint32_t earlier = 0);
+/// The Ethernet CRC-32 of `bytes`, following on from bytes whose CRC is `earlier`. It may
+/// prefetch as many bytes from `upcoming` meanwhile, which need not be memory at all.
+uint32_t crc32(Bytes bytes, uint32_t earlier = 0, const uint8_t* upcoming = nullptr);
 
 }  // namespace braid::wire

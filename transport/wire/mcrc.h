@@ -16,16 +16,17 @@ inline void seal(MutableBytes packet) {
 
 /// The same for a packet that borrows its payload.
 inline void seal_around(const Datagram& datagram) {
-  uint32_t crc = crc32(datagram.borrowed(), crc32(datagram.head()));
+  const Bytes payload = datagram.borrowed();  // The next packet's most likely follows it.
+  uint32_t crc = crc32(payload, crc32(datagram.head()), payload.data() + payload.size());
   const MutableBytes tail = datagram.tail();
   if (tail.size() > kMcrcBytes) crc = crc32(tail.first(tail.size() - kMcrcBytes), crc);
   store(tail.last(kMcrcBytes).data(), crc);
 }
 
-/// The packet is at least four bytes long.
-inline bool is_intact(Bytes packet) {
+/// The packet is at least four bytes long. `upcoming` is the next one to be checked, if any.
+inline bool is_intact(Bytes packet, const uint8_t* upcoming = nullptr) {
   const size_t body_bytes = packet.size() - kMcrcBytes;
-  return load<uint32_t>(packet.data() + body_bytes) == crc32(packet.first(body_bytes));
+  return load<uint32_t>(packet.data() + body_bytes) == crc32(packet.first(body_bytes), 0, upcoming);
 }
 
 }  // namespace braid::wire
