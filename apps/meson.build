@@ -1,4 +1,3 @@
-cli11 = dependency('CLI11', kwargs: system)
 pugixml = dependency('pugixml', kwargs: system)
 
 daemon_config = declare_dependency(
@@ -6,6 +5,7 @@ daemon_config = declare_dependency(
     'daemon_config',
     'braidd/config.cc',
     'braidd/cores.cc',
+    'braidd/host.cc',
     'braidd/nic_name.cc',
     'braidd/port_config.cc',
     'braidd/written.cc',
@@ -56,7 +56,6 @@ braid = executable(
   'braid/doctor/doctor.cc',
   'braid/doctor/hardware.cc',
   'braid/doctor/programs.cc',
-  'braid/host.cc',
   'braid/job_settings.cc',
   'braid/lab.cc',
   'braid/lab_fabric.cc',
@@ -73,7 +72,7 @@ braid = executable(
   'braid/watcher.cc',
   cpp_args: default_wire,
   cpp_pch: precompiled / 'programs.h',
-  link_depends: device_node,  # It is preloaded into what `braid run` starts.
+  link_depends: preload,  # It is preloaded into what `braid run` starts.
   dependencies: [cli11, daemon_config, simulator, sweep, libpcap, pugixml],
   override_options: unhurried,
   install: true,

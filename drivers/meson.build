@@ -1,3 +1,4 @@
+cli11 = dependency('CLI11', kwargs: system)
 spdlog = dependency('spdlog', kwargs: system)
 json = dependency('nlohmann_json', kwargs: system)
 libpcap = dependency('libpcap', kwargs: system)
@@ -19,6 +20,7 @@ layout = static_library(
   'layout',
   'os/layout.cc',
   cpp_args: [
+    '-DBRAID_BIN_TO_PROGRAMS="../@0@"'.format(get_option('bindir').split('/')[-1]),
     '-DBRAID_BIN_TO_LIBRARIES="../@0@"'.format(library_directory),
     '-DBRAID_BIN_TO_DATA="../@0@"'.format(data_directory),
     '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),

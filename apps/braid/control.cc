@@ -20,7 +20,17 @@ Control::Control(std::string socket) : path_(std::move(socket)) {
                                     std::strerror(error), channel::kSocketVariable));
   }
   channel::Hello hello{channel::kOldestVersion, channel::kNewestVersion};
-  exchange(channel::Hello::kType, bytes_of(hello));
+  const channel::Message reply = exchange(channel::Hello::kType, bytes_of(hello));
+  device_count_ = reply.body_as<channel::Hello::Reply>().device_count;
+}
+
+std::vector<channel::DeviceInfo> Control::devices() {
+  std::vector<channel::DeviceInfo> devices;
+  for (channel::DescribeDevice request{0}; request.index < device_count_; ++request.index) {
+    const channel::Message reply = exchange(channel::DescribeDevice::kType, bytes_of(request));
+    devices.push_back(reply.body_as<channel::DeviceInfo>());
+  }
+  return devices;
 }
 
 Json Control::call(const Json& request) {

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "drivers/channel/protocol.h"
 #include "drivers/channel/socket.h"
@@ -19,6 +20,7 @@ class Control {
 
   Json call(const Json& request);
   Json status() { return call({{"command", "status"}}); }
+  std::vector<channel::DeviceInfo> devices();
 
   /// The descriptor that came with the last reply, if any.
   Fd take_attachment() { return std::move(attachment_); }
@@ -32,6 +34,7 @@ class Control {
   std::string path_;
   Fd socket_;
   Fd attachment_;
+  uint32_t device_count_ = 0;
 };
 
 /// The process that listens at `socket`, even one that is stopped; zero when there is none.

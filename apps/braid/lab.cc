@@ -36,8 +36,10 @@ fs::path chosen_directory() {
 bool answers(const std::string& socket) { return Control(socket).fd() >= 0; }
 
 bool links_are_up(const std::string& socket) {
-  const Json ports = Control(socket).status().at("devices").at(0).at("ports");
-  return std::ranges::all_of(ports, [](const Json& port) { return port.at("link_up") == true; });
+  const auto is_up = [](const Json& port) { return port.at("link_up") == true; };
+  return std::ranges::all_of(Control(socket).status().at("devices"), [&](const Json& device) {
+    return std::ranges::all_of(device.at("ports"), is_up);
+  });
 }
 
 std::string last_line(const fs::path& log) {
@@ -93,7 +95,8 @@ pid_t Lab::pid(uint32_t node) const {
 
 Environment Lab::environment(uint32_t node) const {
   address(node);
-  Environment environment = shim_environment(file(node, "sock"), job_settings_in_lab(node));
+  const std::string socket = file(node, "sock");
+  Environment environment = shim_environment(socket, job_settings_in_lab(socket, node));
   environment[kVariable] = directory_;
   environment["PATH"] = with_first("PATH", program_directory());
   return environment;
@@ -116,7 +119,13 @@ void Lab::set_faults(const FaultChanges& changes) const {
   const uint32_t first = changes.node.value_or(0);
   address(first);
   const size_t end = changes.node ? first + 1 : addresses().size();
-  for (uint32_t node = first; node < end; ++node) Control(file(node, "sock")).call(request);
+  for (uint32_t node = first; node < end; ++node) {
+    Control control(file(node, "sock"));
+    for (const channel::DeviceInfo& device : control.devices()) {
+      request["device"] = device.name.data();
+      control.call(request);
+    }
+  }
 }
 
 void Lab::prepare_directory() const {

@@ -21,6 +21,7 @@ struct LabOptions {
   double link_gbps() const { return link_rate.value_or(1); }
 
   uint32_t nodes = 2;
+  uint32_t devices = 1;
   std::optional<uint32_t> planes;
   std::optional<uint32_t> spines;  // These two are for the routed wire.
   std::optional<double> link_rate;

@@ -32,7 +32,11 @@ LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
   if (options_.encapsulation != "udp" && options_.wire != "vhost") {
     throw UsageError("--encapsulation ethernet is for --wire vhost");
   }
+  if (options_.devices * options_.plane_count() > wire::kMaxPlanes) {
+    throw UsageError(format("--devices times --planes is at most {}", wire::kMaxPlanes));
+  }
   if (options_.routed()) {
+    if (options_.devices > 1) throw UsageError("a node on the routed wire has one device");
     if (options_.nodes > LabFabric::kMaxNodes) {
       throw UsageError(format("the routed wire joins at most {} nodes", LabFabric::kMaxNodes));
     }
@@ -98,10 +102,12 @@ std::string LabPlan::port(uint32_t node, uint32_t plane) const {
 
 std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {
   std::string text = options_.settings.empty() ? "" : read_file(options_.settings) + '\n';
-  text += format(
-      "socket: {}\nallow_faults: true\ndevices:\n  - name: braid0\n    workers: {}\n    ports:\n",
-      quoted(socket.string()), options_.workers);
-  for (uint32_t plane = 0; plane < options_.plane_count(); ++plane) text += port(node, plane);
+  text += format("socket: {}\nallow_faults: true\ndevices:\n", quoted(socket.string()));
+  const uint32_t planes = options_.plane_count();
+  for (uint32_t device = 0; device < options_.devices; ++device) {
+    text += format("  - name: braid{}\n    workers: {}\n    ports:\n", device, options_.workers);
+    for (uint32_t plane = 0; plane < planes; ++plane) text += port(node, device * planes + plane);
+  }
   return text;
 }
 

@@ -11,6 +11,7 @@ namespace braid::cli {
 
 /// The addresses and configuration of a lab's nodes. Each lab draws its own from 127.0.0.0/8, or
 /// from fd00::/8, with a subnet for each plane. On the routed wire, they are those of its fabric.
+/// Planes are numbered through all of a node's devices.
 class LabPlan {
  public:
   /// Throws a UsageError for a lab that the wire cannot make.

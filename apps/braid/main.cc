@@ -90,7 +90,7 @@ void add_program(CLI::App& command, RunOptions& program) {
 void define_run(CLI::App& app) {
   auto [command, program] = add_command<RunOptions>(
       app, "run", "Run an RDMA program on Braid", [](const RunOptions& chosen) {
-        run(chosen, shim_environment(channel::socket_path(), job_settings()));
+        run(chosen, shim_environment(channel::socket_path(), job_settings(channel::socket_path())));
       });
   add_program(command, program);
   auto [env, devices] = add_command<std::string>(
@@ -193,7 +193,9 @@ void define_lab_up(CLI::App& lab) {
   command.add_option("--nodes", options.nodes, "How many daemons")->check(CLI::Range(1, 64));
   command
       .add_option("--planes", options.planes,
-                  "Ports on each; by default 1, or 2 on the routed wire")
+                  "Ports of each device; by default 1, or 2 on the routed wire")
+      ->check(CLI::Range(1U, wire::kMaxPlanes));
+  command.add_option("--devices", options.devices, "On each, with its own planes, as on a rail")
       ->check(CLI::Range(1U, wire::kMaxPlanes));
   command.add_option("--workers", options.workers, "Threads for each device")
       ->check(CLI::Range(1U, channel::kMaxWorkers));

@@ -62,17 +62,23 @@ std::string with_first(const char* variable, const std::string& directory) {
 Environment shim_environment(const std::string& socket, Environment settings) {
   const fs::path shim = library_directory() / "libibverbs.so.1";
   if (!exists(shim)) throw std::runtime_error(format("the shim {} is missing", shim.string()));
+  if (shim.string().find_first_of(":;") != std::string::npos) {
+    throw std::runtime_error(
+        format("the dynamic loader cannot search {}, since it has ':' or ';'; move Braid",
+               library_directory().string()));
+  }
   // The program may change its directory. A path that is too long works only as it was given.
   const std::string whole = fs::absolute(socket).lexically_normal();
   settings[channel::kSocketVariable] = whole.size() <= channel::kMaxSocketPath ? whole : socket;
   settings["LD_LIBRARY_PATH"] = with_first("LD_LIBRARY_PATH", library_directory());
-  if (!fs::exists("/dev/infiniband")) preload("libbraid-device-node.so", settings);
+  preload("libbraid-preload.so", settings);
   preload_sanitizer(settings);
   return settings;
 }
 
 void print_environment(const std::string& devices) {
-  Environment environment = shim_environment(channel::socket_path(), job_settings());
+  Environment environment =
+      shim_environment(channel::socket_path(), job_settings(channel::socket_path()));
   if (!devices.empty()) environment[channel::kDevicesVariable] = devices;
   for (const auto& [name, value] : environment) {
     fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));

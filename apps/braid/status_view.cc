@@ -1,6 +1,7 @@
 #include "apps/braid/status_view.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "drivers/config/units.h"
@@ -50,6 +51,26 @@ std::string describe_faults(const Json& faults) {
   if (const double gbps = faults.at("rate_gbps"); gbps > 0)
     described += format(" rate {:g}G", gbps);
   return described.empty() ? "" : "  injecting" + described;
+}
+
+std::string describe_size(double bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return format("{:.{}f} {}", bytes, unit > 0 ? 1 : 0, kUnits[unit]);
+}
+
+std::string describe_routes(const Json& bytes) {
+  std::string described;
+  for (const auto& [route, words] :
+       {std::pair{"mapped", "through mapped memory (the fast path)"},
+        {"process-vm", "through process_vm_readv and process_vm_writev (slower)"},
+        {"proc-mem", "through /proc/self/mem (the slowest)"}}) {
+    if (count(bytes, route) == 0) continue;
+    described += format("{} {} {}", described.empty() ? "moved" : ", and",
+                        describe_size(bytes.at(route)), words);
+  }
+  return described.empty() ? "moved nothing yet" : described;
 }
 
 class View {
@@ -140,9 +161,11 @@ class View {
     std::ranges::sort(all, {},
                       [](const Busy& busy) { return std::pair(-busy.bytes, busy.client); });
     for (const auto& [client, qps, bytes] : all) {
-      line("  client {} (pid {}, uid {})  {} regions, reached by {}", text(*client, "program"),
+      line("  client {} (pid {}, uid {})  {} regions, {} mapped", text(*client, "program"),
            count(*client, "pid"), count(*client, "uid"), count(*client, "regions"),
-           text(*client, "memory_route"));
+           count(*client, "mapped_regions"));
+      if (client->contains("route_bytes"))
+        line("    {}", describe_routes(client->at("route_bytes")));
       for (const Change qp : qps) add_qp(qp);
     }
   }

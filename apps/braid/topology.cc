@@ -1,5 +1,5 @@
-// NCCL finds a verbs device's place through /sys/class/infiniband, where ours are not, unless its
-// topology file has a <net> of that name. It adds the GPUs to the same tree by itself.
+// NCCL takes a verbs device's place from a <net> of that name in its topology file, if there is
+// one, and otherwise asks the preloaded library. It adds the GPUs to the same tree by itself.
 //
 // What is above a <net> must be complete, with every attribute that NCCL would have detected. A
 // rank fills in only what is above its own GPU, and the ranks' trees are then merged by comparing
@@ -15,13 +15,16 @@
 #include <sstream>
 
 #include "apps/braid/control.h"
-#include "apps/braid/host.h"
 #include "apps/braidd/config.h"
+#include "apps/braidd/host.h"
 #include "drivers/os/format.h"
 
 namespace braid::cli {
 namespace {
 
+using daemon::Host;
+using daemon::Nic;
+using daemon::PciDevice;
 using Element = pugi::xml_node;
 
 void set(Element element, const char* name, const std::string& value) {

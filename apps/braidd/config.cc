@@ -153,7 +153,7 @@ void require_derivable(const Value& where, const PlaneSettings& plane, const Por
 std::vector<int> read_cpus(const Value& value) {
   std::vector<int> cpus;
   for (const Value& each : value.is_scalar() ? std::vector{value} : value.list(1, kMaxListed)) {
-    const std::optional<std::vector<int>> listed = parse_cpu_list(each.text());
+    const std::optional<std::vector<int>> listed = parse_ranges(each.text());
     if (!listed) each.fail("expected cores, such as 2-5,8");
     for (const int cpu : *listed) {
       if (std::ranges::count(cpus, cpu) > 0) each.fail(format("cpu {} is there twice", cpu));
@@ -164,6 +164,18 @@ std::vector<int> read_cpus(const Value& value) {
     value.fail(format("a device has at most {} workers", channel::kMaxWorkers));
   }
   return cpus;
+}
+
+std::bitset<64> read_dscps(const Value& value) {
+  std::bitset<64> dscps;
+  for (const Value& each : value.is_scalar() ? std::vector{value} : value.list(0, kMaxListed)) {
+    const std::optional<std::vector<int>> listed = parse_ranges(each.text());
+    if (!listed || std::cmp_greater_equal(std::ranges::max(*listed), dscps.size())) {
+      each.fail("expected DSCPs from 0 to 63, such as 24-26,32");
+    }
+    for (const int dscp : *listed) dscps.set(dscp);
+  }
+  return dscps;
 }
 
 gid_t read_group(const Value& value) {
@@ -236,6 +248,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
       yaml::time_field("hrnr_backoff", device.hrnr_backoff, 10us, kLongestBackoff),
       yaml::time_field("brnr_backoff", device.brnr_backoff, 10us, kLongestBackoff),
       yaml::time_field("qp_timeout", device.qp_timeout, 1us, 3600s),
+      {"allowed_dscps", [&](const Value& v) { device.allowed_dscps = read_dscps(v); }},
       {"ports", read_ports, kRequired},
   });
   require_own_cpus(value, config);

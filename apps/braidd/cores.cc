@@ -25,7 +25,7 @@ std::string first_line(const path& file) {
 }
 
 std::vector<int> cpus_in(const path& file) {
-  return parse_cpu_list(first_line(file)).value_or(std::vector<int>());
+  return parse_ranges(first_line(file)).value_or(std::vector<int>());
 }
 
 std::vector<int> cpus_of_node(int node, const path& sysfs) {
@@ -88,7 +88,7 @@ void choose_cpus(DeviceSettings& device, int node, std::span<const int> allowed,
 
 }  // namespace
 
-std::optional<std::vector<int>> parse_cpu_list(std::string_view text) {
+std::optional<std::vector<int>> parse_ranges(std::string_view text) {
   std::vector<int> cpus;
   const std::string whole(text);
   for (const absl::string_view part : absl::StrSplit(whole, ',')) {

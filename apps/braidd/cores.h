@@ -11,8 +11,8 @@
 
 namespace braid::daemon {
 
-/// Reads the kernel's notation, such as "2-5,8".
-std::optional<std::vector<int>> parse_cpu_list(std::string_view text);
+/// Reads the kernel's notation for cores, such as "2-5,8". The numbers are below CPU_SETSIZE.
+std::optional<std::vector<int>> parse_ranges(std::string_view text);
 
 /// The cores that this process may run on.
 std::vector<int> allowed_cpus();

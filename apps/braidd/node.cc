@@ -1,6 +1,7 @@
 #include "apps/braidd/node.h"
 
 #include "apps/braidd/cores.h"
+#include "apps/braidd/host.h"
 #include "drivers/dpdk/dpdk_port.h"
 #include "drivers/udp/udp_port.h"
 
@@ -10,6 +11,9 @@ namespace {
 Config fitted_to_host(Config config) {
   place_workers(config.devices, allowed_cpus());
   for (device::DeviceSettings& device : config.devices) {
+    if (const Nic nic = Host("/").nic_of(device.planes.front().port); nic.pci) {
+      device.pci_address = nic.pci->address();
+    }
     for (device::PlaneSettings& plane : device.planes) {
       plane.port.link_mtu =
           (plane.port.driver == Driver::kUdp ? udp::choose_mtu : dpdk::choose_mtu)(plane.port);

@@ -25,6 +25,7 @@ struct QueueSnapshot {
   std::optional<braid_qp_info> connection;
   IpAddress peer;
   uint32_t peer_qp = 0;
+  uint8_t dscp = 0;
   std::vector<braid_flow_info> flows;
 };
 
@@ -38,6 +39,7 @@ QueueSnapshot snapshot_of(const WorkQueue& queue) {
   snapshot.connection = device::telemetry_of(*rc);
   snapshot.peer = qp.sender()->lanes().front().path.peer;
   snapshot.peer_qp = qp.peer_number();
+  snapshot.dscp = qp.sender()->data_dscp();
   // The tags share the flows, so the first shows them.
   if ((*qp.tags().begin())->number() != queue.qp_number() >> channel::kTagShift) return snapshot;
   for (const TxFlow* flow : qp.sender()->flows()) {
@@ -70,6 +72,7 @@ Json describe(const QueueSnapshot& queue) {
   json.update({{"peer", queue.peer.to_string()},
                {"peer_qp", queue.peer_qp},
                {"profile", info.profile},
+               {"dscp", queue.dscp},
                {"qwnd", info.qwnd},
                {"qwnd_max", info.qwnd_max},
                {"in_flight", info.in_flight},
@@ -100,10 +103,15 @@ Json describe(const Client& client) {
   }
 
   const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
+  const ProcessMemory::Traffic traffic = client.memory_traffic();
   Json json{{"pid", client.identity().pid},
             {"uid", client.identity().uid},
             {"program", client.identity().program},
             {"memory_route", by_file ? "proc-mem" : "process-vm"},
+            {"route_bytes",
+             {{"mapped", traffic.mapped},
+              {"process-vm", traffic.cross_memory_attach},
+              {"proc-mem", traffic.memory_file}}},
             {"regions", client.region_count()},
             {"mapped_regions", client.mapped_region_count()},
             {"qps", Json::array()}};
@@ -133,6 +141,7 @@ Json describe(const FaultSettings& faults) {
 Json describe(const device::WorkerReport& worker) {
   return {{"cpu", worker.cpu ? Json(*worker.cpu) : Json()},
           {"busy_ns", worker.busy.count()},
+          {"busy_cpu_ns", worker.busy_cpu.count()},
           {"total_ns", worker.total.count()},
           {"qps", worker.qps},
           {"handed_off", worker.handoffs.handed_off},
@@ -148,6 +157,7 @@ Json describe(Device& device) {
   Json json{{"name", settings.name},
             {"address", settings.planes.front().port.address.address.to_string()},
             {"max_mtu", settings.max_mtu()},
+            {"gbps", device.describe().gbps},
             {"idle", settings.idle == device::Idle::kSpin ? "spin" : "adaptive"},
             {"counters", Json::object()},
             {"rtt_histogram", counters.rtt_histogram},

@@ -108,8 +108,11 @@ struct DeviceInfo {
   ibv_gid gid;
   uint64_t guid;  // In network order.
   uint32_t max_mtu;
-  uint32_t gbps;
+  uint32_t gbps;  // What it can deliver.
   uint32_t link_up;
+  uint32_t workers;
+  uint64_t refused_dscps;            // A bit for each.
+  std::array<char, 24> pci_address;  // Of the first port's NIC; empty if that is not on PCI.
 };
 
 struct DescribeDevice {
@@ -167,6 +170,7 @@ struct Register {
   // Which file that is. Another thread may have given its descriptor to another in the meantime.
   uint64_t file_device;
   uint64_t file_inode;
+  uint32_t needs_mapping;  // If so, the errno is ENOTSUP unless the daemon maps the region.
 };
 
 /// The reply is a second key for the region, which ends with the first. Asking again gives the

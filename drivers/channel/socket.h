@@ -17,6 +17,7 @@ namespace braid::channel {
 inline constexpr const char* kSocketVariable = "BRAID_SOCKET";
 inline constexpr const char* kDevicesVariable = "BRAID_DEVICES";
 inline constexpr const char* kWatcherVariable = "BRAID_WATCHER";
+inline constexpr const char* kNcclLlVariable = "BRAID_NCCL_LL";
 inline constexpr const char* kDefaultSocket = "/run/braid/braidd.sock";
 inline constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
 

@@ -99,6 +99,19 @@ ProcessMemory::Route Client::memory_route() const {
                                                     : Route::kCrossMemoryAttach;
 }
 
+ProcessMemory::Traffic Client::memory_traffic() const {
+  ProcessMemory::Traffic total;
+  for (const Attachment& each : attachments_) {
+    each.worker().call([&] {
+      const ProcessMemory::Traffic& part = each.memory().traffic();
+      total.mapped += part.mapped;
+      total.cross_memory_attach += part.cross_memory_attach;
+      total.memory_file += part.memory_file;
+    });
+  }
+  return total;
+}
+
 void Client::on_each_worker(absl::FunctionRef<void(Attachment&)> task) {
   for (Attachment& each : attachments_) each.worker().call([&] { task(each); });
 }

@@ -62,6 +62,7 @@ class Client {
   Device& device() const { return device_; }
   const Identity& identity() const { return identity_; }
   ProcessMemory::Route memory_route() const;
+  ProcessMemory::Traffic memory_traffic() const;
 
   /// The program has ended or become another, whoever may still hold its socket.
   bool is_gone() const { return attachments_.front().memory().is_found_gone(); }

@@ -55,6 +55,7 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
                              request.length, (request.access & kLocalWrite) != 0);
     if (mapped && !charge.try_add(cost_of_mapping(request.length))) mapped.reset();
   }
+  require(mapped || request.needs_mapping == 0, "the region cannot be mapped", ENOTSUP);
   const Region region{.domain = domain.id,
                       .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
                       .address = request.address,

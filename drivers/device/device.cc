@@ -23,6 +23,17 @@ std::deque<Worker> start_workers(const DeviceSettings& settings, Crew& crew) {
   return workers;
 }
 
+/// The rate of the planes that are in use. While none is, it is the rate that all would have.
+uint32_t link_gbps(std::span<const braid_plane_info> planes) {
+  uint32_t in_use = 0;
+  uint32_t all = 0;
+  for (const braid_plane_info& plane : planes) {
+    all += plane.gbps;
+    if (plane.link_up != 0 && plane.drained == 0) in_use += plane.gbps;
+  }
+  return in_use != 0 ? in_use : all;
+}
+
 template <class Array>
 void add_elements(Array& total, const Array& part) {
   std::ranges::transform(total, part, total.begin(), std::plus());
@@ -118,13 +129,16 @@ std::vector<braid_plane_info> Device::describe_planes() const {
 
 channel::DeviceInfo Device::describe() const {
   const IpAddress& address = settings_.planes.front().port.address.address;
-  channel::DeviceInfo info{
-      .gid = gid_of(address), .guid = guid_of(address), .max_mtu = settings_.max_mtu()};
+  channel::DeviceInfo info{.gid = gid_of(address),
+                           .guid = guid_of(address),
+                           .max_mtu = settings_.max_mtu(),
+                           .workers = settings_.workers,
+                           .refused_dscps = ~settings_.allowed_dscps.to_ullong()};
   settings_.name.copy(info.name.data(), info.name.size() - 1);
-  for (const braid_plane_info& plane : describe_planes()) {
-    info.gbps += plane.gbps;
-    info.link_up |= plane.link_up;
-  }
+  settings_.pci_address.copy(info.pci_address.data(), info.pci_address.size() - 1);
+  const std::vector<braid_plane_info> planes = describe_planes();
+  info.link_up = std::ranges::any_of(planes, &braid_plane_info::link_up);
+  info.gbps = std::min(link_gbps(planes), settings_.workers * settings_.capacity_gbps);
   return info;
 }
 

@@ -35,7 +35,7 @@ ibv_gid gid_of(const IpAddress& address) { return std::bit_cast<ibv_gid>(address
 
 IpAddress peer_of(const ibv_ah_attr& vector, const DeviceSettings& device) {
   require(vector.is_global != 0, kNeedsGid);
-  require(vector.port_num <= 1 && vector.grh.sgid_index == 0, "the device has port 1 and GID 0");
+  require(vector.port_num <= 1, "the device has only port 1");
   const IpAddress peer = address_of(vector.grh.dgid);
   require_reachable({0, peer}, device);
   return peer;

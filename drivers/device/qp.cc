@@ -132,7 +132,8 @@ void Qp::connect(std::vector<Path> paths) {
                .mtu = mtu(),
                .paths = std::move(paths),
                .profile = profile_,
-               .max_flows = max_flows_});
+               .max_flows = max_flows_,
+               .dscp = device_.dscp_for(attributes_.ah_attr.grh.traffic_class)});
 }
 
 // A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).

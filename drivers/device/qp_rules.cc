@@ -51,9 +51,7 @@ void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSett
         attributes.path_mtu >= IBV_MTU_256 && attributes.path_mtu <= BRAID_MTU_8192 &&
             bytes_of_mtu(attributes.path_mtu) <= device.max_mtu(),
         "path_mtu is not an MTU that fits the device's links");
-  check(IBV_QP_TIMEOUT, attributes.timeout < 32, "timeout is above 31");
   check(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32, "min_rnr_timer is above 31");
-  check(IBV_QP_RETRY_CNT, attributes.retry_cnt < 8, "retry_cnt is above 7");
   check(IBV_QP_RNR_RETRY, attributes.rnr_retry < 8, "rnr_retry is above 7");
   check(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic <= channel::kMaxReads,
         "max_rd_atomic is above the device's limit");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -36,6 +37,9 @@ struct ProfileRule {
 struct DeviceSettings {
   static constexpr int kNodeOfNic = -1;  // For `numa_node`: that of the first port's NIC.
 
+  /// The classes below that of the default profile's acknowledgments, which no job may delay.
+  static constexpr uint64_t kDscpsBelowAcks = (uint64_t{1} << 46) - 1;
+
   std::string name;
   Idle idle = Idle::kAdaptive;
   uint32_t workers = 1;
@@ -45,6 +49,8 @@ struct DeviceSettings {
   Nanos hrnr_backoff = 1ms;
   Nanos brnr_backoff{};  // Unless they are zero, these two replace what programs give their QPs.
   Nanos qp_timeout{};
+  std::bitset<64> allowed_dscps = kDscpsBelowAcks;  // Those that programs may ask for.
+  std::string pci_address;                          // Of the first port's NIC, if it has one.
   std::vector<PlaneSettings> planes;
   std::vector<ProfileRule> profiles;  // The first is for peers that no rule names.
 
@@ -53,6 +59,13 @@ struct DeviceSettings {
     uint32_t mtu = wire::kMaxMtu;
     for (const PlaneSettings& plane : planes) mtu = std::min(mtu, plane.port.max_qp_mtu());
     return mtu;
+  }
+
+  /// The DSCP in a program's traffic class. Nullopt if it is zero, which asks for nothing, or if it
+  /// is not allowed.
+  std::optional<uint8_t> dscp_for(uint8_t traffic_class) const {
+    const uint8_t dscp = traffic_class >> 2;
+    return dscp != 0 && allowed_dscps[dscp] ? std::optional(dscp) : std::nullopt;
   }
 
   bool shares_cores() const { return idle == Idle::kAdaptive && cpus.empty(); }

@@ -41,7 +41,7 @@ AddressHandle::AddressHandle(uint32_t own_handle, Domain& own_domain, const ibv_
     : handle(own_handle),
       domain(own_domain),
       peer(unicast_peer_of(attributes, device)),
-      dscp(attributes.grh.traffic_class >> 2) {}
+      dscp(device.dscp_for(attributes.grh.traffic_class).value_or(0)) {}
 
 UdQueue::UdQueue(uint32_t handle, Parts parts, uint32_t number, Engine& engine,
                  const DeviceSettings& device, Domain& domain,

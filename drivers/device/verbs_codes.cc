@@ -77,7 +77,10 @@ const char* state_name(ibv_qp_state state) {
   return state < kNames.size() ? kNames[state] : "an unknown state";
 }
 
-Nanos timeout_of(uint8_t timeout) { return timeout == 0 ? 0ns : 4096ns * (int64_t{1} << timeout); }
+// InfiniBand's field ends at 31. NCCL's manual gives larger values the meaning of zero: no limit.
+Nanos timeout_of(uint8_t timeout) {
+  return timeout == 0 || timeout > 31 ? 0ns : 4096ns * (int64_t{1} << timeout);
+}
 
 // 10, 20, 30, 40, 60, 80, 120 us and so on, with zero as the last and longest.
 Nanos rnr_time_of(uint8_t min_rnr_timer) {

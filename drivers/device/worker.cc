@@ -142,13 +142,14 @@ void Worker::set_drained(uint8_t plane, bool drained) {
 }
 
 WorkerReport Worker::report() const {
-  return {cpu_, busy_for_, now_ - started_at_, load.qps, handoffs_};
+  return {cpu_, busy_for_, busy_cpu_.total(), now_ - started_at_, load.qps, handoffs_};
 }
 
 void Worker::run() {
   for (const Plane& plane : planes_) plane.port->attach_thread();
   Nanos pass_began{};
   for (bool busy = false; !stopping_;) {
+    busy_cpu_.begin_pass();
     read_clock();
     if (busy) busy_for_ += now_ - pass_began;
     pass_began = now_;
@@ -160,7 +161,9 @@ void Worker::run() {
     busy |= transmit();
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
-    if (wake_pollers() && idle_.yields_freely(now_, engine_.has_prompt_qps())) give_way();
+    const bool completed = wake_pollers();
+    busy_cpu_.end_pass(busy);
+    if (completed && idle_.yields_freely(now_, engine_.has_prompt_qps())) give_way();
 
     if (busy) {
       idle_.on_work(now_);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "drivers/channel/rings.h"
+#include "drivers/device/busy_cpu_meter.h"
 #include "drivers/device/crew.h"
 #include "drivers/device/idle_policy.h"
 #include "drivers/os/poller.h"
@@ -41,6 +42,7 @@ class WorkSource {
 struct WorkerReport {
   std::optional<int> cpu;  // If it is pinned.
   Nanos busy;              // In passes that found something to do.
+  Nanos busy_cpu;          // The part of that for which it had its core. An estimate.
   Nanos total;
   uint32_t qps;
   HandoffCounters handoffs;
@@ -125,6 +127,7 @@ class Worker {
   const Nanos started_at_;
   Nanos now_{};
   Nanos busy_for_{};
+  BusyCpuMeter busy_cpu_;
   Nanos maintain_at_{};
   uint32_t intake_version_ = 0;  // That the hints were last limited by.
   uint64_t memory_faults_ = 0;   // As last reported.

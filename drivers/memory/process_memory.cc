@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "transport/base/bytes.h"
+#include "drivers/memory/word_copy.h"
 #include "transport/message/messages.h"
 
 namespace braid {
@@ -25,39 +25,9 @@ bool is_store(const Copy& copy) { return copy.kind != Copy::Kind::kLoad; }
 bool reduces(const Copy& copy) { return copy.kind == Copy::Kind::kReduce; }
 bool goes_alone(const Copy& copy) { return copy.is_atomic() || copy.view != nullptr; }
 
-uint64_t ascending_step(const Copy& copy, uint64_t at) {
-  return std::min(copy.length - at, kWordBytes - (copy.address + at) % kWordBytes);
-}
-
-void store_ascending(const Copy& copy, uint8_t* target) {
-  for (uint64_t at = 0, step = 0; at < copy.length; at += step) {
-    step = ascending_step(copy, at);
-    if (step == kWordBytes) {
-      std::atomic_ref(*reinterpret_cast<uint64_t*>(target + at))
-          .store(load<uint64_t>(copy.buffer + at), std::memory_order_release);
-      continue;
-    }
-    for (uint64_t byte = at; byte < at + step; ++byte) {
-      std::atomic_ref(target[byte]).store(copy.buffer[byte], std::memory_order_release);
-    }
-  }
-}
-
-/// Anything but an atomic, in mapped memory.
-bool perform_mapped(const Copy& copy) {
-  if (copy.view->is_broken()) return false;
-  uint8_t* target = copy.view->at(copy.address);
-  if (copy.kind == Copy::Kind::kLoad) {
-    std::memcpy(copy.buffer, target, copy.length);
-  } else if (copy.kind == Copy::Kind::kStore) {
-    std::atomic_thread_fence(std::memory_order_release);
-    std::memcpy(target, copy.buffer, copy.length);
-  } else if (reduces(copy)) {
-    copy.reduction.apply({copy.buffer, copy.length}, target);
-  } else {
-    store_ascending(copy, target);
-  }
-  return !copy.view->is_broken();
+CopyEnds mapped_ends(const Copy& copy) {
+  uint8_t* in_program = copy.view->at(copy.address);
+  return is_store(copy) ? CopyEnds{in_program, copy.buffer} : CopyEnds{copy.buffer, in_program};
 }
 
 }  // namespace
@@ -95,7 +65,10 @@ bool ProcessMemory::is_found_gone() const {
 bool ProcessMemory::can_read(uint64_t address) {
   uint8_t byte = 0;
   const Copy copy{.address = address, .buffer = &byte, .length = 1, .kind = Copy::Kind::kLoad};
-  return perform({&copy, 1}) == 1;
+  const Traffic before = traffic_;
+  const bool readable = perform({&copy, 1}) == 1;
+  traffic_ = before;  // The byte is not the program's traffic.
+  return readable;
 }
 
 size_t ProcessMemory::perform(std::span<const Copy> copies) {
@@ -103,7 +76,7 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
   while (done < copies.size()) {
     const Copy& copy = copies[done];
     if (goes_alone(copy) && !reduces(copy)) {
-      if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copy))) break;
+      if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copies.subspan(done)))) break;
       ++done;
       continue;
     }
@@ -114,6 +87,26 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
     if (succeeded < attempted) break;
   }
   return done;
+}
+
+// The first of the copies, which is not an atomic.
+bool ProcessMemory::perform_mapped(std::span<const Copy> copies) {
+  const Copy& copy = copies.front();
+  if (copy.view->is_broken()) return false;
+  const CopyEnds ends = mapped_ends(copy);
+  if (reduces(copy)) {
+    copy.reduction.apply({ends.source, copy.length}, ends.target);
+  } else if (copy.kind == Copy::Kind::kStoreAscending) {
+    copy_ascending(ends.target, {ends.source, copy.length});
+  } else {
+    // To prefetch past the end of a shorter copy could take a line from a thread that polls it.
+    const bool prefetches =
+        copies.size() > 1 && copies[1].view != nullptr && copies[1].length >= copy.length;
+    std::atomic_thread_fence(std::memory_order_release);
+    copy_whole_words(ends, copy.length, prefetches ? mapped_ends(copies[1]) : ends);
+  }
+  traffic_.mapped += copy.length + copy.lent;
+  return !copy.view->is_broken();
 }
 
 size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempted) {
@@ -129,6 +122,7 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   const std::optional<size_t> moved =
       route_ == Route::kCrossMemoryAttach ? transfer_by_pid(store) : std::nullopt;
   size_t bytes = moved ? *moved : transfer_by_file(store);
+  (moved ? traffic_.cross_memory_attach : traffic_.memory_file) += bytes;
   size_t succeeded = 0;
   for (; succeeded < attempted && bytes >= copies[succeeded].length; ++succeeded) {
     bytes -= copies[succeeded].length;
@@ -146,7 +140,7 @@ size_t ProcessMemory::perform_reductions(std::span<const Copy> copies, size_t& a
   const auto lock = lock_atomics();
   if (copies.front().view != nullptr) {
     attempted = 1;
-    return perform_mapped(copies.front()) ? 1 : 0;
+    return perform_mapped(copies) ? 1 : 0;
   }
 
   totals_.resize(kMaxReducedBytes);
@@ -201,7 +195,7 @@ void ProcessMemory::add(const Copy& copy) {
     return;
   }
   for (uint64_t at = 0; at < copy.length;) {
-    const uint64_t size = ascending_step(copy, at);
+    const uint64_t size = bytes_in_word(copy.address + at, copy.length - at);
     local_.push_back({copy.buffer + at, size});
     at += size;
   }

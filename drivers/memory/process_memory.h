@@ -24,6 +24,13 @@ class ProcessMemory final : public MemorySpace {
     kMemoryFile,         // The process's own /proc/self/mem: slower, but it needs no privilege.
   };
 
+  /// The bytes that each route has carried, in both directions.
+  struct Traffic {
+    uint64_t mapped = 0;
+    uint64_t cross_memory_attach = 0;
+    uint64_t memory_file = 0;
+  };
+
   /// The first route falls back on the second, for a process whose main thread has ended, that has
   /// given up its privileges, or that has no channel::Anchor at `anchor`. That may be zero only for
   /// this process. Each atomic operation or reduction holds `atomics`, if other threads make them
@@ -39,6 +46,9 @@ class ProcessMemory final : public MemorySpace {
 
   Route route() const { return route_; }
 
+  /// For the thread that makes the copies.
+  const Traffic& traffic() const { return traffic_; }
+
   /// A copy has failed because the process has ended, or has become another program.
   bool is_gone() const { return gone_; }
 
@@ -52,6 +62,7 @@ class ProcessMemory final : public MemorySpace {
 
  private:
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
+  bool perform_mapped(std::span<const Copy> copies);
   bool perform_atomic(const Copy& copy);
   size_t perform_reductions(std::span<const Copy> copies, size_t& attempted);
   std::unique_lock<std::mutex> lock_atomics() const;
@@ -66,6 +77,7 @@ class ProcessMemory final : public MemorySpace {
   const uint64_t anchor_;
   uint8_t anchor_byte_ = 0;
   bool gone_ = false;
+  Traffic traffic_;
 
   // The kernel pins pages once for each remote element, and copies once for each local element, in
   // order. So remote elements are merged for speed, and local ones never, to keep stores in order.

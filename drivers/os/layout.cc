@@ -5,6 +5,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// In the bundle it is that of the dynamic loader, which is beside bin.
 fs::path own_directory() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
 // Empty for an installed program. A prefix may itself be inside a build tree.
@@ -24,7 +25,7 @@ fs::path locate(const fs::path& in_build_tree, const fs::path& from_bin) {
 
 }  // namespace
 
-fs::path program_directory() { return locate("apps", "."); }
+fs::path program_directory() { return locate("apps", BRAID_BIN_TO_PROGRAMS); }
 
 fs::path library_directory() { return locate("drivers/verbs", BRAID_BIN_TO_LIBRARIES); }
 

@@ -63,6 +63,12 @@ void ask_for_prompt_wakeups() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+Nanos thread_cpu_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1s + time.tv_nsec * 1ns;
+}
+
 // The clock alone would also count time that a hypervisor took.
 Nanos yield_core() {
   const long preemptions = times_preempted();

@@ -17,6 +17,8 @@ void name_this_thread(const std::string& name);
 /// the core from one that spins. Neither needs a privilege.
 void ask_for_prompt_wakeups();
 
+Nanos thread_cpu_time();
+
 /// Lets other threads have this core, and returns how long they kept it.
 Nanos yield_core();
 

@@ -35,6 +35,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   const auto created =
       Context::of(pd->context).daemon.call(channel::CreateAddress{pd->handle, *attr});
   if (created.error != 0) return null_with(created.error);
+  Context::of(pd->context).explain_refused_class(*attr);
   *ah = {pd->context, pd, created.reply.handle};
   return ah.release();
 }

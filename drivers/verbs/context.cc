@@ -9,6 +9,9 @@
 #include <cstdio>
 #include <span>
 
+#include "drivers/preload/device_lookup.h"
+#include "drivers/verbs/job_variables.h"
+
 namespace braid::shim {
 namespace {
 
@@ -47,6 +50,16 @@ Device* remember(const char* socket, const channel::DeviceInfo& info) {
   snprintf(verbs.dev_path, sizeof verbs.dev_path, BRAID_DEVICE_PATH);
   snprintf(verbs.ibdev_path, sizeof verbs.ibdev_path, "/sys/class/infiniband/%s", info.name.data());
   return &device;
+}
+
+// The newest, since a restarted daemon may have given the name to another NIC.
+const char* pci_address_of(const char* name) {
+  const Lock lock(devices_mutex);
+  for (uint32_t index = devices_known; index-- > 0;) {
+    const channel::DeviceInfo& info = devices[index].info;
+    if (std::strcmp(info.name.data(), name) == 0) return info.pci_address.data();
+  }
+  return nullptr;
 }
 
 int open_on_daemon(Context& context, const Device& device) {
@@ -90,6 +103,17 @@ Bell Context::bell_for(uint32_t worker, uint32_t slot, Fd wake) {
   return {&header().doorbell(worker), slot, wakes[worker].get()};
 }
 
+void Context::explain_refused_class(const ibv_ah_attr& vector) const {
+  static std::atomic<bool> explained = false;
+  const channel::DeviceInfo& info = device().info;
+  const int dscp = vector.grh.traffic_class >> 2;
+  if (dscp == 0 || (info.refused_dscps >> dscp & 1) == 0 || explained.exchange(true)) return;
+  complain(
+      "traffic class %d (NCCL_IB_TC, UCX_IB_TRAFFIC_CLASS) is DSCP %d, which is not among %s's "
+      "allowed_dscps; the default class is used",
+      vector.grh.traffic_class, dscp, info.name.data());
+}
+
 void Bell::wake_worker() const {
   std::atomic<uint32_t>& asleep = doorbell->worker_asleep;
   if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake_fd, 1);
@@ -113,6 +137,8 @@ ibv_device** ibv_get_device_list(int* num_devices) {
     Device* device = described.error == 0 ? remember(socket, described.reply) : nullptr;
     if (device != nullptr) list[count++] = &device->verbs;
   }
+  if (braid_preload_set_device_lookup != nullptr) braid_preload_set_device_lookup(pci_address_of);
+  explain_device_variables({list, static_cast<size_t>(count)});
   if (num_devices != nullptr) *num_devices = count;
   return list;
 }

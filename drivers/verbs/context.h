@@ -61,6 +61,9 @@ struct Context {
   bool has_lost_daemon();
   bool finds_daemon_gone();
 
+  /// Says so, once in a process, if the vector asks for a traffic class that it will not get.
+  void explain_refused_class(const ibv_ah_attr& vector) const;
+
   /// See Cq::unload_within.
   void unload_within(uint64_t address, uint64_t length);
 

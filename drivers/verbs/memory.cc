@@ -4,6 +4,7 @@
 
 #include "drivers/verbs/backing_file.h"
 #include "drivers/verbs/context.h"
+#include "drivers/verbs/job_variables.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -58,9 +59,14 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   request.file_offset = file.offset;
   request.file_device = file.device;
   request.file_inode = file.inode;
+  request.needs_mapping = needs_whole_words(request.access);
   request.domain = pd->handle;
   request.replaces = mr.verbs.handle;
   const auto answer = Context::of(pd->context).daemon.call(request, file.fd);
+  if (answer.error == ENOTSUP && request.needs_mapping != 0) {
+    complain("%s=1 is safe only for buffers that braidd maps, and it cannot map this one; unset it",
+             channel::kNcclLlVariable);
+  }
   if (answer.error != 0) return answer.error;
   if (request.replaces != 0) mr.unload();
   const uint32_t key = answer.reply.handle;

@@ -2,6 +2,12 @@
 # and anything that wanted the C++ runtime would fail to link.
 shim_arguments = ['-fno-exceptions', '-fno-rtti', '-fno-threadsafe-statics', '-U_GLIBCXX_ASSERTIONS']
 
+old_glibc = declare_dependency(
+  sources: '../os/old_glibc.c',
+  compile_args: ['-include', meson.current_source_dir() / '../os/old_glibc.h'],
+  link_args: ['-Wl,--push-state,--no-as-needed,-l:libpthread.so.0,-l:libdl.so.2,--pop-state'],
+)
+
 imitated = get_option('imitate')
 if libibverbs.found()
   imitated += libibverbs.get_variable('libdir') / 'libibverbs.so.1'
@@ -25,6 +31,7 @@ verbs_shim = shared_library(
   'event_source.cc',
   'events.cc',
   'extensions.cc',
+  'job_variables.cc',
   'memory.cc',
   'names.cc',
   'orphan.cc',
@@ -46,20 +53,28 @@ verbs_shim = shared_library(
   ],
   link_depends: ['libibverbs.map', private_symbols[1]],
   include_directories: includes,
-  dependencies: verbs_headers,
+  dependencies: [old_glibc, verbs_headers],
   install: true,
   install_dir: library_directory,
 )
 
-device_node = shared_library(
-  'braid-device-node',
-  'device_node.c',
+# These two are built here because all three must be in one directory.
+preload = shared_library(
+  'braid-preload',
+  '../preload/anonymous_memory.cc',
+  '../preload/device_files.cc',
+  '../preload/held_files.cc',
+  cpp_args: shim_arguments,
+  link_language: 'c',
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / '../preload/preload.map'],
+  link_depends: '../preload/preload.map',
+  include_directories: includes,
+  dependencies: old_glibc,
   override_options: ['b_sanitize=none'],
   install: true,
   install_dir: library_directory,
 )
 
-# Built here because the two shims must be in one directory.
 cm_shim = shared_library(
   'rdmacm',
   '../channel/socket.cc',
@@ -82,7 +97,7 @@ cm_shim = shared_library(
   ],
   link_depends: '../rdmacm/librdmacm.map',
   include_directories: includes,
-  dependencies: verbs_headers,
+  dependencies: [old_glibc, verbs_headers],
   install: true,
   install_dir: library_directory,
   install_rpath: '$ORIGIN',

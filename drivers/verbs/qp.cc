@@ -3,6 +3,7 @@
 #include "drivers/verbs/qp.h"
 
 #include "drivers/verbs/cq.h"
+#include "drivers/verbs/job_variables.h"
 
 namespace braid::shim {
 namespace {
@@ -150,7 +151,9 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
   Qp& own = Qp::of(qp);
   channel::ModifyQp request{qp->handle, static_cast<uint32_t>(attr_mask)};
   std::memcpy(&request.attributes, attr, offsetof(ibv_qp_attr, rate_limit));
+  if (explain_missing_peer_qp(*attr, attr_mask)) return result(EINVAL);
   if (const int error = modify(own, request)) return result(error);
+  if ((attr_mask & IBV_QP_AV) != 0) own.context->explain_refused_class(attr->ah_attr);
   qp->state = own.header().state.load();
   if ((attr_mask & IBV_QP_STATE) != 0 && attr->qp_state == IBV_QPS_RESET) on_reset(own);
   return 0;

@@ -27,16 +27,22 @@ struct Code {
   int value;
 };
 
-// Programs multiply the two.
+// Job scripts name the index that their usual NIC has its RoCEv2 address at, often 1 or 3, so every
+// index that an address vector can hold gives the one GID. The table still has one entry: with
+// more, NCCL would look in sysfs for their types.
+bool is_gid(uint32_t port, int64_t index) { return port == 1 && index >= 0 && index <= UINT8_MAX; }
+
+// Programs multiply the two. It takes the greatest product that is not above `gbps`, or the least.
 void describe_speed(int gbps, ibv_port_attr& port) {
-  constexpr std::array<Code, 5> kLanes{{{2, 4}, {1, 1}, {16, 2}, {4, 8}, {8, 12}}};
+  constexpr std::array<Code, 5> kLanes{{{2, 4}, {1, 1}, {4, 8}, {16, 2}, {8, 12}}};
   constexpr std::array<Code, 5> kLaneGbps{{{32, 25}, {64, 50}, {128, 100}, {4, 10}, {2, 5}}};
-  int least_error = INT_MAX;
+  port.active_width = port.active_speed = 1;  // One lane of 2.5 Gb/s.
+  int best = 0;
   for (const Code& lanes : kLanes) {
     for (const Code& lane : kLaneGbps) {
-      const int error = std::abs(lanes.value * lane.value - gbps);
-      if (error >= least_error) continue;
-      least_error = error;
+      const int product = lanes.value * lane.value;
+      if (product <= best || product > gbps) continue;
+      best = product;
       port.active_width = lanes.code;
       port.active_speed = lane.code;
     }
@@ -130,16 +136,17 @@ int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr
 }
 
 int ibv_query_gid(ibv_context* context, uint8_t port_num, int index, ibv_gid* gid) {
-  if (port_num != 1 || index != 0) return minus_one_with(EINVAL);
+  if (!is_gid(port_num, index)) return minus_one_with(EINVAL);
   *gid = Context::of(context).device().info.gid;
   return 0;
 }
 
 int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_index,
                       ibv_gid_entry* entry, uint32_t flags, size_t entry_size) {
-  if (port_num != 1 || gid_index != 0 || flags != 0) return result(EINVAL);
-  copy_sized(entry, entry_size,
-             ibv_gid_entry{Context::of(context).device().info.gid, 0, 1, IBV_GID_TYPE_ROCE_V2, 0});
+  if (!is_gid(port_num, gid_index) || flags != 0) return result(EINVAL);
+  copy_sized(
+      entry, entry_size,
+      ibv_gid_entry{Context::of(context).device().info.gid, gid_index, 1, IBV_GID_TYPE_ROCE_V2, 0});
   return 0;
 }
 
@@ -152,7 +159,7 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_
 
 extern "C" int ibv_query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
                                   int* type) {
-  if (port_num != 1 || index != 0) return minus_one_with(EINVAL);
+  if (!is_gid(port_num, index)) return minus_one_with(EINVAL);
   *type = kSysfsRoceV2;
   return 0;
 }
@@ -183,6 +190,8 @@ extern "C" int ibv_read_sysfs_file(const char* directory, const char* file, char
 // In units of 100 Mb/s.
 extern "C" int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* speed) {
   if (port_num != 1) return result(EINVAL);
-  *speed = uint64_t{Context::of(context).device().info.gbps} * 10;
-  return 0;
+  Context& own = Context::of(context);
+  const auto described = own.daemon.call(channel::DescribeDevice{own.index});
+  if (described.error == 0) *speed = uint64_t{described.reply.gbps} * 10;
+  return result(described.error);
 }

@@ -54,6 +54,7 @@ struct Copy {
   bool dependent;     // Must not be made if an earlier copy with the same owner failed.
   const void* owner;  // The tag.
   bool* failed;       // Set when the copy fails or is not made.
+  uint32_t lent;      // For a load of no length: the bytes that a port takes from `view` itself.
 
   bool is_atomic() const { return kind >= Kind::kFetchAdd; }
 
@@ -83,8 +84,8 @@ class CopyBatch {
   // By field, so that the compiler builds it in its place. Copying it whole would stall.
   void add(const Copy& copy) {
     Copy& added = copies_.emplace_back();
-    added = {copy.space, copy.view,      copy.address,   copy.buffer, copy.length,
-             copy.kind,  copy.reduction, copy.dependent, copy.owner,  copy.failed};
+    added = {copy.space,     copy.view,      copy.address, copy.buffer, copy.length, copy.kind,
+             copy.reduction, copy.dependent, copy.owner,   copy.failed, copy.lent};
   }
 
   /// Makes every copy, with one call for each program unless some fail. Returns how many failed.

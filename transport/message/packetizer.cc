@@ -147,7 +147,8 @@ bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const C
                       .length = 0,
                       .kind = Copy::Kind::kLoad,
                       .owner = message.tag,
-                      .failed = &message.faulted});
+                      .failed = &message.faulted,
+                      .lent = out.payload_bytes});
   return true;
 }
 

@@ -37,6 +37,7 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carri
       profile_(*peer.profile),
       local_qp_(local_qp),
       remote_qp_(peer.qp_number),
+      data_dscp_(peer.dscp.value_or(profile_.data_dscp)),
       lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
       flow_limit_(std::min(profile_.tx_flows, peer.max_flows)),
       short_flows_(short_flows_among(flow_limit_, peer)),
@@ -85,7 +86,7 @@ TxFlow& Sender::flow_at(uint32_t id) {
     TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
     flow->source_port = context_.entropy.next();
     flow->lane = &lanes_.place(*flow);
-    flow->dscp = profile_.data_dscp;
+    flow->dscp = data_dscp_;
     if (flow->id < short_flows_) set_aside(*flow);
     flows_.push_back(flow);
   }

@@ -53,6 +53,7 @@ class Sender final : private FlowSupply {
   std::span<const Lane> lanes() const { return lanes_.all(); }
   const Window& window() const { return window_; }
   uint32_t outstanding() const { return outstanding_; }
+  uint8_t data_dscp() const { return data_dscp_; }
   uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
@@ -124,6 +125,7 @@ class Sender final : private FlowSupply {
   const Profile& profile_;
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
+  const uint8_t data_dscp_;
   const Nanos connected_at_ = context_.now;
   LaneSet lanes_;
   std::vector<TxFlow*> flows_;  // Grows as flows are first used.

@@ -164,7 +164,7 @@ void Sender::probe_lanes() {
 
 void Sender::send_lane_probe(Lane& lane) {
   const auto index = static_cast<uint16_t>(&lane - lanes_.all().data());
-  send_echo(lane, profile_.data_dscp, index << 8 | lane.good_probes);
+  send_echo(lane, data_dscp_, index << 8 | lane.good_probes);
 }
 
 void Sender::measure_unloaded_rtt(const TxFlow& flow) {

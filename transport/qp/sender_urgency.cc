@@ -23,7 +23,7 @@ void Sender::set_aside(TxFlow& flow) const {
 
 void Sender::end_short_flows() {
   for (TxFlow* flow : flows_) flow->short_window = 0;
-  for (TxFlow* flow : flows_) flow->dscp = profile_.data_dscp;
+  for (TxFlow* flow : flows_) flow->dscp = data_dscp_;
   flows_tried_ = short_flows_ = 0;
   recovery_.set_first_probers(1);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "transport/base/time.h"
@@ -54,6 +55,7 @@ struct Peer {
   std::vector<Path> paths;               // 1 to 16.
   const Profile* profile = nullptr;      // Outlives the QP.
   uint32_t max_flows = wire::kMaxFlows;  // To send on, if the profile allows as many.
+  std::optional<uint8_t> dscp;           // For its data, in place of the profile's.
 };
 
 /// What a QP needs to send requests: the attributes of the move to RTS.

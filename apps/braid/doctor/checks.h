@@ -7,10 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "apps/braid/host.h"
 #include "apps/braidd/config.h"
+#include "apps/braidd/host.h"
 
 namespace braid::cli {
+
+using daemon::Host;
 
 struct Finding {
   /// With a warning Braid works, but not as well as it could.

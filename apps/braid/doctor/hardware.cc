@@ -18,6 +18,11 @@
 namespace braid::cli {
 namespace {
 
+using daemon::kSharedDriver;
+using daemon::names_in;
+using daemon::Nic;
+using daemon::PciDevice;
+using daemon::read_attribute;
 namespace fs = std::filesystem;
 
 constexpr uint64_t kHugeMibForDpdk = 64;

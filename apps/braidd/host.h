@@ -8,7 +8,7 @@
 
 #include "drivers/port/port.h"
 
-namespace braid::cli {
+namespace braid::daemon {
 
 /// The kernel's driver of the NICs that it shares with DPDK.
 inline constexpr const char* kSharedDriver = "mlx5_core";
@@ -67,4 +67,4 @@ class Host {
   std::filesystem::path root_;
 };
 
-}  // namespace braid::cli
+}  // namespace braid::daemon

@@ -1,4 +1,4 @@
-#include "apps/braid/host.h"
+#include "apps/braidd/host.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -11,11 +11,10 @@
 #include "apps/braidd/nic_name.h"
 #include "drivers/udp/link.h"
 
-namespace braid::cli {
+namespace braid::daemon {
 namespace {
 
 namespace fs = std::filesystem;
-using daemon::full_pci_address;
 
 // "pci0000:00", which names a root complex, is not one.
 bool is_pci_directory(const fs::path& directory) {
@@ -35,7 +34,7 @@ std::string interface_of(const PortSettings& port) {
       return "";
     }
   }
-  return daemon::NicName(port.device).interface;
+  return NicName(port.device).interface;
 }
 
 }  // namespace
@@ -127,4 +126,4 @@ Nic Host::nic_of(const PortSettings& port) const {
   return nic;
 }
 
-}  // namespace braid::cli
+}  // namespace braid::daemon
