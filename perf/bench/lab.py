@@ -1,20 +1,19 @@
-"""Debian's perftest between two nodes of a lab."""
+"""Two daemons, and Debian's perftest between the nodes of a lab."""
 
 import contextlib
 import json
 import os
 import socket
-import tempfile
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from .processes import BUILD, Failure, output_of, run, started, wait_for_listener
+from .build import Build
+from .processes import Failure, output_of, run, scratch_directory, started, wait_for_listener
 
-BRAID = str(BUILD / "apps/braid")
 WIRE = "DPDK vhost and virtio rings"
 
 
@@ -31,70 +30,51 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-@contextlib.contextmanager
-def shared_file() -> Iterator[str]:
-    """A path to memory that perftest can map."""
-    with tempfile.NamedTemporaryFile(prefix="braid-bench-", dir="/dev/shm") as file:
-        file.truncate(4 << 20)
-        yield file.name
+class Nodes:
+    """Daemons with their sockets in one directory, however they are joined."""
+
+    def __init__(self, build: Build, directory: Path) -> None:
+        self.build = build
+        self.directory = directory
+
+    def socket(self, node: int) -> str:
+        return str(self.directory / f"node{node}.sock")
+
+    def device(self, node: int) -> Any:
+        """The first in `braid status --json`."""
+        status = run(["env", f"BRAID_SOCKET={self.socket(node)}", self.build.program("apps/braid"),
+                      "status", "--json"])
+        return json.loads(status)["devices"][0]
+
+    def counters(self, node: int) -> dict[str, int]:
+        return dict(self.device(node)["counters"])
 
 
-class Nodes(ABC):
-    """Two daemons, however they are joined."""
+class Lab(Nodes):
+    def __init__(self, build: Build, directory: Path) -> None:
+        super().__init__(build, directory)
+        self.prefix = ["env", f"BRAID_LAB={directory}", build.program("apps/braid"), "lab"]
 
-    @abstractmethod
     def on(self, node: int, command: list[str]) -> list[str]:
-        """The command that runs a program as a client of that node."""
+        """The command that runs a program as a job on that node."""
+        return [*self.build.as_job, *self.prefix, "exec", str(node), "--", *command]
 
-    def perftest(self, command: list[str], client: int = 1, shared: bool = False) -> list[float]:
-        """Returns the client's row of results."""
+    def perftest(self, command: list[str]) -> list[float]:
+        """Returns the row of results of the client, which is on node 1."""
         port = free_port()
-        with contextlib.ExitStack() as stack:
-            def end(node: int) -> list[str]:
-                memory = [f"--mmap={stack.enter_context(shared_file())}"] if shared else []
-                return self.on(node, [*command, *memory, "-F", "-p", str(port)])
-
-            server = stack.enter_context(started(end(1 - client)))
+        command = [*command, "-F", "-p", str(port)]
+        with started(self.on(0, command)) as server:
             wait_for_listener(server, port)
-            lines = run([*end(client), "127.0.0.1"]).splitlines()
+            lines = run(self.on(1, [*command, "127.0.0.1"])).splitlines()
             output_of(server)
         rows = [line.split() for line in lines if line.strip()[:1].isdigit()]
         if not rows:
             raise Failure(f"{command[0]} printed no result")
         return [float(field) for field in rows[-1]]
 
-    def bandwidth(self, program: str, seconds: int, shared: bool = False, source: int = 1,
-                  gbps: int = 32) -> float:
-        """Moves as many 1 MiB messages as `gbps` would in that time, and returns the Gb/s."""
-        count = seconds * gbps * 120
-        command = [program, "-s", "1048576", "-n", str(count), "--noPeak", "--report_gbits"]
-        client = 1 - source if program == "ib_read_bw" else source
-        return self.perftest(command, client, shared)[3]
-
-    def message_rate(self, seconds: int) -> float:
-        """Millions of 64-byte writes a second."""
-        lists = ["--post_list=64", "--cq-mod=64", "--tx-depth=1024"]
-        count = seconds * 64 * 50_000
-        return self.perftest(["ib_write_bw", "-s", "64", "-n", str(count), "--noPeak", *lists])[4]
-
-    def write_latency_us(self) -> float:
+    def write_latency_us(self, milliseconds: int) -> float:
         """The median of half a round trip, which perftest calls typical."""
-        return self.perftest(["ib_write_lat", "-s", "64", "-n", "10000"])[4]
-
-
-class Lab(Nodes):
-    def __init__(self, directory: str) -> None:
-        self.prefix = ["env", f"BRAID_LAB={directory}", BRAID, "lab"]
-
-    def on(self, node: int, command: list[str]) -> list[str]:
-        return [*self.prefix, "exec", str(node), "--", *command]
-
-    def socket(self, node: int) -> str:
-        return run(self.on(node, ["printenv", "BRAID_SOCKET"])).strip()
-
-    def counters(self, node: int) -> dict[str, int]:
-        status = json.loads(run(self.on(node, ["braid", "status", "--json"])))
-        return dict(status["devices"][0]["counters"])
+        return self.perftest(["ib_write_lat", "-s", "64", "-n", str(15 * milliseconds)])[4]
 
     def daemons(self) -> list[Path]:
         return [Path("/proc", run([*self.prefix, "pid", str(node)]).strip()) for node in (0, 1)]
@@ -114,10 +94,12 @@ class Lab(Nodes):
     def set_faults(self, *options: str) -> None:
         run([*self.prefix, "set", *options])
 
-    def transfer(self, loss_percent: float, seconds: int, delay_us: int = 0) -> Transfer:
-        self.set_faults("--loss", str(loss_percent), "--delay", f"{delay_us}us")
+    def transfer(self, loss_percent: float, seconds: int) -> Transfer:
+        """Has ib_write_bw move as many 1 MiB messages as 32 Gb/s would in that time."""
+        self.set_faults("--loss", str(loss_percent))
         before = [self.counters(node) for node in (0, 1)]
-        gbps = self.bandwidth("ib_write_bw", seconds)
+        gbps = self.perftest(["ib_write_bw", "-s", "1048576", "-n", str(seconds * 32 * 120),
+                              "--noPeak", "--report_gbits"])[3]
         receiver, sender = (
             {name: value - before[node][name] for name, value in self.counters(node).items()}
             for node in (0, 1)
@@ -132,8 +114,7 @@ class Lab(Nodes):
         """Black-holes plane 1 for a second under ib_write_bw, and times its return to use."""
 
         def sent() -> int:
-            status = json.loads(run(self.on(1, ["braid", "status", "--json"])))
-            return int(status["devices"][0]["ports"][1]["counters"]["tx_frame_bytes"])
+            return int(self.device(1)["ports"][1]["counters"]["tx_frame_bytes"])
 
         def wait_for_traffic() -> None:
             enough = sent() + 4_000_000
@@ -156,11 +137,11 @@ class Lab(Nodes):
 
 
 @contextlib.contextmanager
-def running_lab(*options: str, profile: str = "default") -> Iterator[Lab]:
-    # Not $TMPDIR, which may be too long for a socket's path.
-    with tempfile.TemporaryDirectory(prefix="braid-bench-", dir="/tmp") as directory:
-        lab = Lab(f"{directory}/lab")
-        settings = Path(directory, "settings.yaml")
+def running_lab(build: Build, *options: str, profile: str = "default") -> Iterator[Lab]:
+    with scratch_directory() as directory:
+        lab = Lab(build, directory / "lab")
+        lab.directory.mkdir()  # The lab would keep other users out of one that it made.
+        settings = directory / "settings.yaml"
         settings.write_text(f"profiles: [{{name: default, base: {profile}}}]")
         try:
             run([*lab.prefix, "up", "--exit-with", str(os.getpid()), "--settings", str(settings),

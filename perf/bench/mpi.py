@@ -4,12 +4,12 @@ Every result is checked."""
 import argparse
 import os
 import platform
-from pathlib import Path
 
+from .build import Build
 from .lab import Lab, running_lab
 from .processes import Failure, progress, run, run_main
 
-PROGRAM = str(Path(__file__).resolve().parents[2] / "build/perf/collectives/mpi_collectives")
+PROGRAM = Build().program("perf/collectives/mpi_collectives")
 OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "osc", "sm"]
 COLUMNS: list[tuple[str, list[str], list[str]]] = [
     ("TCP", ["--loss=0"], OVER_TCP),
@@ -36,7 +36,7 @@ def main() -> bool:
     options = parser.parse_args()
 
     columns = {}
-    with running_lab("--wire", "udp", "--nodes", str(options.ranks)) as lab:
+    with running_lab(Build(), "--wire", "udp", "--nodes", str(options.ranks)) as lab:
         for name, faults, mpirun_options in COLUMNS:
             progress(name)
             run([*lab.prefix, "set", *faults])

@@ -4,12 +4,14 @@ import contextlib
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
 PATIENCE_SECONDS = 120
+
+Process = subprocess.Popen[str]
 
 
 class Failure(Exception):
@@ -17,8 +19,15 @@ class Failure(Exception):
 
 
 @contextlib.contextmanager
-def started(command: list[str],
-            stdin: int = subprocess.DEVNULL) -> Iterator["subprocess.Popen[str]"]:
+def scratch_directory() -> Iterator[Path]:
+    """One that every user may read. It is not in $TMPDIR, which may be too long for a socket."""
+    with tempfile.TemporaryDirectory(prefix="braid-bench-", dir="/tmp") as directory:
+        Path(directory).chmod(0o755)
+        yield Path(directory)
+
+
+@contextlib.contextmanager
+def started(command: list[str], stdin: int = subprocess.DEVNULL) -> Iterator[Process]:
     with subprocess.Popen(
         ["setpriv", "--pdeathsig", "KILL", *command],
         stdin=stdin,
@@ -32,7 +41,7 @@ def started(command: list[str],
             process.kill()
 
 
-def output_of(process: "subprocess.Popen[str]") -> str:
+def output_of(process: Process) -> str:
     output, errors = process.communicate(timeout=PATIENCE_SECONDS)
     if process.returncode != 0:
         status = f"{process.args!r} ended with status {process.returncode}"
@@ -45,7 +54,7 @@ def run(command: list[str]) -> str:
         return output_of(process)
 
 
-def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[str]") -> None:
+def wait_until(condition: Callable[[], bool], process: Process) -> None:
     """Waits for something that `process` is to bring about."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
@@ -57,7 +66,7 @@ def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[str]") 
     raise Failure(f"a server did not start: {output_of(process)}")
 
 
-def wait_for_listener(server: "subprocess.Popen[str]", port: int) -> None:
+def wait_for_listener(server: Process, port: int) -> None:
     """Connecting to find out would use up the server's one connection."""
 
     def listening() -> bool:

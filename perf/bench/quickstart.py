@@ -2,6 +2,7 @@
 
 import argparse
 
+from .build import Build
 from .lab import WIRE, running_lab
 from .processes import progress, run_main
 
@@ -16,7 +17,7 @@ def main() -> bool:
 
     progress("Starting two nodes")
     transfers = []
-    with running_lab() as lab:
+    with running_lab(Build()) as lab:
         for loss in LOSS_PERCENTS:
             progress(f"Running ib_write_bw at {loss}% loss")
             transfers.append(lab.transfer(loss, seconds))

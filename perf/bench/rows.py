@@ -1,70 +1,62 @@
-"""Measurements that take turns, and the targets that compare them."""
+"""What a group of the benchmark declares: contenders to measure, and targets that compare them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import median
+from enum import Enum, auto
+
+# Measures for that many milliseconds, and returns the figure.
+Take = Callable[[int], float]
+
+SLICE_MS = 100
+
+
+class Kind(Enum):
+    BRAID = auto()
+    RIVAL = auto()  # It does not depend on the build.
+    DETAIL = auto()  # It explains the row above, and is taken once, at the end of a round.
 
 
 @dataclass
 class Measure:
     label: str
     unit: str
-    take: Callable[[], float]
-    samples: list[float] = field(default_factory=list)
+    take: Take
+    kind: Kind
 
-    def row(self) -> str:
-        spread = f"{min(self.samples):.2f} to {max(self.samples):.2f}"
-        return f"  {self.label:<72}{median(self.samples):9.2f} {self.unit:<5} ({spread})"
+    def more_is_better(self) -> bool:
+        return self.unit.endswith("/s")
 
 
 @dataclass
 class Target:
-    """A bound on a measure, or on its ratio to the best of some others in the same round."""
+    """A bound on a measure, or on its ratio to the hardest of some others. Each is an index."""
 
     label: str
-    subject: Measure
-    baselines: list[Measure]
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def figure(self) -> float:
-        return median(
-            sample / max((baseline.samples[index] for baseline in self.baselines), default=1)
-            for index, sample in enumerate(self.subject.samples)
-        )
-
-    def is_met(self) -> bool:
-        if self.at_least is not None:
-            return self.figure() >= self.at_least
-        return self.at_most is not None and self.figure() <= self.at_most
-
-    def row(self) -> str:
-        bound = f"<= {self.at_most}" if self.at_least is None else f">= {self.at_least}"
-        unit = "times" if self.baselines else self.subject.unit
-        verdict = "met" if self.is_met() else "MISSED"
-        return f"  {self.label:<72}{self.figure():9.2f} {unit:<5} target {bound}: {verdict}"
+    subject: int
+    baselines: tuple[int, ...]
+    bound: float
+    is_least: bool
 
 
 @dataclass
 class Group:
     title: str
+    slice_ms: int = SLICE_MS  # Longer for figures that a short slice cannot give.
     measures: list[Measure] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
 
-    def add(self, label: str, unit: str, take: Callable[[], float]) -> Measure:
-        self.measures.append(Measure(label, unit, take))
-        return self.measures[-1]
+    def add(self, label: str, unit: str, take: Take, kind: Kind = Kind.BRAID) -> int:
+        self.measures.append(Measure(label, unit, take, kind))
+        return len(self.measures) - 1
 
-    def at_least(self, bound: float, label: str, subject: Measure, *baselines: Measure) -> None:
-        self.targets.append(Target(label, subject, list(baselines), at_least=bound))
+    def rival(self, label: str, unit: str, take: Take) -> int:
+        return self.add(label, unit, take, Kind.RIVAL)
 
-    def at_most(self, bound: float, label: str, subject: Measure, *baselines: Measure) -> None:
-        self.targets.append(Target(label, subject, list(baselines), at_most=bound))
+    def detail(self, label: str, unit: str, take: Take) -> int:
+        return self.add(f"  {label}", unit, take, Kind.DETAIL)
 
-    def run_round(self) -> None:
-        for measure in self.measures:
-            measure.samples.append(measure.take())
+    def at_least(self, bound: float, label: str, subject: int, *baselines: int) -> None:
+        self.targets.append(Target(label, subject, baselines, bound, is_least=True))
 
-    def table(self) -> str:
-        rows = [each.row() for each in self.measures] + [each.row() for each in self.targets]
-        return "\n".join([self.title, *rows, ""])
+    def at_most(self, bound: float, label: str, subject: int, *baselines: int) -> None:
+        self.targets.append(Target(label, subject, baselines, bound, is_least=False))

@@ -1,50 +1,55 @@
-"""Kernel TCP between two network namespaces, which need no privilege."""
+"""Kernel TCP in network namespaces, which need no privilege."""
 
-import contextlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
-from . import micro
-from .processes import Failure, output_of, run, started, wait_for_listener, wait_until
+from . import micro, slices
+from .build import Build
+from .processes import Failure, run, started, wait_for_listener, wait_until
+from .rows import Take
 
 WIRE = "veth, MTU 4200"
-PORT = 5201
 ALGORITHMS = ["cubic", "bbr"]
 OFFLOADS = ("tso", "gso", "gro", "sg", "tx", "rx")
+LOSS_RULES = """
+flush ruleset
+table ip wire {{
+  chain lossy {{
+    type filter hook {hook} priority 0
+    counter
+    numgen random mod 10000 < {per_myriad} counter drop
+  }}
+}}
+"""
 
 
+@dataclass
 class VethPair:
-    """End 0 sends, and end 1 has `address`."""
+    """Two namespaces, by their holders' pids. End 0 sends, and end 1 has `address`."""
 
-    def __init__(self, pids: tuple[int, int], address: str) -> None:
-        self.pids = pids
-        self.address = address
+    pids: tuple[int, int]
+    address: str
+    ports: Iterator[int] = field(default_factory=lambda: count(5201))
 
     def on(self, end: int, command: list[str]) -> list[str]:
         return [*inside(self.pids[end]), *command]
 
-    def exchange(self, server: list[str], client: list[str]) -> str:
-        with started(self.on(1, server)) as process:
-            wait_for_listener(process, PORT)
-            output = run(self.on(0, client))
-            output_of(process)
-        return output
+    def measure(self, build: Build, stack: ExitStack, what: str, algorithm: str = "cubic") -> Take:
+        """The figure of perf/micro/tcp. For short messages, each end has a core of its own."""
+        port = next(self.ports)
 
-    def bandwidth(self, algorithm: str, seconds: int) -> float:
-        """One stream's Gb/s, once it has had a second to start."""
-        common = ["iperf3", "-p", str(PORT)]
-        client = ["-c", self.address, "-C", algorithm, "--json", "-l", "1M", "-t", str(seconds)]
-        report = self.exchange([*common, "--server", "--one-off"],
-                               [*common, *client, "--omit", "1"])
-        return float(json.loads(report)["end"]["sum_received"]["bits_per_second"]) / 1e9
+        def command(end: int, role: str) -> list[str]:
+            core = [] if what == "stream" else micro.on_own_core(end)
+            return self.on(end, [*core, build.micro("tcp"), what, self.address, str(port), role])
 
-    def small(self, what: str, seconds: float) -> float:
-        """The figure of perf/micro/tcp, with each end on a core of its own."""
-        command = [micro.program("tcp"), what, self.address, str(PORT)]
-        return float(self.exchange([*micro.on_own_core(1), *command, "0"],
-                                   [*micro.on_own_core(0), *command, str(round(1000 * seconds))]))
+        server = slices.start(stack, command(1, "server"))
+        wait_for_listener(server, port)
+        return slices.sliced(slices.start(stack, command(0, algorithm)), peer=server)
 
 
 def algorithms() -> list[str]:
@@ -60,12 +65,14 @@ def inside(pid: int) -> list[str]:
     return ["nsenter", "-t", str(pid), "--user", "--net", "--preserve-credentials", "env", path]
 
 
-@contextlib.contextmanager
+@contextmanager
 def namespace(beside: int | None = None) -> Iterator[int]:
     """A new network namespace, in the user namespace of another or in a new one."""
     unshare = ["unshare", "--map-root-user"] if beside is None else [*inside(beside), "unshare"]
     with started([*unshare, "--net", "setpriv", "--pdeathsig", "KILL", "sleep", "inf"]) as holder:
         wait_until(lambda: Path(f"/proc/{holder.pid}/comm").read_text() == "sleep\n", holder)
+        # Or TCP would take each rest between two slices as a reason to start slowly.
+        run([*inside(holder.pid), "sysctl", "net.ipv4.tcp_slow_start_after_idle=0"])
         yield holder.pid
 
 
@@ -82,8 +89,23 @@ def join(addresses: dict[int, str], name: str, offloads: bool = False) -> None:
             run([*inside(pid), "ethtool", "-K", name, *switches])
 
 
-@contextlib.contextmanager
-def veth_pair(offloads: bool = False) -> Iterator[VethPair]:
-    with namespace() as first, namespace(first) as second:
-        join({first: "192.0.2.1/24", second: "192.0.2.2/24"}, "wire", offloads)
-        yield VethPair((first, second), "192.0.2.2")
+def veth_pair(stack: ExitStack, offloads: bool = False) -> VethPair:
+    first = stack.enter_context(namespace())
+    second = stack.enter_context(namespace(first))
+    join({first: "192.0.2.1/24", second: "192.0.2.2/24"}, "wire", offloads)
+    return VethPair((first, second), "192.0.2.2")
+
+
+def set_loss(pid: int, hook: str, percent: float) -> None:
+    run([*inside(pid), "nft", LOSS_RULES.format(hook=hook, per_myriad=round(100 * percent))])
+
+
+def loss_seen_percent(pid: int) -> float:
+    """By nftables' own counters, since the loss was set."""
+    listing = json.loads(run([*inside(pid), "nft", "--json", "list", "ruleset"]))["nftables"]
+    offered, dropped = (
+        part["counter"]["packets"]
+        for item in listing if "rule" in item
+        for part in item["rule"]["expr"] if "counter" in part
+    )
+    return float(100 * dropped / offered)

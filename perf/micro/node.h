@@ -58,8 +58,18 @@ struct Node {
                         .opcode = opcode,
                         .send_flags = IBV_SEND_SIGNALED};
     request.wr.rdma = {target.addr, target.lkey};
+    post(qp, request);
+  }
+
+  void post(size_t qp, ibv_send_wr& list) const {
     ibv_send_wr* bad = nullptr;
-    require_success(ibv_post_send(qps[qp].get(), &request, &bad), "ibv_post_send");
+    require_success(ibv_post_send(qps[qp].get(), &list, &bad), "ibv_post_send");
+  }
+
+  void post_receive(size_t qp, ibv_sge room) const {
+    ibv_recv_wr request{.wr_id = qp, .sg_list = &room, .num_sge = 1};
+    ibv_recv_wr* bad = nullptr;
+    require_success(ibv_post_recv(qps[qp].get(), &request, &bad), "ibv_post_recv");
   }
 
   /// Throws for a completion that failed.

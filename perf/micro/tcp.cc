@@ -1,51 +1,59 @@
-// Kernel TCP's side of the small-message rows: 64 bytes to a call, with TCP_NODELAY.
+// Kernel TCP's side of the benchmark: a stream of 1 MiB sends, or 64 bytes to a call, with
+// TCP_NODELAY.
 //
-// Usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS
+// Usage: tcp stream|rate|blocking|polled ADDRESS PORT server|ALGORITHM
 //
-// With 0 milliseconds it serves one client. The client prints messages a second, or a round trip in
-// microseconds.
+// The server serves one client. For each slice, the client prints the Gb/s of either kind of
+// stream, or a round trip in microseconds.
 
 #include <arpa/inet.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cstdio>
 #include <string>
+#include <thread>
 
 #include "drivers/os/error.h"
 #include "perf/micro/round_trips.h"
+#include "perf/micro/slices.h"
 
 namespace braid::micro {
 namespace {
 
-constexpr size_t kMessageBytes = 64;
+constexpr size_t kShortBytes = 64;
+constexpr size_t kLongBytes = 1 << 20;
 constexpr int kOn = 1;
 
-Fd open_connection(const char* host, int port, bool serves) {
+std::array<char, kLongBytes> buffer;
+
+Fd open_connection(const char* host, int port, const std::string& role) {
   sockaddr_in address{AF_INET, htons(port), {inet_addr(host)}};
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   Fd own(checked(socket(AF_INET, SOCK_STREAM, 0), "socket"));
-  if (serves) {
+  if (role == "server") {
     setsockopt(own.get(), SOL_SOCKET, SO_REUSEADDR, &kOn, sizeof kOn);
     checked(bind(own.get(), generic, sizeof address), "bind");
     checked(listen(own.get(), 1), "listen");
     own = Fd(checked(accept(own.get(), nullptr, nullptr), "accept"));
   } else {
+    checked(setsockopt(own.get(), IPPROTO_TCP, TCP_CONGESTION, role.data(), role.size()),
+            "TCP_CONGESTION");
     checked(connect(own.get(), generic, sizeof address), "connect");
   }
   checked(setsockopt(own.get(), IPPROTO_TCP, TCP_NODELAY, &kOn, sizeof kOn), "TCP_NODELAY");
   return own;
 }
 
-void send_message(const Fd& connection) {
-  static constexpr std::array<char, kMessageBytes> kMessage{};
-  checked(send(connection.get(), kMessage.data(), kMessage.size(), MSG_NOSIGNAL), "send");
+void send_message(const Fd& connection, size_t bytes) {
+  checked(send(connection.get(), buffer.data(), bytes, MSG_NOSIGNAL), "send");
 }
 
 /// Takes whatever has come, which is a whole message when only one is on its way. False at the end.
 bool receive(const Fd& connection, bool polls) {
-  static std::array<char, 1 << 16> buffer;
   ssize_t size = 0;
   do {
     size = recv(connection.get(), buffer.data(), buffer.size(), polls ? MSG_DONTWAIT : 0);
@@ -53,34 +61,51 @@ bool receive(const Fd& connection, bool polls) {
   return checked(size, "recv") > 0;
 }
 
-// Counts until the server has had them all, and has closed.
-double messages_a_second(const Fd& connection, Nanos duration) {
-  constexpr int kBetweenLooksAtClock = 64;
-  const Nanos start = monotonic_now();
-  uint64_t count = 0;
-  for (; monotonic_now() - start < duration; count += kBetweenLooksAtClock) {
-    for (int i = 0; i < kBetweenLooksAtClock; ++i) send_message(connection);
-  }
-  shutdown(connection.get(), SHUT_WR);
-  receive(connection, false);
-  return static_cast<double>(count) /
-         std::chrono::duration<double>(monotonic_now() - start).count();
+int unacknowledged_bytes(const Fd& connection) {
+  int bytes = 0;
+  checked(ioctl(connection.get(), SIOCOUTQ, &bytes), "SIOCOUTQ");
+  return bytes;
 }
 
-void run(const std::string& what, const Fd& connection, Nanos duration) {
+/// Sends for that long, and returns how many bytes were acknowledged meanwhile.
+uint64_t stream_for(const Fd& connection, size_t message_bytes, Nanos duration) {
+  const int between_looks_at_clock = message_bytes == kShortBytes ? 64 : 1;
+  uint64_t bytes = unacknowledged_bytes(connection);
+  for (const Nanos end = monotonic_now() + duration; monotonic_now() < end;) {
+    for (int i = 0; i < between_looks_at_clock; ++i) send_message(connection, message_bytes);
+    bytes += between_looks_at_clock * message_bytes;
+  }
+  return bytes - unacknowledged_bytes(connection);
+}
+
+// The end of a slice is not timed, since a loss there would cost a timeout that a long stream does
+// not have.
+double stream_gbps(const Fd& connection, size_t message_bytes, Nanos duration) {
+  stream_for(connection, message_bytes, kWarmUp);
+  const Nanos start = monotonic_now();
+  const uint64_t bytes = stream_for(connection, message_bytes, duration);
+  const Nanos elapsed = monotonic_now() - start;
+  while (unacknowledged_bytes(connection) > 0) std::this_thread::sleep_for(1ms);
+  return gbps(bytes, elapsed);
+}
+
+void run(const std::string& what, const Fd& connection, bool serves) {
   const bool polls = what == "polled";
-  if (duration == 0ns) {
+  const bool streams = what == "stream" || what == "rate";
+  if (serves) {
     while (receive(connection, polls)) {
-      if (what != "rate") send_message(connection);
+      if (!streams) send_message(connection, kShortBytes);
     }
     return;
   }
   const auto round_trip = [&] {
-    send_message(connection);
+    send_message(connection, kShortBytes);
     if (!receive(connection, polls)) throw std::runtime_error("the server has gone");
   };
-  std::printf("%f\n", what == "rate" ? messages_a_second(connection, duration)
-                                     : median_microseconds(duration, round_trip));
+  serve_slices([&](Nanos duration) {
+    return streams ? stream_gbps(connection, what == "rate" ? kShortBytes : kLongBytes, duration)
+                   : median_microseconds(duration, round_trip);
+  });
 }
 
 }  // namespace
@@ -88,10 +113,9 @@ void run(const std::string& what, const Fd& connection, Nanos duration) {
 
 int main(int argc, char** argv) try {
   using namespace braid;
-  if (argc != 5) throw UsageError("usage: tcp rate|blocking|polled ADDRESS PORT MILLISECONDS");
-  const Nanos duration = std::stoi(argv[4]) * 1ms;
-  micro::run(argv[1], micro::open_connection(argv[2], std::stoi(argv[3]), duration == 0ns),
-             duration);
+  if (argc != 5) throw UsageError("see the head of tcp.cc for its four arguments");
+  const std::string role = argv[4];
+  micro::run(argv[1], micro::open_connection(argv[2], std::stoi(argv[3]), role), role == "server");
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tcp: %s\n", error.what());

@@ -1,9 +1,9 @@
 // One end of the lab's vhost wire, spinning, with no daemon or program around it.
 //
-// Usage: wire stream|calls|frames|sends SOCKET END MILLISECONDS MEBIBYTES
+// Usage: wire stream|calls|frames|sends SOCKET END MEBIBYTES
 //
-// End 0 starts first. The end that is given 0 milliseconds runs until it is killed. The other
-// prints the Gb/s of a stream over that much memory, or a round trip in microseconds.
+// End 0 starts first. For each slice, it prints the Gb/s of a stream over that much memory, or a
+// round trip in microseconds. End 1 runs until it is killed.
 
 #include <array>
 #include <cstdio>
@@ -17,6 +17,7 @@
 #include "drivers/os/format.h"
 #include "perf/micro/bare_host.h"
 #include "perf/micro/round_trips.h"
+#include "perf/micro/slices.h"
 #include "transport/wire/mcrc.h"
 
 namespace braid::micro {
@@ -26,7 +27,6 @@ constexpr uint32_t kPayloadBytes = 4096;
 constexpr uint32_t kHeaderBytes = 48;  // As many as a write has.
 constexpr uint32_t kSmallBytes = 64;
 constexpr size_t kHugePage = 2 << 20;
-constexpr Nanos kWarmUp = 200ms;
 
 IpPrefix address_of(int end) { return *IpPrefix::parse(format("127.1.1.{}/24", end + 1)); }
 
@@ -68,8 +68,7 @@ class End {
 
   double receive_stream_gbps(Nanos duration) {
     while (receive_stream_for(kWarmUp) == 0) continue;
-    const uint64_t packets = receive_stream_for(duration);
-    return static_cast<double>(8 * packets * kPayloadBytes) / static_cast<double>(duration.count());
+    return gbps(receive_stream_for(duration) * kPayloadBytes, duration);
   }
 
   void send_frame() {
@@ -149,7 +148,9 @@ class End {
       port_.flush(now);
       const std::span<Datagram> burst = receive(now);
       for (const Datagram& packet : burst) {
-        if (!wire::is_intact(packet.bytes())) throw std::runtime_error("a frame came damaged");
+        const uint8_t* upcoming = &packet != &burst.back() ? std::next(&packet)->data : nullptr;
+        if (!wire::is_intact(packet.bytes(), upcoming))
+          throw std::runtime_error("a frame came damaged");
         if (by_system_call_) continue;
         std::memcpy(next_payload(), packet.data + kHeaderBytes,
                     packet.size - kHeaderBytes - wire::kMcrcBytes);
@@ -187,8 +188,8 @@ class End {
   std::unique_ptr<BareHost> host_;
 };
 
-double round_trips(End& end, Nanos duration, void (End::*send)(), void (End::*await)()) {
-  while (duration == 0ns) {
+void round_trips(End& end, bool measures, void (End::*send)(), void (End::*await)()) {
+  while (!measures) {
     (end.*await)();
     (end.*send)();
   }
@@ -196,32 +197,32 @@ double round_trips(End& end, Nanos duration, void (End::*send)(), void (End::*aw
     (end.*send)();
     (end.*await)();
   };
-  median_microseconds(kWarmUp, round_trip);
-  return median_microseconds(duration, round_trip);
+  serve_slices([&](Nanos duration) {
+    median_microseconds(kWarmUp, round_trip);
+    return median_microseconds(duration, round_trip);
+  });
 }
 
-double measure(End& end, const std::string& what, Nanos duration) {
-  if (what == "frames") return round_trips(end, duration, &End::send_frame, &End::await_frame);
-  if (what == "sends") return round_trips(end, duration, &End::send_message, &End::await_message);
-  if (duration == 0ns) end.send_stream();
-  return end.receive_stream_gbps(duration);
+void serve(End& end, const std::string& what, bool measures) {
+  if (what == "frames") return round_trips(end, measures, &End::send_frame, &End::await_frame);
+  if (what == "sends") return round_trips(end, measures, &End::send_message, &End::await_message);
+  if (!measures) end.send_stream();
+  serve_slices([&](Nanos duration) { return end.receive_stream_gbps(duration); });
 }
 
 int run(int argc, char** argv) {
-  if (argc != 6)
-    throw UsageError("usage: wire stream|calls|frames|sends SOCKET END MILLISECONDS MEBIBYTES");
+  if (argc != 5) throw UsageError("usage: wire stream|calls|frames|sends SOCKET END MEBIBYTES");
   const std::string what = argv[1];
   const std::string socket = argv[2];
   const int end = std::stoi(argv[3]);
-  const Nanos duration = std::stoi(argv[4]) * 1ms;
-  const size_t mebibytes = std::stoul(argv[5]);
+  const size_t mebibytes = std::stoul(argv[4]);
   const PortSettings settings{.device = dpdk::vhost_wire_device(end, 0, socket),
                               .address = address_of(end),
                               .descriptors = dpdk::kVhostWireRing};
   const dpdk::Eal eal({}, {&settings, 1});
   const auto queues = dpdk::open_port(settings);
   End own(*queues.front(), end, mebibytes << 20, what == "calls");
-  std::printf("%f\n", measure(own, what, duration));
+  serve(own, what, end == 0);
   return 0;
 }
 
