@@ -1,5 +1,5 @@
 # An eight-GPU node with a NIC beside each GPU: eight devices in one daemon, each on its own rail.
-# `braid topology` then tells NCCL where they are.
+# Under `braid run`, NCCL finds where they are by itself.
 idle: spin                        # Keep these 16 cores from jobs, with Slurm's CpuSpecList for one.
 metrics: {port: 9766}             # For Prometheus, on 127.0.0.1.
 
