@@ -29,7 +29,9 @@ subdir('wire')
 if get_option('dpdk')
   subdir('dpdk')
 endif
+subdir('preload')
 subdir('collectives')
+subdir('bench')
 subdir('host')
 subdir('clients')
 if fuzzing

@@ -1,13 +1,13 @@
-// NCCL's transport, Gloo, UCX and Open MPI, unchanged, with one rank on each node of a lab.
+// NCCL's clear-to-send protocol, Gloo, UCX and Open MPI, unchanged, with one rank on each node of a
+// lab.
 
 #include <gmock/gmock.h>
 
 #include <atomic>
 #include <thread>
 
-#include "drivers/os/format.h"
-#include "drivers/os/layout.h"
 #include "drivers/os/system.h"
+#include "test/collectives/traffic.h"
 #include "test/support/sanitized.h"
 #include "test/support/verbs.h"
 
@@ -23,89 +23,11 @@ Lab& four_nodes() {
   return lab;
 }
 
-std::string in_build_tree(const char* path) { return program_directory().parent_path() / path; }
-
-/// Sets a lab's faults, and then tells whether a job's data really crossed its wire.
-class Traffic {
- public:
-  Traffic(const Lab& lab, int nodes, bool lossy) : lab_(lab), lossy_(lossy) {
-    lab.set({lossy ? "--loss=1" : "--loss=0", lossy ? "--reorder=5" : "--reorder=0"});
-    for (int node = 0; node < nodes; ++node) before_.push_back(lab.device(node).at("counters"));
-  }
-
-  uint64_t count(int node, const char* name) const {
-    return lab_.counter(node, name) - before_[node].at(name).get<uint64_t>();
-  }
-
-  void expect_received(int node, uint64_t bytes) const {
-    SCOPED_TRACE(format("on node {}", node));
-    EXPECT_GE(count(node, "rx_payload_bytes"), bytes);
-    if (!lossy_) return;
-    EXPECT_GT(count(node, "injected_reorders"), 0);
-    EXPECT_GT(count(node, "rx_needed_retransmits"), 0);
-  }
-
- private:
-  const Lab& lab_;
-  const bool lossy_;
-  std::vector<nlohmann::json> before_;
-};
-
 /// The parameter is whether the network loses and reorders packets.
 class Collectives : public testing::TestWithParam<bool> {};
 
 INSTANTIATE_TEST_SUITE_P(, Collectives, testing::Bool(),
                          [](const auto& each) { return each.param ? "lossy" : "clean"; });
-
-std::string offset_of_transport(const std::string& library) {
-  const std::string line = run({"sh", "-c", "nm \"$0\" | grep -w ncclNetIb", library}).out;
-  return line.substr(0, line.find(' '));
-}
-
-// Each run has single, empty and grouped transfers.
-TEST_P(Collectives, NcclTransfersArriveWhole) {
-  const char* prefix = std::getenv("BRAID_TEST_NCCL");
-  if (prefix == nullptr || *prefix == '\0')
-    GTEST_SKIP() << "NCCL is left out; ask with test/run --nccl";
-  const std::string library = format("{}/lib/libnccl.so.2", prefix);
-  const std::string offset = offset_of_transport(library);
-  ASSERT_NE(offset, "") << library << " is not the pinned release";
-
-  for (const Environment& options : std::vector<Environment>{
-           {},
-           {{"NCCL_IB_USE_INLINE", "1"}},
-           {{"NCCL_IB_QPS_PER_CONNECTION", "4"}, {"NCCL_IB_SPLIT_DATA_ON_QPS", "1"}},
-           {{"NCCL_IB_ADAPTIVE_ROUTING", "1"}}}) {
-    SCOPED_TRACE(testing::PrintToString(options));
-    const Lab& lab = Lab::shared();
-    const Traffic traffic(lab, 2, GetParam());
-    const TemporaryDirectory directory;
-    Environment environment = options;
-    environment.insert({{"LD_LIBRARY_PATH", format("{}/lib", prefix)},
-                        {"NCCL_DEBUG", "INFO"},
-                        {"NCCL_DEBUG_SUBSYS", "ENV"}});
-    const auto start = [&](int node, const char* role) {
-      return lab.start(node,
-                       {in_build_tree("test/collectives/nccl_transfers"), role, library, offset,
-                        directory / "address"},
-                       environment);
-    };
-    Program receiver = start(0, "receive");
-    Program sender = start(1, "send");
-    const Result received = receiver.finish();
-    ASSERT_TRUE(succeeded(received)) << sender.errors_so_far();
-    const Result sent = sender.finish();
-    ASSERT_TRUE(succeeded(sent));
-
-    EXPECT_THAT(received.out, HasSubstr("IB: 1 device, braid0, host memory only\n"));
-    EXPECT_THAT(received.out, HasSubstr("\n900 messages arrived whole\n"));
-    for (const auto& [name, value] : options) {
-      EXPECT_THAT(sent.out + received.out,
-                  HasSubstr(format("{} set by environment to {}", name, *value)));
-    }
-    traffic.expect_received(0, 60 << 20);
-  }
-}
 
 /// NCCL's sender spins until `index` is the one that it expects, reads the rest of the entry, and
 /// then clears it.

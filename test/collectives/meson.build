@@ -1,6 +1,7 @@
 # A test whose program is not built says so, and is skipped.
 ranks = [
-  executable('nccl_transfers', 'nccl_transfers.cc', dependencies: [drivers, dependency('dl')]),
+  executable('nccl_transfers', 'nccl_transfers.cc', dependencies: nccl_network),
+  executable('nccl_topology', 'nccl_topology.cc', dependencies: nccl_network),
 ]
 
 gloo = cpp.find_library('gloo', has_headers: 'gloo/transport/ibverbs/device.h', required: false)
@@ -18,11 +19,12 @@ test(
   executable(
     'collectives_test',
     'collectives_test.cc',
+    'nccl_test.cc',
     'run_test.cc',
     dependencies: system_support,
     override_options: test_options,
   ),
-  depends: [braid, braidd, device_node, ranks, mpi_programs],
+  depends: [braid, braidd, preload, ranks, mpi_programs],
   is_parallel: false,
   timeout: 1200,
 )

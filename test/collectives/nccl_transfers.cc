@@ -1,71 +1,32 @@
-// Drives NCCL's own InfiniBand transport as NCCL's proxy thread does, on host memory, with no GPU.
-// The receiver prints how many messages arrived whole.
+// Drives NCCL's own InfiniBand transport as NCCL's proxy thread does, on host memory, with no GPU,
+// over one connection on each device in turn. For each device, it prints what NCCL knows of it, and
+// the receiver prints how many messages arrived whole.
 //
-// Usage: nccl_transfers send|receive LIBNCCL OFFSET FILE
+// Usage: nccl_transfers send|receive LIBNCCL DIRECTORY
 //
-// The transport is a table that the library does not export: OFFSET is its place, in hexadecimal.
-// The receiver writes its address to FILE.
+// The two meet in DIRECTORY.
 
-#include <dlfcn.h>
-#include <link.h>
-
-#include <array>
-#include <cstdio>
-#include <filesystem>
+#include <iostream>
 #include <thread>
+#include <utility>
 #include <vector>
 
-#include "drivers/os/format.h"
-#include "drivers/os/system.h"
+#include "perf/nccl/network.h"
 
 namespace braid::test {
 namespace {
 
-/// The start of version 12 of NCCL's network interface, which the pinned release has.
-struct Network {
-  using Logger = void (*)(int level, unsigned long flags, const char* file, int line, const char*,
-                          ...);
+using nccl::kMaxGroup;
 
-  const char* name;
-  int (*init)(void** context, uint64_t id, int* traffic_class, Logger, void* profiler);
-  int (*count_devices)(int* count);
-  int (*get_properties)(int device, void* properties);
-  int (*listen)(void* context, int device, void* address, void** listener);
-  int (*connect)(void* context, int device, void* address, void** link, void** offload);
-  int (*accept)(void* listener, void** link, void** offload);
-  int (*register_memory)(void* link, void* data, size_t bytes, int kind, void** region);
-  void* register_dmabuf;
-  int (*deregister_memory)(void* link, void* region);
-  int (*send)(void* link, void* data, size_t bytes, int tag, void* region, void* profile,
-              void** request);
-  int (*receive)(void* link, int count, void** data, size_t* bytes, int* tags, void** regions,
-                 void** profiles, void** request);
-  void* flush;
-  int (*test)(void* request, int* done, int* bytes);
-  int (*close_sender)(void* link);
-  int (*close_receiver)(void* link);
-  int (*close_listener)(void* listener);
-};
-
-struct Properties {
-  const char* name;
-  const char* pci_path;
-  uint64_t guid;
-  int memory_kinds;
-  std::array<char, 1024> others;
-};
-
-constexpr int kHostMemory = 1;
-constexpr size_t kAddressBytes = 128;
-constexpr size_t kMaxGroup = 8;
 constexpr size_t kRoomBytes = 1 << 20;  // For each message.
 constexpr size_t kInFlight = 4;         // Steps, each of which has its own rooms.
-constexpr int kRounds = 60;             // Enough for the ring of 256 clear-to-send entries to wrap.
+constexpr size_t kBufferBytes = kInFlight * kMaxGroup * kRoomBytes;
+constexpr int kRounds = 60;  // Enough for the ring of 256 clear-to-send entries to wrap.
 
 /// The sizes of the messages that one receive takes.
 using Step = std::vector<size_t>;
 
-std::vector<Step> all_steps() {
+std::vector<Step> all_steps(size_t max_group) {
   const std::vector<Step> round{{1},
                                 {0},
                                 {4097},
@@ -74,97 +35,62 @@ std::vector<Step> all_steps() {
                                 {100'003, 0},
                                 {8, 0, 64, 4096, 9000, 65536, 1, 131'073}};
   std::vector<Step> steps;
-  for (int count = 0; count < kRounds; ++count)
-    steps.insert(steps.end(), round.begin(), round.end());
+  for (int count = 0; count < kRounds; ++count) {
+    for (const Step& group : round) {
+      steps.emplace_back();
+      for (const size_t bytes : group) {
+        if (steps.back().size() == max_group) steps.emplace_back();
+        steps.back().push_back(bytes);
+      }
+    }
+  }
   return steps;
 }
 
 uint8_t byte_of(size_t step, size_t tag, size_t at) { return (at + 3 * step + 50 * tag) % 251 + 1; }
 
-void check(int result, const char* call) {
-  if (result != 0) throw std::runtime_error(format("NCCL's {} returned {}", call, result));
-}
-
-/// Repeats a call that does not block until it has made something.
+/// Repeats a call that does not block until it gives something.
 template <class Call>
-void* await(const char* name, Call call) {
-  void* made = nullptr;
-  for (check(call(&made), name); made == nullptr; check(call(&made), name))
-    std::this_thread::yield();
-  return made;
-}
-
-const Network& load_network(const char* library, const char* offset) {
-  link_map* loaded = nullptr;
-  void* handle = dlopen(library, RTLD_NOW);
-  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) {
-    throw std::runtime_error(dlerror());
+auto await(Call call) {
+  for (;; std::this_thread::yield()) {
+    if (auto result = call()) return result;
   }
-  return *reinterpret_cast<const Network*>(loaded->l_addr + std::stoull(offset, nullptr, 16));
 }
 
-class Peer {
+class Transfers {
  public:
-  explicit Peer(const Network& network) : net_(network) {
-    int traffic_class = -1;
-    int devices = 0;
-    Properties properties{};
-    check(net_.init(&context_, 1, &traffic_class, nullptr, nullptr), "init");
-    check(net_.count_devices(&devices), "devices");
-    check(net_.get_properties(0, &properties), "getProperties");
-    fmt::print("{}: {} device, {}, {}\n", net_.name, devices, properties.name,
-               properties.memory_kinds == kHostMemory ? "host memory only" : "GPU memory too");
-  }
+  Transfers(const nccl::Network& network, nccl::Connection connection)
+      : network_(network), connection_(connection), steps_(all_steps(network.max_group())) {}
 
-  void send(const std::string& file) {
-    while (!std::filesystem::exists(file)) std::this_thread::sleep_for(1ms);
-    std::string address = read_file(file);
-    attach(await("connect", [&](void** link) {
-      return net_.connect(context_, 0, address.data(), link, &offload_);
-    }));
+  void send() {
     std::array<std::vector<void*>, kInFlight> requests;
     pipeline(
         [&](size_t step) {
           for (size_t tag = 0; tag < steps_[step].size(); ++tag) {
-            uint8_t* data = room(step, tag);
-            const size_t bytes = steps_[step][tag];
-            for (size_t at = 0; at < bytes; ++at) data[at] = byte_of(step, tag, at);
-            requests[step % kInFlight].push_back(await("isend", [&](void** request) {
-              return net_.send(link_, data, bytes, tag, region_, nullptr, request);
-            }));
+            const MutableBytes data = room(step, tag).first(steps_[step][tag]);
+            for (size_t at = 0; at < data.size(); ++at) data[at] = byte_of(step, tag, at);
+            requests[step % kInFlight].push_back(
+                await([&] { return network_.send(connection_, data, tag); }));
           }
         },
         [&](size_t step) {
           for (void* request : std::exchange(requests[step % kInFlight], {})) finish(request);
         });
-    check(net_.close_sender(link_), "closeSend");
   }
 
-  void receive(const std::string& file) {
-    std::string address(kAddressBytes, '\0');
-    void* listener = nullptr;
-    check(net_.listen(context_, 0, address.data(), &listener), "listen");
-    write_file(file + ".new", address);
-    std::filesystem::rename(file + ".new", file);
-    attach(await("accept", [&](void** link) { return net_.accept(listener, link, &offload_); }));
+  /// Returns how many messages arrived whole.
+  size_t receive() {
     std::array<void*, kInFlight> requests{};
     size_t whole = 0;
     pipeline([&](size_t step) { requests[step % kInFlight] = post_receive(step); },
              [&](size_t step) { whole += count_whole(step, finish(requests[step % kInFlight])); });
-    check(net_.close_receiver(link_), "closeRecv");
-    check(net_.close_listener(listener), "closeListen");
-    fmt::print("{} messages arrived whole\n", whole);
+    return whole;
   }
 
  private:
-  uint8_t* room(size_t step, size_t tag) {
-    return &memory_[(step % kInFlight * kMaxGroup + tag) * kRoomBytes];
-  }
-
-  void attach(void* link) {
-    link_ = link;
-    check(net_.register_memory(link_, memory_.data(), memory_.size(), kHostMemory, &region_),
-          "regMr");
+  MutableBytes room(size_t step, size_t tag) const {
+    return connection_.buffer.subspan((step % kInFlight * kMaxGroup + tag) * kRoomBytes,
+                                      kRoomBytes);
   }
 
   template <class Start, class End>
@@ -173,35 +99,22 @@ class Peer {
       if (step >= kInFlight) end(step - kInFlight);
       if (step < steps_.size()) start(step);
     }
-    check(net_.deregister_memory(link_, region_), "deregMr");
   }
 
-  void* post_receive(size_t step) {
-    std::array<void*, kMaxGroup> data{}, regions{}, profiles{};
-    std::array<size_t, kMaxGroup> sizes{};
-    std::array<int, kMaxGroup> tags{};
-    for (size_t tag = 0; tag < kMaxGroup; ++tag) {
-      data[tag] = room(step, tag);
-      regions[tag] = region_;
-      sizes[tag] = kRoomBytes;
-      tags[tag] = tag;
-    }
-    return await("irecv", [&](void** request) {
-      return net_.receive(link_, steps_[step].size(), data.data(), sizes.data(), tags.data(),
-                          regions.data(), profiles.data(), request);
-    });
+  void* post_receive(size_t step) const {
+    std::vector<MutableBytes> rooms;
+    while (rooms.size() < steps_[step].size()) rooms.push_back(room(step, rooms.size()));
+    return await([&] { return network_.receive(connection_, rooms); });
   }
 
-  std::array<int, kMaxGroup> finish(void* request) const {
-    std::array<int, kMaxGroup> sizes{};
-    for (int done = 0; done == 0;) check(net_.test(request, &done, sizes.data()), "test");
-    return sizes;
+  nccl::Sizes finish(void* request) const {
+    return *await([&] { return network_.test(request); });
   }
 
-  size_t count_whole(size_t step, const std::array<int, kMaxGroup>& sizes) {
+  size_t count_whole(size_t step, const nccl::Sizes& sizes) const {
     size_t whole = 0;
     for (size_t tag = 0; tag < steps_[step].size(); ++tag) {
-      const uint8_t* data = room(step, tag);
+      const Bytes data = room(step, tag);
       const size_t bytes = steps_[step][tag];
       size_t at = 0;
       while (at < bytes && data[at] == byte_of(step, tag, at)) ++at;
@@ -210,28 +123,43 @@ class Peer {
     return whole;
   }
 
-  const Network& net_;
-  const std::vector<Step> steps_ = all_steps();
-  std::vector<uint8_t> memory_ = std::vector<uint8_t>(kInFlight * kMaxGroup * kRoomBytes);
-  void* context_ = nullptr;
-  void* offload_ = nullptr;
-  void* link_ = nullptr;
-  void* region_ = nullptr;
+  const nccl::Network& network_;
+  const nccl::Connection connection_;
+  const std::vector<Step> steps_;
 };
+
+void use_device(const nccl::Network& network, int device, bool sends,
+                const std::string& directory) {
+  const nccl::DeviceProperties properties = network.properties(device);
+  std::cout << properties.name << " at " << (properties.pci_path ? properties.pci_path : "no path")
+            << (properties.takes_gpu_memory() ? ", GPU memory too\n" : ", host memory only\n");
+  const std::string file = directory + '/' + properties.name;
+  if (sends) {
+    const nccl::Connection connection = network.connect(device, file, kBufferBytes);
+    Transfers(network, connection).send();
+    network.close_sender(connection);
+  } else {
+    const nccl::Connection connection = network.accept(device, file, kBufferBytes);
+    const size_t whole = Transfers(network, connection).receive();
+    network.close_receiver(connection);
+    std::cout << properties.name << ": " << whole << " messages arrived whole\n";
+  }
+}
 
 }  // namespace
 }  // namespace braid::test
 
 int main(int argc, char** argv) try {
-  if (argc != 5)
-    throw std::invalid_argument("usage: nccl_transfers send|receive LIBNCCL OFFSET FILE");
-  braid::test::Peer peer(braid::test::load_network(argv[2], argv[3]));
-  if (argv[1] == std::string_view("send")) {
-    peer.send(argv[4]);
-  } else {
-    peer.receive(argv[4]);
+  using namespace braid;
+  if (argc != 4)
+    throw std::invalid_argument("usage: nccl_transfers send|receive LIBNCCL DIRECTORY");
+  const nccl::Library library(argv[2]);
+  const nccl::Network network(library, "IB");
+  if (network.device_count() == 0) throw std::runtime_error("NCCL found no device");
+  for (int device = 0; device < network.device_count(); ++device) {
+    test::use_device(network, device, argv[1] == std::string_view("send"), argv[3]);
   }
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
+  std::cerr << error.what() << '\n';
   return 1;
 }

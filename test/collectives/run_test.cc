@@ -13,6 +13,7 @@
 namespace braid::test {
 namespace {
 
+using testing::AllOf;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -55,6 +56,48 @@ TEST(Run, NeverOverridesTheUser) {
   for (const char* left_out : {"NCCL_NET_PLUGIN=", "OMPI_MCA_pml=", "btl_tcp_if_include="}) {
     EXPECT_THAT(variables, Not(HasSubstr(left_out)));
   }
+}
+
+TEST(Run, ReplacesOnlyWhatWouldBreakTheJobAndSaysWhereItWasSet) {
+  const TemporaryDirectory home;
+  write_file(home / ".nccl.conf", "NCCL_NET_MERGE_LEVEL=PIX\r\n");
+  const std::string output =
+      output_of("braid run --quiet -- env", {{"HOME", home / ""}, {"NCCL_NET_GDR_LEVEL", "S\nYS"}});
+  EXPECT_THAT(
+      output,
+      HasSubstr("warning: NCCL_NET_GDR_LEVEL=S\\nYS, set in the environment, is replaced by LOC"));
+  EXPECT_THAT(output, HasSubstr(format("warning: NCCL_NET_MERGE_LEVEL=PIX, set in {}, is replaced",
+                                       home / ".nccl.conf")));
+  for (const char* setting : {"\nNCCL_NET_GDR_LEVEL=LOC\n", "\nNCCL_NET_MERGE_LEVEL=LOC\n"}) {
+    EXPECT_THAT(output, HasSubstr(setting));
+  }
+}
+
+TEST(Run, NamesASettingThatKeepsNcclAway) {
+  for (const auto& [name, away, harmless] :
+       {std::tuple{"NCCL_IB_DISABLE", "1", "0"}, {"NCCL_NET", "Socket", "ib"}}) {
+    EXPECT_THAT(output_of("braid run --quiet -- true", {{name, away}}),
+                testing::StartsWith(format("braid: warning: {}={}, set in", name, away)));
+    EXPECT_EQ(output_of("braid run --quiet -- true", {{name, harmless}}), "");
+  }
+}
+
+TEST(Run, GivesAnNcclConnectionAQpForEachWorker) {
+  const auto with_workers = [](int workers, const Environment& settings = {}) {
+    const Lab lab({"--wire=udp", "--nodes=1", format("--workers={}", workers)});
+    return lab.start(0, {"env"}, settings).finish().out;
+  };
+  EXPECT_THAT(with_workers(1), Not(HasSubstr("QPS")));
+  EXPECT_THAT(with_workers(4),
+              AllOf(HasSubstr("NCCL_IB_QPS_PER_CONNECTION=4\n"), Not(HasSubstr("SPLIT"))));
+  EXPECT_THAT(with_workers(5), HasSubstr("NCCL_IB_SPLIT_DATA_ON_QPS=1\n"));
+  EXPECT_THAT(with_workers(5, {{"NCCL_IB_QPS_PER_CONNECTION", "2"}}),
+              AllOf(HasSubstr("NCCL_IB_QPS_PER_CONNECTION=2\n"), Not(HasSubstr("SPLIT"))));
+}
+
+TEST(Run, LeavesTheProtocolToNcclOnRequest) {
+  EXPECT_THAT(output_of("braid env", {{"BRAID_NCCL_LL", "1"}}),
+              AllOf(Not(HasSubstr("NCCL_PROTO")), HasSubstr("NCCL_IB_PCI_RELAXED_ORDERING='1'")));
 }
 
 TEST(Run, MakesALabsNodesSeparateHostsOnOneLoopback) {
@@ -118,7 +161,7 @@ TEST(Shim, LoadsBesideCondaForgesRdmaCore) {
   const std::string output = output_of(format(
       "braid run --preload -- sh -c 'LD_PRELOAD=$LD_PRELOAD:$0/lib/libmlx5.so.1:$0/lib/libefa.so.1 "
       "$0/bin/ibv_devinfo -v' '{}'",
-      prefix));
+      std::string_view(prefix, std::strcspn(prefix, "\n"))));
   EXPECT_THAT(output, testing::StartsWith("hca_id:\tbraid0"));
   EXPECT_THAT(output, HasSubstr("RoCE v2"));
 }

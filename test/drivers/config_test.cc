@@ -133,6 +133,27 @@ TEST(Config, OnlyLatencyAsksForAPromptWorkerUnlessAKeySaysOtherwise) {
   EXPECT_FALSE(is_prompt("base: latency, prompt_worker: false"));
 }
 
+TEST(Config, ProgramsMayAskForTheAllowedDscpsAndByDefaultThoseBelowTheAcknowledgments) {
+  const auto file = [](const char* key) {
+    return format("devices: [{{name: a, {} ports: [{{driver: udp, address: 10.1.0.5}}]}}]", key);
+  };
+  const auto allowed = [&](const char* key) {
+    const device::DeviceSettings device = read(file(key)).devices[0];
+    std::vector<int> dscps;
+    for (int traffic_class = 2; traffic_class < 256; traffic_class += 4) {
+      if (const auto dscp = device.dscp_for(traffic_class)) dscps.push_back(*dscp);
+    }
+    return dscps;
+  };
+  EXPECT_EQ(allowed("").size(), Profile().ack_dscp - 1);
+  EXPECT_EQ(allowed("allowed_dscps: '24-26, 63',"), (std::vector{24, 25, 26, 63}));
+  EXPECT_EQ(allowed("allowed_dscps: [8, 10-11],"), (std::vector{8, 10, 11}));
+  EXPECT_EQ(allowed("allowed_dscps: [],"), std::vector<int>());
+  for (const char* key : {"allowed_dscps: 64,", "allowed_dscps: all,", "allowed_dscps: '',"}) {
+    EXPECT_THAT(complaint(file(key)), HasSubstr("allowed_dscps: expected"));
+  }
+}
+
 TEST(Config, ABuiltInProfileIsNamedInAnyCase) {
   const daemon::Config config = read(kDevice + "profiles: [{name: Default, data_dscp: 10}]");
   EXPECT_EQ(profile_for(address("10.1.0.6"), config.devices[0]).data_dscp, 10);

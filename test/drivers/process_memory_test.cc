@@ -6,6 +6,10 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <bit>
+#include <thread>
+
+#include "drivers/memory/word_copy.h"
 #include "test/support/workload.h"
 
 namespace braid {
@@ -40,6 +44,50 @@ TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
   copies.push_back(copy(Kind::kLoad, program.data(), back.data(), back.size()));
   EXPECT_EQ(memory.perform(copies), copies.size());
   EXPECT_TRUE(test::same_bytes(back, source));
+  const ProcessMemory::Traffic& traffic = memory.traffic();
+  EXPECT_EQ(GetParam() == Route::kMemoryFile ? traffic.memory_file : traffic.cross_memory_attach,
+            2 * source.size());
+}
+
+TEST(MappedMemory, CopiesAtEveryAlignmentAndTouchesNothingBeside) {
+  std::vector<uint8_t> source(300);
+  test::fill_random(source, 1);
+  for (size_t offset = 0; offset < 32; ++offset) {
+    for (size_t bytes = 0; bytes < 200; ++bytes) {
+      std::vector<uint8_t> target(source.size()), expected(source.size());
+      const CopyEnds ends{&target[offset], &source[3]};
+      copy_whole_words(ends, bytes, ends);
+      std::copy_n(&source[3], bytes, &expected[offset]);
+      ASSERT_EQ(target, expected) << bytes << " bytes at " << offset;
+    }
+  }
+}
+
+// The store starts inside a word, so that an unaligned vector would split every fourth one.
+TEST(MappedMemory, APollerNeverSeesHalfAWord) {
+  alignas(64) std::array<uint64_t, 1024> words{};
+  const MemoryView view{0, reinterpret_cast<uint8_t*>(words.data())};
+  ProcessMemory memory(Route::kCrossMemoryAttach, getpid(), Fd());
+  std::atomic<uint64_t> changes = 0;
+  uint64_t torn = 0;
+  std::jthread poller([&](const std::stop_token& stop) {
+    for (uint64_t before = 0; !stop.stop_requested();) {
+      for (const size_t index : {1, 4, 512, 1022}) {
+        const uint64_t word = std::atomic_ref(words[index]).load(std::memory_order_relaxed);
+        torn += word != std::rotl(word, 8) ? 1 : 0;
+        changes += word != std::exchange(before, word) ? 1 : 0;
+      }
+    }
+  });
+  std::vector<uint8_t> packet(sizeof words - 4);
+  for (uint32_t round = 0; round < 20'000 || changes == 0; ++round) {
+    std::ranges::fill(packet, round);
+    Copy store = copy(Kind::kStore, reinterpret_cast<void*>(4), packet.data(), packet.size());
+    store.view = &view;
+    ASSERT_EQ(memory.perform({&store, 1}), 1);
+  }
+  poller = {};
+  EXPECT_EQ(torn, 0);
 }
 
 TEST_P(ProcessMemoryTest, StopsAtTheFirstCopyThatFaults) {

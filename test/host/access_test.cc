@@ -112,7 +112,10 @@ TEST_F(Container, OfAnotherUserIsServedByADaemonWithOnlyTheUnitsRights) {
   const Result result = run_job();
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out, ContainsRegex("Uid:\t[1-9][^\n]*\nCapEff:\t0000000000007000\n"));
-  EXPECT_THAT(result.out, ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*reached by proc-mem"));
+  EXPECT_THAT(result.out,
+              ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*\n[^\n]*iB through /proc/self/mem"));
+  EXPECT_THAT(result.out,
+              ContainsRegex("1 mapped\n    moved [^ ]* .iB through mapped memory [^,\n]*\n"));
   EXPECT_THAT(result.out, ContainsRegex("\n 65536 +[1-9]"));
   EXPECT_THAT(result.out, testing::AllOf(HasSubstr("50 iters in"), Not(HasSubstr("invalid data"))));
   EXPECT_THAT(result.out, HasSubstr("To a stranger: braid1 "));
@@ -125,7 +128,8 @@ TEST_F(Container, OfAnotherUserIsServedByADaemonWithOnlyTheUnitsRights) {
 TEST_F(Container, TakesTheFastRouteWhenUsersAreTrusted) {
   const Result result = run_job({"trust_users: true", "CAP_SYS_PTRACE"});
   ASSERT_TRUE(succeeded(result));
-  EXPECT_THAT(result.out, ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*reached by process-vm"));
+  EXPECT_THAT(result.out,
+              ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*\n[^\n]*iB through process_vm"));
 }
 
 }  // namespace

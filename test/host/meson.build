@@ -16,7 +16,7 @@ test(
     dependencies: [system_support, libpcap, pugixml],
     override_options: ['optimization=0'],
   ),
-  depends: [braid, braidd, device_node, sweep_end, manual_pages],
+  depends: [braid, braidd, preload, sweep_end, manual_pages],
   is_parallel: false,
   timeout: 1200,
 )

@@ -69,14 +69,15 @@ TEST_F(Watching, TopFitsItsTerminalTakesKeysAndRestoresIt) {
   ASSERT_EQ(unlockpt(terminal.get()), 0);
   const std::string name = ptsname(terminal.get());
   const Fd other_end(open(name.c_str(), O_RDWR | O_NOCTTY | O_CLOEXEC));
-  const winsize size{9, 100};
+  const winsize size{10, 100};
   ioctl(terminal.get(), TIOCSWINSZ, &size);
   Program top({"sh", "-c", format("exec {0} top --interval 60s <{1} >{1}", built("braid"), name)},
               {{"BRAID_SOCKET", socket}});
   std::string shown;
   const auto shows = [&](const char* text) {
+    const Nanos deadline = monotonic_now() + kPatience;  // Each new view would restart a timeout.
     for (std::array<char, 4096> piece; !absl::StrContains(shown, text);) {
-      if (!await_readable(terminal.get(), kPatience)) return false;
+      if (!await_readable(terminal.get(), std::max(deadline - monotonic_now(), 0ns))) return false;
       shown.append(piece.data(), read(terminal.get(), piece.data(), piece.size()));
     }
     return true;

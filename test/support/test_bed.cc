@@ -69,6 +69,7 @@ void TestBed::connect(FakeHost& on, QueuePair& qp, uint32_t peer_qp) {
     tag->start_receiving_at(options.psn);
     tag->start_sending_at(options.psn);
   }
+  peer.dscp = options.dscp;
   qp.connect(peer);
   qp.set_retry_limits(options.limits);
 }

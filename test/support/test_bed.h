@@ -48,6 +48,7 @@ class TestBed {
     uint32_t gbps = 100;
     uint32_t capacity_gbps = UINT16_MAX;
     uint32_t turn_packets = 1;
+    std::optional<uint8_t> dscp;  // That the QPs ask for.
     Nanos one_way = 4us;
     Nanos start = 1ms;
     Nanos poll_interval{};  // Packets arrive in bursts this far apart.

@@ -87,7 +87,9 @@ int RcQp::to_rtr(const ibv_gid& peer, uint32_t peer_qp, const LinkOptions& optio
                      .path_mtu = options.mtu,
                      .rq_psn = options.psn,
                      .dest_qp_num = peer_qp,
-                     .ah_attr = {.grh = {.dgid = peer}, .is_global = 1, .port_num = 1},
+                     .ah_attr = {.grh = {.dgid = peer, .traffic_class = options.traffic_class},
+                                 .is_global = 1,
+                                 .port_num = 1},
                      .max_dest_rd_atomic = 16,
                      .min_rnr_timer = 12};
   return ibv_modify_qp(qp.get(), &change,

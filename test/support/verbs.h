@@ -54,6 +54,7 @@ struct LinkOptions {
   uint8_t retry_count = 7;
   uint8_t rnr_retry = 7;
   uint32_t psn = 0x123456;
+  uint8_t traffic_class = 0;
 };
 
 /// An RC QP, or a tag of one, with a CQ for each of its queues.

@@ -311,6 +311,12 @@ size_t mappings_of(pid_t pid) {
   return std::ranges::count(read_file(format("/proc/{}/maps", pid)), '\n');
 }
 
+TEST(ManyWorkers, EachOfSeveralDpdkPortsHasMemoryForAllOfThem) {
+  const Lab lab({"--devices=2", "--workers=4"});
+  EXPECT_TRUE(
+      succeeded(lab.run_pair({"ib_write_bw", "-F", "-d", "braid1", "-q", "4", "-n", "100"})));
+}
+
 TEST(ManyQps, FortyThousandInOneClientTakeAFewMappingsAndTheLastWorks) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer's allocator makes mappings of its own";
   constexpr size_t kQps = 40'000;

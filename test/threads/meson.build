@@ -10,4 +10,4 @@ threads_test = executable(
   override_options: test_options,
 )
 test('threads', threads_test, timeout: 1200)
-alias_target('threaded', threads_test, braid, braidd, device_node)
+alias_target('threaded', threads_test, braid, braidd, preload)

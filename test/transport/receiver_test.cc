@@ -241,6 +241,19 @@ TEST(Acknowledgment, CdmsnCountsOnlyMessagesDeliveredInOrder) {
   EXPECT_EQ(cdmsn_after(first), 0);
 }
 
+TEST(Acknowledgment, KeepsItsClassWhenTheQpAsksForAnotherForItsData) {
+  Pair::Options options = baseline(1);
+  options.dscp = 26;
+  Pair pair(options);
+  pair.write_packets(1);
+  Flight data = pair.take_output(pair.a).at(0);
+  EXPECT_EQ(data.envelope.dscp, 26);
+  const Datagram datagram{data.envelope, data.bytes.data(),
+                          static_cast<uint32_t>(data.bytes.size())};
+  pair.b.engine.receive(0, {&datagram, 1});
+  EXPECT_EQ(pair.take_output(pair.b).at(0).envelope.dscp, options.profile.ack_dscp);
+}
+
 TEST(Acknowledgment, ReturnsToAnySourceByItsPortInItsOwnClass) {
   Pair::Options options = baseline(1);
   options.profile.data_dscp = 10;

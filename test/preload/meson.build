@@ -1,0 +1,15 @@
+# Linking the library puts it ahead of the C library, as preloading does.
+test(
+  'preload',
+  executable(
+    'preload_test',
+    'anonymous_memory_test.cc',
+    'device_files_test.cc',
+    link_with: preload,
+    dependencies: system_support,
+    override_options: test_options,
+  ),
+  depends: [braid, braidd],
+  is_parallel: false,
+  timeout: 1200,
+)
