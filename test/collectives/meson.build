@@ -4,8 +4,10 @@ ranks = [
   executable('nccl_topology', 'nccl_topology.cc', dependencies: nccl_network),
 ]
 
-gloo = cpp.find_library('gloo', has_headers: 'gloo/transport/ibverbs/device.h', required: false)
-if gloo.found()
+# Not has_header, whose answer Meson would remember after the package has been installed.
+gloo_header = ['-E', '-include', 'gloo/transport/ibverbs/device.h', '-x', 'c++', '/dev/null']
+gloo = cpp.find_library('gloo', required: false)
+if gloo.found() and run_command(cpp.cmd_array(), gloo_header, check: false).returncode() == 0
   ranks += executable(
     'gloo_all_reduce',
     'gloo_all_reduce.cc',

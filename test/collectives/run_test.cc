@@ -143,7 +143,7 @@ TEST(Run, PreloadPutsTheShimsInAProgramThatWouldNotLoadThem) {
 }
 
 TEST(Shim, HasWhatProvidersOfOtherReleasesImport) {
-  for (const int number : {25, 34, 57, 59, 64, 65}) {
+  for (const int number : {25, 33, 34, 57, 59, 64, 65}) {
     const std::string version = format("IBVERBS_PRIVATE_{}", number);
     for (const std::string& symbol : Command{format("verbs_register_driver_{}", number),
                                              "ibv_cmd_reg_mr_ex", "ibv_query_gid_type"}) {
