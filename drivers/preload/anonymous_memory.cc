@@ -122,11 +122,16 @@ Fd create_memfd(int map_flags) {
 /// If that cannot be done, the memory is what the program asked for.
 void* back_with_memfd(void* place, const Request& request) {
   const shim::NoCancellation no_cancellation;
+  // Or both mappings would count against RLIMIT_MEMLOCK at once. Sanitizers disable munlock().
+  syscall(SYS_munlock, place, request.bytes);
   Fd file = create_memfd(request.flags);
   struct stat status{};
   const size_t bytes = fstat(file.get(), &status) == 0 ? fix_size(file, request.bytes) : 0;
   if (bytes == 0 || request.map_over(place, file.get()) == MAP_FAILED) {
-    return request.map_over(place, -1);
+    if (request.map_over(place, -1) != MAP_FAILED) return place;
+    const KeptErrno kept;
+    munmap(place, request.bytes);
+    return MAP_FAILED;
   }
   held_files.add({place, bytes}, {file.release(), status.st_dev, status.st_ino});
   return place;

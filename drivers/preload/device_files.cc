@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -23,7 +24,19 @@ namespace braid::preload {
 namespace {
 
 constinit std::atomic<DeviceLookup> device_lookup = nullptr;  // Null until devices are listed.
+constinit Next<int(const char*, int)> next_access("access");
+constinit Next<int(const char*, struct stat*)> next_stat("stat");
+constinit Next<int(int, const char*, struct stat*)> next_xstat("__xstat");
 constinit Next<char*(const char*, char*)> next_realpath("realpath");
+
+// A signal handler may call these, and must not call dlsym. Calls that come even before this, or
+// that this C library has no function for, go straight to the kernel.
+[[gnu::constructor]] void start() {
+  next_access.get();
+  next_stat.get();
+  next_xstat.get();
+  dlerror();
+}
 
 // Volatile, since the C library declares that its callers pass no null, and some do.
 std::string_view text_of(const char* path) {
@@ -84,19 +97,27 @@ using namespace braid::preload;
 void braid_preload_set_device_lookup(DeviceLookup lookup) { device_lookup = lookup; }
 
 int access(const char* path, int mode) noexcept {
-  if (!promises_gpu_direct(text_of(path)))
-    return faccessat(AT_FDCWD, with_device_node(path), mode, 0);
-  errno = ENOENT;
-  return -1;
+  if (promises_gpu_direct(text_of(path))) {
+    errno = ENOENT;
+    return -1;
+  }
+  path = with_device_node(path);
+  auto* next = next_access.found();
+  return next != nullptr ? next(path, mode)
+                         : static_cast<int>(syscall(SYS_faccessat, AT_FDCWD, path, mode));
 }
 
 int stat(const char* path, struct stat* status) noexcept {
-  return fstatat(AT_FDCWD, with_device_node(path), status, 0);
+  path = with_device_node(path);
+  auto* next = next_stat.found();
+  return next != nullptr ? next(path, status) : fstatat(AT_FDCWD, path, status, 0);
 }
 
 /// What stat is in programs that were built for a C library before 2.33.
-extern "C" int __xstat(int /*version*/, const char* path, struct stat* status) noexcept {
-  return fstatat(AT_FDCWD, with_device_node(path), status, 0);
+extern "C" int __xstat(int version, const char* path, struct stat* status) noexcept {
+  path = with_device_node(path);
+  auto* next = next_xstat.found();
+  return next != nullptr ? next(version, path, status) : fstatat(AT_FDCWD, path, status, 0);
 }
 
 char* realpath(const char* path, char* resolved) noexcept {

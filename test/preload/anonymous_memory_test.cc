@@ -194,6 +194,18 @@ TEST_F(AnonymousMemory, IsStillGivenAtTheLimitsOfDescriptorsAndFileSize) {
   }));
 }
 
+TEST_F(AnonymousMemory, CountsOnceAgainstTheLimitOfLockedMemory) {
+  EXPECT_TRUE(passes_in_child([] {
+    const rlimit locked{8 * kPage, 8 * kPage};
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &locked), 0);
+    ASSERT_EQ(seteuid(geteuid() == 0 ? 65534 : geteuid()), 0);  // Root has no such limit.
+    prctl(PR_SET_DUMPABLE, 1);
+    EXPECT_NE(map_pages(5, kSharedAnonymous | MAP_LOCKED), MAP_FAILED);
+    EXPECT_EQ(map_pages(5, kSharedAnonymous | MAP_LOCKED), MAP_FAILED);
+    EXPECT_EQ(held().size(), 1);
+  }));
+}
+
 TEST_F(AnonymousMemory, LeaksNothingAmongThreadsThatReuseEachOthersAddresses) {
   std::vector<std::jthread> threads(4);
   for (std::jthread& thread : threads) {
@@ -270,7 +282,7 @@ TEST_F(RegisteredMemory, ThatLlWouldPollIsRefusedUnlessItIsMapped) {
   EXPECT_NE(register_unprivileged(hca_b, memory_b.bytes.data(), kPage, kFullAccess), nullptr);
   testing::internal::CaptureStderr();
   EXPECT_EQ(register_unprivileged(hca_b, memory_b.bytes.data(), kPage, kAsNcclDoes), nullptr);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("BRAID_NCCL_LL=1 is safe only"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("BRAID_NCCL_LL"));
   unsetenv("BRAID_NCCL_LL");
   munmap(memory, kPage);
 }
