@@ -6,12 +6,15 @@ from enum import Enum
 from statistics import NormalDist, fmean, median, stdev
 
 FEWEST_ROUNDS = 3
+EXTREME = 1e6
 
 
 class Verdict(Enum):
+    """From best to worst."""
+
     MET = "met"
-    MISSED = "MISSED"
     UNDECIDED = "undecided"
+    MISSED = "MISSED"
 
 
 def student_t(degrees: int) -> float:
@@ -51,12 +54,11 @@ def estimate(rounds: list[list[float]]) -> Estimate:
     The interval comes from the spread between rounds, and not between slices. A round's slices
     share their processes and pages, which can favour one contender throughout.
     """
-    medians = [median(samples) for samples in rounds if samples]
-    if not medians:
+    # A contender that stalls gives zero, or as a baseline infinity, and neither has a logarithm.
+    logs = [math.log(min(max(median(samples), 1 / EXTREME), EXTREME))
+            for samples in rounds if samples]
+    if not logs:
         return Estimate(math.nan, 0, math.inf)
-    if not all(0 < each < math.inf for each in medians):  # These have no logarithm.
-        return Estimate(median(medians), min(medians), max(medians))
-    logs = [math.log(each) for each in medians]
     value = math.exp(fmean(logs))
     if len(logs) < FEWEST_ROUNDS:
         return Estimate(value, 0, math.inf)

@@ -47,9 +47,8 @@ def judge_target(group: Group, results: Results, target: Target) -> Judgement:
                          group.measures[target.subject].unit, target.bound, target.is_least)
     each = [judge_ratio(results, target, (0, target.subject), (0, baseline))
             for baseline in target.baselines]
-    if target.is_least:
-        return min(each, key=lambda judgement: judgement.figure.low)
-    return max(each, key=lambda judgement: judgement.figure.high)
+    sign = -1 if target.is_least else 1
+    return max(each, key=lambda one: (list(Verdict).index(one.verdict()), sign * one.figure.value))
 
 
 def judge(group: Group, results: Results, builds: int) -> list[Judgement]:

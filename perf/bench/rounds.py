@@ -31,7 +31,7 @@ class Sweep:
         if self.conditions and not is_steady(self.conditions[first:last + 2]):
             return None
         if self.figures[baseline] == 0:
-            return math.inf if self.figures[subject] > 0 else 1
+            return math.inf if self.figures[subject] > 0 else 0
         return self.figures[subject] / self.figures[baseline]
 
 

@@ -28,7 +28,7 @@ TEST(Benchmark, ComparesTwoBuildsAndGivesNoVerdictFromOneRound) {
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out,
               testing::ContainsRegex("The other build\n  Writes, in lists of 64 +[0-9]"));
-  EXPECT_THAT(result.out, testing::HasSubstr("Targets: 0 met, 0 missed, 1 undecided"));
+  EXPECT_THAT(result.out, testing::HasSubstr("Targets: 0 met, 1 undecided, 0 missed"));
 }
 
 }  // namespace

@@ -66,13 +66,26 @@ class Judging(unittest.TestCase):
         self.assertFalse(is_steady([start, Conditions(1, 450, 0), Conditions(2, 100, 0)]))
         self.assertFalse(is_steady([start, Conditions(1, 100, 0.3)]))
 
+    def judged(self, bound, *rounds):
+        """Each round has the subject's rate, and then its baselines'."""
+        steady = iter(Conditions(seconds, 100, 0) for seconds in range(10_000))
+        results = Results()
+        for rates in rounds:
+            group = Group("made up")
+            group.at_least(bound, "", *(group.add("", "Gb/s", lambda _, rate=rate: rate)
+                                        for rate in rates))
+            results.rounds.append(run_round([group], 1, lambda: next(steady)))
+        return report.judge(group, results, 1)[0]
+
     def test_a_target_is_held_to_the_hardest_baseline(self):
-        group = Group("made up")
-        rates = [group.add("", "Gb/s", lambda _, rate=rate: rate) for rate in (6, 1, 3, 2)]
-        group.at_least(3, "", *rates)
-        steady = iter(Conditions(seconds, 100, 0) for seconds in range(1000))
-        results = Results([run_round([group], 1, lambda: next(steady)) for _ in range(3)])
-        self.assertAlmostEqual(report.judge(group, results, 1)[0].figure.value, 2)
+        self.assertAlmostEqual(self.judged(1, *[(6, 1, 3, 2)] * 3).figure.value, 2)
+        noisy = self.judged(1, (4, 5, 1), (4, 5, 4), (4, 5, 9))
+        self.assertIs(noisy.verdict(), Verdict.MISSED)
+
+    def test_a_contender_that_stalls_meets_nothing(self):
+        self.assertIs(self.judged(1, *[(0, 1)] * 19, (2, 1)).verdict(), Verdict.MISSED)
+        self.assertIs(self.judged(1, *[(0, 0)] * 3).verdict(), Verdict.MISSED)
+        self.assertIs(self.judged(1, (1, 0)).verdict(), Verdict.UNDECIDED)
 
 
 if __name__ == "__main__":
