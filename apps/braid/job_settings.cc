@@ -24,7 +24,7 @@ constexpr const char* kLabHost = "braid-lab-node";
 
 struct Setting {
   std::string name;
-  std::string value;
+  std::optional<std::string> value;      // Nullopt removes it from the environment.
   std::vector<std::string> rivals;       // Other names for it, and settings that it conflicts with.
   const char* forced_because = nullptr;  // Unless null, it replaces the user's value.
 };
@@ -93,17 +93,16 @@ void warn_if_nccl_is_kept_away(const UserSettings& user) {
 }
 
 /// A later setting of the same name replaces an earlier one.
-Environment to_be_made(const std::vector<Setting>& settings) {
-  const UserSettings user;
+Environment to_be_made(const std::vector<Setting>& settings, const UserSettings& user) {
   warn_if_nccl_is_kept_away(user);
   const auto is_made = [&](const std::string& name) { return user.find(name).has_value(); };
   Environment environment;
   for (const auto& [name, value, rivals, forced_because] : settings) {
     const auto made = user.find(name);
-    if (!made && std::ranges::none_of(rivals, is_made)) environment[name] = value;
+    if (!value || (!made && std::ranges::none_of(rivals, is_made))) environment[name] = value;
     if (made && forced_because != nullptr && made->value != value) {
       environment[name] = value;
-      warn(name, *made, format("is replaced by {}: {}", value, forced_because));
+      warn(name, *made, format("is replaced by {}: {}", *value, forced_because));
     }
   }
   return environment;
@@ -123,11 +122,16 @@ std::optional<fs::path> topology_file(const fs::path& socket) {
 // daemon it is 1, and the program will say what is wrong.
 uint32_t most_workers(const std::string& socket) {
   uint32_t most = 1;
+  if (daemon_at(socket) == 0) return most;
   try {
     for (const channel::DeviceInfo& device : Control(socket).devices()) {
       most = std::max(most, device.workers);
     }
-  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::system_error& error) {
+    fmt::print(stderr, "braid: warning: NCCL's QPs are not spread over the workers: {}\n",
+               error.what());
+  } catch (
+      const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the program is refused too.
   }
   return most;
 }
@@ -141,20 +145,37 @@ void spread_over_workers(uint32_t workers, std::vector<Setting>& settings) {
   if (workers > kMessagesInFlight) settings.push_back({"NCCL_IB_SPLIT_DATA_ON_QPS", "1", {kQps}});
 }
 
-// With LL and LL128 the GPU polls flags inside the payload. Without GPUDirect, NCCL keeps LL128 off
-// the network by itself. LL needs whole 8-byte stores, and under the variable the shim refuses
-// buffers that would not get them. That is not the default, since no GPU has checked it.
-void choose_protocols(std::vector<Setting>& settings) {
-  if (variable(channel::kNcclLlVariable) != "1") {
-    settings.push_back({"NCCL_PROTO", "Simple"});
+/// Whether a value of NCCL_PROTO, such as "LL,Simple" or "^LL128", turns that protocol on.
+bool enables(const std::string& list, const char* protocol) {
+  const auto is_it = [&](absl::string_view word) { return absl::EqualsIgnoreCase(word, protocol); };
+  const std::vector<absl::string_view> words = absl::StrSplit(list, absl::ByAnyChar("^,;: "));
+  return std::ranges::any_of(words, is_it) != absl::StrContains(list, '^');
+}
+
+// With LL and LL128 the GPU polls flags inside the payload. Left to itself, NCCL keeps LL128 off a
+// network that has no GPUDirect. LL needs whole 8-byte stores, so wherever it is allowed,
+// BRAID_NCCL_LL has the shim refuse buffers that would not get them. LL is not the default, since
+// no GPU has checked this.
+void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) {
+  constexpr const char* kProtocols = "NCCL_PROTO";
+  const auto chosen = user.find(kProtocols);
+  if (chosen && enables(chosen->value, "LL128")) {
+    warn(kProtocols, *chosen, "turns on LL128, which can give wrong results between Braid's nodes");
+  }
+  const bool asked = variable(channel::kNcclLlVariable) == "1";
+  if (!asked && !(chosen && enables(chosen->value, "LL"))) {
+    settings.push_back({kProtocols, "Simple"});
     return;
   }
+  // It is what an earlier `braid env` has set.
+  if (variable(kProtocols) == "Simple") settings.push_back({kProtocols, std::nullopt});
+  settings.push_back({channel::kNcclLlVariable, "1", {}, "NCCL_PROTO allows LL"});
   settings.push_back(
       {"NCCL_IB_PCI_RELAXED_ORDERING", "1", {}, "it marks the buffers that LL uses"});
   settings.push_back({"UCX_IB_PCI_RELAXED_ORDERING", "no"});
 }
 
-std::vector<Setting> everywhere(const std::string& socket) {
+std::vector<Setting> everywhere(const std::string& socket, const UserSettings& user) {
   std::vector<Setting> settings{
       // Fail, and do not fall back to sockets or to a vendor's plugin.
       {"NCCL_NET", "IB"},
@@ -178,7 +199,7 @@ std::vector<Setting> everywhere(const std::string& socket) {
        "any",
        {"OMPI_MCA_pml_ucx_devices", "OMPI_MCA_osc_ucx_devices"}},
   };
-  choose_protocols(settings);
+  choose_protocols(user, settings);
   spread_over_workers(most_workers(socket), settings);
   return settings;
 }
@@ -186,14 +207,16 @@ std::vector<Setting> everywhere(const std::string& socket) {
 }  // namespace
 
 Environment job_settings(const std::string& socket) {
-  std::vector<Setting> settings = everywhere(socket);
+  const UserSettings user;
+  std::vector<Setting> settings = everywhere(socket, user);
   if (const auto file = topology_file(socket)) settings.push_back({"NCCL_TOPO_FILE", *file});
-  return to_be_made(settings);
+  return to_be_made(settings, user);
 }
 
 Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
   const std::string host = format("{}{}", kLabHost, node);
-  std::vector<Setting> settings = everywhere(socket);
+  const UserSettings user;
+  std::vector<Setting> settings = everywhere(socket, user);
   settings.insert(settings.end(),
                   {
                       // No shared memory between nodes.
@@ -205,7 +228,7 @@ Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
                       {"OMPI_MCA_oob_tcp_if_include", "lo", {"OMPI_MCA_oob_tcp_if_exclude"}},
                       {"OMPI_MCA_btl_tcp_if_include", "lo", {"OMPI_MCA_btl_tcp_if_exclude"}},
                   });
-  Environment environment = to_be_made(settings);
+  Environment environment = to_be_made(settings, user);
   // A launcher on one node starts ranks on the others, and that name was ours, not the user's.
   if (variable("NCCL_HOSTID").starts_with(kLabHost)) environment["NCCL_HOSTID"] = host;
   return environment;

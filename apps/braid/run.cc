@@ -81,7 +81,11 @@ void print_environment(const std::string& devices) {
       shim_environment(channel::socket_path(), job_settings(channel::socket_path()));
   if (!devices.empty()) environment[channel::kDevicesVariable] = devices;
   for (const auto& [name, value] : environment) {
-    fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));
+    if (value) {
+      fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));
+    } else {
+      fmt::print("unset {}\n", name);
+    }
   }
 }
 

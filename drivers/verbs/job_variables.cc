@@ -89,7 +89,8 @@ bool explain_missing_peer_qp(const ibv_qp_attr& attributes, int mask) {
 }
 
 bool needs_whole_words(unsigned access) {
-  constexpr unsigned kOfDataBuffer = IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_REMOTE_WRITE;
+  constexpr unsigned kOfDataBuffer =
+      IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   return (access & kOfDataBuffer) == kOfDataBuffer && variable(channel::kNcclLlVariable) == "1";
 }
 

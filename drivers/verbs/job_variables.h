@@ -17,7 +17,8 @@ void explain_device_variables(std::span<ibv_device* const> devices);
 bool explain_missing_peer_qp(const ibv_qp_attr& attributes, int mask);
 
 /// Whether NCCL may poll flags inside the payloads that arrive in such a region, which is then safe
-/// only if the daemon maps it. NCCL asks for relaxed ordering for its data buffers and no others.
+/// only if the daemon maps it. NCCL's data buffers, and none of its others, have relaxed ordering
+/// and allow both reads and writes.
 bool needs_whole_words(unsigned access);
 
 }  // namespace braid::shim

@@ -64,8 +64,10 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   request.replaces = mr.verbs.handle;
   const auto answer = Context::of(pd->context).daemon.call(request, file.fd);
   if (answer.error == ENOTSUP && request.needs_mapping != 0) {
-    complain("%s=1 is safe only for buffers that braidd maps, and it cannot map this one; unset it",
-             channel::kNcclLlVariable);
+    complain(
+        "NCCL's LL protocol is safe only in buffers that braidd maps, and it cannot map this one; "
+        "unset %s and NCCL_PROTO",
+        channel::kNcclLlVariable);
   }
   if (answer.error != 0) return answer.error;
   if (request.replaces != 0) mr.unload();

@@ -8,6 +8,7 @@
 
 #include "drivers/os/system.h"
 #include "test/collectives/traffic.h"
+#include "test/support/sanitized.h"
 
 namespace braid::test {
 namespace {
@@ -165,6 +166,23 @@ TEST_F(Newest, FindsNoDeviceExactlyWhenBraidSaysThatTheFilterIsTheCause) {
   for (const char* filter : {"braid", "mlx5_0:1,braid0:1", "^=braid"}) {
     EXPECT_THAT(transfer(Lab::shared(), 1, {{"NCCL_IB_HCA", filter}}), Not(HasSubstr("braid: ")));
   }
+}
+
+TEST_F(Newest, MayUseLlOnlyInBuffersThatTheDaemonMaps) {
+  const Lab& lab = Lab::shared();
+  const Environment settings{{"NCCL_PROTO", "^LL128"}};
+  // Root could hand over any mapping.
+  const Command unprivileged =
+      geteuid() == 0 ? Command{"setpriv", "--bounding-set", "-all"} : Command{};
+  transfer(lab, 1, settings, unprivileged);
+  if (kSanitized) return;  // Its runtime has to stay preloaded.
+
+  const TemporaryDirectory meeting;
+  const Program sender = start_end(lab, 1, meeting, settings);
+  const Result result =
+      start_end(lab, 0, meeting, settings, Command{"--unset=LD_PRELOAD"} + unprivileged).finish();
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.err, HasSubstr("braid: NCCL's LL protocol is safe only"));
 }
 
 class Topology : public Nccl {

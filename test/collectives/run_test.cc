@@ -1,5 +1,6 @@
 // What `braid run`, `braid env` and `braid lab exec` do for a job, and what they leave alone.
 
+#include <absl/strings/match.h>
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
@@ -95,9 +96,24 @@ TEST(Run, GivesAnNcclConnectionAQpForEachWorker) {
               AllOf(HasSubstr("NCCL_IB_QPS_PER_CONNECTION=2\n"), Not(HasSubstr("SPLIT"))));
 }
 
-TEST(Run, LeavesTheProtocolToNcclOnRequest) {
-  EXPECT_THAT(output_of("braid env", {{"BRAID_NCCL_LL", "1"}}),
-              AllOf(Not(HasSubstr("NCCL_PROTO")), HasSubstr("NCCL_IB_PCI_RELAXED_ORDERING='1'")));
+TEST(Run, LeavesTheProtocolToNcclOnRequestEvenAfterBraidEnv) {
+  for (const char* line :
+       {"BRAID_NCCL_LL=1 braid run --quiet -- env",
+        R"sh(eval "$(braid env)"; export BRAID_NCCL_LL=1; eval "$(braid env)"; env)sh"}) {
+    EXPECT_THAT(output_of(line),
+                AllOf(Not(HasSubstr("NCCL_PROTO")), HasSubstr("NCCL_IB_PCI_RELAXED_ORDERING=1")));
+  }
+}
+
+TEST(Run, GuardsLlAndWarnsOfLl128WhereTheUserTurnsThemOn) {
+  for (const auto& [protocols, ll, ll128] : {std::tuple{"simple", false, false},
+                                             {"^LL128", true, false},
+                                             {"^LL", false, true},
+                                             {"LL,LL128", true, true}}) {
+    const std::string output = output_of("braid env", {{"NCCL_PROTO", protocols}});
+    EXPECT_EQ(absl::StrContains(output, "BRAID_NCCL_LL='1'"), ll) << protocols;
+    EXPECT_EQ(absl::StrContains(output, "turns on LL128"), ll128) << protocols;
+  }
 }
 
 TEST(Run, MakesALabsNodesSeparateHostsOnOneLoopback) {
