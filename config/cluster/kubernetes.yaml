@@ -80,6 +80,7 @@ spec:
         capabilities: {drop: [ALL]}
       env:                        # For NCCL or MPI, add the rest of what `braid env` prints.
         - {name: LD_LIBRARY_PATH, value: /run/braid/lib}
+        - {name: LD_PRELOAD, value: /run/braid/lib/libbraid-preload.so}
       volumeMounts:
         - {name: braid, mountPath: /run/braid, readOnly: true}
   volumes:

@@ -84,7 +84,8 @@ class Check:
         headers, library = find_nccl()
         run(["nvcc", "-O2", "-std=c++17", f"-I{headers}", "-o", self.program,
              str(HERE / "collectives.cu"), "-ldl", "-lpthread"])
-        run([*self.as_job, braid, "--version"])  # The job's user must be able to read Braid.
+        for needed in (braid, str(library), sys.executable):  # By the job's user.
+            run([*self.as_job, "head", "-c", "0", needed])
         self.gpus = int(run([*self.as_job, self.program, "-"]))
         self.libraries = [str(library), shutil.copy(library, str(work / "libnccl-copy.so"))]
 
@@ -161,11 +162,13 @@ class Check:
         processes = ranks if self.gpus > 1 else [ranks[0] + ranks[1]]
         output = self.run_job(case, lambda file: [[self.program, file, *each]
                                                   for each in processes])
-        if moved := sum(self.bytes_by_route.values()):
-            print(f"  {self.bytes_by_route['mapped'] / moved:.1%} of the bytes took the fast path")
         rows = (line.split() for line in output.splitlines()
                 if line.startswith(("all-", "reduce-")))  # NCCL may print lines of its own.
         return {f"{name:<15}{size:>10}": float(gbps) for name, size, gbps in rows}
+
+    def fast_share(self) -> float:
+        """Of the last job's bytes on node 0."""
+        return self.bytes_by_route["mapped"] / max(1, sum(self.bytes_by_route.values()))
 
     def training(self, case: Case) -> None:
         self.run_job(case, lambda file: [[sys.executable, str(HERE / "train.py"), str(rank), file]
@@ -195,11 +198,16 @@ def run_cases(check: Check, loss: float) -> bool:
         print(case, flush=True)
         try:
             columns[case] = check.collectives(case)
+            fast = check.fast_share()
             if has_torch:
                 check.training(case)
             print("  DistributedDataParallel:",
                   "right" if has_torch else f"SKIPPED, since {sys.executable} has no PyTorch")
-        except Failure as failure:
+            if case.devices > 0:
+                print(f"  {fast:.1%} of the collectives' bytes took the fast path")
+                if fast < 0.9:
+                    raise Failure("the daemon could not map NCCL's buffers")
+        except (Failure, subprocess.TimeoutExpired) as failure:
             print(f"  FAILED: {failure}")
             failures += 1
     print_table(columns)

@@ -2,6 +2,7 @@
 // hides the differences between releases, from 2.7 on. What fails throws.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -67,6 +68,12 @@ class Network {
 
   /// The most messages that one receive takes.
   size_t max_group() const { return library_.is_since(12) ? kMaxGroup : 1; }
+
+  /// The size that a receive of `group` messages reports for one of `bytes`. Before 2.20, a group
+  /// says only which of its messages were empty.
+  size_t reported_size(size_t bytes, size_t group) const {
+    return group > 1 && !library_.is_since(20) ? std::min<size_t>(bytes, 1) : bytes;
+  }
 
   // The receiver writes its address to `file`, where the sender waits for it. Each end gets a
   // registered buffer in anonymous shared memory, which is what cudaHostAlloc is believed to give.

@@ -118,7 +118,8 @@ class Transfers {
       const size_t bytes = steps_[step][tag];
       size_t at = 0;
       while (at < bytes && data[at] == byte_of(step, tag, at)) ++at;
-      whole += at == bytes && std::cmp_equal(sizes[tag], bytes) ? 1 : 0;
+      const size_t reported = network_.reported_size(bytes, steps_[step].size());
+      whole += at == bytes && std::cmp_equal(sizes[tag], reported) ? 1 : 0;
     }
     return whole;
   }
