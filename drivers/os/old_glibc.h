@@ -14,6 +14,7 @@ __asm__(
     ".symver __pthread_unwind_next, __pthread_unwind_next@GLIBC_2.3.3\n"
     ".symver pthread_sigmask, pthread_sigmask@GLIBC_2.2.5\n"
     ".symver dlsym, dlsym@GLIBC_2.2.5\n"
+    ".symver dlerror, dlerror@GLIBC_2.2.5\n"
     ".symver __isoc23_fscanf, __isoc99_fscanf@GLIBC_2.7\n"
     ".symver __isoc23_strtol, strtol@GLIBC_2.2.5\n");
 #endif
