@@ -130,8 +130,8 @@ uint32_t most_workers(const std::string& socket) {
   } catch (const std::system_error& error) {
     fmt::print(stderr, "braid: warning: NCCL's QPs are not spread over the workers: {}\n",
                error.what());
-  } catch (
-      const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the program is refused too.
+  } catch (const std::runtime_error&) {
+    return 1;  // The daemon has refused this user, and will refuse the program too.
   }
   return most;
 }

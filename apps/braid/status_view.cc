@@ -164,8 +164,9 @@ class View {
       line("  client {} (pid {}, uid {})  {} regions, {} mapped", text(*client, "program"),
            count(*client, "pid"), count(*client, "uid"), count(*client, "regions"),
            count(*client, "mapped_regions"));
-      if (client->contains("route_bytes"))
+      if (client->contains("route_bytes")) {
         line("    {}", describe_routes(client->at("route_bytes")));
+      }
       for (const Change qp : qps) add_qp(qp);
     }
   }

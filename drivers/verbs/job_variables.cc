@@ -17,9 +17,15 @@ string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+long number_in(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr ? std::strtol(value, nullptr, 0) : 0;
+}
+
 /// Removes the text up to the first separator, and the separator, and returns that text.
 string_view take_until(char separator, string_view& text) {
-  const string_view taken(text.data(), std::min(text.find(separator), text.size()));
+  // substr can throw, and the shim has no C++ runtime.
+  const string_view taken(text.begin(), std::ranges::find(text, separator));
   text.remove_prefix(std::min(taken.size() + 1, text.size()));
   return taken;
 }
@@ -70,7 +76,7 @@ void explain_device_variables(std::span<ibv_device* const> devices) {
   if (devices.empty() || explained.exchange(true)) return;
   explain_filter("NCCL_IB_HCA", "NCCL", nccl_admits, devices);
   explain_filter("UCX_NET_DEVICES", "UCX", ucx_admits, devices);
-  if (std::strtol(variable("NCCL_IB_PKEY").data(), nullptr, 0) != 0) {
+  if (number_in("NCCL_IB_PKEY") != 0) {
     complain("NCCL_IB_PKEY is not 0, and a Braid device has only that P_Key; unset it");
   }
 }
@@ -79,7 +85,7 @@ void explain_device_variables(std::span<ibv_device* const> devices) {
 // where the peer's further numbers would be.
 bool explain_missing_peer_qp(const ibv_qp_attr& attributes, int mask) {
   constexpr const char* kVariable = "NCCL_IB_QPS_PER_CONNECTION";
-  const long qps = std::strtol(variable(kVariable).data(), nullptr, 0);
+  const long qps = number_in(kVariable);
   if (qps <= 1 || (mask & IBV_QP_DEST_QPN) == 0 || attributes.dest_qp_num != 0) return false;
   complain(
       "the peer has no such QP: %s is %ld here, and must be the same on every host. `braid run` "

@@ -189,9 +189,11 @@ class End {
 };
 
 void round_trips(End& end, bool measures, void (End::*send)(), void (End::*await)()) {
-  while (!measures) {
-    (end.*await)();
-    (end.*send)();
+  if (!measures) {
+    for (;;) {  // It answers until the benchmark ends the process.
+      (end.*await)();
+      (end.*send)();
+    }
   }
   const auto round_trip = [&] {
     (end.*send)();
