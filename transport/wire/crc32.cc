@@ -1,5 +1,7 @@
-// ISA-L multiplies 512 bits at a time where there is AVX-512, and otherwise 128. Processors with
-// the 256-bit form alone (AMD's Zen 3, Intel's client cores) go twice as fast with the loop here.
+// ISA-L computes the CRC, except for long messages on processors that multiply 256 or 512 bits at a
+// time. The loop here prefetches the next packet as it goes, which ISA-L cannot. ISA-L also has no
+// 256-bit form, and so is half as fast where that is the widest (AMD's Zen 3, Intel's client
+// cores).
 
 #include "transport/wire/crc32.h"
 
@@ -7,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -21,8 +24,27 @@ uint32_t by_library(Bytes bytes, uint32_t earlier) {
 
 #ifdef __x86_64__
 
-constexpr size_t kVector = sizeof(__m256i);
-constexpr size_t kStride = 4 * kVector;  // Four sums at once hide the multiplier's latency.
+// These are passed by reference: code that is compiled for any processor cannot pass them by value.
+using Vector256 [[gnu::vector_size(32)]] = int64_t;
+using Vector512 [[gnu::vector_size(64)]] = int64_t;
+
+constexpr size_t kLineBytes = 64;
+constexpr size_t kSums = 4;  // That many at once hide the multiplier's latency.
+
+/// Multiplies the halves of each 128 bits by `low` and `high`, without carries, and adds the two.
+[[gnu::target("avx2,vpclmulqdq")]] void multiply(Vector256& sum, int64_t low, int64_t high) {
+  const __m256i value = reinterpret_cast<__m256i>(sum);
+  const __m256i factors = _mm256_set_epi64x(high, low, high, low);
+  sum = reinterpret_cast<Vector256>(_mm256_clmulepi64_epi128(value, factors, 0x00) ^
+                                    _mm256_clmulepi64_epi128(value, factors, 0x11));
+}
+
+[[gnu::target("avx512f,vpclmulqdq")]] void multiply(Vector512& sum, int64_t low, int64_t high) {
+  const __m512i value = reinterpret_cast<__m512i>(sum);
+  const __m512i factors = _mm512_set4_epi64(high, low, high, low);
+  sum = reinterpret_cast<Vector512>(_mm512_clmulepi64_epi128(value, factors, 0x00) ^
+                                    _mm512_clmulepi64_epi128(value, factors, 0x11));
+}
 
 /// x^exponent modulo the polynomial, bit-reversed, and shifted as a reversed product needs.
 consteval int64_t power_of_x(size_t exponent) {
@@ -31,48 +53,62 @@ consteval int64_t power_of_x(size_t exponent) {
   return int64_t{remainder} << 1;
 }
 
-/// Adds to `next` what `sum` contributes from `distance` bytes earlier in the message.
-template <size_t distance>
-[[gnu::target("avx2,vpclmulqdq")]] __m256i fold(__m256i sum, __m256i next) {
-  constexpr int64_t kLow = power_of_x(8 * distance + 32);
-  constexpr int64_t kHigh = power_of_x(8 * distance - 32);
-  const __m256i factors = _mm256_set_epi64x(kHigh, kLow, kHigh, kLow);
-  return _mm256_clmulepi64_epi128(sum, factors, 0x00) ^ next ^
-         _mm256_clmulepi64_epi128(sum, factors, 0x11);
+template <class Vector>
+void add(Vector& sum, const void* bytes) {
+  Vector loaded;
+  std::memcpy(&loaded, bytes, sizeof loaded);
+  sum ^= loaded;
 }
 
-[[gnu::target("avx2")]] __m256i vector_at(const uint8_t* at, size_t index = 0) {
-  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at) + index);
+/// Moves `sum` on by that many vectors of the message, and adds the vector that is there.
+template <size_t vectors, class Vector>
+void fold(Vector& sum, const void* next) {
+  constexpr size_t kBits = 8 * vectors * sizeof(Vector);
+  multiply(sum, power_of_x(kBits + 32), power_of_x(kBits - 32));
+  add(sum, next);
 }
 
 // Folds the message into a short one with the same remainder, which the library finishes.
-[[gnu::target("avx2,vpclmulqdq")]] uint32_t by_folding(Bytes bytes, uint32_t earlier,
-                                                       const uint8_t* upcoming) {
+template <class Vector>
+uint32_t by_folding(Bytes bytes, uint32_t earlier, const uint8_t* upcoming) {
+  constexpr size_t kVector = sizeof(Vector);
+  constexpr size_t kStride = kSums * kVector;
+  if (bytes.size() < 2 * kStride) return by_library(bytes, earlier);
+
   const uint8_t* at = bytes.data();
   const uint8_t* const end = at + bytes.size();
-  __m256i a = vector_at(at) ^ _mm256_set_epi64x(0, 0, 0, ~earlier);
-  __m256i b = vector_at(at, 1);
-  __m256i c = vector_at(at, 2);
-  __m256i d = vector_at(at, 3);
+  Vector a{~earlier}, b{}, c{}, d{};
+  add(a, at);
+  add(b, at + kVector);
+  add(c, at + 2 * kVector);
+  add(d, at + 3 * kVector);
   for (at += kStride; at + kStride <= end; at += kStride, upcoming += kStride) {
-    __builtin_prefetch(upcoming);
-    __builtin_prefetch(upcoming + kStride / 2);
-    a = fold<kStride>(a, vector_at(at));
-    b = fold<kStride>(b, vector_at(at, 1));
-    c = fold<kStride>(c, vector_at(at, 2));
-    d = fold<kStride>(d, vector_at(at, 3));
+    for (size_t line = 0; line < kStride; line += kLineBytes) __builtin_prefetch(upcoming + line);
+    fold<kSums>(a, at);
+    fold<kSums>(b, at + kVector);
+    fold<kSums>(c, at + 2 * kVector);
+    fold<kSums>(d, at + 3 * kVector);
   }
-  __m256i sum = fold<3 * kVector>(a, fold<2 * kVector>(b, fold<kVector>(c, d)));
-  for (; at + kVector <= end; at += kVector) sum = fold<kVector>(sum, vector_at(at));
+  fold<1>(c, &d);
+  fold<2>(b, &c);
+  fold<3>(a, &b);
+  for (; at + kVector <= end; at += kVector) fold<1>(a, at);
 
   std::array<uint8_t, 2 * kVector> rest;
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(rest.data()), sum);
+  std::memcpy(rest.data(), &a, kVector);
   return by_library({rest.data(), std::copy(at, end, rest.data() + kVector)}, ~0U);
 }
 
-const bool kFolds =
-    (__builtin_cpu_init(), __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2") &&
-                               !__builtin_cpu_supports("avx512f"));
+[[gnu::target("avx2,vpclmulqdq"), gnu::flatten]] uint32_t by_256_bits(Bytes bytes, uint32_t earlier,
+                                                                      const uint8_t* upcoming) {
+  return by_folding<Vector256>(bytes, earlier, upcoming);
+}
+
+[[gnu::target("avx512f,vpclmulqdq"), gnu::flatten]] uint32_t by_512_bits(Bytes bytes,
+                                                                         uint32_t earlier,
+                                                                         const uint8_t* upcoming) {
+  return by_folding<Vector512>(bytes, earlier, upcoming);
+}
 
 #endif
 
@@ -80,8 +116,10 @@ const bool kFolds =
 
 uint32_t crc32(Bytes bytes, uint32_t earlier, [[maybe_unused]] const uint8_t* upcoming) {
 #ifdef __x86_64__
-  if (kFolds && bytes.size() >= 2 * kStride) {
-    return by_folding(bytes, earlier, upcoming != nullptr ? upcoming : bytes.data());
+  if (__builtin_cpu_supports("vpclmulqdq")) {
+    if (upcoming == nullptr) upcoming = bytes.data();
+    if (__builtin_cpu_supports("avx512f")) return by_512_bits(bytes, earlier, upcoming);
+    if (__builtin_cpu_supports("avx2")) return by_256_bits(bytes, earlier, upcoming);
   }
 #endif
   return by_library(bytes, earlier);
