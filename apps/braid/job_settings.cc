@@ -145,33 +145,22 @@ void spread_over_workers(uint32_t workers, std::vector<Setting>& settings) {
   if (workers > kMessagesInFlight) settings.push_back({"NCCL_IB_SPLIT_DATA_ON_QPS", "1", {kQps}});
 }
 
-/// Whether a value of NCCL_PROTO, such as "LL,Simple" or "^LL128", turns that protocol on.
-bool enables(const std::string& list, const char* protocol) {
-  const auto is_it = [&](absl::string_view word) { return absl::EqualsIgnoreCase(word, protocol); };
-  const std::vector<absl::string_view> words = absl::StrSplit(list, absl::ByAnyChar("^,;: "));
-  return std::ranges::any_of(words, is_it) != absl::StrContains(list, '^');
-}
-
-// With LL and LL128 the GPU polls flags inside the payload. Left to itself, NCCL keeps LL128 off a
-// network that has no GPUDirect. LL needs whole 8-byte stores, so wherever it is allowed,
-// BRAID_NCCL_LL has the shim refuse buffers that would not get them. LL is not the default, since
-// no GPU has checked this.
+// With LL and LL128 the GPU polls flags inside the payload. LL needs whole 8-byte stores, so
+// wherever it is allowed, the shim refuses buffers that would not get them. The shim knows those
+// buffers by their relaxed ordering. LL is not the default, since no GPU has checked this.
 void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) {
   constexpr const char* kProtocols = "NCCL_PROTO";
-  const auto chosen = user.find(kProtocols);
-  if (chosen && enables(chosen->value, "LL128")) {
-    warn(kProtocols, *chosen, "turns on LL128, which can give wrong results between Braid's nodes");
-  }
   const bool asked = variable(channel::kNcclLlVariable) == "1";
-  if (!asked && !(chosen && enables(chosen->value, "LL"))) {
+  if (!asked) {
     settings.push_back({kProtocols, "Simple"});
-    return;
+  } else if (variable(kProtocols) == "Simple") {  // As an earlier `braid env` has set it.
+    settings.push_back({kProtocols, std::nullopt});
   }
-  // It is what an earlier `braid env` has set.
-  if (variable(kProtocols) == "Simple") settings.push_back({kProtocols, std::nullopt});
-  settings.push_back({channel::kNcclLlVariable, "1", {}, "NCCL_PROTO allows LL"});
-  settings.push_back(
-      {"NCCL_IB_PCI_RELAXED_ORDERING", "1", {}, "it marks the buffers that LL uses"});
+  const auto chosen = user.find(kProtocols);
+  if (asked || (chosen && !absl::EqualsIgnoreCase(chosen->value, "Simple"))) {
+    settings.push_back(
+        {"NCCL_IB_PCI_RELAXED_ORDERING", "1", {}, "it marks the buffers that LL uses"});
+  }
   settings.push_back({"UCX_IB_PCI_RELAXED_ORDERING", "no"});
 }
 

@@ -138,7 +138,7 @@ ibv_device** ibv_get_device_list(int* num_devices) {
     if (device != nullptr) list[count++] = &device->verbs;
   }
   if (braid_preload_set_device_lookup != nullptr) braid_preload_set_device_lookup(pci_address_of);
-  explain_device_variables({list, static_cast<size_t>(count)});
+  explain_job_variables({list, static_cast<size_t>(count)});
   if (num_devices != nullptr) *num_devices = count;
   return list;
 }

@@ -1,5 +1,7 @@
 #include "drivers/verbs/job_variables.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
@@ -60,6 +62,35 @@ bool ucx_admits(string_view filter, string_view device) {
   return (filter == "all" || lists(filter, device, true)) != excludes;
 }
 
+bool is_same_word(string_view first, string_view second) {
+  return first.size() == second.size() &&
+         strncasecmp(first.data(), second.data(), first.size()) == 0;
+}
+
+/// Whether a value of NCCL_PROTO, such as "^LL128;allreduce:LL,Simple", turns that protocol on for
+/// any collective.
+bool turns_on(string_view setting, string_view protocol) {
+  while (!setting.empty()) {
+    string_view list = take_until(';', setting);
+    if (list.find(':') != string_view::npos) take_until(':', list);
+    const bool excludes = take_prefix('^', list);
+    bool listed = false;
+    while (!list.empty()) listed |= is_same_word(take_until(',', list), protocol);
+    if (listed != excludes) return true;
+  }
+  return false;
+}
+
+// A collective that NCCL_PROTO has no list for keeps NCCL's own choice, which includes LL.
+bool nccl_may_use_ll() {
+  if (variable(channel::kNcclLlVariable) == "1") return true;
+  const char* setting = secure_getenv("NCCL_PROTO");
+  if (setting == nullptr) return false;
+  string_view lists = setting;
+  const string_view first = take_until(';', lists);
+  return first.empty() || first.find(':') != string_view::npos || turns_on(setting, "LL");
+}
+
 void explain_filter(const char* name, const char* library, bool (*admits)(string_view, string_view),
                     std::span<ibv_device* const> devices) {
   const string_view filter = variable(name);
@@ -71,13 +102,16 @@ void explain_filter(const char* name, const char* library, bool (*admits)(string
 
 }  // namespace
 
-void explain_device_variables(std::span<ibv_device* const> devices) {
+void explain_job_variables(std::span<ibv_device* const> devices) {
   static std::atomic<bool> explained = false;
   if (devices.empty() || explained.exchange(true)) return;
   explain_filter("NCCL_IB_HCA", "NCCL", nccl_admits, devices);
   explain_filter("UCX_NET_DEVICES", "UCX", ucx_admits, devices);
   if (number_in("NCCL_IB_PKEY") != 0) {
     complain("NCCL_IB_PKEY is not 0, and a Braid device has only that P_Key; unset it");
+  }
+  if (turns_on(variable("NCCL_PROTO"), "LL128")) {
+    complain("NCCL_PROTO turns on LL128, which can give wrong results between Braid's nodes");
   }
 }
 
@@ -97,7 +131,7 @@ bool explain_missing_peer_qp(const ibv_qp_attr& attributes, int mask) {
 bool needs_whole_words(unsigned access) {
   constexpr unsigned kOfDataBuffer =
       IBV_ACCESS_RELAXED_ORDERING | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-  return (access & kOfDataBuffer) == kOfDataBuffer && variable(channel::kNcclLlVariable) == "1";
+  return (access & kOfDataBuffer) == kOfDataBuffer && nccl_may_use_ll();
 }
 
 }  // namespace braid::shim

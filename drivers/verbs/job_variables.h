@@ -9,8 +9,9 @@
 
 namespace braid::shim {
 
-/// Prints a line for each variable that rules out all of `devices`, once in a process.
-void explain_device_variables(std::span<ibv_device* const> devices);
+/// Prints a line for each variable that rules out all of `devices`, or is unsafe on them, once in a
+/// process.
+void explain_job_variables(std::span<ibv_device* const> devices);
 
 /// Whether this change connects one of NCCL's QPs for which the peer has made none. If so, it
 /// prints the cause.

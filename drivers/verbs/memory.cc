@@ -66,7 +66,7 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   if (answer.error == ENOTSUP && request.needs_mapping != 0) {
     complain(
         "NCCL's LL protocol is safe only in buffers that braidd maps, and it cannot map this one; "
-        "unset %s and NCCL_PROTO",
+        "unset %s, and set NCCL_PROTO=Simple",
         channel::kNcclLlVariable);
   }
   if (answer.error != 0) return answer.error;

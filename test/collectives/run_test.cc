@@ -105,14 +105,11 @@ TEST(Run, LeavesTheProtocolToNcclOnRequestEvenAfterBraidEnv) {
   }
 }
 
-TEST(Run, GuardsLlAndWarnsOfLl128WhereTheUserTurnsThemOn) {
-  for (const auto& [protocols, ll, ll128] : {std::tuple{"simple", false, false},
-                                             {"^LL128", true, false},
-                                             {"^LL", false, true},
-                                             {"LL,LL128", true, true}}) {
-    const std::string output = output_of("braid env", {{"NCCL_PROTO", protocols}});
-    EXPECT_EQ(absl::StrContains(output, "BRAID_NCCL_LL='1'"), ll) << protocols;
-    EXPECT_EQ(absl::StrContains(output, "turns on LL128"), ll128) << protocols;
+TEST(Run, MarksNcclsBuffersWhereTheUserChoosesTheProtocols) {
+  for (const auto& [protocols, marked] : {std::pair{"simple", false}, {"^LL128", true}}) {
+    const std::string output =
+        output_of("braid env", {{"NCCL_PROTO", protocols}, {"NCCL_IB_PCI_RELAXED_ORDERING", "0"}});
+    EXPECT_EQ(absl::StrContains(output, "NCCL_IB_PCI_RELAXED_ORDERING='1'"), marked) << protocols;
   }
 }
 

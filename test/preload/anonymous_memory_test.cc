@@ -287,5 +287,23 @@ TEST_F(RegisteredMemory, ThatLlWouldPollIsRefusedUnlessItIsMapped) {
   munmap(memory, kPage);
 }
 
+TEST_F(RegisteredMemory, IsGuardedWhereverNcclProtoLeavesLlOnForAnyCollective) {
+  for (const auto& [protocols, allows_ll] : {std::pair{"simple", false},
+                                             {"^LL,LL128", false},
+                                             {"Simple;allreduce:LL128", false},
+                                             {"", true},
+                                             {"ll", true},
+                                             {"^LL128", true},
+                                             {"allreduce:Simple", true},
+                                             {"Simple;allreduce:LL", true},
+                                             {"LL,Simple;allreduce:^LL", true}}) {
+    setenv("NCCL_PROTO", protocols, 1);
+    const auto region = register_unprivileged(hca_b, memory_b.bytes.data(), kPage,
+                                              kFullAccess | IBV_ACCESS_RELAXED_ORDERING);
+    EXPECT_EQ(region == nullptr, allows_ll) << protocols;
+  }
+  unsetenv("NCCL_PROTO");
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -51,10 +51,10 @@ TEST(RoceSettings, TheSpeedIsTheLesserOfTheLinksInUseAndTheWorkers) {
     EXPECT_EQ(ibv_query_port_speed(hca.context.get(), 1, &speed), 0);
     return speed / 10;
   };
-  const Lab one_worker({"--wire=udp", "--workers=1"});
-  EXPECT_EQ(gbps(Hca(one_worker.socket(0))), 50);
+  const Lab through_kernel({"--wire=udp", "--workers=2"});
+  EXPECT_EQ(gbps(Hca(through_kernel.socket(0))), 10);
 
-  const Lab lab({"--wire=udp", "--planes=2", "--workers=3"});
+  const Lab lab({"--wire=vhost", "--planes=2", "--workers=3"});
   const Hca hca(lab.socket(0));
   EXPECT_EQ(gbps(hca), 150);
   // No width and lane speed multiply to 150.
@@ -74,6 +74,20 @@ TEST(RoceSettings, AVariableThatRulesOutEveryDeviceIsNamed) {
     };
     EXPECT_THAT(errors(fatal), HasSubstr(format("braid: {} ", name)));
     EXPECT_THAT(errors(harmless), testing::Not(HasSubstr(name)));
+  }
+}
+
+TEST(RoceSettings, AProtocolListThatTurnsOnLl128GetsAWarning) {
+  for (const auto& [protocols, warns] : {std::pair{"ll,ll128", true},
+                                         {"^LL", true},
+                                         {"^LL128;allreduce:LL128", true},
+                                         {"^LL128", false},
+                                         {"LL,Simple", false},
+                                         {"allreduce:Simple", false}}) {
+    const Result result =
+        Lab::shared().exec(0, {"env", format("NCCL_PROTO={}", protocols), "ibv_devices"});
+    EXPECT_EQ(result.err.find("NCCL_PROTO turns on LL128") != std::string::npos, warns)
+        << protocols;
   }
 }
 
