@@ -1,9 +1,8 @@
 #include "drivers/verbs/job_variables.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cstdlib>
 #include <string_view>
 
@@ -63,8 +62,8 @@ bool ucx_admits(string_view filter, string_view device) {
 }
 
 bool is_same_word(string_view first, string_view second) {
-  return first.size() == second.size() &&
-         strncasecmp(first.data(), second.data(), first.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(first, second, {}, lower, lower);
 }
 
 /// Whether a value of NCCL_PROTO, such as "^LL128;allreduce:LL,Simple", turns that protocol on for
