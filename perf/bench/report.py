@@ -30,15 +30,29 @@ class Judgement:
                 f"{self.verdict().value}{self.note}")
 
 
+class Comparison(Judgement):
+    """Of this build against the other.
+
+    On a noisy host the interval is about as wide as the tolerance. So a figure that is beyond the
+    tolerance has missed as soon as its interval shows that it is worse at all.
+    """
+
+    def verdict(self) -> Verdict:
+        figure = self.figure
+        is_worse = figure.high < 1 if self.is_least else figure.low > 1
+        is_beyond = figure.value < self.bound if self.is_least else figure.value > self.bound
+        return Verdict.MISSED if is_worse and is_beyond else super().verdict()
+
+
 def row(label: str, figure: Estimate, unit: str) -> str:
     return f"  {label:<72}{figure.value:9.2f} {unit:<5} ({figure.low:.2f} to {figure.high:.2f})"
 
 
 def judge_ratio(results: Results, target: Target, subject: tuple[int, int],
-                baseline: tuple[int, int]) -> Judgement:
+                baseline: tuple[int, int], kind: type[Judgement] = Judgement) -> Judgement:
     ratios = results.ratios(subject, baseline)
     pairs = f"; {sum(map(len, ratios))} of {sum(map(len, results.figures(subject)))} pairs"
-    return Judgement(target.label, estimate(ratios), "times", target.bound, target.is_least, pairs)
+    return kind(target.label, estimate(ratios), "times", target.bound, target.is_least, pairs)
 
 
 def judge_target(group: Group, results: Results, target: Target) -> Judgement:
@@ -60,7 +74,7 @@ def judge(group: Group, results: Results, builds: int) -> list[Judgement]:
         if measure.kind is Kind.BRAID:
             more = measure.more_is_better()
             target = Target(measure.label, index, (), 1 + (-TOLERANCE if more else TOLERANCE), more)
-            judgements.append(judge_ratio(results, target, (0, index), (1, index)))
+            judgements.append(judge_ratio(results, target, (0, index), (1, index), Comparison))
     return judgements
 
 

@@ -4,7 +4,7 @@ import random
 import unittest
 
 from bench import report
-from bench.estimates import Verdict, estimate, student_t
+from bench.estimates import Estimate, Verdict, estimate, student_t
 from bench.host import Conditions, is_steady
 from bench.rounds import Results, run_round
 from bench.rows import Group
@@ -42,6 +42,15 @@ class Judging(unittest.TestCase):
         for seed in range(20):
             self.assertIs(Host(seed).compare(1, rounds=20).verdict(), Verdict.MET)
             self.assertIs(Host(seed).compare(0.9, rounds=20).verdict(), Verdict.MISSED)
+
+    def test_a_build_that_is_surely_worse_and_beyond_the_tolerance_misses(self):
+        for figure, bound, verdict in (((0.91, 0.85, 0.97), 0.95, Verdict.MISSED),
+                                       ((0.94, 0.87, 1.01), 0.95, Verdict.UNDECIDED),
+                                       ((0.96, 0.94, 0.98), 0.95, Verdict.UNDECIDED),
+                                       ((1.09, 1.03, 1.15), 1.05, Verdict.MISSED),
+                                       ((1.02, 1.01, 1.03), 1.05, Verdict.MET)):
+            comparison = report.Comparison("", Estimate(*figure), "times", bound, bound < 1)
+            self.assertIs(comparison.verdict(), verdict)
 
     def test_the_interval_holds_the_truth_nineteen_times_in_twenty(self):
         figures = [Host(seed).compare(0.95, rounds=5).figure for seed in range(400)]
