@@ -35,7 +35,7 @@ uint32_t link_gbps(std::span<const braid_plane_info> planes) {
 }
 
 /// The most that one worker moves through such a port, whatever its `capacity`. Where each packet
-/// crosses the kernel, that is the `udp` port's measured rate, rounded down.
+/// crosses the kernel, that is about what the `udp` port has been measured at.
 uint32_t most_gbps_through(const PortFacts& port) {
   const bool by_kernel = port.driver == "udp" || port.driver == "net_af_packet";
   return by_kernel ? 5 : UINT32_MAX;
