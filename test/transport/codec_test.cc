@@ -367,10 +367,11 @@ TEST(Codec, CrcIsRightAtEveryLengthAndInParts) {
   for (size_t size = 0; size + 64 < bytes.size(); size += size < 700 ? 1 : 61) {
     const Bytes message = Bytes(bytes).subspan(size % 64, size);
     const uint32_t expected = crc_bit_by_bit(message);
-    ASSERT_EQ(wire::crc32(message), expected) << size;
-    ASSERT_EQ(wire::crc32(message.subspan(size / 3), wire::crc32(message.first(size / 3))),
-              expected)
-        << size;
+    for (const wire::Crc32 crc32 : wire::crc32_implementations()) {
+      ASSERT_EQ(crc32(message, 0, bytes.data()), expected) << size;
+      const uint32_t of_start = crc32(message.first(size / 3), 0, bytes.data());
+      ASSERT_EQ(crc32(message.subspan(size / 3), of_start, bytes.data()), expected) << size;
+    }
   }
 }
 

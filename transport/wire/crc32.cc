@@ -18,7 +18,7 @@
 namespace braid::wire {
 namespace {
 
-uint32_t by_library(Bytes bytes, uint32_t earlier) {
+uint32_t by_library(Bytes bytes, uint32_t earlier, const uint8_t* /*upcoming*/ = nullptr) {
   return crc32_gzip_refl(earlier, bytes.data(), bytes.size());
 }
 
@@ -114,15 +114,20 @@ uint32_t by_folding(Bytes bytes, uint32_t earlier, const uint8_t* upcoming) {
 
 }  // namespace
 
-uint32_t crc32(Bytes bytes, uint32_t earlier, [[maybe_unused]] const uint8_t* upcoming) {
+std::vector<Crc32> crc32_implementations() {
+  std::vector<Crc32> usable{by_library};
 #ifdef __x86_64__
   if (__builtin_cpu_supports("vpclmulqdq")) {
-    if (upcoming == nullptr) upcoming = bytes.data();
-    if (__builtin_cpu_supports("avx512f")) return by_512_bits(bytes, earlier, upcoming);
-    if (__builtin_cpu_supports("avx2")) return by_256_bits(bytes, earlier, upcoming);
+    if (__builtin_cpu_supports("avx2")) usable.push_back(by_256_bits);
+    if (__builtin_cpu_supports("avx512f")) usable.push_back(by_512_bits);
   }
 #endif
-  return by_library(bytes, earlier);
+  return usable;
+}
+
+uint32_t crc32(Bytes bytes, uint32_t earlier, const uint8_t* upcoming) {
+  static const Crc32 kFastest = crc32_implementations().back();
+  return kFastest(bytes, earlier, upcoming != nullptr ? upcoming : bytes.data());
 }
 
 }  // namespace braid::wire
