@@ -34,13 +34,6 @@ uint32_t link_gbps(std::span<const braid_plane_info> planes) {
   return in_use != 0 ? in_use : all;
 }
 
-/// The most that one worker moves through such a port, whatever its `capacity`. Where each packet
-/// crosses the kernel, that is about what the `udp` port has been measured at.
-uint32_t most_gbps_through(const PortFacts& port) {
-  const bool by_kernel = port.driver == "udp" || port.driver == "net_af_packet";
-  return by_kernel ? 5 : UINT32_MAX;
-}
-
 template <class Array>
 void add_elements(Array& total, const Array& part) {
   std::ranges::transform(total, part, total.begin(), std::plus());
@@ -145,7 +138,7 @@ channel::DeviceInfo Device::describe() const {
   settings_.pci_address.copy(info.pci_address.data(), info.pci_address.size() - 1);
   const std::vector<braid_plane_info> planes = describe_planes();
   info.link_up = std::ranges::any_of(planes, &braid_plane_info::link_up);
-  const uint32_t worker_gbps = std::min(settings_.capacity_gbps, most_gbps_through(port_facts(0)));
+  const uint32_t worker_gbps = std::min(settings_.capacity_gbps, port_facts(0).most_gbps);
   info.gbps = std::min(link_gbps(planes), settings_.workers * worker_gbps);
   return info;
 }

@@ -87,6 +87,7 @@ void Ethdev::open(const PortSettings& settings) {
   rte_eth_dev_info info{};
   if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
   facts_.driver = info.driver_name;
+  if (attachment_.kind == Kind::kAfPacket) facts_.most_gbps = PortFacts::kGbpsThroughKernel;
   create_pool(settings);
   const Choices choices = start(info, settings);
   if (over_sockets) {

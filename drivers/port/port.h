@@ -124,6 +124,9 @@ inline uint32_t steered_queue(uint32_t destination_qp, uint32_t queues) {
 
 /// What opening a port came to. It is the same for all of its queues, and never changes.
 struct PortFacts {
+  /// About what a worker moves where each packet crosses the kernel, as measured on `udp`.
+  static constexpr uint32_t kGbpsThroughKernel = 5;
+
   std::string driver = "udp";  // Or DPDK's name for its own.
   std::string mac;
   Steering steering = Steering::kNone;
@@ -131,7 +134,8 @@ struct PortFacts {
   bool takes_loans = false;  // Datagrams to send may borrow their payloads.
   bool direct_ethernet = false;
   bool shared_with_kernel = true;
-  std::optional<int> numa_node;  // Of the packet pool.
+  uint32_t most_gbps = UINT32_MAX;  // For one worker, whatever the link and its `capacity` allow.
+  std::optional<int> numa_node;     // Of the packet pool.
 };
 
 /// One plane's way to the network. A datagram addressed to the port itself comes back through it.

@@ -181,6 +181,7 @@ std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings) {
   for (std::vector<Socket>& services : sockets) {
     queues.push_back(std::make_unique<UdpPort>(settings, std::move(services)));
     queues.back()->facts.steering = steering;
+    queues.back()->facts.most_gbps = PortFacts::kGbpsThroughKernel;
   }
   return queues;
 }
