@@ -73,7 +73,7 @@ std::unique_ptr<MappedFile> MappedFile::map(int fd, uint64_t offset, uint64_t ad
 }
 
 MappedFile::MappedFile(Mapping pages, uint64_t address_of_first_page)
-    : pages_(std::move(pages)), view_{address_of_first_page, pages_.data()} {
+    : pages_(std::move(pages)), view_{address_of_first_page, pages_.data(), pages_.size()} {
   static std::once_flag once;
   std::call_once(once, handle_bus_errors);
   const std::lock_guard lock(files_mutex);

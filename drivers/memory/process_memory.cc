@@ -21,6 +21,18 @@ constexpr size_t kMaxElements = IOV_MAX - (InboundMessage::kMaxTailBytes / kWord
 // Small enough to stay in the cache between the two calls.
 constexpr size_t kMaxReducedBytes = 128 << 10;
 
+// A region larger than a core's own cache has left that cache before it is written again. A plain
+// store would then read each line from memory only to overwrite it, and push packet buffers out.
+constexpr size_t kLargestCachedRegion = 2 << 20;
+constexpr uint32_t kShortestStreamedStore = 1024;
+static_assert(kShortestStreamedStore > InboundMessage::kMaxTailBytes,
+              "tails must keep their order");
+
+bool streams(const Copy& copy) {
+  return copy.length >= kShortestStreamedStore && copy.kind == Copy::Kind::kStore &&
+         copy.view != nullptr && copy.view->bytes > kLargestCachedRegion;
+}
+
 bool is_store(const Copy& copy) { return copy.kind != Copy::Kind::kLoad; }
 bool reduces(const Copy& copy) { return copy.kind == Copy::Kind::kReduce; }
 bool goes_alone(const Copy& copy) { return copy.is_atomic() || copy.view != nullptr; }
@@ -75,14 +87,16 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
   size_t done = 0;
   while (done < copies.size()) {
     const Copy& copy = copies[done];
-    if (goes_alone(copy) && !reduces(copy)) {
+    if (goes_alone(copy) && !reduces(copy) && !streams(copy)) {
       if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copies.subspan(done)))) break;
       ++done;
       continue;
     }
+    const std::span<const Copy> rest = copies.subspan(done);
     size_t attempted = 0;
-    const size_t succeeded = reduces(copy) ? perform_reductions(copies.subspan(done), attempted)
-                                           : perform_run(copies.subspan(done), attempted);
+    const size_t succeeded = reduces(copy)   ? perform_reductions(rest, attempted)
+                             : streams(copy) ? perform_streamed(rest, attempted)
+                                             : perform_run(rest, attempted);
     done += succeeded;
     if (succeeded < attempted) break;
   }
@@ -107,6 +121,20 @@ bool ProcessMemory::perform_mapped(std::span<const Copy> copies) {
   }
   traffic_.mapped += copy.length + copy.lent;
   return !copy.view->is_broken();
+}
+
+// A run shares one fence, which waits for the stores to reach memory.
+size_t ProcessMemory::perform_streamed(std::span<const Copy> copies, size_t& attempted) {
+  attempted = std::ranges::find_if_not(copies, streams) - copies.begin();
+  size_t succeeded = 0;
+  for (const Copy& copy : copies.first(attempted)) {
+    if (!copy.view->is_broken()) stream_whole_words(mapped_ends(copy), copy.length);
+    if (copy.view->is_broken()) break;
+    traffic_.mapped += copy.length;
+    ++succeeded;
+  }
+  finish_streaming();
+  return succeeded;
 }
 
 size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempted) {

@@ -63,6 +63,7 @@ class ProcessMemory final : public MemorySpace {
  private:
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
   bool perform_mapped(std::span<const Copy> copies);
+  size_t perform_streamed(std::span<const Copy> copies, size_t& attempted);
   bool perform_atomic(const Copy& copy);
   size_t perform_reductions(std::span<const Copy> copies, size_t& attempted);
   std::unique_lock<std::mutex> lock_atomics() const;

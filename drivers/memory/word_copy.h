@@ -7,9 +7,15 @@
 #include <atomic>
 #include <cstdint>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include "transport/base/bytes.h"
 
 namespace braid {
+
+inline constexpr size_t kLineBytes = 64;
 
 /// The bytes from `address` to the end of its word, or `left` if that is less.
 inline uint64_t bytes_in_word(uint64_t address, uint64_t left) {
@@ -41,7 +47,6 @@ struct CopyEnds {
 inline void copy_whole_words(CopyEnds ends, size_t bytes, CopyEnds next) {
   // x86-64 and Arm keep each word of an aligned vector store whole.
   using Vector [[gnu::vector_size(16)]] = uint64_t;
-  constexpr size_t kLineBytes = 4 * sizeof(Vector);
   const auto copy_vector = [ends](size_t at) {
     *reinterpret_cast<volatile Vector*>(ends.target + at) = load<Vector>(ends.source + at);
   };
@@ -56,5 +61,30 @@ inline void copy_whole_words(CopyEnds ends, size_t bytes, CopyEnds next) {
   for (; at + sizeof(Vector) <= bytes; at += sizeof(Vector)) copy_vector(at);
   copy_ascending(ends.target + at, {ends.source + at, bytes - at});
 }
+
+#ifdef __x86_64__
+
+/// As copy_whole_words, but with non-temporal stores: whole cache lines go straight to memory, and
+/// are neither read first nor kept. Later stores may pass them until `finish_streaming`.
+inline void stream_whole_words(CopyEnds ends, size_t bytes) {
+  size_t at = std::min(bytes, -reinterpret_cast<uintptr_t>(ends.target) % kLineBytes);
+  copy_whole_words(ends, at, ends);
+  for (; at + kLineBytes <= bytes; at += kLineBytes) {
+    for (size_t part = 0; part < kLineBytes; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(ends.target + at + part),
+                       load<__m128i>(ends.source + at + part));
+    }
+  }
+  copy_whole_words({ends.target + at, ends.source + at}, bytes - at, ends);
+}
+
+inline void finish_streaming() { _mm_sfence(); }
+
+#else
+
+inline void stream_whole_words(CopyEnds ends, size_t bytes) { copy_whole_words(ends, bytes, ends); }
+inline void finish_streaming() {}
+
+#endif
 
 }  // namespace braid

@@ -9,7 +9,6 @@
 #include <bit>
 #include <thread>
 
-#include "drivers/memory/word_copy.h"
 #include "test/support/workload.h"
 
 namespace braid {
@@ -49,25 +48,77 @@ TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
             2 * source.size());
 }
 
-TEST(MappedMemory, CopiesAtEveryAlignmentAndTouchesNothingBeside) {
-  std::vector<uint8_t> source(300);
+/// A region of that many bytes. Long stores into a large one are streamed past the cache.
+class MappedMemory : public testing::TestWithParam<size_t> {
+ protected:
+  Copy store(Kind kind, uint64_t offset, MutableBytes bytes) const {
+    Copy made = copy(kind, reinterpret_cast<void*>(offset), bytes.data(), bytes.size());
+    made.view = &view;
+    return made;
+  }
+
+  std::vector<uint64_t> words = std::vector<uint64_t>(GetParam() / sizeof(uint64_t));
+  MemoryView view{0, reinterpret_cast<uint8_t*>(words.data()), GetParam()};
+  ProcessMemory memory{Route::kCrossMemoryAttach, getpid(), Fd()};
+};
+
+INSTANTIATE_TEST_SUITE_P(, MappedMemory, testing::Values(16 << 10, 4 << 20),
+                         testing::PrintToStringParamName());
+
+TEST_P(MappedMemory, StoresAtEveryAlignmentAndTouchesNothingBeside) {
+  std::vector<uint8_t> source(1300);
   test::fill_random(source, 1);
-  for (size_t offset = 0; offset < 32; ++offset) {
-    for (size_t bytes = 0; bytes < 200; ++bytes) {
-      std::vector<uint8_t> target(source.size()), expected(source.size());
-      const CopyEnds ends{&target[offset], &source[3]};
-      copy_whole_words(ends, bytes, ends);
+  const MutableBytes target(view.data, source.size());
+  for (size_t offset = 0; offset < 64; ++offset) {
+    for (size_t bytes = 0; bytes < 1200; bytes = bytes == 200 ? 1020 : bytes + 1) {
+      std::ranges::fill(target, 0);
+      const Copy one = store(Kind::kStore, offset, {&source[3], bytes});
+      ASSERT_EQ(memory.perform({&one, 1}), 1);
+      std::vector<uint8_t> expected(target.size());
       std::copy_n(&source[3], bytes, &expected[offset]);
-      ASSERT_EQ(target, expected) << bytes << " bytes at " << offset;
+      ASSERT_TRUE(std::ranges::equal(target, expected)) << bytes << " bytes at " << offset;
     }
   }
 }
 
+TEST_P(MappedMemory, StopsAtAViewThatIsBroken) {
+  std::vector<uint8_t> packet(4096, 1);
+  const MemoryView broken{0, view.data, view.bytes, true};
+  std::array copies{store(Kind::kStore, 0, packet), store(Kind::kStore, 4096, packet),
+                    store(Kind::kStore, 8192, packet)};
+  copies[1].view = &broken;
+  EXPECT_EQ(memory.perform(copies), 1);
+  EXPECT_EQ(std::count(view.data, view.data + view.bytes, 1), packet.size());
+  EXPECT_EQ(memory.traffic().mapped, packet.size());
+}
+
+TEST_P(MappedMemory, APollerThatSeesTheTailSeesTheBody) {
+  constexpr size_t kBodyWords = 512;
+  constexpr size_t kTail = 2 * kBodyWords;
+  std::atomic<uint64_t> changes = 0;
+  uint64_t stale = 0;
+  std::jthread poller([&](const std::stop_token& stop) {
+    for (uint64_t before = 0; !stop.stop_requested();) {
+      const uint64_t round = std::atomic_ref(words[kTail]).load(std::memory_order_acquire);
+      for (const size_t index : {kBodyWords - 9, kBodyWords / 2}) {
+        stale += std::atomic_ref(words[index]).load(std::memory_order_relaxed) < round ? 1 : 0;
+      }
+      changes += round != std::exchange(before, round) ? 1 : 0;
+    }
+  });
+  std::array<uint64_t, kBodyWords> body{};
+  for (uint64_t round = 1; round < 100'000 || changes == 0; ++round) {
+    body.fill(round);
+    const std::array copies{store(Kind::kStore, 0, bytes_of(body)),
+                            store(Kind::kStoreAscending, kTail * sizeof round, bytes_of(round))};
+    ASSERT_EQ(memory.perform(copies), copies.size());
+  }
+  poller = {};
+  EXPECT_EQ(stale, 0);
+}
+
 // The store starts inside a word, so that an unaligned vector would split every fourth one.
-TEST(MappedMemory, APollerNeverSeesHalfAWord) {
-  alignas(64) std::array<uint64_t, 1024> words{};
-  const MemoryView view{0, reinterpret_cast<uint8_t*>(words.data())};
-  ProcessMemory memory(Route::kCrossMemoryAttach, getpid(), Fd());
+TEST_P(MappedMemory, APollerNeverSeesHalfAWord) {
   std::atomic<uint64_t> changes = 0;
   uint64_t torn = 0;
   std::jthread poller([&](const std::stop_token& stop) {
@@ -79,12 +130,11 @@ TEST(MappedMemory, APollerNeverSeesHalfAWord) {
       }
     }
   });
-  std::vector<uint8_t> packet(sizeof words - 4);
+  std::vector<uint8_t> packet(1024 * sizeof(uint64_t) - 4);
   for (uint32_t round = 0; round < 20'000 || changes == 0; ++round) {
     std::ranges::fill(packet, round);
-    Copy store = copy(Kind::kStore, reinterpret_cast<void*>(4), packet.data(), packet.size());
-    store.view = &view;
-    ASSERT_EQ(memory.perform({&store, 1}), 1);
+    const Copy one = store(Kind::kStore, 4, packet);
+    ASSERT_EQ(memory.perform({&one, 1}), 1);
   }
   poller = {};
   EXPECT_EQ(torn, 0);

@@ -25,6 +25,7 @@ struct MemoryView {
 
   uint64_t first_address;
   uint8_t* data;
+  size_t bytes = 0;
   std::atomic<bool> broken = false;
 };
 
@@ -70,8 +71,9 @@ struct Copy {
 /// One program's memory.
 class MemorySpace {
  public:
-  /// Makes the copies in order, each visible before the next, and stops at the first that fails.
-  /// Returns how many succeeded.
+  /// Makes the copies in order, and stops at the first that fails. Returns how many succeeded.
+  /// Each becomes visible after all earlier ones, except that a kStore of 1 KiB or more may pass
+  /// copies to other addresses. All are visible on return.
   virtual size_t perform(std::span<const Copy> copies) = 0;
 
  protected:
