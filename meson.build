@@ -39,6 +39,15 @@ packet_path_arguments = cpp.get_supported_arguments(
   '-mprfchw',
 )
 
+# The daemon is optimised across the packet path's files as it is linked. Their objects hold machine
+# code too, so that the tests and tools link quickly without that.
+daemon_link_arguments = []
+if cpp.get_id() == 'gcc' and not sanitized
+  packet_path_arguments += ['-flto', '-ffat-lto-objects']
+  add_project_link_arguments('-fno-use-linker-plugin', language: 'cpp')
+  daemon_link_arguments = ['-fuse-linker-plugin', '-flto=auto', '-O3']
+endif
+
 includes = include_directories('.', 'include')
 
 library_directory = 'lib/braid'

@@ -45,6 +45,7 @@ braidd = executable(
   'braidd',
   'braidd/main.cc',
   dependencies: [cli11, daemon],
+  link_args: daemon_link_arguments,
   override_options: unhurried,
   install: true,
 )
