@@ -10,6 +10,8 @@
 namespace braid {
 namespace {
 
+constexpr uint32_t kEndlessTurn = UINT32_MAX;  // Of a QP that has a plane to itself.
+
 // With no payload, a retransmission still draws the acknowledgment that a duplicate gets. A
 // requester that lacks the packet cannot take it for data, and refuses it.
 void empty_if_resent(Datagram& datagram) {
@@ -150,8 +152,9 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
 
 inline OutboundMessage* Engine::write_in_turn(Plane& plane, Datagram& out) {
   Lane& lane = *plane.lanes.front();
-  OutboundMessage* message =
-      lane.sender->write_packet(lane, out, lane.ready_link.next() != nullptr);
+  const bool contended = lane.ready_link.next() != nullptr;
+  OutboundMessage* message = lane.sender->write_packet(
+      lane, out, contended ? context_.settings.turn_packets - lane.turn_packets - 1 : kEndlessTurn);
   if (message == nullptr) {
     lane.ready_link.unlink();
   } else if (++lane.turn_packets >= context_.settings.turn_packets) {
@@ -165,7 +168,7 @@ OutboundMessage* Engine::write_by_rank(Plane& plane, Datagram& out) {
   Lane& lane = plane.ranked.next();
   Sender& sender = *lane.sender;
   const bool contended = !plane.lanes.empty() || plane.ranked.has_other_than(lane);
-  OutboundMessage* message = sender.write_packet(lane, out, contended);
+  OutboundMessage* message = sender.write_packet(lane, out, contended ? 0 : kEndlessTurn);
   if (message == nullptr) {
     RankedLine::remove(lane);
     return nullptr;

@@ -55,6 +55,30 @@ TEST(AckRequest, LeavesNoFlowWaitingAtTheEndOfAMessage) {
   EXPECT_EQ(pair.counted_by_a().tx_retransmits, 0);
 }
 
+TEST(AckRequest, LeavesNoFlowWaitingAtTheEndOfATurnAndSparesMostOfIt) {
+  Pair::Options options = baseline(4);
+  options.turn_packets = 64;
+  options.poll_interval = 20us;
+  Pair pair(options);
+  Endpoint& other = pair.a.add_qp();
+  pair.connect(other, pair.b.add_qp());
+  for (int i = 0; i < 100; ++i) other.write(pair.local.segment(0, 500 * kMtu), pair.remote.whole());
+  pair.stream_for(500us);
+  const std::vector<Sent> sent = pair.stream_for(500us);
+
+  int turns = 0;
+  std::set<uint16_t> waiting;
+  for (size_t i = 0; i + 1 < sent.size(); ++i) {
+    waiting.insert(sent[i].connection.flow);
+    if (sent[i].ack_request) waiting.erase(sent[i].connection.flow);
+    if (sent[i].connection.source_qp == sent[i + 1].connection.source_qp) continue;
+    ++turns;
+    ASSERT_THAT(waiting, testing::IsEmpty()) << "at packet " << i;
+  }
+  EXPECT_GT(turns, 10);
+  EXPECT_LT(share(sent, &Sent::ack_request, true), 0.5);
+}
+
 TEST(AckRequest, IsSetOnDataThatWasRefused) {
   Pair::Options options = baseline(1);
   options.profile.initial_qwnd = 64;

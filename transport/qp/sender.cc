@@ -136,10 +136,10 @@ void Sender::delist(TxFlow& flow) {
   flow.open_link.unlink();
 }
 
-OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, bool contended) {
+OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, uint32_t rest_of_turn) {
   if (is_paced()) return nullptr;
   OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
-  if (message == nullptr) message = write_new(lane, out, contended);
+  if (message == nullptr) message = write_new(lane, out, rest_of_turn);
   if (message != nullptr) pace(out.size);
   if (message == nullptr && carrier_.backlog == 0) lane.turn_packets = 0;
   return message;
@@ -180,7 +180,7 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
   return nullptr;
 }
 
-OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
+OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_turn) {
   Tag* tag = tags_.next_ready(requests_held_);
   if (tag == nullptr) return nullptr;
   if (outstanding_ == 0) {
@@ -199,7 +199,8 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, bool contended) {
   // flow must come round again before the message ends or the QP loses its turn.
   const OutboundMessage& message = *fragment.message;
   const uint32_t rest_of_message = message.returned ? 0 : message.packets - fragment.posn - 1;
-  const bool ack_request = contended || !flow->is_open() || window_.was_in_fast_start() ||
+  const bool ack_request = !flow->is_open() || window_.was_in_fast_start() ||
+                           rest_of_turn <= lane.open_count ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
                            ++flow->unrequested >= flow->window / acks_per_window(profile_) ||
                            !tag->has_fragment(requests_held_);

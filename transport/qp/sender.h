@@ -32,8 +32,9 @@ class Sender final : private FlowSupply {
   void wake();
 
   /// Writes the lane's next packet, names the copies for its payload, and returns its message. Null
-  /// when the lane has nothing to send. `contended` says that other QPs wait for the same plane.
-  OutboundMessage* write_packet(Lane& lane, Datagram& out, bool contended);
+  /// when the lane has nothing to send. `rest_of_turn` is how many more packets the lane may send
+  /// after this one before another QP has the plane.
+  OutboundMessage* write_packet(Lane& lane, Datagram& out, uint32_t rest_of_turn);
 
   /// Gives the lane its place in its plane's RankedLine.
   void rank(Lane& lane);
@@ -74,7 +75,7 @@ class Sender final : private FlowSupply {
   void delist(TxFlow& flow);
   void schedule(Lane& lane);
   OutboundMessage* write_retransmission(Lane& lane, Datagram& out);
-  OutboundMessage* write_new(Lane& lane, Datagram& out, bool contended);
+  OutboundMessage* write_new(Lane& lane, Datagram& out, uint32_t rest_of_turn);
   TxFlow* open_flow(Lane& lane);
   bool missed_first_flight(const Lane& lane) const;
   TxFlow* fast_start_flow(Lane& lane);
