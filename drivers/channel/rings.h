@@ -19,6 +19,9 @@ namespace braid::channel {
 
 inline constexpr size_t kCacheLine = 64;
 
+/// A message this long is part of a bulk transfer, for which cores matter more than microseconds.
+inline constexpr uint32_t kBulkBytes = 256 << 10;
+
 /// Tells one worker which of a client's queues have new entries, so that idle ones cost nothing.
 ///
 /// The client publishes its entries, rings, and then looks at `worker_asleep`; the worker sets

@@ -9,12 +9,11 @@ namespace braid::device {
 Attachment::Attachment(Worker& worker, channel::ClientHeader& shared,
                        std::unique_ptr<ProcessMemory> memory, std::string label,
                        const AsyncEvents& events)
-    : worker_(worker),
+    : WorkSource(shared, worker.index()),
+      worker_(worker),
       memory_(std::move(memory)),
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
-      owner_{std::move(label), events, worker.index(), completed} {
-  header = &shared;
-  doorbell = &shared.doorbell(worker.index());
+      owner_{std::move(label), events, worker.index(), pollers} {
   wake_fd = wake_.get();
   worker_.call([this] { worker_.attach(*this); });
 }

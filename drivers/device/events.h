@@ -7,6 +7,7 @@
 #include "drivers/channel/protocol.h"
 #include "drivers/device/event_socket.h"
 #include "drivers/device/handle_table.h"
+#include "drivers/device/poller_waker.h"
 
 namespace braid::device {
 
@@ -31,7 +32,7 @@ struct Owner {
   std::string label;  // For the log.
   const AsyncEvents& events;
   uint32_t worker;
-  bool& completed;  // Set with each completion.
+  PollerWaker& pollers;
 };
 
 struct CompletionChannel : Shared {

@@ -16,7 +16,15 @@ enum class Idle : uint8_t { kAdaptive, kSpin };
 /// milliseconds to wake, above all in a virtual machine.
 class IdlePolicy {
  public:
-  enum class Step : uint8_t { kPoll, kYield, kSleep };
+  enum class Step : uint8_t {
+    kPoll,
+    kYield,
+    kPause,  // Sleeps for kPauseTime with the wake-ups off, so that no peer pays for an interrupt.
+    kSleep,
+  };
+
+  /// Well short of the time that a full ring takes to drain.
+  static constexpr Nanos kPauseTime = 50us;
 
   IdlePolicy(Idle idle, bool shares_core) : idle_(idle), shares_core_(shares_core) {}
 
@@ -36,11 +44,14 @@ class IdlePolicy {
 
   Nanos quiet_for(Nanos now) const { return now - worked_at_; }
 
-  Step after_empty_pass(Nanos now, bool prompt) const {
+  /// `backed_up` says that every port's transmit ring is full. Polling then gains nothing, and
+  /// takes the ring's cache lines from whoever is draining it.
+  Step after_empty_pass(Nanos now, bool prompt, bool backed_up = false) const {
     if (idle_ == Idle::kSpin || (!shares_core_ && quiet_for(now) < kLingerOnOwnCore))
       return Step::kPoll;
     const bool stays_awake = yields_freely(now, prompt) && now - traffic_at_ < kLingerWhenPrompt;
     const bool in_stream = now - streamed_at_ < kLingerInStream;
+    if (in_stream && backed_up && !prompt) return Step::kPause;
     return in_stream || stays_awake ? Step::kYield : Step::kSleep;
   }
 

@@ -27,7 +27,8 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
       layout_(capacity_),
       send_cq_(parts.send_cq),
       receive_cq_(parts.receive_cq),
-      owner_(parts.owner) {
+      owner_(parts.owner),
+      backlog_(owner_.pollers) {
   if (parts.srq != nullptr) srq_.emplace(*parts.srq);
 }
 
@@ -78,6 +79,9 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
       snapshot(segments.data(), at, entry.count * sizeof(Segment));
       request.segments = std::span(segments).first(entry.count);
     }
+    if (request.signaled) {
+      for (const Segment& segment : request.segments) backlog_.add(segment.length);
+    }
     post(request, entry);
   }
   return sends_.taken == posted;
@@ -114,11 +118,13 @@ void WorkQueue::clear() {
 
 void WorkQueue::set_state(ibv_qp_state state) {
   state_ = state;
+  backlog_.clear();
   header().state.store(state, std::memory_order_release);
 }
 
 void WorkQueue::on_send_completion(const Completion& completion) {
   sends_.retired += completion.requests;
+  backlog_.remove(completion.length);
   ibv_wc result = send_result(completion);
   report(*send_cq_, result, completion, completion.requests, false);
 }
@@ -139,7 +145,7 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& co
   result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
-  owner_.completed = true;
+  owner_.pollers.on_completion(result);
   if (!cq.push(owner_.worker, result, completion.carried, handle_, sends_retired, solicited)) {
     fail_soon(Status::kLocalOperation);
   }

@@ -101,6 +101,7 @@ class WorkQueue : protected TagListener {
   const Use<CompletionQueue> receive_cq_;
   std::optional<Use<Srq>> srq_;
   const Owner& owner_;
+  PollerWaker::Backlog backlog_;
   ibv_qp_state state_ = IBV_QPS_RESET;
   uint32_t messages_per_request_ = 1;  // That have been charged for.
   RingPosition sends_;

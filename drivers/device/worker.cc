@@ -4,7 +4,6 @@
 #include <array>
 
 #include "drivers/os/format.h"
-#include "drivers/os/futex.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
 
@@ -14,8 +13,9 @@ namespace {
 constexpr uint32_t kDefaultGbps = 100;
 constexpr Nanos kMaintenanceInterval = 100ms;
 
-// A copy from one program is far cheaper by the burst, so QPs take turns in runs.
-constexpr uint32_t kTurnPackets = 32;
+// QPs take turns in runs of packets. A copy from one program is far cheaper by the burst, and each
+// turn ends with an acknowledgment for each of its flows.
+constexpr uint32_t kTurnPackets = Port::kBurst;
 
 // What a worker reads from its queue at once if it has others, whose packets must find room too.
 constexpr size_t kSharedBurst = std::min(Port::kBurst, Engine::kMaxBurst * 3 / 4);
@@ -265,16 +265,10 @@ bool Worker::serve_call() {
   return true;
 }
 
-// Returns whether any program has been given a completion.
+// Returns whether any program has completions to poll now.
 bool Worker::wake_pollers() {
   bool any = false;
-  for (WorkSource* source : sources_) {
-    if (!std::exchange(source->completed, false)) continue;
-    any = true;
-    std::atomic_thread_fence(std::memory_order_seq_cst);
-    std::atomic<uint32_t>& asleep = source->header->poller_asleep;
-    if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
-  }
+  for (WorkSource* source : sources_) any |= source->pollers.wake_if_due();
   return any;
 }
 
@@ -294,7 +288,9 @@ void Worker::maintain() {
 }
 
 void Worker::pass_time() {
-  const IdlePolicy::Step step = idle_.after_empty_pass(now_, engine_.has_prompt_qps());
+  const bool backed_up = std::ranges::all_of(planes_, &Plane::backed_up);
+  const IdlePolicy::Step step = idle_.after_empty_pass(now_, engine_.has_prompt_qps(), backed_up);
+  if (step == IdlePolicy::Step::kPause) std::this_thread::sleep_for(IdlePolicy::kPauseTime);
   if (step == IdlePolicy::Step::kYield) give_way();
   if (step == IdlePolicy::Step::kSleep) rest();
 }

@@ -14,6 +14,7 @@
 #include "drivers/device/busy_cpu_meter.h"
 #include "drivers/device/crew.h"
 #include "drivers/device/idle_policy.h"
+#include "drivers/device/poller_waker.h"
 #include "drivers/os/poller.h"
 #include "transport/engine.h"
 
@@ -28,13 +29,14 @@ class WorkSource {
   /// Some client's copy has failed, and nothing has been sent since.
   virtual void on_memory_fault() = 0;
 
-  channel::ClientHeader* header = nullptr;
-  channel::Doorbell* doorbell = nullptr;
+  channel::ClientHeader* const header;
+  channel::Doorbell* const doorbell;
+  PollerWaker pollers;
   int wake_fd = -1;  // An eventfd, which the client writes when it finds the worker asleep.
 
-  bool completed = false;  // It has been given a completion in this pass.
-
  protected:
+  WorkSource(channel::ClientHeader& shared, uint32_t worker)
+      : header(&shared), doorbell(&shared.doorbell(worker)), pollers(shared.poller_asleep) {}
   ~WorkSource() = default;
 };
 

@@ -90,6 +90,7 @@ struct Context {
   std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
   std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
   std::atomic<bool> in_bulk = false;       // The last completion was part of a bulk transfer.
+  std::atomic<uint32_t> completions = 0;   // Polled so far, where cores are shared.
   std::atomic<bool> has_tags = false;
   std::atomic<bool> closed = false;
   std::atomic<uint32_t> references = 1;

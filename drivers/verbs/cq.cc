@@ -14,9 +14,8 @@ constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is do
 constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
 constexpr Nanos kLongestSleep = 200us;
 
-// A thread that yields still gets half of its core. After a message this long, or with this many
+// A thread that yields still gets half of its core. After a bulk message, or with this many
 // requests still queued, the workers have better use for it.
-constexpr uint32_t kBulkBytes = 256 << 10;
 constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
 
@@ -77,10 +76,11 @@ bool Cq::pop(ibv_wc& completion) {
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
   if (context->shares_cores) {
     context->polled_at.store(0ns, std::memory_order_relaxed);
+    context->completions.fetch_add(1, std::memory_order_relaxed);
     const uint32_t backlog =
         qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
     context->in_bulk.store(
-        completion.byte_len >= kBulkBytes || (sends > 0 && backlog >= kBulkRequests),
+        completion.byte_len >= channel::kBulkBytes || (sends > 0 && backlog >= kBulkRequests),
         std::memory_order_relaxed);
   }
   return true;
@@ -98,6 +98,10 @@ void Cq::give_way() {
   }
   const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
   if (context->in_bulk.load(std::memory_order_relaxed)) {
+    // The program may have other CQs to poll, and requests to post. It has nothing else to do only
+    // if it finds this CQ empty twice, with no completion from any CQ in between.
+    const uint32_t completions = context->completions.load(std::memory_order_relaxed);
+    if (found_empty_at.exchange(completions, std::memory_order_relaxed) != completions) return;
     context->in_bulk.store(false, std::memory_order_relaxed);
     sleep_until_completion(kSleepInBulk);
   } else if (waited < kPollingBeforeSleep) {

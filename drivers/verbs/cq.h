@@ -62,6 +62,9 @@ struct Cq {
   uint32_t depth = 0;
   std::atomic<uint32_t> workers = 0;  // A bit for each that has had a QP on it.
 
+  // The context's count of `completions` when a poll in a bulk transfer last found nothing here.
+  std::atomic<uint32_t> found_empty_at = 0;
+
   // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`. Carried
   // payloads are stored under `arming`.
   pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;

@@ -46,6 +46,18 @@ TEST(IdlePolicy, OnASharedCoreItSleepsAtOnceOutsideAStream) {
   EXPECT_EQ(policy.after_empty_pass(kNow + 500us, !kPrompt), kSleep);
 }
 
+TEST(IdlePolicy, BehindFullRingsAStreamPausesUnlessItIsPromptOrHasItsOwnCore) {
+  constexpr bool kBackedUp = true;
+  IdlePolicy shared = just_worked(Idle::kAdaptive, true);
+  IdlePolicy pinned = just_worked(Idle::kAdaptive, false);
+  shared.on_large_burst(kNow);
+  pinned.on_large_burst(kNow);
+  EXPECT_EQ(shared.after_empty_pass(kNow, !kPrompt, kBackedUp), kPause);
+  EXPECT_EQ(shared.after_empty_pass(kNow + 500us, !kPrompt, kBackedUp), kSleep);
+  EXPECT_EQ(shared.after_empty_pass(kNow, kPrompt, kBackedUp), kYield);
+  EXPECT_EQ(pinned.after_empty_pass(kNow, !kPrompt, kBackedUp), kPoll);
+}
+
 TEST(IdlePolicy, APromptWorkerStaysAwakeForAWhile) {
   const IdlePolicy policy = just_worked(Idle::kAdaptive, true);
   EXPECT_EQ(policy.after_empty_pass(kNow + 9ms, kPrompt), kYield);

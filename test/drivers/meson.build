@@ -9,6 +9,7 @@ test(
     'impairment_test.cc',
     'management_qp_test.cc',
     'net_test.cc',
+    'poller_waker_test.cc',
     'process_memory_test.cc',
     'workers_test.cc',
     cpp_pch: precompiled / 'engine_tests.h',

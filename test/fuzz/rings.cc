@@ -236,8 +236,9 @@ class Client {
   EventCourier courier_;
   const AsyncEvents events_{courier_, Account::unlimited()};
   CompletionChannel channel_{1, courier_, Account::unlimited()};
-  bool completed_ = false;
-  const Owner owner_{"fuzzer", events_, 0, completed_};
+  std::atomic<uint32_t> poller_asleep_ = 0;
+  PollerWaker pollers_{poller_asleep_};
+  const Owner owner_{"fuzzer", events_, 0, pollers_};
   Domain domain_{1, Program::kDomain};
   const AddressHandle address_{kAddressHandle, domain_, vector_to(host_.address(0)), settings_};
   SlotIndex<const AddressHandle> addresses_;
