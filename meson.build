@@ -40,9 +40,10 @@ packet_path_arguments = cpp.get_supported_arguments(
 )
 
 # The daemon is optimised across the packet path's files as it is linked. Their objects hold machine
-# code too, so that the tests and tools link quickly without that.
+# code too, so that the tests and tools link quickly without that. The code is made at the link,
+# so the link needs the packet path's -O3 too. With `b_lto`, Meson does all this for every target.
 daemon_link_arguments = []
-if cpp.get_id() == 'gcc' and not sanitized
+if cpp.get_id() == 'gcc' and not sanitized and not get_option('b_lto')
   packet_path_arguments += ['-flto', '-ffat-lto-objects']
   add_project_link_arguments('-fno-use-linker-plugin', language: 'cpp')
   daemon_link_arguments = ['-fuse-linker-plugin', '-flto=auto', '-O3']

@@ -23,7 +23,7 @@ class IdlePolicy {
     kSleep,
   };
 
-  /// Well short of the time that a full ring takes to drain.
+  /// At 25 Gb/s, a ring drains by 38 full packets in this time, of the hundreds that it holds.
   static constexpr Nanos kPauseTime = 50us;
 
   IdlePolicy(Idle idle, bool shares_core) : idle_(idle), shares_core_(shares_core) {}
@@ -44,9 +44,9 @@ class IdlePolicy {
 
   Nanos quiet_for(Nanos now) const { return now - worked_at_; }
 
-  /// `backed_up` says that every port's transmit ring is full. Polling then gains nothing, and
-  /// takes the ring's cache lines from whoever is draining it.
-  Step after_empty_pass(Nanos now, bool prompt, bool backed_up = false) const {
+  /// `backed_up` says that no port takes more frames, mostly because its transmit ring is full.
+  /// Polling then gains nothing, and takes the ring's cache lines from whoever is draining it.
+  Step after_empty_pass(Nanos now, bool prompt, bool backed_up) const {
     if (idle_ == Idle::kSpin || (!shares_core_ && quiet_for(now) < kLingerOnOwnCore))
       return Step::kPoll;
     const bool stays_awake = yields_freely(now, prompt) && now - traffic_at_ < kLingerWhenPrompt;

@@ -14,9 +14,10 @@ namespace braid::device {
 
 /// Wakes the threads of one client that sleep in ibv_poll_cq, for one worker's completions.
 ///
-/// A short message or an error wakes them at once. A bulk message wakes them only once the client's
-/// backlog of sends is running out. Until then the worker has enough to do, and each wake-up would
-/// cost it an interrupt and often its core. No sleep lasts over 500 us, which bounds the delay.
+/// A message under channel::kBulkBytes, or an error, wakes them at once. A bulk message wakes them
+/// only once the client's backlog of sends is running out, or the worker is about to sleep. Until
+/// then the worker has enough to do, and each wake-up would cost it an interrupt and often its
+/// core. The shim's kSleepInBulk bounds the delay.
 class PollerWaker {
  public:
   /// About what a worker sends during the longest sleep.
@@ -42,8 +43,10 @@ class PollerWaker {
       total_ -= bytes;
     }
 
+    /// With no bytes, it does not touch the total, which is the worker's: the control thread
+    /// destroys a queue whose creation has failed.
     void clear() {
-      if (bytes_ > 0) remove(bytes_);  // A queue that was never used may end on another thread.
+      if (bytes_ > 0) remove(bytes_);
     }
 
    private:
@@ -62,8 +65,13 @@ class PollerWaker {
 
   /// Returns whether completions were due, also if no thread was asleep.
   bool wake_if_due() {
+    const bool can_wait = news_ == News::kBulk && backlog_bytes_ > kAmpleBacklogBytes;
+    return !can_wait && wake_if_any();
+  }
+
+  /// As `wake_if_due`, whatever the backlog. For a worker that has nothing to send.
+  bool wake_if_any() {
     if (news_ == News::kNone) return false;
-    if (news_ == News::kBulk && backlog_bytes_ > kAmpleBacklogBytes) return false;
     news_ = News::kNone;
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (asleep_.load() != 0 && asleep_.exchange(0) != 0) futex_wake_all(asleep_);

@@ -265,7 +265,7 @@ bool Worker::serve_call() {
   return true;
 }
 
-// Returns whether any program has completions to poll now.
+// Returns whether any program was due a wake-up.
 bool Worker::wake_pollers() {
   bool any = false;
   for (WorkSource* source : sources_) any |= source->pollers.wake_if_due();
@@ -311,6 +311,7 @@ void Worker::rest() {
   }
   const Nanos time_left = next_deadline() - now_;
   if (time_left < kShortestSleep) return;
+  for (WorkSource* source : sources_) source->pollers.wake_if_any();
   poller_.wait(time_left);
   set_wakeups(false);
 }

@@ -26,11 +26,20 @@ constexpr size_t kMaxReducedBytes = 128 << 10;
 constexpr size_t kLargestCachedRegion = 2 << 20;
 constexpr uint32_t kShortestStreamedStore = 1024;
 static_assert(kShortestStreamedStore > InboundMessage::kMaxTailBytes,
-              "tails must keep their order");
+              "a tail must not be streamed, or it could become visible before its body");
 
-bool streams(const Copy& copy) {
+// Fewer stores than this do not repay the fence after them, and belong to a short message, which
+// the program is likely to read at once.
+constexpr size_t kShortestStreamedRun = 8;
+
+bool may_stream(const Copy& copy) {
   return copy.length >= kShortestStreamedStore && copy.kind == Copy::Kind::kStore &&
          copy.view != nullptr && copy.view->bytes > kLargestCachedRegion;
+}
+
+bool begins_streamed_run(std::span<const Copy> copies) {
+  return copies.size() >= kShortestStreamedRun &&
+         std::ranges::all_of(copies.first(kShortestStreamedRun), may_stream);
 }
 
 bool is_store(const Copy& copy) { return copy.kind != Copy::Kind::kLoad; }
@@ -86,17 +95,21 @@ bool ProcessMemory::can_read(uint64_t address) {
 size_t ProcessMemory::perform(std::span<const Copy> copies) {
   size_t done = 0;
   while (done < copies.size()) {
-    const Copy& copy = copies[done];
-    if (goes_alone(copy) && !reduces(copy) && !streams(copy)) {
-      if (!(copy.is_atomic() ? perform_atomic(copy) : perform_mapped(copies.subspan(done)))) break;
-      ++done;
-      continue;
-    }
     const std::span<const Copy> rest = copies.subspan(done);
-    size_t attempted = 0;
-    const size_t succeeded = reduces(copy)   ? perform_reductions(rest, attempted)
-                             : streams(copy) ? perform_streamed(rest, attempted)
-                                             : perform_run(rest, attempted);
+    const Copy& copy = rest.front();
+    size_t attempted = 1;
+    size_t succeeded = 0;
+    if (copy.is_atomic()) {
+      succeeded = perform_atomic(copy) ? 1 : 0;
+    } else if (reduces(copy)) {
+      succeeded = perform_reductions(rest, attempted);
+    } else if (copy.view == nullptr) {
+      succeeded = perform_run(rest, attempted);
+    } else if (begins_streamed_run(rest)) {
+      succeeded = perform_streamed(rest, attempted);
+    } else {
+      succeeded = perform_mapped(rest) ? 1 : 0;
+    }
     done += succeeded;
     if (succeeded < attempted) break;
   }
@@ -125,7 +138,7 @@ bool ProcessMemory::perform_mapped(std::span<const Copy> copies) {
 
 // A run shares one fence, which waits for the stores to reach memory.
 size_t ProcessMemory::perform_streamed(std::span<const Copy> copies, size_t& attempted) {
-  attempted = std::ranges::find_if_not(copies, streams) - copies.begin();
+  attempted = std::ranges::find_if_not(copies, may_stream) - copies.begin();
   size_t succeeded = 0;
   for (const Copy& copy : copies.first(attempted)) {
     if (!copy.view->is_broken()) stream_whole_words(mapped_ends(copy), copy.length);

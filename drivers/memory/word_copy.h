@@ -65,7 +65,8 @@ inline void copy_whole_words(CopyEnds ends, size_t bytes, CopyEnds next) {
 #ifdef __x86_64__
 
 /// As copy_whole_words, but with non-temporal stores: whole cache lines go straight to memory, and
-/// are neither read first nor kept. Later stores may pass them until `finish_streaming`.
+/// are neither read first nor kept. Each store is an aligned vector, so words stay whole. Later
+/// stores may pass them until `finish_streaming`.
 inline void stream_whole_words(CopyEnds ends, size_t bytes) {
   size_t at = std::min(bytes, -reinterpret_cast<uintptr_t>(ends.target) % kLineBytes);
   copy_whole_words(ends, at, ends);

@@ -76,7 +76,9 @@ bool Cq::pop(ibv_wc& completion) {
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
   if (context->shares_cores) {
     context->polled_at.store(0ns, std::memory_order_relaxed);
-    context->completions.fetch_add(1, std::memory_order_relaxed);
+    // Only a change in the count matters, so one that is lost between two threads does no harm.
+    context->completions.store(context->completions.load(std::memory_order_relaxed) + 1,
+                               std::memory_order_relaxed);
     const uint32_t backlog =
         qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
     context->in_bulk.store(
@@ -99,7 +101,7 @@ void Cq::give_way() {
   const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
   if (context->in_bulk.load(std::memory_order_relaxed)) {
     // The program may have other CQs to poll, and requests to post. It has nothing else to do only
-    // if it finds this CQ empty twice, with no completion from any CQ in between.
+    // if it finds this CQ empty twice, with no completion on this device in between.
     const uint32_t completions = context->completions.load(std::memory_order_relaxed);
     if (found_empty_at.exchange(completions, std::memory_order_relaxed) != completions) return;
     context->in_bulk.store(false, std::memory_order_relaxed);

@@ -18,6 +18,7 @@ using enum IdlePolicy::Step;
 
 constexpr Nanos kNow = 10s;
 constexpr bool kPrompt = true;
+constexpr bool kBackedUp = true;
 
 IdlePolicy just_worked(Idle idle, bool shares_core) {
   IdlePolicy policy(idle, shares_core);
@@ -30,24 +31,23 @@ TEST(IdlePolicy, OnItsOwnCoreAWorkerPollsAndNeverYields) {
   const IdlePolicy spinning = just_worked(Idle::kSpin, false);
   const IdlePolicy pinned = just_worked(Idle::kAdaptive, false);
   for (const bool prompt : {false, true}) {
-    EXPECT_EQ(spinning.after_empty_pass(kNow + 1h, prompt), kPoll);
-    EXPECT_EQ(pinned.after_empty_pass(kNow + 999us, prompt), kPoll);
-    EXPECT_EQ(pinned.after_empty_pass(kNow + 1ms, prompt), kSleep);
+    EXPECT_EQ(spinning.after_empty_pass(kNow + 1h, prompt, !kBackedUp), kPoll);
+    EXPECT_EQ(pinned.after_empty_pass(kNow + 999us, prompt, !kBackedUp), kPoll);
+    EXPECT_EQ(pinned.after_empty_pass(kNow + 1ms, prompt, !kBackedUp), kSleep);
     EXPECT_FALSE(pinned.yields_freely(kNow, prompt));
   }
 }
 
 TEST(IdlePolicy, OnASharedCoreItSleepsAtOnceOutsideAStream) {
   IdlePolicy policy = just_worked(Idle::kAdaptive, true);
-  EXPECT_EQ(policy.after_empty_pass(kNow, !kPrompt), kSleep);
+  EXPECT_EQ(policy.after_empty_pass(kNow, !kPrompt, !kBackedUp), kSleep);
   EXPECT_FALSE(policy.yields_freely(kNow, !kPrompt));
   policy.on_large_burst(kNow);
-  EXPECT_EQ(policy.after_empty_pass(kNow + 499us, !kPrompt), kYield);
-  EXPECT_EQ(policy.after_empty_pass(kNow + 500us, !kPrompt), kSleep);
+  EXPECT_EQ(policy.after_empty_pass(kNow + 499us, !kPrompt, !kBackedUp), kYield);
+  EXPECT_EQ(policy.after_empty_pass(kNow + 500us, !kPrompt, !kBackedUp), kSleep);
 }
 
 TEST(IdlePolicy, BehindFullRingsAStreamPausesUnlessItIsPromptOrHasItsOwnCore) {
-  constexpr bool kBackedUp = true;
   IdlePolicy shared = just_worked(Idle::kAdaptive, true);
   IdlePolicy pinned = just_worked(Idle::kAdaptive, false);
   shared.on_large_burst(kNow);
@@ -60,8 +60,8 @@ TEST(IdlePolicy, BehindFullRingsAStreamPausesUnlessItIsPromptOrHasItsOwnCore) {
 
 TEST(IdlePolicy, APromptWorkerStaysAwakeForAWhile) {
   const IdlePolicy policy = just_worked(Idle::kAdaptive, true);
-  EXPECT_EQ(policy.after_empty_pass(kNow + 9ms, kPrompt), kYield);
-  EXPECT_EQ(policy.after_empty_pass(kNow + 10ms, kPrompt), kSleep);
+  EXPECT_EQ(policy.after_empty_pass(kNow + 9ms, kPrompt, !kBackedUp), kYield);
+  EXPECT_EQ(policy.after_empty_pass(kNow + 10ms, kPrompt, !kBackedUp), kSleep);
 }
 
 TEST(IdlePolicy, LongYieldsEndThatUntilTheyArePaidFor) {
@@ -70,7 +70,7 @@ TEST(IdlePolicy, LongYieldsEndThatUntilTheyArePaidFor) {
   policy.on_yield(kNow, 5ms);
   EXPECT_TRUE(policy.yields_freely(kNow, kPrompt));
   policy.on_yield(kNow, 2ms);
-  EXPECT_EQ(policy.after_empty_pass(kNow, kPrompt), kSleep);
+  EXPECT_EQ(policy.after_empty_pass(kNow, kPrompt, !kBackedUp), kSleep);
   EXPECT_FALSE(policy.yields_freely(kNow + 23ms, kPrompt));
   EXPECT_TRUE(policy.yields_freely(kNow + 24ms, kPrompt));
   policy.on_yield(kNow, 1h);

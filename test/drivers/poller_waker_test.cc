@@ -35,6 +35,15 @@ TEST_F(PollerWakerTest, ABulkMessageWaitsUntilTheBacklogRunsLow) {
   EXPECT_FALSE(wakes());
 }
 
+TEST_F(PollerWakerTest, ABacklogThatDoesNotMoveHoldsNothingBack) {
+  backlog.add(2 * kAmple);
+  waker.on_completion(kBulk);
+  EXPECT_FALSE(wakes());
+  EXPECT_TRUE(waker.wake_if_any());
+  EXPECT_EQ(asleep, 0);
+  EXPECT_FALSE(waker.wake_if_any());
+}
+
 TEST_F(PollerWakerTest, AShortMessageOrAnErrorNeverWaits) {
   backlog.add(2 * kAmple);
   for (const ibv_wc& urgent :

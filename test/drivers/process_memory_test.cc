@@ -48,9 +48,11 @@ TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
             2 * source.size());
 }
 
-/// A region of that many bytes. Long stores into a large one are streamed past the cache.
+/// A region of that many bytes. In a large one, a run of long stores is streamed past the cache.
 class MappedMemory : public testing::TestWithParam<size_t> {
  protected:
+  static constexpr size_t kRun = 8;
+
   Copy store(Kind kind, uint64_t offset, MutableBytes bytes) const {
     Copy made = copy(kind, reinterpret_cast<void*>(offset), bytes.data(), bytes.size());
     made.view = &view;
@@ -72,8 +74,8 @@ TEST_P(MappedMemory, StoresAtEveryAlignmentAndTouchesNothingBeside) {
   for (size_t offset = 0; offset < 64; ++offset) {
     for (size_t bytes = 0; bytes < 1200; bytes = bytes == 200 ? 1020 : bytes + 1) {
       std::ranges::fill(target, 0);
-      const Copy one = store(Kind::kStore, offset, {&source[3], bytes});
-      ASSERT_EQ(memory.perform({&one, 1}), 1);
+      const std::vector copies(kRun, store(Kind::kStore, offset, {&source[3], bytes}));
+      ASSERT_EQ(memory.perform(copies), kRun);
       std::vector<uint8_t> expected(target.size());
       std::copy_n(&source[3], bytes, &expected[offset]);
       ASSERT_TRUE(std::ranges::equal(target, expected)) << bytes << " bytes at " << offset;
@@ -84,8 +86,8 @@ TEST_P(MappedMemory, StoresAtEveryAlignmentAndTouchesNothingBeside) {
 TEST_P(MappedMemory, StopsAtAViewThatIsBroken) {
   std::vector<uint8_t> packet(4096, 1);
   const MemoryView broken{0, view.data, view.bytes, true};
-  std::array copies{store(Kind::kStore, 0, packet), store(Kind::kStore, 4096, packet),
-                    store(Kind::kStore, 8192, packet)};
+  std::vector copies(kRun, store(Kind::kStore, packet.size(), packet));
+  copies[0].address = 0;
   copies[1].view = &broken;
   EXPECT_EQ(memory.perform(copies), 1);
   EXPECT_EQ(std::count(view.data, view.data + view.bytes, 1), packet.size());
@@ -107,10 +109,13 @@ TEST_P(MappedMemory, APollerThatSeesTheTailSeesTheBody) {
     }
   });
   std::array<uint64_t, kBodyWords> body{};
-  for (uint64_t round = 1; round < 100'000 || changes == 0; ++round) {
+  uint64_t round = 1;
+  // The run ends with the stores that the poller reads.
+  std::vector copies(kRun - 1, store(Kind::kStore, 3 * sizeof body, bytes_of(body)));
+  copies.push_back(store(Kind::kStore, 0, bytes_of(body)));
+  copies.push_back(store(Kind::kStoreAscending, kTail * sizeof round, bytes_of(round)));
+  for (; round < 100'000 || changes == 0; ++round) {
     body.fill(round);
-    const std::array copies{store(Kind::kStore, 0, bytes_of(body)),
-                            store(Kind::kStoreAscending, kTail * sizeof round, bytes_of(round))};
     ASSERT_EQ(memory.perform(copies), copies.size());
   }
   poller = {};
@@ -133,8 +138,7 @@ TEST_P(MappedMemory, APollerNeverSeesHalfAWord) {
   std::vector<uint8_t> packet(1024 * sizeof(uint64_t) - 4);
   for (uint32_t round = 0; round < 20'000 || changes == 0; ++round) {
     std::ranges::fill(packet, round);
-    const Copy one = store(Kind::kStore, 4, packet);
-    ASSERT_EQ(memory.perform({&one, 1}), 1);
+    ASSERT_EQ(memory.perform(std::vector(kRun, store(Kind::kStore, 4, packet))), kRun);
   }
   poller = {};
   EXPECT_EQ(torn, 0);

@@ -25,7 +25,7 @@ struct MemoryView {
 
   uint64_t first_address;
   uint8_t* data;
-  size_t bytes = 0;
+  size_t bytes = 0;  // Of the whole pages at `data`.
   std::atomic<bool> broken = false;
 };
 
@@ -72,8 +72,8 @@ struct Copy {
 class MemorySpace {
  public:
   /// Makes the copies in order, and stops at the first that fails. Returns how many succeeded.
-  /// Each becomes visible after all earlier ones, except that a kStore of 1 KiB or more may pass
-  /// copies to other addresses. All are visible on return.
+  /// Each becomes visible after all earlier ones, except that a kStore longer than any message's
+  /// tail may pass copies to other addresses. All are visible on return.
   virtual size_t perform(std::span<const Copy> copies) = 0;
 
  protected:

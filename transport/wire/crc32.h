@@ -12,7 +12,7 @@ namespace braid::wire {
 uint32_t crc32(Bytes bytes, uint32_t earlier = 0, const uint8_t* upcoming = nullptr);
 
 /// Every implementation of `crc32` that this processor can run. The last is the fastest, and is the
-/// one in use. They need an `upcoming`.
+/// one in use. Their `upcoming` must not be null.
 using Crc32 = uint32_t (*)(Bytes bytes, uint32_t earlier, const uint8_t* upcoming);
 std::vector<Crc32> crc32_implementations();
 
