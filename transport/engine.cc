@@ -168,7 +168,8 @@ OutboundMessage* Engine::write_by_rank(Plane& plane, Datagram& out) {
   Lane& lane = plane.ranked.next();
   Sender& sender = *lane.sender;
   const bool contended = !plane.lanes.empty() || plane.ranked.has_other_than(lane);
-  OutboundMessage* message = sender.write_packet(lane, out, contended ? 0 : kEndlessTurn);
+  const uint32_t rest_of_turn = contended ? 0 : kEndlessTurn;  // The next packet may be another's.
+  OutboundMessage* message = sender.write_packet(lane, out, rest_of_turn);
   if (message == nullptr) {
     RankedLine::remove(lane);
     return nullptr;

@@ -45,7 +45,7 @@ void engine_alone(benchmark::State& state) {
   const auto bytes = static_cast<uint32_t>(state.range(0));
   const uint64_t depth = std::max<uint64_t>(2, 4 * kBurst / packets_for(bytes, kPayloadBytes));
   std::vector<uint8_t> buffer(kMessageBytes);
-  const EngineSettings settings{.turn_packets = kBurst / 2, .mcrc = false};
+  const EngineSettings settings{.turn_packets = kBurst, .mcrc = false};
   BareHost sender(settings, {}, buffer, false);
   BareHost receiver(settings, {}, buffer, false);
   Wire there;

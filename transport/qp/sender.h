@@ -33,7 +33,8 @@ class Sender final : private FlowSupply {
 
   /// Writes the lane's next packet, names the copies for its payload, and returns its message. Null
   /// when the lane has nothing to send. `rest_of_turn` is how many more packets the lane may send
-  /// after this one before another QP has the plane.
+  /// after this one before another QP has the plane. A turn that is cut short may cost a tail
+  /// probe.
   OutboundMessage* write_packet(Lane& lane, Datagram& out, uint32_t rest_of_turn);
 
   /// Gives the lane its place in its plane's RankedLine.
