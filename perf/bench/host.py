@@ -12,6 +12,9 @@ PROBE_MS = 2
 MOST_LATENCY_CHANGE = 1.5
 MOST_STOLEN = 0.1
 
+# A round trip takes longer than this between cores that share no cache, and less between others.
+FAR_NS = 250
+
 
 @dataclass(frozen=True)
 class Conditions:
@@ -20,6 +23,9 @@ class Conditions:
     seconds: float
     core_latency_ns: float
     stolen_seconds: float  # By the hypervisor since boot, as the mean over the cores.
+
+    def are_cores_far(self) -> bool:
+        return self.core_latency_ns > FAR_NS
 
 
 def observe(core_latency_ns: Callable[[int], float]) -> Conditions:

@@ -1,5 +1,6 @@
 """Judges a group's results, and prints them."""
 
+import math
 from dataclasses import dataclass
 from statistics import median
 
@@ -78,6 +79,17 @@ def judge(group: Group, results: Results, builds: int) -> list[Judgement]:
     return judgements
 
 
+def describe_placings(group: Group, results: Results, target: Target) -> list[str]:
+    """A target's figure with the cores close and far apart, if each had enough rounds."""
+    lines = []
+    for label, far in (("close together", False), ("far apart", True)):
+        part = judge_target(group, results.with_cores((0, target.subject), far), target)
+        if math.isinf(part.figure.high):
+            return []
+        lines.append(row(f"  with the cores {label}", part.figure, part.unit) + part.note)
+    return lines
+
+
 def describe_host(results: Results) -> list[str]:
     spans = [sweep.conditions for sweeps in results.rounds for sweep in sweeps if sweep.conditions]
     if not spans:
@@ -99,5 +111,9 @@ def table(group: Group, results: Results, builds: int) -> str:
                   if any(figures := results.figures((build, index)))]
     if builds > 1:
         lines.append(" This build against the other")
-    lines += [judgement.row() for judgement in judge(group, results, builds)]
+        lines += [judgement.row() for judgement in judge(group, results, builds)]
+    else:
+        for target in group.targets:
+            lines.append(judge_target(group, results, target).row())
+            lines += describe_placings(group, results, target)
     return "\n".join([*lines, *describe_host(results), ""])

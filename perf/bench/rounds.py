@@ -34,6 +34,12 @@ class Sweep:
             return math.inf if self.figures[subject] > 0 else 0
         return self.figures[subject] / self.figures[baseline]
 
+    def were_cores_far(self, key: Key) -> bool | None:
+        """As that slice began. None if the host was not observed."""
+        if not self.conditions or key not in self.figures:
+            return None
+        return self.conditions[list(self.figures).index(key)].are_cores_far()
+
 
 @dataclass
 class Results:
@@ -47,6 +53,11 @@ class Results:
         return [[ratio for sweep in sweeps if subject in sweep.figures
                  and (ratio := sweep.ratio(subject, baseline)) is not None]
                 for sweeps in self.rounds]
+
+    def with_cores(self, key: Key, far: bool) -> "Results":
+        """Only the sweeps in which the cores were far apart for that slice, or only the others."""
+        return Results([[sweep for sweep in sweeps if sweep.were_cores_far(key) is far]
+                        for sweeps in self.rounds])
 
 
 def run_round(groups: list[Group], seconds: int, observe: Callable[[], Conditions]) -> list[Sweep]:

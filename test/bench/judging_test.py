@@ -75,6 +75,17 @@ class Judging(unittest.TestCase):
         self.assertFalse(is_steady([start, Conditions(1, 450, 0), Conditions(2, 100, 0)]))
         self.assertFalse(is_steady([start, Conditions(1, 100, 0.3)]))
 
+    def test_a_ratio_that_follows_the_cores_is_also_given_for_each_placing(self):
+        host = Host(1)
+        group = host.group(1.2)
+        group.at_least(1, "ratio", 0, group.rival("steady", "Gb/s", lambda _: 1))
+        results = Results([run_round([group], 1, host.observe) for _ in range(20)])
+        close, far = report.table(group, results, 1).splitlines()[4:6]
+        self.assertRegex(close, r"close together +1\.(1[7-9]|2[0-3]) times")
+        self.assertRegex(far, r"far apart +0\.(5[89]|6[0-2]) times")
+        self.assertNotIn("with the cores",
+                         report.table(group, results.with_cores((0, 0), far=True), 1))
+
     def judged(self, bound, *rounds):
         """Each round has the subject's rate, and then its baselines'."""
         steady = iter(Conditions(seconds, 100, 0) for seconds in range(10_000))
