@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <stdexcept>
 
 #include "apps/braid/control.h"
 #include "drivers/channel/socket.h"
@@ -150,7 +151,11 @@ void spread_over_workers(uint32_t workers, std::vector<Setting>& settings) {
 // buffers by their relaxed ordering. LL is not the default, since no GPU has checked this.
 void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) {
   constexpr const char* kProtocols = "NCCL_PROTO";
-  const bool asked = variable(channel::kNcclLlVariable) == "1";
+  const std::string request = variable(channel::kNcclLlVariable);
+  const bool asked = request == "1";
+  if (!asked && !request.empty() && request != "0") {
+    throw std::runtime_error(format("{} must be 0 or 1", channel::kNcclLlVariable));
+  }
   if (!asked) {
     settings.push_back({kProtocols, "Simple"});
   } else if (variable(kProtocols) == "Simple") {  // As an earlier `braid env` has set it.

@@ -105,6 +105,13 @@ TEST(Run, LeavesTheProtocolToNcclOnRequestEvenAfterBraidEnv) {
   }
 }
 
+TEST(Run, RefusesARequestForLlThatItWouldIgnore) {
+  const char* line = "braid run --quiet -- echo started";
+  EXPECT_THAT(output_of(line, {{"BRAID_NCCL_LL", "yes"}}),
+              AllOf(HasSubstr("BRAID_NCCL_LL must be 0 or 1"), Not(HasSubstr("started"))));
+  EXPECT_EQ(output_of(line, {{"BRAID_NCCL_LL", "0"}}), "started\n");
+}
+
 TEST(Run, MarksNcclsBuffersWhereTheUserChoosesTheProtocols) {
   for (const auto& [protocols, marked] : {std::pair{"simple", false}, {"^LL128", true}}) {
     const std::string output =
