@@ -15,9 +15,9 @@ namespace braid::device {
 /// Wakes the threads of one client that sleep in ibv_poll_cq, for one worker's completions.
 ///
 /// A message under channel::kBulkBytes, or an error, wakes them at once. A bulk message wakes them
-/// only once the client's backlog of sends is running out, or the worker is about to sleep. Until
-/// then the worker has enough to do, and each wake-up would cost it an interrupt and often its
-/// core. The shim's kSleepInBulk bounds the delay.
+/// only once the client's backlog of sends is running out, or the worker is about to sleep for
+/// lack of work. Until then, each wake-up would cost the worker an interrupt and often its core.
+/// The shim's kSleepInBulk bounds the delay.
 class PollerWaker {
  public:
   /// About what a worker sends during the longest sleep.

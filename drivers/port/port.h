@@ -124,7 +124,7 @@ inline uint32_t steered_queue(uint32_t destination_qp, uint32_t queues) {
 
 /// What opening a port came to. It is the same for all of its queues, and never changes.
 struct PortFacts {
-  /// About what a worker moves where each packet crosses the kernel. `udp` has given 4 to 5.6.
+  /// About what a worker moves where each packet crosses the kernel. See docs/performance.md.
   static constexpr uint32_t kGbpsThroughKernel = 5;
 
   std::string driver = "udp";  // Or DPDK's name for its own.
