@@ -75,6 +75,7 @@ drivers = declare_dependency(
     'os/system.cc',
     'port/capture.cc',
     'port/impairment.cc',
+    'port/loss_model.cc',
     'port/qp_faults.cc',
     'udp/inbox.cc',
     'udp/link.cc',

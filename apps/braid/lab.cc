@@ -112,6 +112,10 @@ void Lab::set_faults(const FaultChanges& changes) const {
   add("duplicate", changes.duplicate);
   add("corrupt", changes.corrupt);
   add("rate_gbps", changes.rate_gbps);
+  if (changes.burst) {
+    request["burst"] = changes.burst->packets;
+    request["burst_ns"] = changes.burst->time.count();
+  }
   if (changes.delay) request["delay_ns"] = changes.delay->count();
   if (request.size() == 1) throw UsageError("name a fault to set, such as --loss 1");
   add("plane", changes.plane);

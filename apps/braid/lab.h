@@ -11,6 +11,7 @@
 
 #include "drivers/os/process.h"
 #include "drivers/os/signals.h"
+#include "drivers/port/loss_model.h"
 
 namespace braid::cli {
 
@@ -39,6 +40,7 @@ struct FaultChanges {
   std::optional<uint32_t> node;
   std::optional<uint32_t> plane;
   std::optional<double> loss;
+  std::optional<Burst> burst;
   std::optional<double> reorder;
   std::optional<double> duplicate;
   std::optional<double> corrupt;

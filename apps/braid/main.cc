@@ -227,6 +227,9 @@ void define_lab_set(CLI::App& lab) {
   command.add_option("--node", changes.node, "Only this node");
   command.add_option("--plane", changes.plane, "Only this plane");
   add_percent(command, "--loss", changes.loss, "Drop packets; 100 is a black hole");
+  add_parsed(command, "--burst", changes.burst, Burst::parse, Burst::kExpected,
+             "The mean run of those losses; 1 for independent ones")
+      ->type_name("PACKETS|TIME");
   add_percent(command, "--reorder", changes.reorder, "Hold packets back for up to 100us");
   add_percent(command, "--duplicate", changes.duplicate, "Deliver packets twice");
   add_percent(command, "--corrupt", changes.corrupt, "Flip one bit of packets");
@@ -319,7 +322,7 @@ void define_sweep(CLI::App& app) {
 
   command.option_defaults()->group("What to sweep, each a list with commas");
   add("--loss", options.loss, "PERCENT", "Of the packets in each direction");
-  add("--burst", options.burst, "PACKETS", "The mean run of losses; 1 for independent ones");
+  add("--burst", options.burst, "PACKETS|TIME", "The mean run of losses; 1 for independent ones");
   add("--delay", options.delay, "TIME", "Added in each direction");
   add("--size", options.size, "BYTES", "Of a message");
   add("--operation", options.operation, "NAME", "write, read or send");

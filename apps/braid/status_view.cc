@@ -6,6 +6,7 @@
 
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
+#include "drivers/port/loss_model.h"
 
 namespace braid::cli {
 namespace {
@@ -47,6 +48,8 @@ std::string describe_faults(const Json& faults) {
     const double probability = faults.at(kind);
     if (probability > 0) described += format(" {} {:g}%", kind, 100 * probability);
   }
+  const Burst burst{Nanos(faults.value("burst_ns", 0)), faults.value("burst", 1.0)};
+  if (faults.at("loss") > 0 && !burst.is_independent()) described += " burst " + burst.to_string();
   if (count(faults, "delay_ns") > 0) described += " delay " + time(faults, "delay_ns");
   if (const double gbps = faults.at("rate_gbps"); gbps > 0)
     described += format(" rate {:g}G", gbps);

@@ -142,6 +142,9 @@ void Commands::set_faults(const Json& request) {
   for (size_t plane = first; plane < (request.contains("plane") ? first + 1 : planes); ++plane) {
     FaultSettings faults = device.faults(plane);
     faults.loss = request.value("loss", faults.loss);
+    faults.burst.packets = request.value("burst", faults.burst.packets);
+    if (request.contains("burst_ns")) faults.burst.time = Nanos(whole(request.at("burst_ns")));
+    require(faults.burst.is_valid(), "a mean burst is at most 1000 packets, or 1s");
     faults.reorder = request.value("reorder", faults.reorder);
     faults.duplicate = request.value("duplicate", faults.duplicate);
     faults.corrupt = request.value("corrupt", faults.corrupt);

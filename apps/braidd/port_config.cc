@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "apps/braidd/nic_name.h"
+#include "drivers/config/burst.h"
 #include "drivers/dpdk/attachment.h"
 #include "drivers/net/frame.h"
 #include "drivers/os/format.h"
@@ -93,6 +94,7 @@ void read_faults(const Value& value, PlaneSettings& plane) {
   FaultSettings& faults = plane.faults;
   value.read({
       yaml::probability_field("loss", faults.loss),
+      yaml::burst_field("burst", faults.burst),
       yaml::probability_field("reorder", faults.reorder),
       yaml::probability_field("duplicate", faults.duplicate),
       yaml::probability_field("corrupt", faults.corrupt),

@@ -131,6 +131,8 @@ Json describe(const PortFacts& facts) {
 
 Json describe(const FaultSettings& faults) {
   return {{"loss", faults.loss},
+          {"burst", faults.burst.packets},
+          {"burst_ns", faults.burst.time.count()},
           {"reorder", faults.reorder},
           {"duplicate", faults.duplicate},
           {"corrupt", faults.corrupt},

@@ -186,8 +186,7 @@ void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
 
 void Qp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
   require(faults.loss >= 0 && faults.loss <= 1, "a loss is a fraction from 0 to 1");
-  require(faults.mean_burst >= 0 && faults.mean_burst <= BRAID_MAX_FAULT_BURST,
-          "the mean burst is outside its limits");
+  require(burst_of(faults).is_valid(), "a mean burst is at most 1000 packets, or 1s");
   require(faults.delay_ns <= BRAID_MAX_FAULT_DELAY_NS, "a delay is at most 1s");
   if (faults_ == nullptr) faults_ = std::make_unique<QpFaults>(table, number());
   faults_->configure(faults);

@@ -23,7 +23,7 @@ size_t Impairment::impair_all(std::span<Datagram> burst, size_t arrived, Nanos n
   const bool queues = settings_.holds_packets() || !held_.empty();
   size_t count = 0;
   for (const Datagram& datagram : burst.first(arrived)) {
-    if (!survives(datagram) || (queues && !hold(datagram, now))) {
+    if (!survives(datagram, now) || (queues && !hold(datagram, now))) {
       port_.release({&datagram, 1});
     } else if (!queues) {
       burst[count++] = datagram;
@@ -37,7 +37,7 @@ size_t Impairment::apply_to_qps(const QpFaultTable& table, std::span<Datagram> b
   size_t count = 0;
   for (const Datagram& datagram : burst.first(arrived)) {
     QpFaults* faults = table.find(datagram);
-    if (faults != nullptr && faults->loses()) {
+    if (faults != nullptr && faults->loses(now)) {
       port_.release({&datagram, 1});
     } else if (faults == nullptr || faults->delay() == 0ns) {
       burst[count++] = datagram;
@@ -51,8 +51,8 @@ size_t Impairment::apply_to_qps(const QpFaultTable& table, std::span<Datagram> b
   return count + held_for_qps_.take(burst.subspan(count), now);
 }
 
-bool Impairment::survives(const Datagram& datagram) {
-  if (chance(settings_.loss)) {
+bool Impairment::survives(const Datagram& datagram, Nanos now) {
+  if (settings_.loss > 0 && loss_.loses(now, random_())) {
     ++port_.counters.injected_losses;
     return false;
   }

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "drivers/port/delay_line.h"
+#include "drivers/port/loss_model.h"
 #include "drivers/port/port.h"
 #include "drivers/port/qp_faults.h"
 
@@ -28,6 +29,7 @@ struct FaultSettings {
   double corrupt = 0;
   Nanos delay{};
   double rate_gbps = 0;  // Zero for no bottleneck.
+  Burst burst;           // Of the losses.
 };
 
 /// A port's receiving side, as a bad network would make it. The same seed and the same packets give
@@ -53,7 +55,10 @@ class Impairment {
   ~Impairment();
 
   const FaultSettings& settings() const { return settings_; }
-  void configure(const FaultSettings& settings) { settings_ = settings; }
+  void configure(const FaultSettings& settings) {
+    settings_ = settings;
+    loss_.configure(settings.loss, settings.burst);
+  }
 
   /// The port's other queues pass the same bottleneck.
   void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
@@ -86,7 +91,7 @@ class Impairment {
   size_t apply_to_qps(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived,
                       Nanos now);
   bool is_full() const { return held_.size() + held_for_qps_.size() >= Port::kMaxHeld; }
-  bool survives(const Datagram& datagram);
+  bool survives(const Datagram& datagram, Nanos now);
   bool hold(Datagram datagram, Nanos now);
   std::optional<Nanos> pass_bottleneck(Datagram& datagram, Nanos now);
   bool chance(double probability);
@@ -94,6 +99,7 @@ class Impairment {
 
   Port& port_;
   FaultSettings settings_;
+  LossModel loss_;
   std::mt19937_64 random_;
   DelayLine held_;
   DelayLine held_for_qps_;

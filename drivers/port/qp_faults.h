@@ -7,34 +7,17 @@
 #include <random>
 
 #include "braid/verbs.h"
+#include "drivers/port/loss_model.h"
 #include "transport/base/time.h"
 #include "transport/wire/datagram.h"
 
 namespace braid {
 
-/// Gilbert's two-state model: a packet is lost with one probability after a delivered packet, and
-/// with another after a lost one.
-class LossModel {
- public:
-  /// Loses `fraction` of all packets, in runs of `mean_burst` on average. Runs are never shorter
-  /// than chance makes them, so a `mean_burst` of 1 or less gives independent losses.
-  void configure(double fraction, double mean_burst);
-
-  bool lost_last() const { return lost_last_; }
-
-  /// Decides the next packet's fate from 64 random bits.
-  bool loses(uint64_t random) {
-    return lost_last_ = random >> 11 < (lost_last_ ? after_loss_ : after_delivery_);
-  }
-
- private:
-  // Probabilities, in units of 2^-53.
-  uint64_t after_delivery_ = 0;
-  uint64_t after_loss_ = 0;
-  bool lost_last_ = false;
-};
-
 class QpFaultTable;
+
+inline Burst burst_of(const braid_qp_faults& faults) {
+  return {Nanos(faults.mean_burst_ns), faults.mean_burst};
+}
 
 /// What happens to the packets that arrive for one QP, for as long as this lives.
 class QpFaults {
@@ -49,10 +32,10 @@ class QpFaults {
   Nanos delay() const { return delay_; }
 
   /// Counts a packet, and returns whether it is lost.
-  bool loses() {
+  bool loses(Nanos now) {
     const bool in_burst = loss_.lost_last();
     ++counts.packets;
-    if (!loss_.loses(random_())) return false;
+    if (!loss_.loses(now, random_())) return false;
     ++counts.dropped;
     counts.bursts += in_burst ? 0 : 1;
     return true;

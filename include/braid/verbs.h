@@ -88,6 +88,7 @@ struct braid_flow_info {
 };
 
 #define BRAID_MAX_FAULT_BURST 1000
+#define BRAID_MAX_FAULT_BURST_NS 1000000000
 #define BRAID_MAX_FAULT_DELAY_NS 1000000000
 
 /* Faults for the packets that arrive for one QP, data and acknowledgments alike. */
@@ -96,6 +97,8 @@ struct braid_qp_faults {
   double mean_burst; /* the mean length of a run of losses; 1 or less for independent losses */
   uint64_t delay_ns;
   uint64_t seed; /* the same seed loses the same packets of a sequence */
+  uint64_t
+      mean_burst_ns; /* unless 0, a run lasts this long, and `loss` is a fraction of the time */
 };
 
 /* Since the QP was first given faults. */

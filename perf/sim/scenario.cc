@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "drivers/config/burst.h"
 #include "drivers/config/profile.h"
 #include "drivers/config/units.h"
 #include "drivers/config/yaml.h"
@@ -209,14 +210,14 @@ Fault read_fault(const Value& value, const Scenario& scenario) {
       index_field("leaf", fault.leaf, fabric.total_leaves()),
       index_field("spine", fault.spine, fabric.pods * fabric.spines),
       {"loss", read_loss},
-      yaml::number_field("burst", fault.burst, 1, 1000),
+      yaml::burst_field("burst", fault.burst),
       yaml::choice_field("only", fault.only, {"all", "data", "acks"}),
       {"rate", [&](const Value& v) { fault.gbps = v.gbps(kMinGbps, kMaxGbps); }},
       yaml::boolean_field("down", fault.down),
   });
   if (!has_loss && !fault.gbps && !fault.down) value.fail("a fault needs loss, rate or down");
   if (!has_loss && fault.only != Victims::kAll) value.fail("'only' applies to loss");
-  if (!has_loss && fault.burst > 1) value.fail("'burst' applies to loss");
+  if (!has_loss && !fault.burst.is_independent()) value.fail("'burst' applies to loss");
   if (fault.until <= fault.at) value.fail("'until' is not after 'at'");
   if (fault.rank && (fault.leaf || fault.spine)) value.fail("a fault is at a rank or at switches");
   if (fault.leaf && fault.spine && *fault.leaf / fabric.leaves != *fault.spine / fabric.spines) {

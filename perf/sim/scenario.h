@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "drivers/port/loss_model.h"
 #include "perf/sim/rivals/parameters.h"
 #include "transport/base/time.h"
 #include "transport/congestion/profile.h"
@@ -62,7 +63,7 @@ struct Fault {
 
   // What.
   double loss = 0;
-  double burst = 1;  // The mean run of losses on a link; 1 for independent ones.
+  Burst burst;  // On one link.
   Victims only = Victims::kAll;
   std::optional<double> gbps;
   bool down = false;

@@ -151,7 +151,7 @@ class Sweep {
     bool left_out = false;
     for (const Row& row : rows_) {
       const Point point{.size = row.point.size, .loss_percent = row.point.loss_percent};
-      if (row.point.burst > 1 || row.point.delay > 0s) {
+      if (!row.point.burst.is_independent() || row.point.delay > 0s) {
         left_out = true;
       } else if (std::ranges::count(points, point) == 0) {
         points.push_back(point);

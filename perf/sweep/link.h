@@ -32,11 +32,15 @@ struct nlohmann::adl_serializer<braid::Nanos> {
   }
 };
 
+namespace braid {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Burst, time, packets)
+}  // namespace braid
+
 namespace braid::sweep {
 
 using Json = nlohmann::json;
 
-inline constexpr int kLinkVersion = 1;
+inline constexpr int kLinkVersion = 2;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Point, transport, operation, profile, flows, size, loss_percent,
                                    burst, delay)

@@ -88,7 +88,7 @@ std::vector<Point> Options::points() const {
   vary(all, &Point::flows, "--flows", flows, parse_count, "whole numbers");
   vary(all, &Point::size, "--size", size, parse_size, kSize);
   vary(all, &Point::delay, "--delay", delay, parse_time, kTime);
-  vary(all, &Point::burst, "--burst", burst, parse_number, "numbers of packets");
+  vary(all, &Point::burst, "--burst", burst, Burst::parse, Burst::kExpected);
   vary(all, &Point::loss_percent, "--loss", loss, parse_loss, "percentages such as 0,0.1,1");
   for (const Point& point : all) {
     Trial{point, method()}.validate();

@@ -39,11 +39,12 @@ SETTINGS = {
     "size_bytes": Setting("message size", size_text, "{} messages"),
     "delay_us": Setting("delay added in each direction", "{:g} µs".format, "{} delay"),
     "burst": Setting("the mean run of losses", "{:g}".format, "runs of {}"),
+    "burst_us": Setting("the mean time of a run of losses", "{:g} µs".format, "runs of {}"),
     "flows": Setting("flows", lambda flows: f"{flows:g}" if flows else "all", "{} flows"),
     "operation": Setting("", str, "{}"),
     "profile": Setting("", str, "{} profile"),
 }
-UNREMARKABLE = {"delay_us": 0, "burst": 1, "flows": 0}
+UNREMARKABLE = {"delay_us": 0, "burst": 1, "burst_us": 0, "flows": 0}
 
 TRANSPORTS = {
     "braid": "Braid",
@@ -106,7 +107,8 @@ def number_in(record: Any, key: str) -> float:
 def check_point(point: Point) -> None:
     if point["transport"] not in TRANSPORTS:
         raise ValueError(f"the transport {point['transport']!r} is unknown")
-    for key in ("loss_percent", "size_bytes", "delay_us", "burst"):
+    point.setdefault("burst_us", 0)  # The first release has no such field.
+    for key in ("loss_percent", "size_bytes", "delay_us", "burst", "burst_us"):
         number_in(point, key)
     for key in ("flows", *FIGURES):
         if point[key] is not None:

@@ -77,7 +77,8 @@ Document summary_of(const Row& row, const Row* lossless, const Method& method) {
                 {"flows", point.is_braid() ? Document(point.flows) : Document()},
                 {"size_bytes", point.size},
                 {"delay_us", point.delay / 1.0us},
-                {"burst", point.burst},
+                {"burst", point.burst.packets},
+                {"burst_us", point.burst.time / 1.0us},
                 {"loss_percent", point.loss_percent},
                 {"outcome", row.stalled ? "nothing moved" : "measured"},
                 {"repeats", row.samples.size()}};
@@ -127,13 +128,14 @@ std::string show_setting(const std::string& key, const Document& value) {
 
 // Only those in which the points differ, and always the first and the last.
 std::vector<Column> setting_columns(const Document& points) {
-  constexpr std::array<std::array<const char*, 3>, 8> kSettings{{{"transport", "", "transport"},
+  constexpr std::array<std::array<const char*, 3>, 9> kSettings{{{"transport", "", "transport"},
                                                                  {"operation", "", "operation"},
                                                                  {"profile", "", "profile"},
                                                                  {"flows", "", "flows"},
                                                                  {"size_bytes", "", "size"},
                                                                  {"delay_us", "delay", "us"},
                                                                  {"burst", "", "burst"},
+                                                                 {"burst_us", "burst", "us"},
                                                                  {"loss_percent", "loss", "%"}}};
   std::vector<Column> columns;
   for (const auto& setting : kSettings) {

@@ -65,7 +65,7 @@ std::string describe(const Point& point) {
   text += ", " + format_size(point.size);
   if (point.delay > 0s) text += format(", {} delay", format_time(point.delay));
   text += format(", {:g}% loss", point.loss_percent);
-  if (point.burst > 1) text += format(" in bursts of {:g}", point.burst);
+  if (!point.burst.is_independent()) text += " in bursts of " + point.burst.to_string();
   return text;
 }
 

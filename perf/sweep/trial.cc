@@ -35,8 +35,7 @@ uint32_t Trial::latency_size() const {
 
 void Trial::validate() const {
   require(point.loss_percent >= 0 && point.loss_percent <= 100, "--loss is from 0 to 100 percent");
-  require(point.burst >= 1 && point.burst <= BRAID_MAX_FAULT_BURST,
-          format("--burst is from 1 to {} packets", BRAID_MAX_FAULT_BURST));
+  require(point.burst.is_valid(), format("--burst takes {}", Burst::kExpected));
   require(point.delay >= 0s && point.delay <= Nanos(BRAID_MAX_FAULT_DELAY_NS),
           "--delay is at most 1s");
   require(!point.is_braid() || point.operation == "write" || point.operation == "read" ||

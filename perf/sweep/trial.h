@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "drivers/port/loss_model.h"
 #include "transport/base/time.h"
 
 namespace braid::sweep {
@@ -25,8 +26,8 @@ struct Point {
   uint32_t flows = 0;              // Zero for as many as the profile allows.
   uint32_t size = 0;
   double loss_percent = 0;
-  double burst = 1;  // The mean length of a run of losses; 1 for independent ones.
-  Nanos delay{};     // In each direction.
+  Burst burst;
+  Nanos delay{};  // In each direction.
 };
 
 /// How every point is measured.

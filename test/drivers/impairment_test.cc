@@ -178,5 +178,33 @@ TEST(Impairment, AHigherClassOvertakesAtABottleneckAndStillTakesItsTime) {
   EXPECT_EQ(impairment.next_deadline(), 6us);
 }
 
+/// The fraction of a million packets that is lost, and the mean run of losses.
+std::pair<double, double> losses_of(Burst burst, Nanos gap) {
+  constexpr int kPackets = 1'000'000;
+  LossModel model;
+  model.configure(0.1, burst);
+  std::mt19937_64 random(1);
+  double lost = 0;
+  double runs = 0;
+  for (int count = 0; count < kPackets; ++count) {
+    const bool in_run = model.lost_last();
+    if (!model.loses(count * gap, random())) continue;
+    ++lost;
+    runs += in_run ? 0 : 1;
+  }
+  return {lost / kPackets, lost / runs};
+}
+
+TEST(LossModel, ABurstInTimeTakesFewerPacketsFromASlowerSender) {
+  for (const auto& [burst, gap, run] : {std::tuple<Burst, Nanos, double>{{.packets = 20}, 1us, 20},
+                                        {{.packets = 20}, 1s, 20},
+                                        {{.time = 20us}, 1us, 20.5},
+                                        {{.time = 20us}, 1s, 1 / 0.9}}) {
+    const auto [fraction, mean_run] = losses_of(burst, gap);
+    EXPECT_NEAR(fraction, 0.1, 0.006);
+    EXPECT_NEAR(mean_run, run, run / 20);
+  }
+}
+
 }  // namespace
 }  // namespace braid

@@ -16,6 +16,8 @@ Link::Condition Link::healthy() const {
 
 void Link::set_condition(const Condition& condition) {
   condition_ = condition;
+  data_loss_.configure(condition.data_loss, condition.burst);
+  ack_loss_.configure(condition.ack_loss, condition.burst);
   picos_per_byte_ = 8000 / condition.gbps;
   faulty_ = !condition.up || condition.data_loss > 0 || condition.ack_loss > 0;
 }
@@ -134,13 +136,9 @@ bool Link::should_mark(uint64_t queued_bytes) {
                                static_cast<double>(ramp->to_bytes - ramp->from_bytes));
 }
 
-// Gilbert's two states, as in the daemon's faults.
 bool Link::should_lose(const Packet& packet) {
-  const double loss = packet.is_data ? condition_.data_loss : condition_.ack_loss;
-  if (condition_.burst == 1 || loss == 0 || loss == 1) return medium_.random.chance(loss);
-  const double stay = std::max(loss, 1 - 1 / condition_.burst);
-  lost_last_ = medium_.random.chance(lost_last_ ? stay : loss * (1 - stay) / (1 - loss));
-  return lost_last_;
+  const bool as_data = packet.is_data || condition_.ack_loss == condition_.data_loss;
+  return (as_data ? data_loss_ : ack_loss_).loses(medium_.events.now(), medium_.random.next());
 }
 
 void Link::transmit(Packet* packet) {

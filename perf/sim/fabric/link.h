@@ -97,7 +97,7 @@ class Link final : private Actor {
     double gbps = 0;
     double data_loss = 0;
     double ack_loss = 0;
-    double burst = 1;
+    Burst burst;
     bool up = true;
   };
 
@@ -156,7 +156,6 @@ class Link final : private Actor {
   bool event_due_ = false;
   Hop hop_;
   bool faulty_ = false;
-  bool lost_last_ = false;
   Condition condition_;
   std::array<Queue, kPriorities> queues_;
 
@@ -167,6 +166,10 @@ class Link final : private Actor {
       false;  // By that switch. Its frames alternate, and each takes a link's delay.
   Alarm<Link, &Link::on_pause_frame> pause_frame_{this};
   Actor* sender_ = nullptr;
+
+  // Acknowledgments share the bursts of the data, unless they are lost at another rate.
+  LossModel data_loss_;
+  LossModel ack_loss_;
 };
 
 }  // namespace braid::sim

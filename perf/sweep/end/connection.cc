@@ -45,9 +45,10 @@ void Connection::configure(const Trial& trial) {
 
   // Also with no loss, so that every point pays the same for the counting.
   const braid_qp_faults faults{.loss = point.loss_percent / 100,
-                               .mean_burst = point.burst,
+                               .mean_burst = point.burst.packets,
                                .delay_ns = static_cast<uint64_t>(point.delay.count()),
-                               .seed = trial.seed};
+                               .seed = trial.seed,
+                               .mean_burst_ns = static_cast<uint64_t>(point.burst.time.count())};
   error = braid_set_qp_faults(qp(), &faults);
   if (error == EPERM) {
     throw std::runtime_error(
