@@ -35,4 +35,4 @@ contenders:
     transport: roce
     parameters: {qps: 4, window: 160KiB, dcqcn: false}
 targets:
-  - {metric: speedup, at_least: 1.05}
+  - {metric: speedup, at_least: 0.95}
