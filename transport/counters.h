@@ -14,6 +14,8 @@ namespace braid {
   X(tx_sack_retransmits, "Retransmissions because an acknowledgment showed a hole")              \
   X(tx_timeout_retransmits, "Retransmissions because a flow timed out")                          \
   X(tx_tail_probes, "Retransmissions of a quiet flow's last packet, ahead of its timeout")       \
+  X(tx_throttled_packets, "Data packets that were paced because too many QPs shared their path") \
+  X(tx_peer_probes, "Echoes sent to learn whether a silent peer is still there")                 \
   X(tx_acks, "Acknowledgments sent, BRNRs included")                                             \
   X(tx_sacks, "Acknowledgments sent that showed a hole")                                         \
   X(tx_acks_with_ce, "Acknowledgments sent that reported congestion marks")                      \

@@ -9,7 +9,9 @@ namespace {
 // `source` is null for a packet that had no IP header.
 wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const IpAddress* source) {
   if (qp == nullptr || qp->tags().empty()) return wire::EchoState::kUnknownQp;
-  if (qp->tags().find(echo.tag) == nullptr) return wire::EchoState::kUnknownTag;
+  // A tag in error will answer no read, so a peer that asks after it must not go on waiting.
+  const Tag* tag = qp->tags().find(echo.tag);
+  if (tag == nullptr || tag->failed()) return wire::EchoState::kUnknownTag;
   const auto leads_to_origin = [&](const Lane& lane) {
     return source == nullptr || lane.path.peer == *source;
   };
@@ -130,12 +132,10 @@ void Engine::on_data(Bytes body, const Origin& origin) {
                              StagedPacket{nullptr, nullptr, origin, wire::decode_data(body)};
   const wire::DataPacket& packet = staged.packet;
   if (QueuePair* qp = find_connected(packet.connection)) {
-    if (Tag* tag = qp->receiver()->on_data(packet, origin)) {
-      if (packet.is_response()) qp->sender()->on_progress();
-      staged.receiver = qp->receiver();
-      staged.tag = tag;
-      ++staged_count_;
-    }
+    if (!qp->receiver()->stage(staged)) return;
+    ++staged_count_;
+    if (packet.is_response() && staged.verdict == Verdict::Kind::kAccepted)
+      qp->sender()->on_progress();
     return;
   }
 

@@ -29,7 +29,7 @@ inline constexpr uint32_t kMaxMappedRegions = 1024;  // Any more are reached as 
 inline constexpr uint32_t kMaxChannels = 1024;
 inline constexpr uint32_t kMaxQueueDepth = 16384;
 inline constexpr uint32_t kMaxCqDepth = 1 << 20;
-inline constexpr uint32_t kMaxReads = 128;
+inline constexpr uint32_t kMaxReads = 255;  // All that the fields of ibv_qp_attr can hold.
 inline constexpr uint32_t kMaxRingChunks = 24;
 
 /// The low half of a CQ's or a queue's handle is a table index; the high half tells its uses apart.

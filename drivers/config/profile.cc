@@ -137,6 +137,8 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       {"reorder_tolerance", read_tolerance},
       boolean_field("resend_lost_retransmissions", p.resend_lost_retransmissions),
       integer_field("tail_probes", p.tail_probes, 0, 16),
+      boolean_field("outage_probes", p.outage_probes),
+      boolean_field("throttle", p.throttle),
       time_field("default_rtt", p.default_rtt, 1us, 1s),
       time_field("min_rto", p.min_rto, 1us, 1s),
       time_field("max_rto", p.max_rto, 1us, 1s),

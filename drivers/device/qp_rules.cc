@@ -53,10 +53,6 @@ void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSett
         "path_mtu is not an MTU that fits the device's links");
   check(IBV_QP_MIN_RNR_TIMER, attributes.min_rnr_timer < 32, "min_rnr_timer is above 31");
   check(IBV_QP_RNR_RETRY, attributes.rnr_retry < 8, "rnr_retry is above 7");
-  check(IBV_QP_MAX_QP_RD_ATOMIC, attributes.max_rd_atomic <= channel::kMaxReads,
-        "max_rd_atomic is above the device's limit");
-  check(IBV_QP_MAX_DEST_RD_ATOMIC, attributes.max_dest_rd_atomic <= channel::kMaxReads,
-        "max_dest_rd_atomic is above the device's limit");
 }
 
 void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to) {

@@ -31,6 +31,10 @@ ibv_wc_status status_of(Status status) {
       return IBV_WC_RNR_RETRY_EXC_ERR;
     case Status::kResponseTimeout:
       return IBV_WC_RESP_TIMEOUT_ERR;
+    case Status::kLocalAccess:
+      return IBV_WC_LOC_ACCESS_ERR;
+    case Status::kBadResponse:
+      return IBV_WC_BAD_RESP_ERR;
   }
   return IBV_WC_GENERAL_ERR;
 }

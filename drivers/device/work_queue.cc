@@ -160,7 +160,7 @@ void WorkQueue::on_failure(const Failure& failure) {
     if (failure_lines.allows(monotonic_now())) {
       const uint64_t unlogged = std::exchange(unlogged_failures, 0);
       spdlog::warn("{}: QP {:#x}, {}, failed: {}{}", owner_.label, qp_number_, describe_peer(),
-                   describe(failure.status),
+                   describe(failure),
                    unlogged > 0 ? format(" ({} earlier failures were not logged)", unlogged) : "");
     } else {
       ++unlogged_failures;

@@ -11,6 +11,7 @@ class Planner {
  public:
   Planner(uint64_t seed, Length length) : random_(seed), long_(length == Length::kLong) {
     choose_options(seed);
+    if (!long_ && one_in(5)) choose_mismatch();
     for (int left = long_ ? 1 : one_of({1, 1, 1, 2, 3}); left > 0; --left) add_qp();
     for (int left = long_ ? 0 : one_of({1, 2, 3, 5}); left > 0; --left) add_spell();
     if (long_ || one_in(4)) schedule.spells.push_back({.faults = faults()});
@@ -36,17 +37,43 @@ class Planner {
     const uint32_t first_csn = 0xffff - random_() % 10;
     options.psn = first_csn << 16 | (0xffff - random_() % 20);
     options.start = Nanos(uint64_t{1} << 32) - up_to(100us);
-    options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 128U})};
+    options.vouched = false;
+    options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 255U})};
+    options.profile = profile();
 
-    Profile& profile = options.profile;
-    profile = *builtin_profile(one_of({"default", "default", "default", "baseline", "baseline",
-                                       "latency", "latency", "fixed-window", "swift"}),
-                               kIdealHost);
+    // The ends need not agree on any of these.
+    schedule.max_reads_of_b = one_of({1U, 4U, 255U});
+    schedule.profile_of_b = one_in(2) ? profile() : options.profile;
+    if (one_in(8)) options.planes_of_b = 1 + random_() % options.planes;
+  }
+
+  Profile profile() {
+    Profile profile =
+        *builtin_profile(one_of({"default", "default", "default", "baseline", "baseline", "latency",
+                                 "latency", "fixed-window", "swift"}),
+                         kIdealHost);
     profile.tx_flows = one_of({1U, 3U, 16U, 256U});
     profile.rx_flows = one_of({2U, 256U, 256U, 256U});
     profile.rto_packets = one_of({1U, 4U, 1000U});
     profile.initial_qwnd = one_of({2U, 16U, 128U, 128U});
     if (one_in(4)) profile.sack = one_of({SackMode::kDelayed, SackMode::kOff});
+    profile.send_last = !one_in(4);
+    return profile;
+  }
+
+  void choose_mismatch() {
+    using enum Mismatch;
+    TestBed::Options& options = schedule.options;
+    schedule.mismatch = one_of({kMtu, kMtu, kMtu, kMtu, kPsn, kPsn, kPsn, kEncapsulation});
+    options.limits.timeout = 10ms;
+    if (schedule.mismatch == kMtu) {
+      options.mtu_of_b = std::min(options.mtu << one_of({1, 2}), wire::kMaxMtu);
+      if (one_in(2)) std::swap(options.mtu, *options.mtu_of_b);
+    } else if (schedule.mismatch == kPsn) {
+      // The MSN, the CSN or both, by a little or by more than the receiver can track.
+      const uint32_t error = one_of({1U, 1U, 2U, 3000U}) * one_of({1U, 1U << 16, 0x10001U});
+      options.psn_of_b = one_in(2) ? options.psn + error : options.psn - error;
+    }
   }
 
   void add_qp() {
@@ -58,7 +85,7 @@ class Planner {
       const size_t host = random_() % 2;
       StreamPlan& first = tag.from[host].emplace(stream());
       if (one_in(3)) {
-        first.ends_in_error = one_in(2);
+        first.ends_in_error = !first.may_fail && one_in(2);
       } else {
         tag.from[1 - host] = stream();
       }
@@ -77,8 +104,10 @@ class Planner {
         .mapped = one_in(3),
         .relaxed = one_in(5),
         .shared_receives = one_in(4),
-        .late_receives = one_in(3)};
-    plan.shape.contention = !plan.relaxed;
+        .late_receives = one_in(3),
+        .may_fail = schedule.mismatch != Mismatch::kNone};
+    // A write that fails may leave anything in its own range.
+    plan.shape.contention = !plan.relaxed && !plan.may_fail;
     // Such a message tracks its packets differently.
     if (mtu == wire::kMinMtu && one_in(100)) {
       plan.shape.required_lengths = {PosnSet::kInlinePackets * mtu + one_of({0U, 1U})};

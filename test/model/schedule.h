@@ -21,6 +21,7 @@ struct StreamPlan {
   bool shared_receives = false;  // They come from an SRQ.
   bool late_receives = false;
   bool ends_in_error = false;  // That fails both ends, so the tag has no other stream.
+  bool may_fail = false;       // For the schedule's mismatch.
 };
 
 struct TagPlan {
@@ -45,8 +46,15 @@ struct Spell {
   uint8_t plane = 0;  // Of the outage.
 };
 
+/// A setting that the two ends must share, and do not. Work may then fail, but only with an error
+/// that names the setting.
+enum class Mismatch : uint8_t { kNone, kMtu, kPsn, kEncapsulation };
+
 struct Schedule {
   TestBed::Options options;
+  Profile profile_of_b;
+  uint32_t max_reads_of_b = 1;
+  Mismatch mismatch = Mismatch::kNone;
   std::vector<QpPlan> qps;
   std::vector<Spell> spells;  // After the last, the network is perfect.
 };

@@ -50,6 +50,7 @@ EngineStream::EngineStream(const StreamPlan& plan, End from, End to, std::string
   }
   requester_.on_send = [this](const Completion& completion) { on_send(completion); };
   responder_.on_receive = [this](const Completion& completion) {
+    if (is_excused(completion, receive_failed_)) return;
     require(workload_.on_receive_completion(completion, remote_.bytes), "at a receive completion");
   };
 }
@@ -118,7 +119,9 @@ bool EngineStream::post_receives() {
 
 void EngineStream::on_send(const Completion& completion) {
   const size_t steps = workload_.steps().size();
-  if (retired_ >= steps) {
+  if (is_excused(completion, send_failed_)) {
+    // What a failed request leaves behind is undefined.
+  } else if (retired_ >= steps) {
     on_bad_ending(completion);
   } else {
     const Carried& carried = completion.carried;
@@ -132,6 +135,12 @@ void EngineStream::on_send(const Completion& completion) {
                 << retired_ << " requests retired by step " << completion.id,
             "at a send completion");
   }
+}
+
+bool EngineStream::is_excused(const Completion& completion, bool& queue_failed) {
+  const bool failed = completion.status != Status::kSuccess;
+  require(testing::AssertionResult(failed || !queue_failed) << "a success", "after an error");
+  return queue_failed |= failed && plan_.may_fail;
 }
 
 void EngineStream::on_bad_ending(const Completion& completion) {
@@ -162,12 +171,18 @@ void EngineStream::require_placed_before(size_t end, const char* when) {
 }
 
 bool EngineStream::finished() const {
+  if (has_failed()) return retired_ == workload_.steps().size();
   if (!workload_.finished()) return false;
   return !plan_.ends_in_error ||
          (retired_ == workload_.steps().size() + kBadEnding.size() && responder_.tag->failed());
 }
 
+bool EngineStream::has_failed() const {
+  return plan_.may_fail && (requester_.tag->failed() || responder_.tag->failed());
+}
+
 void EngineStream::check_memory() {
+  if (has_failed()) return;
   require(workload_.check_memory(local_.bytes, remote_.bytes), "at the end");
 }
 

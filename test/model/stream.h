@@ -39,6 +39,8 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   void post_step(const Step& step);
   void post_bad_ending();
   void on_send(const Completion& completion);
+  bool is_excused(const Completion& completion, bool& queue_failed);
+  bool has_failed() const;
   void on_bad_ending(const Completion& completion);
   void require_placed_before(size_t end, const char* when);
   void require(const testing::AssertionResult& result, const char* when);
@@ -61,6 +63,8 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   size_t retired_ = 0;
   size_t received_ = 0;
   size_t placed_ = 0;  // Steps that are known to be in the responder's memory.
+  bool send_failed_ = false;
+  bool receive_failed_ = false;
 };
 
 }  // namespace braid::test

@@ -1,5 +1,7 @@
 #include "test/model/trial.h"
 
+#include <absl/strings/match.h>
+
 #include <algorithm>
 #include <deque>
 
@@ -17,6 +19,7 @@ constexpr uint32_t kMaxStepsAtOnce = 100'000;
 class Trial {
  public:
   explicit Trial(const Schedule& schedule) : schedule_(schedule), bed_(schedule.options) {
+    bed_.profile_of_b = schedule.profile_of_b;
     for (const QpPlan& qp : schedule.qps) add_qp(qp);
     bed_.tamper = [this](Flight& flight) { on_departure(flight); };
     for (FakeHost* each : hosts_) {
@@ -66,6 +69,7 @@ class Trial {
                 tag.number == 0 ? first : hosts_[host]->add_tag(*first.qp, tag.number)};
       };
       const std::array ends{end_on(0), end_on(1)};
+      for (const EngineStream::End& end : ends) endpoints_.push_back(&end.endpoint);
       for (int host = 0; host < 2; ++host) {
         if (!tag.from[host]) continue;
         streams_.emplace_back(*tag.from[host], ends[host], ends[1 - host], outcome_.complaint);
@@ -82,6 +86,7 @@ class Trial {
   }
 
   void set_outage(bool on) {
+    if (spell_.plane >= hosts_[spell_.host]->planes()) return;
     Engine& engine = hosts_[spell_.host]->engine;
     if (spell_.outage == Spell::Outage::kLinkDown) engine.set_link(spell_.plane, !on);
     if (spell_.outage == Spell::Outage::kDrained) engine.set_drained(spell_.plane, on);
@@ -95,6 +100,8 @@ class Trial {
     flight.dropped =
         flight.plane == spell_.plane && (spell_.outage == kBothWays || spell_.outage == kLinkDown ||
                                          (spell_.outage == kOneWay && from_host));
+    // A port takes no frame of the other encapsulation.
+    flight.dropped |= schedule_.mismatch == Mismatch::kEncapsulation;
   }
 
   /// Returns whether there is no more to do, or no point in going on.
@@ -117,6 +124,9 @@ class Trial {
         more = true;
       } else if (side.qp.sender() == nullptr) {
         bed_.connect(side.host, side.qp, side.peer);
+        RetryLimits limits = bed_.options.limits;
+        if (&side.host == &bed_.b) limits.max_reads = schedule_.max_reads_of_b;
+        side.qp.set_retry_limits(limits);
       }
     }
     for (EngineStream& stream : streams_) more |= stream.post_receives();
@@ -137,16 +147,33 @@ class Trial {
     for (EngineStream& stream : streams_) stream.check_memory();
     Counters& total = outcome_.counters;
     for (const FakeHost* each : hosts_) {
-      require(each->engine.messages_in_use() == 0, "an engine kept a message or a packet");
       for (const CounterInfo& info : kCounterInfo) {
         total.*info.value += each->engine.counters().*info.value;
       }
     }
+    if (schedule_.mismatch != Mismatch::kNone && total.queue_failures > 0) {
+      require(is_named(schedule_.mismatch), "no error names the setting that differs");
+      return;
+    }
+    require(bed_.a.engine.messages_in_use() + bed_.b.engine.messages_in_use() == 0,
+            "an engine kept a message or a packet");
     require(total.queue_failures == planned_failures_, "a queue failed for no reason");
     require(total.rx_acks_unsent_fsn + total.rx_acks_unsent_msn + total.rx_acks_inverted +
                     total.rx_msn_out_of_range ==
                 0,
             "an engine sent what its peer found impossible");
+  }
+
+  bool is_named(Mismatch mismatch) const {
+    const char* word = mismatch == Mismatch::kMtu   ? "MTU"
+                       : mismatch == Mismatch::kPsn ? "psn"
+                                                    : "encapsulation";
+    const auto names_it = [&](const Failure& failure) {
+      return absl::StrContains(describe(failure), word);
+    };
+    return std::ranges::any_of(endpoints_, [&](const Endpoint* each) {
+      return std::ranges::any_of(each->failures, names_it);
+    });
   }
 
   void require(bool holds, const char* otherwise) {
@@ -158,6 +185,7 @@ class Trial {
   const std::array<FakeHost*, 2> hosts_{&bed_.a, &bed_.b};
   Outcome outcome_;
   std::vector<Side> sides_;
+  std::vector<const Endpoint*> endpoints_;
   std::deque<EngineStream> streams_;
   Spell spell_;
   uint64_t planned_failures_ = 0;

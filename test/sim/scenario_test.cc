@@ -39,6 +39,11 @@ struct Row {
 constexpr auto kRows = std::to_array<Row>({
     {"loss-1", 5, 2ms},
     {"loss-10", 5, 2ms},
+    {"loss-bursts", 20},
+    {"loss-outages", 2},
+    {"crowd-one-host", 1},
+    {"crowd-1000-hosts", 1},
+    {"crowd-1000-hosts-slow", 1},
     {"incast", 5},
     {"incast-63", 5},
     {"incast-droptail", 5},

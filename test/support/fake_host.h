@@ -76,6 +76,8 @@ class FakeHost {
 
   IpAddress address(uint8_t plane) const { return IpAddress::from_v4({10, plane, 0, number_}); }
 
+  uint8_t planes() const { return engine.planes().size(); }
+
   /// Filled with random bytes.
   Buffer& add_buffer(size_t bytes, uint8_t access = kAllAccess, bool relaxed_ordering = false);
 

@@ -10,7 +10,8 @@ namespace braid::test {
 namespace {
 
 EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
-  return {.plane_gbps = std::vector<uint32_t>(options.planes, options.gbps),
+  const uint8_t planes = host == 0 ? options.planes : options.planes_of_b.value_or(options.planes);
+  return {.plane_gbps = std::vector<uint32_t>(planes, options.gbps),
           .capacity_gbps = options.capacity_gbps,
           .turn_packets = options.turn_packets,
           .seed = static_cast<uint32_t>(options.seed * 2 + host),
@@ -61,15 +62,18 @@ TestBed::TestBed(Options bed_options)
 
 void TestBed::connect(FakeHost& on, QueuePair& qp, uint32_t peer_qp) {
   const bool is_a = &on == &a;
-  Peer peer{peer_qp, options.mtu, {}, is_a ? &options.profile : &profile_of_b};
-  for (uint8_t plane = 0; plane < options.planes; ++plane) {
+  const uint32_t mtu = is_a ? options.mtu : options.mtu_of_b.value_or(options.mtu);
+  const uint32_t psn = is_a ? options.psn : options.psn_of_b.value_or(options.psn);
+  Peer peer{peer_qp, mtu, {}, is_a ? &options.profile : &profile_of_b};
+  for (uint8_t plane = 0; plane < on.planes(); ++plane) {
     peer.paths.push_back({plane, (is_a ? b : a).address(plane)});
   }
   for (const auto& tag : qp.tags()) {
-    tag->start_receiving_at(options.psn);
-    tag->start_sending_at(options.psn);
+    tag->start_receiving_at(psn);
+    tag->start_sending_at(psn);
   }
   peer.dscp = options.dscp;
+  peer.vouched = options.vouched;
   qp.connect(peer);
   qp.set_retry_limits(options.limits);
 }
@@ -115,7 +119,7 @@ void TestBed::step(Nanos limit) {
     Engine& engine = host(from).engine;
     if (engine.is_unsettled()) next = now;
     engine.settle();
-    for (uint8_t plane = 0; plane < options.planes; ++plane) {
+    for (uint8_t plane = 0; plane < host(from).planes(); ++plane) {
       Nanos& free_at = link_free_at_[from][plane];
       const size_t burst = options.poll_interval > 0ns ? 8 : 1;
       for (Flight& flight : transmit(from, plane, free_at <= now ? burst : 0)) {
@@ -153,7 +157,7 @@ std::vector<Flight> TestBed::transmit(int from, uint8_t plane, size_t most) {
 
 std::vector<Flight> TestBed::take_output(FakeHost& from) {
   std::vector<Flight> all;
-  for (uint8_t plane = 0; plane < options.planes; ++plane) {
+  for (uint8_t plane = 0; plane < from.planes(); ++plane) {
     while (from.engine.has_output(plane)) {
       std::ranges::move(transmit(&from == &a ? 0 : 1, plane, Engine::kMaxBurst),
                         std::back_inserter(all));
@@ -169,7 +173,7 @@ bool TestBed::chance(double probability) {
 void TestBed::launch(Flight flight, Nanos arrival) {
   EXPECT_EQ(flight.envelope.peer, host(1 - flight.from).address(flight.plane));
   if (tamper) tamper(flight);
-  if (flight.dropped || chance(faults.loss)) return;
+  if (flight.dropped || flight.plane >= b.planes() || chance(faults.loss)) return;
   if (chance(faults.mark)) flight.envelope.ecn = Ecn::kCongested;
   if (chance(faults.corrupt)) flight.bytes[random_() % flight.bytes.size()] ^= 1 << random_() % 8;
 

@@ -55,13 +55,18 @@ class TestBed {
     Profile profile = *builtin_profile("default", kIdealHost);
     RetryLimits limits{.timeout = 10ms};
     uint32_t psn = 0;
+    // Host b's, where they are not host a's. It has no more planes than a.
+    std::optional<uint32_t> mtu_of_b;
+    std::optional<uint32_t> psn_of_b;
+    std::optional<uint8_t> planes_of_b;
+    bool vouched = true;  // So that tests can begin with several messages. See Peer.
     uint64_t seed = 1;
   };
 
   TestBed() : TestBed(Options{}) {}
   explicit TestBed(Options bed_options);
 
-  /// Brings one end to RTR and then RTS. Its tags all use `options.psn`.
+  /// Brings one end to RTR and then RTS. Its tags all use its host's PSN.
   void connect(FakeHost& host, QueuePair& qp, uint32_t peer_qp);
   void connect(Endpoint& on_a, Endpoint& on_b);
 

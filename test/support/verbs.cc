@@ -90,7 +90,7 @@ int RcQp::to_rtr(const ibv_gid& peer, uint32_t peer_qp, const LinkOptions& optio
                      .ah_attr = {.grh = {.dgid = peer, .traffic_class = options.traffic_class},
                                  .is_global = 1,
                                  .port_num = 1},
-                     .max_dest_rd_atomic = 16,
+                     .max_dest_rd_atomic = options.read_depth,
                      .min_rnr_timer = 12};
   return ibv_modify_qp(qp.get(), &change,
                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -100,7 +100,7 @@ int RcQp::to_rtr(const ibv_gid& peer, uint32_t peer_qp, const LinkOptions& optio
 int RcQp::to_rts(const LinkOptions& options) {
   ibv_qp_attr change{.qp_state = IBV_QPS_RTS,
                      .sq_psn = options.psn,
-                     .max_rd_atomic = 16,
+                     .max_rd_atomic = options.read_depth,
                      .timeout = options.timeout,
                      .retry_cnt = options.retry_count,
                      .rnr_retry = options.rnr_retry};

@@ -55,6 +55,7 @@ struct LinkOptions {
   uint8_t rnr_retry = 7;
   uint32_t psn = 0x123456;
   uint8_t traffic_class = 0;
+  uint8_t read_depth = 16;
 };
 
 /// An RC QP, or a tag of one, with a CQ for each of its queues.

@@ -23,6 +23,7 @@ test(
     'commands_test.cc',
     'extensions_test.cc',
     'interfaces_test.cc',
+    'paths_test.cc',
     'planes_test.cc',
     'programs_test.cc',
     'random_test.cc',

@@ -453,5 +453,31 @@ TEST(Errors, ARequestThatOutlastsItsTimeLimitFails) {
   EXPECT_EQ((pair.now - pair.options.start) / 1ms, 5);
 }
 
+TEST(Errors, AWriteWithImmediateAndAWrongKeyFailsItsReceive) {
+  Pair pair;
+  for (int count = 0; count < 2; ++count) pair.responder.receive(pair.remote.whole());
+  pair.requester.access(Operation::kWriteImmediate, pair.local.segment(0, 3 * kMtu),
+                        {pair.remote.address(), 0, pair.remote.key + 1});
+  ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+  EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kRemoteAccess));
+  EXPECT_THAT(pair.responder.receive_statuses(),
+              ElementsAre(Status::kLocalAccess, Status::kFlushed));
+}
+
+TEST(Errors, OrdinaryDuplicatesAreCountedAsNothingWorse) {
+  Pair pair({.poll_interval = 3us});
+  pair.faults.duplicate = 1;
+  for (int count = 0; count < 20; ++count) {
+    pair.write_packets(2);
+    pair.requester.read(pair.local.segment(8 * kMtu, 2 * kMtu), pair.remote.whole());
+  }
+  ASSERT_TRUE(pair.await_sends(pair.requester, 40));
+  for (const Counters& counted : {pair.counted_by_a(), pair.counted_by_b()}) {
+    EXPECT_GE(counted.rx_duplicates, 30);
+    EXPECT_EQ(counted.rx_repeated_posns, 0);
+    EXPECT_EQ(counted.rx_unmatched_responses, 0);
+  }
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -15,18 +15,36 @@ enum Counter : uint8_t {
   kRoundsPaced,
 };
 
+/// Counts of packets that decay, so that a small window still sees a fair sample.
+struct Sample {
+  void add(const braid_cc_events& events, float length) {
+    const auto fresh = static_cast<float>(events.delivered + events.retransmitted);
+    const float kept = std::max(0.0F, 1 - fresh / length);
+    sent = sent * kept + fresh;
+    lost = lost * kept + static_cast<float>(events.retransmitted);
+    marked = marked * kept + static_cast<float>(events.marked);
+  }
+  float fraction(float count) const { return count / std::max(sent, kLeastPackets); }
+
+  static constexpr float kLeastPackets = 32;
+
+  float sent;
+  float lost;
+  float marked;
+};
+
 struct State {
-  float recent_sent;  // These three decay, so that a small window still sees a fair sample.
-  float recent_lost;
-  float recent_marked;
+  Sample recent;
+  Sample lasting;
   uint32_t stale_rounds;  // For so long, bad news is about a flight that the hint has since cut.
 };
 static_assert(sizeof(State) <= BRAID_CC_STATE_BYTES);
 
-constexpr float kSamplePackets = 128;
-constexpr float kLeastSamplePackets = 32;
+constexpr float kRecentPackets = 128;
+constexpr float kLastingPackets = 1024;
 
-// Random loss is survived up to well past 10%. More than this is a queue overflowing.
+// Random loss is survived up to well past 10%. More than this in both samples is a queue
+// overflowing. One run of losses on a bad link can fill the recent sample, but not the lasting one.
 constexpr float kBurstLossFraction = 0.25;
 
 // More than this, and the queue is near the top of the switch's ramp.
@@ -50,14 +68,6 @@ uint32_t tolerated_ns(const braid_cc_qp& qp) {
 
 uint32_t queueing_ns(const braid_cc_qp& qp) {
   return qp.srtt_ns - std::min(qp.srtt_ns, qp.min_rtt_ns);
-}
-
-void remember(const braid_cc_events& events, State& state) {
-  const auto sent = static_cast<float>(events.delivered + events.retransmitted);
-  const float kept = std::max(0.0F, 1 - sent / kSamplePackets);
-  state.recent_sent = state.recent_sent * kept + sent;
-  state.recent_lost = state.recent_lost * kept + static_cast<float>(events.retransmitted);
-  state.recent_marked = state.recent_marked * kept + static_cast<float>(events.marked);
 }
 
 // Senders that share a receiver should get equal rates, though windows are whole packets. A large
@@ -107,14 +117,17 @@ Counter diagnose(const braid_cc_qp& qp, State& state) {
     return kRoundsOvershot;
   }
 
-  remember(qp.events, state);
-  const float sample = std::max(state.recent_sent, kLeastSamplePackets);
+  state.recent.add(qp.events, kRecentPackets);
+  state.lasting.add(qp.events, kLastingPackets);
   // The hints' own queue, at a receiver that is shared, may well be long enough to be marked.
   const bool marks_expected =
-      shares_receiver(qp) && state.recent_marked < kHeavyMarkFraction * sample;
+      shares_receiver(qp) && state.recent.fraction(state.recent.marked) < kHeavyMarkFraction;
   if (qp.events.marked > 0 && !marks_expected) return kRoundsMarked;
   if (queueing_ns(qp) > tolerated_ns(qp)) return kRoundsDelayed;
-  return state.recent_lost > kBurstLossFraction * sample ? kRoundsBurstLoss : kRoundsClear;
+  const auto is_heavy = [](const Sample& each) {
+    return each.fraction(each.lost) > kBurstLossFraction;
+  };
+  return is_heavy(state.recent) && is_heavy(state.lasting) ? kRoundsBurstLoss : kRoundsClear;
 }
 
 Counter tune(braid_cc_qp* qp) {

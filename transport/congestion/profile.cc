@@ -24,6 +24,7 @@ void fix_window(Profile& profile) {
   profile.algorithm = nullptr;
   profile.fixed_window_bytes = 1 << 20;
   profile.min_rtt_probes = 0;
+  profile.throttle = false;
 }
 
 void steer_by_delay(Profile& profile) {
@@ -61,6 +62,8 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;
   profile.tail_probes = 4;
+  profile.outage_probes = true;
+  profile.throttle = true;
 
   if (name == "latency") favour_short_messages(profile, host);
   if (name == "fixed-window") fix_window(profile);

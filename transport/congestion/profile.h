@@ -50,6 +50,7 @@ struct Profile {
   uint32_t fast_start_burst = 4;
   Nanos fast_start_idle{};  // Zero for never.
   bool skip_slow_flows = true;
+  bool throttle = false;
   uint32_t fixed_window_bytes = 0;  // Unless zero, both the least and the most that QWND may be.
 
   // The receiver's hint.
@@ -75,6 +76,7 @@ struct Profile {
   float reorder_tolerance = 0.5;
   bool resend_lost_retransmissions = false;
   uint32_t tail_probes = 0;
+  bool outage_probes = false;
   Nanos min_probe_delay{};
   Nanos default_rtt{};
   Nanos initial_rto{};

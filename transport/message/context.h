@@ -14,12 +14,6 @@ namespace braid {
 
 /// What all the tags of one engine share.
 struct MessageContext {
-  /// For a packet that came twice in one burst, or under a second FSN: it is only acknowledged.
-  Verdict skip_repeated_posn() {
-    ++counters.rx_repeated_posns;
-    return {};
-  }
-
   Nanos now{};
   uint64_t burst = 0;  // Counts the bursts received.
   Counters counters;
@@ -66,7 +60,8 @@ class Carrier {
   uint32_t mtu = 1024;
   uint8_t access = 0;  // What the peer may do.
   uint8_t rnr_retry = kRetryForever;
-  bool send_last = true;
+  bool send_last = true;  // Of what this end sends.
+  bool vouched = false;   // See Peer.
   uint32_t max_reads = 1;
   Nanos request_timeout{};  // Zero for none.
 
@@ -74,7 +69,11 @@ class Carrier {
   uint32_t responses = 0;  // Responses that are not acknowledged yet.
   uint32_t held_tags = 0;  // Tags that wait out a BRNR.
   uint64_t backlog = 0;    // Packets that have yet to be sent for the first time.
-  bool peer_held = false;  // By an HRNR, because there were too many responses.
+  bool peer_held = false;  // By an HRNR that this end will cancel.
+
+  // Whether each end has shown the other that it marks the last packet of a send. See send_end.h.
+  bool peer_marks_sends = false;
+  bool marking_shown = false;
 
  protected:
   ~Carrier() = default;

@@ -56,6 +56,7 @@ struct OutboundMessage {
   bool returned = false;    // Some of it came back to be sent under a new FSN.
   bool withdrawn = false;   // A read response whose memory had gone when a packet was resent.
   bool answered = false;    // The whole response has arrived.
+  bool ends_first = false;  // A send whose last packet goes first and alone. See send_end.h.
   uint16_t msn = 0;
   uint16_t csn = 0;
   uint32_t packets = 0;  // Zero for a request that never reaches the wire.
@@ -104,7 +105,10 @@ struct InboundMessage {
   bool executed = false;   // Its last copy has been named.
   bool delivered = false;  // Its copies have succeeded, and its completion or response is out.
   bool faulted = false;    // A copy failed.
+  bool doubted = false;    // A send whose first packet was refused once, in case more follow it.
+  bool overruns = false;   // A send whose last packet came first, and lies beyond its receive.
   uint16_t msn = 0;
+  uint16_t csn = 0;
   uint32_t packets = kUnknown;  // A send learns it from its last packet.
   uint32_t posn_end = 0;        // One past the highest POSN seen.
   uint32_t length = 0;
@@ -123,11 +127,12 @@ struct InboundMessage {
 /// What the message layer makes of a data packet whose FSN is new.
 struct Verdict {
   enum class Kind : uint8_t {
-    kAccepted,  // Acknowledge it, if its copies succeed.
-    kNoBuffer,  // BRNR.
-    kBusy,      // HRNR.
-    kIgnored,
-    kRejected,  // NAK.
+    kAccepted,   // Acknowledge it, if its copies succeed.
+    kRepeated,   // Its POSN has been placed already, so it is only acknowledged.
+    kUnmatched,  // A response that no request waits for.
+    kNoBuffer,   // BRNR.
+    kBusy,       // HRNR.
+    kRejected,   // NAK.
   };
 
   static Verdict rejected(wire::AckStatus nak) { return {Kind::kRejected, nak}; }

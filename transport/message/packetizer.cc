@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "transport/message/send_end.h"
 #include "transport/wire/codec.h"
 
 namespace braid {
@@ -104,9 +105,9 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
 
   const uint32_t size = last ? message.length - fragment.posn * carrier.mtu : carrier.mtu;
   packet.padding = wire::padding_for(size);
-  // With no padding disclosed, a receiver must cut up to three surplus bytes off a send (5.2.5),
-  // and a buffer that is slightly too small would lose data without an error.
-  if (last && size > 0 && packet.padding == 0 && is_send(message.operation)) packet.padding = 4;
+  if (last && is_send(message.operation)) {
+    packet.padding = message.ends_first ? padding_that_shows_marking(size) : padding_of_last(size);
+  }
   return size;
 }
 

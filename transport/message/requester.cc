@@ -130,7 +130,9 @@ void Requester::number(OutboundMessage& message) {
 
 bool Requester::may_advance() const {
   if (unsent_ == nullptr || unsent_->doomed || unsent_->packets == 0) return false;
-  if (unsent_->sent > 0) return true;
+  if (unsent_->sent > 0) return !unsent_->ends_first || unsent_->acknowledged > 0;
+  // A peer that expects a later MSN would deliver the next message as its first (see PsnCheck).
+  if (psn_ == Psn::kOffered) return false;
   const OutboundMessage& oldest = *queue_.front();
   return (!unsent_->fenced || unsent_ == &oldest) &&
          unsent_->ordinal - oldest.ordinal < kMessageWindow &&
@@ -142,7 +144,9 @@ Fragment Requester::take_fragment() {
 
   OutboundMessage& message = *unsent_;
   if (message.sent == 0) start(message);
-  const Fragment fragment{&message, static_cast<uint16_t>(message.sent++)};
+  const uint32_t index = message.sent++;
+  const uint32_t posn = !message.ends_first ? index : (index == 0 ? message.packets : index) - 1;
+  const Fragment fragment{&message, static_cast<uint16_t>(posn)};
   --carrier_.backlog;
   if (message.sent == message.packets) unsent_ = skip_local(message.queue_link.next());
   return fragment;
@@ -151,6 +155,8 @@ Fragment Requester::take_fragment() {
 void Requester::start(OutboundMessage& message) {
   sent_msn_end_ = message.msn + 1;
   message.started_at = context_.now;
+  message.ends_first = is_send(message.operation) && message.packets > 1 && !carrier_.marking_shown;
+  if (psn_ == Psn::kUntried) psn_ = carrier_.vouched ? Psn::kAccepted : Psn::kOffered;
   if (expects_response(message.operation)) {
     message.response.reserve(packets_for(message.length, carrier_.mtu), context_.posn_blocks);
     awaiting_.push_back(message.pending_link);
@@ -160,7 +166,11 @@ void Requester::start(OutboundMessage& message) {
 }
 
 void Requester::on_acknowledged(OutboundMessage& message) {
-  ++message.acknowledged;
+  if (++message.acknowledged == 1 && (psn_ == Psn::kOffered || message.ends_first)) {
+    psn_ = Psn::kAccepted;
+    carrier_.marking_shown |= message.ends_first;
+    carrier_.on_tag_ready(tag_);
+  }
   hold_.on_acknowledged(message);
   on_progress(message);
 }
@@ -240,23 +250,14 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (message != nullptr && answers_read != is_read(message->operation)) message = nullptr;
   if (message != nullptr && answers_read) {
     payload = exact_payload(packet, message->length, carrier_.mtu);
-    // The responder's memory has gone, and this packet never got here whole.
-    if (!payload && packet.retransmission && packet.payload.empty() &&
-        packet.posn < packets_for(message->length, carrier_.mtu) &&
-        !message->response.contains(packet.posn)) {
-      fail(*message, Status::kRemoteAccess);
-      return Verdict::rejected(wire::AckStatus::kOperationalError);
-    }
+    if (!payload) return reject_response(*message, packet);
   } else if (message != nullptr && packet.posn == 0) {
     // The request may yet be sent again, but only as a duplicate that the responder discards.
     message->operand = packet.operand;
     payload = bytes_of(message->operand);
   }
-  if (!payload) {
-    ++context_.counters.rx_unmatched_responses;
-    return {Verdict::Kind::kIgnored};
-  }
-  if (message->response.contains(packet.posn)) return context_.skip_repeated_posn();
+  if (!payload) return {Verdict::Kind::kUnmatched};
+  if (message->response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
   // The packet lasts only as long as this burst, so its arrival must be all that is waited for.
@@ -279,6 +280,16 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
     on_progress(*message);
   }
   return {};
+}
+
+// A responder whose memory has gone resends its packets empty. That matters only for a packet that
+// never got here whole.
+Verdict Requester::reject_response(OutboundMessage& read, const wire::DataPacket& packet) {
+  const bool withdrawn = packet.retransmission && packet.payload.empty() &&
+                         packet.posn < packets_for(read.length, carrier_.mtu);
+  if (withdrawn && read.response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
+  fail(read, withdrawn ? Status::kRemoteAccess : Status::kBadResponse);
+  return Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 
 void Requester::stop_carrying() {

@@ -46,6 +46,7 @@ class Requester {
   /// Whether a CDMSN could have come from the peer.
   bool has_sent(uint16_t msn) const;
 
+  bool awaits_response() const { return !awaiting_.empty(); }
   Verdict accept_response(const wire::DataPacket& packet);
 
   /// The responses to the requests posted so far go to memory, whatever those allowed.
@@ -67,6 +68,9 @@ class Requester {
   void doom_all() { doom_from(queue_.front()); }
 
  private:
+  /// Whether the peer has accepted a packet of the first message, and so the first MSN.
+  enum class Psn : uint8_t { kUntried, kOffered, kAccepted };
+
   Status validate(const SendRequest& request, const SegmentList& segments, uint64_t bytes) const;
   OutboundMessage& enqueue(const SendRequest& request);
   void number(OutboundMessage& message);
@@ -76,6 +80,7 @@ class Requester {
   void on_progress(OutboundMessage& message);
   void free_read_slot(OutboundMessage& message);
   OutboundMessage* find_awaiting(uint16_t msn) const;
+  Verdict reject_response(OutboundMessage& read, const wire::DataPacket& packet);
   void retire(OutboundMessage& message, Status status);
   void watch_oldest();
   void on_request_timeout();
@@ -96,6 +101,7 @@ class Requester {
   std::optional<uint16_t> doomed_msn_;  // The first MSN that is doomed.
   bool numbered_ = false;               // start_at has been called.
   bool unordered_ = false;
+  Psn psn_ = Psn::kUntried;
   RnrHold hold_;
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
 };

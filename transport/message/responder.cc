@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/message/packetizer.h"
+#include "transport/message/send_end.h"
 #include "transport/message/tag.h"
 
 namespace braid {
@@ -13,6 +14,11 @@ using wire::Opcode;
 
 // Bounds what a peer can pin by opening long messages and never finishing them.
 constexpr uint16_t kMaxBlocks = 128;
+
+constexpr const char* kWrongMtu = "the peer's QP has another path MTU";
+constexpr const char* kWrongCsn =
+    "the peer's first CSN is not the expected one: its sq_psn is not this QP's rq_psn";
+constexpr const char* kSendTooLong = "a send is longer than its receive";
 
 /// A send is known to carry an immediate only from its last packet.
 std::optional<Operation> operation_of(Opcode opcode) {
@@ -50,7 +56,9 @@ uint32_t packet_limit(const Receive& receive, uint32_t mtu) {
 }
 
 Responder::Fault memory_fault(const InboundMessage& message) {
-  if (!is_send(message.operation)) return {message.msn, AckStatus::kAccessError};
+  if (!is_send(message.operation)) {
+    return {message.msn, AckStatus::kAccessError, message.receive, Status::kLocalAccess};
+  }
   return {message.msn, AckStatus::kOperationalError, message.receive, Status::kLocalProtection};
 }
 
@@ -71,9 +79,10 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
     return verdict;
   }
   const int position = window_.position_of(packet.msn);
-  if (position < 0 || position >= kMessageWindow) {
-    // It is probably from an earlier connection. A BRNR would let its FSN and UNA into the flow,
-    // which would then acknowledge packets of this connection that never came.
+  if (position < 0 || position >= kMessageWindow ||
+      !(carrier_.vouched || psn_.admits_message_at(position))) {
+    // It is from an earlier connection, or the PSNs differ. A BRNR would let its FSN and UNA into
+    // the flow, which would then acknowledge packets of this connection that never came.
     ++context_.counters.rx_msn_out_of_range;
     return {Verdict::Kind::kBusy};
   }
@@ -86,7 +95,10 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   }
   InboundMessage& message = *window_.at(position);
   message.burst = context_.burst;
-  if (message.is_whole()) return context_.skip_repeated_posn();
+  // A packet beyond the end of a send shows that its end was inferred wrongly.
+  const bool extends =
+      is_send(message.operation) && packet.posn >= message.packets && !message.executed;
+  if (message.is_whole() && !extends) return {Verdict::Kind::kRepeated};
   if (is_send(message.operation) && is_send(*operation)) return place_send(message, packet);
   if (message.operation != *operation) return reject({packet.msn});
   if (is_write(*operation)) return place_write(message, packet);
@@ -96,7 +108,12 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
 }
 
 Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
-  if (const std::optional<Fault> fault = check(packet, operation)) return reject(*fault);
+  const int position = window_.position_of(packet.msn);
+  if (position == 0 && has_wrong_csn(operation, packet.csn))
+    return reject({.msn = packet.msn, .cause = kWrongCsn});
+  if (const std::optional<Fault> fault = check(packet, operation)) {
+    return reject_unopened(*fault, packet, operation);
+  }
   if (expects_response(operation) && carrier_.responses >= Responses::kMaxPerQp) {
     carrier_.peer_held = true;
     return {Verdict::Kind::kBusy};
@@ -104,7 +121,7 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   Receive* receive = nullptr;
   if (consumes_receive(operation)) {
     // No more receives can have been skipped than messages.
-    receive = receives_.claim(packet.csn, window_.position_of(packet.msn) + 1);
+    receive = receives_.claim(packet.csn, position + 1);
     if (receive == nullptr) {
       tag_.want_receive(packet.csn);
       return {Verdict::Kind::kNoBuffer};
@@ -122,6 +139,7 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
 
   InboundMessage& message = window_.open(packet.msn);
   message.operation = operation;
+  message.csn = packet.csn;
   message.packets = is_send(operation) ? InboundMessage::kUnknown : packets;
   message.length = is_atomic(operation) ? kAtomicBytes : packet.length;
   message.remote_address = packet.address;
@@ -132,6 +150,18 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   if (needs_block) ++blocks_;
   if (receive != nullptr) receive->matched = true;
   return {};
+}
+
+// As on RC, a request with immediate data and a wrong key consumes its receive, if that is posted.
+Verdict Responder::reject_unopened(Fault fault, const wire::DataPacket& packet,
+                                   Operation operation) {
+  if (fault.nak != AckStatus::kAccessError || !consumes_receive(operation)) return reject(fault);
+  Receive* receive = receives_.claim(packet.csn, window_.position_of(packet.msn) + 1);
+  if (receive != nullptr && !std::exchange(receive->matched, true)) {
+    fault.receive = receive;
+    fault.receive_status = Status::kLocalAccess;
+  }
+  return reject(fault);
 }
 
 // Keys are checked again at each copy, since the region may have gone by then.
@@ -166,26 +196,38 @@ std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
 }
 
 Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& packet) {
-  const Fault too_long{send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalLength};
   const uint64_t capacity = send.receive->segments.bytes();
   const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
   Bytes payload = packet.payload;
-  if (offset > capacity || payload.size() > carrier_.mtu) return reject(too_long);
-
-  bool last = packet.opcode != Opcode::kSend || payload.size() < carrier_.mtu;
-  // A full buffer ends the message only where Send Last is off; otherwise more may be on its way.
-  if (!carrier_.send_last && offset + payload.size() >= capacity) last = true;
-  if (offset + payload.size() > capacity) {
-    const bool only_padding =
-        last && packet.padding == 0 && offset + payload.size() <= capacity + 3;
-    if (!only_padding) return reject(too_long);
-    payload = payload.first(capacity - offset);
+  const uint64_t end = offset + payload.size();
+  carrier_.peer_marks_sends |= shows_marking(packet);
+  const SendPart part =
+      part_of_send(packet, carrier_.mtu, end >= capacity, carrier_.peer_marks_sends);
+  const bool last = part != SendPart::kMiddle;
+  const bool contradicts =
+      packet.posn >= send.packets || (last && packet.posn + 1U < send.posn_end);
+  if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && contradicts)) {
+    return reject_send(send, Status::kLocalLength, kWrongMtu);
+  }
+  // The HRNR is cancelled at once. By the time that the packet is back, any others have come too.
+  if (part == SendPart::kLastOrWrongMtu && !std::exchange(send.doubted, true)) {
+    carrier_.peer_held = true;
+    tag_.unsettle();
+    return {Verdict::Kind::kBusy};
   }
 
-  if (send.arrived.contains(packet.posn)) return context_.skip_repeated_posn();
-  if (packet.posn >= send.packets || (last && packet.posn < send.posn_end)) {
-    return reject({send.msn, AckStatus::kInvalidRequest, send.receive, Status::kLocalOperation});
+  if (end > capacity && last && packet.padding == 0 && offset < capacity && end <= capacity + 3) {
+    payload = payload.first(capacity - offset);  // Undisclosed padding (5.2.5).
+  } else if (end > capacity && packet.posn > 0 && send.posn_end == 0 && shows_marking(packet)) {
+    send.overruns = true;  // The next packet shows whether the length or the MTU is to blame.
+    return {};
+  } else if (end > capacity || send.overruns) {
+    return reject_send(send, Status::kLocalLength, kSendTooLong);
   }
+
+  if (packet.posn < send.packets && send.arrived.contains(packet.posn))
+    return {Verdict::Kind::kRepeated};
+  if (contradicts) return reject_send(send, Status::kLocalOperation, nullptr);
   const bool carried = last && packet.posn == 0 && carry_send(send, payload);
   if (!carried && !scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
                            receives_.domain_or(carrier_.domain), context_)) {
@@ -199,6 +241,11 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   }
   on_placed(send, packet);
   return {};
+}
+
+Verdict Responder::reject_send(const InboundMessage& send, Status status, const char* cause) {
+  return reject(
+      {.msn = send.msn, .receive = send.receive, .receive_status = status, .cause = cause});
 }
 
 // The packet lasts only as long as this burst, so nothing may keep the receive from completing in
@@ -217,12 +264,13 @@ Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& pa
   const std::optional<Bytes> payload = exact_payload(packet, write.length, carrier_.mtu);
   const bool last = packet.posn + 1U == write.packets;
   const bool with_immediate = packet.opcode == Opcode::kWriteImmediateLast;
-  if (!payload || packet.address != write.remote_address || packet.rkey != write.rkey ||
+  if (!payload) return reject({.msn = write.msn, .cause = kWrongMtu});
+  if (packet.address != write.remote_address || packet.rkey != write.rkey ||
       packet.length != write.length ||
       with_immediate != (last && write.operation == Operation::kWriteImmediate)) {
     return reject({write.msn});
   }
-  if (write.arrived.contains(packet.posn)) return context_.skip_repeated_posn();
+  if (write.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (write.length > 0) {
     const Region* region = region_of(write);
     if (region == nullptr) return reject(memory_fault(write));
@@ -254,6 +302,10 @@ const Region* Responder::region_of(const InboundMessage& message) const {
   return moved ? nullptr : region;
 }
 
+bool Responder::has_wrong_csn(Operation operation, uint16_t csn) {
+  return consumes_receive(operation) && !carrier_.vouched && !psn_.admits_csn(csn);
+}
+
 bool Responder::may_overtake(const InboundMessage& message) const {
   if (unordered_) return message.receive == nullptr || !message.receive->completion_fenced;
   return is_write(message.operation) && !message.strict;
@@ -267,6 +319,10 @@ void Responder::execute() {
   for (int position = 0;; ++position) {
     InboundMessage* message = window_.at(position);
     if (message == nullptr || !message->is_whole()) break;
+    if (has_wrong_csn(message->operation, message->csn)) {
+      reject({.msn = message->msn, .retroactive = true, .cause = kWrongCsn});
+      break;
+    }
     execute(*message);
   }
 }

@@ -5,6 +5,7 @@
 
 #include "transport/message/context.h"
 #include "transport/message/inbound_window.h"
+#include "transport/message/psn_check.h"
 #include "transport/message/receive_queue.h"
 #include "transport/message/responses.h"
 #include "transport/message/write_placer.h"
@@ -29,13 +30,17 @@ class Responder {
     const Receive* receive = nullptr;  // Completes with `receive_status`.
     Status receive_status = Status::kLocalProtection;
     bool fatal_to_qp = false;
-    bool retroactive = false;  // Its packets were acknowledged, so earlier ones must not be.
+    bool retroactive = false;     // Its packets were acknowledged, so earlier ones must not be.
+    const char* cause = nullptr;  // As in Failure.
   };
 
   Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, Carrier& carrier,
             MessageContext& context);
 
-  void start_at(uint16_t msn) { window_.start_at(msn); }
+  void start_at(uint16_t msn, uint16_t csn) {
+    window_.start_at(msn);
+    psn_.expect(csn);
+  }
   void set_unordered(bool unordered) { unordered_ = unordered; }
   uint16_t cdmsn() const { return window_.first_msn() - 1; }
 
@@ -53,12 +58,15 @@ class Responder {
  private:
   Verdict open(const wire::DataPacket& packet, Operation operation);
   std::optional<Fault> check(const wire::DataPacket& packet, Operation operation) const;
+  Verdict reject_unopened(Fault fault, const wire::DataPacket& packet, Operation operation);
   Verdict place_send(InboundMessage& send, const wire::DataPacket& packet);
+  Verdict reject_send(const InboundMessage& send, Status status, const char* cause);
   bool carry_send(const InboundMessage& send, Bytes payload);
   Verdict place_write(InboundMessage& write, const wire::DataPacket& packet);
   void on_placed(InboundMessage& message, const wire::DataPacket& packet);
   void execute(InboundMessage& message);
   void deliver(InboundMessage& message);
+  bool has_wrong_csn(Operation operation, uint16_t csn);
   bool may_overtake(const InboundMessage& message) const;
   const Region* region_of(const InboundMessage& message) const;
   Verdict reject(const Fault& fault);
@@ -70,6 +78,7 @@ class Responder {
   MessageContext& context_;
   InboundWindow window_;
   WritePlacer placer_;
+  PsnCheck psn_;
   List<InboundMessage> became_whole_;
   std::optional<Fault> fault_;
   uint16_t blocks_ = 0;   // Messages that hold a PosnSet::Block.

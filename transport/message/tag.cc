@@ -24,7 +24,7 @@ Tag::Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener&
 
 void Tag::start_receiving_at(uint32_t psn) {
   awaits_psn_ = false;
-  responder_.start_at(static_cast<uint16_t>(psn));
+  responder_.start_at(static_cast<uint16_t>(psn), psn >> 16);
   receives_.start_at(psn >> 16);
 }
 
@@ -160,7 +160,8 @@ void Tag::settle() {
   if (unsendable) {
     fail({*unsendable});
   } else if (fault) {
-    const Failure failure{.status = status_of(fault->nak), .by_peer_request = true};
+    const Failure failure{
+        .status = status_of(fault->nak), .by_peer_request = true, .cause = fault->cause};
     fail(failure, fault->receive, fault->receive_status);
     if (fault->fatal_to_qp) carrier_.fail_all_tags(failure);
   } else if (unanswerable) {

@@ -62,6 +62,7 @@ class Tag {
   uint16_t cdmsn() const { return responder_.cdmsn(); }
   uint16_t posted_csn() const { return receives_.highest_csn(); }
   bool has_sent(uint16_t msn) const { return requester_.has_sent(msn); }
+  bool awaits_response() const { return requester_.awaits_response(); }
   bool fail_read(uint16_t msn) { return requester_.fail_read(msn); }
   bool cancel_hold() { return requester_.cancel_hold(); }
 

@@ -15,7 +15,8 @@ const char* describe(Status status) {
     case Status::kLocalProtection:
       return "a local buffer was not registered, or not mapped";
     case Status::kRemoteInvalidRequest:
-      return "the responder found the request invalid";
+      return "the responder found a request invalid, and its log says why: a send may be longer "
+             "than its receive, or the path MTUs may differ, or sq_psn and rq_psn";
     case Status::kRemoteAccess:
       return "the responder refused the key, range or permission";
     case Status::kRemoteOperation:
@@ -26,6 +27,11 @@ const char* describe(Status status) {
       return "the peer posted no receive in time";
     case Status::kResponseTimeout:
       return "a work request took longer than its time limit";
+    case Status::kLocalAccess:
+      return "a request with immediate data had a wrong key, range or permission";
+    case Status::kBadResponse:
+      return "a read's response came in packets of the wrong size: the two QPs have different path "
+             "MTUs";
   }
   return "unknown";
 }

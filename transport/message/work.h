@@ -60,6 +60,8 @@ enum class Status : uint8_t {
   kRetryExceeded,
   kRnrRetryExceeded,
   kResponseTimeout,
+  kLocalAccess,
+  kBadResponse,
 };
 
 /// A few words for a log line.
@@ -126,7 +128,12 @@ struct Failure {
   Status status = Status::kFlushed;  // kFlushed when the program asked for it.
   bool by_peer_request = false;      // This end was the responder, and sent `status` as a NAK.
   bool completed = false;            // A completion carries the error, so no event need be raised.
+  const char* cause = nullptr;       // For the log, where more is known than the status says.
 };
+
+inline const char* describe(const Failure& failure) {
+  return failure.cause != nullptr ? failure.cause : describe(failure.status);
+}
 
 /// Where one tag's results go. The calls must not re-enter the engine.
 class TagListener {

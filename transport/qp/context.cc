@@ -61,6 +61,18 @@ void EngineContext::reject(const Origin& origin, uint32_t dscp, const wire::Data
                   .echoed_timestamp = packet.timestamp});
 }
 
+PeerHost& EngineContext::join(const IpAddress& host) {
+  std::unique_ptr<PeerHost>& entry = peer_hosts[host];
+  if (entry == nullptr) entry = std::make_unique<PeerHost>(*this);
+  ++entry->qps;
+  return *entry;
+}
+
+void EngineContext::leave(const IpAddress& host) {
+  const auto entry = peer_hosts.find(host);
+  if (--entry->second->qps == 0) peer_hosts.erase(entry);
+}
+
 // While a port is backed up, strangers must leave room for the replies to connected peers.
 bool EngineContext::may_answer_stranger(uint8_t plane) {
   const bool allowed = planes[plane].replies.size() < kStrangerBurst && strangers_.allows(now);

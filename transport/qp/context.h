@@ -1,10 +1,14 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "transport/base/rate_limit.h"
 #include "transport/congestion/fair_share.h"
+#include "transport/congestion/throttle.h"
 #include "transport/flow/tx_flow.h"
 #include "transport/message/context.h"
 #include "transport/multipath/entropy.h"
@@ -19,6 +23,17 @@ namespace braid {
 struct Origin {
   uint8_t plane = 0;
   Envelope envelope;
+};
+
+/// What the QPs that are connected to one host share.
+struct PeerHost {
+  explicit PeerHost(MessageContext& context)
+      : throttle(context.timers, context.now, context.counters) {}
+
+  uint32_t qps = 0;
+  Nanos heard_at{};      // Its last acknowledgment or echo, to any of them.
+  Nanos probed_until{};  // Until then, one of them is sending echoes, which is enough for all.
+  Throttle throttle;
 };
 
 /// What all the QPs of one engine share.
@@ -50,6 +65,10 @@ struct EngineContext : MessageContext {
   void reject(const Origin& origin, uint32_t dscp, const wire::DataPacket& packet,
               wire::AckStatus status, uint16_t supported_flows = 0);
 
+  /// Counts one more QP, or one fewer, that is connected to the host with this first address.
+  PeerHost& join(const IpAddress& host);
+  void leave(const IpAddress& host);
+
   /// Takes one of the replies that may go to peers that have no connected QP here.
   bool may_answer_stranger(uint8_t plane);
 
@@ -62,6 +81,7 @@ struct EngineContext : MessageContext {
   uint32_t prompt_qps = 0;       // Those with a sender whose profile has `prompt_worker`.
   EntropyCounter entropy;
   FairShare fair_share;
+  absl::flat_hash_map<IpAddress, std::unique_ptr<PeerHost>> peer_hosts;  // While they have QPs.
   Pool<SentPacket> sent_packets;
   Pool<TxFlow> tx_flows;
   Ring<Reply::Body> spare_bodies;  // Of long echoes that have left, so that the next need no heap.

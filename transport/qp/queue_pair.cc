@@ -56,6 +56,7 @@ void QueuePair::connect(const Peer& peer) {
   peer_number_ = peer.qp_number;
   mtu = peer.mtu;
   send_last = peer.profile->send_last;
+  vouched = peer_marks_sends = marking_shown = peer.vouched;
   request_timeout = peer.profile->request_timeout;
   Carrier& carrier = *this;
   sender_.emplace(number_, peer, tags_, carrier, context_);

@@ -32,11 +32,13 @@ Receiver::~Receiver() {
   }
 }
 
-Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
+bool Receiver::stage(StagedPacket& staged) {
+  const wire::DataPacket& packet = staged.packet;
+  const Origin& origin = staged.origin;
   const uint16_t flow_id = packet.connection.flow;
   if (flow_id >= profile_.rx_flows) {
     context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kFlowUnsupported, flow_limit());
-    return nullptr;
+    return false;
   }
   if (flow_id >= flows_.size()) flows_.resize(flow_id + 1);
   Flow& flow = flows_[flow_id];
@@ -46,7 +48,7 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
     if (arrival == RxFlow::Arrival::kDuplicate) count_duplicate(packet);
     if (arrival == RxFlow::Arrival::kOutOfWindow) ++context_.counters.rx_out_of_window;
     note_arrival(packet, origin, true);
-    return nullptr;
+    return false;
   }
 
   Tag* tag = tags_.find(packet.tag);
@@ -54,8 +56,14 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
       tag != nullptr ? tag->accept(packet) : refuse_for_missing_tag(tags_, context_.counters);
   switch (verdict.kind) {
     case Verdict::Kind::kAccepted:
+    case Verdict::Kind::kRepeated:
       flow.tracker.clear_before(packet.una);
-      return tag;
+      [[fallthrough]];
+    case Verdict::Kind::kUnmatched:
+      staged.receiver = this;
+      staged.tag = tag;
+      staged.verdict = verdict.kind;
+      return true;
     case Verdict::Kind::kNoBuffer:
       flow.tracker.clear_before(packet.una);
       flow.tracker.mark_refused(packet.fsn);
@@ -70,25 +78,30 @@ Tag* Receiver::on_data(const wire::DataPacket& packet, const Origin& origin) {
     case Verdict::Kind::kRejected:
       context_.reject(origin, profile_.ack_dscp, packet, verdict.nak);
       break;
-    case Verdict::Kind::kIgnored:
-      break;
   }
-  return nullptr;
+  return false;
 }
 
 void Receiver::commit(const StagedPacket& staged) {
   const wire::DataPacket& packet = staged.packet;
+  Counters& counters = context_.counters;
+  Flow& flow = flows_[packet.connection.flow];
+  if (staged.verdict == Verdict::Kind::kUnmatched) {
+    const bool repeats =
+        flow.tracker.classify(packet.fsn, packet.una) == RxFlow::Arrival::kDuplicate;
+    if (repeats) count_duplicate(packet);
+    if (!repeats) ++counters.rx_unmatched_responses;
+    return;
+  }
   const Verdict verdict = staged.tag->confirm(packet.msn, packet.is_response());
   if (verdict.kind != Verdict::Kind::kAccepted) {
     context_.reject(staged.origin, profile_.ack_dscp, packet, verdict.nak);
     return;
   }
 
-  Counters& counters = context_.counters;
-  const uint16_t flow_id = packet.connection.flow;
-  Flow& flow = flows_[flow_id];
   const bool was_in_order = flow.tracker.in_order();
   if (flow.tracker.mark_received(packet.fsn)) {
+    if (staged.verdict == Verdict::Kind::kRepeated) ++counters.rx_repeated_posns;
     ++counters.rx_data_packets;
     counters.rx_payload_bytes += packet.payload.size();
     received_bytes_ += packet.payload.size();
@@ -101,7 +114,7 @@ void Receiver::commit(const StagedPacket& staged) {
   } else {
     count_duplicate(packet);
   }
-  last_accepted_flow_ = flow_id;
+  last_accepted_flow_ = packet.connection.flow;
   last_accepted_una_ = packet.una;
   if (profile_.shortest_first) rank_sender(packet);
   context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);

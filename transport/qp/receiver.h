@@ -11,12 +11,14 @@ namespace braid {
 
 class Receiver;
 
-/// A packet that its tag has accepted, waiting to hear whether its copies succeeded.
+/// A packet that waits for the end of its burst, to hear whether its copies succeeded, or whether
+/// it only repeats another packet of that burst.
 struct StagedPacket {
   Receiver* receiver;
   Tag* tag;
   Origin origin;
   wire::DataPacket packet;
+  Verdict::Kind verdict = Verdict::Kind::kAccepted;
 };
 
 /// The receiving half of a connected QP's reliability layer: it lets each FSN through once, and
@@ -40,8 +42,9 @@ class Receiver {
   };
   const PacketCounts& packet_counts() const { return packet_counts_; }
 
-  /// Returns the packet's tag if it accepted the packet, which must then be committed.
-  Tag* on_data(const wire::DataPacket& packet, const Origin& origin);
+  /// Takes the packet and its origin. Returns whether it has filled in the rest, and the packet
+  /// must be committed.
+  bool stage(StagedPacket& staged);
 
   /// Marks the packet as received, unless one of its copies failed.
   void commit(const StagedPacket& staged);

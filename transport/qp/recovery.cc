@@ -57,18 +57,19 @@ Nanos Recovery::deadline_of(const TxFlow& flow) const {
   if (flow.tracker.in_network() == 0 || flow.forced > 0) return kNever;
   if (!probes_next(flow)) return timeout_of(flow);
 
-  if (!qp_rtt_.known()) {
-    const Nanos wait = profile_.default_rtt * kFirstProbeRoundTrips * (1 << flow.probes);
-    return flow.tracker.last_sent_at() +
-           std::min(std::max(wait, profile_.min_probe_delay), initial_rto_);
-  }
+  const Nanos sent_at = flow.tracker.last_sent_at();
+  if (path_rtt().known()) return sent_at + probe_delay(flow);
+  const Nanos wait = profile_.default_rtt * kFirstProbeRoundTrips * (1 << flow.probes);
+  return sent_at + std::min(std::max(wait, profile_.min_probe_delay), initial_rto_);
+}
 
+Nanos Recovery::probe_delay(const TxFlow& flow) const {
+  const RttEstimate& path = path_rtt();
   // A flow with a small window is measured seldom, so the QP's estimate may be the fresher one.
-  const RttEstimate& rtt = rtt_of(flow);
-  const Nanos expected = std::max(rtt.smoothed(), qp_rtt_.smoothed());
-  const Nanos margin = std::max(expected / 4, 4 * qp_rtt_.deviation()) + reordering_;
-  return flow.tracker.last_sent_at() +
-         std::min(std::max(expected + margin, profile_.min_probe_delay), profile_.max_rto);
+  const Nanos expected = path.known() ? std::max(rtt_of(flow).smoothed(), path.smoothed())
+                                      : profile_.default_rtt * kFirstProbeRoundTrips;
+  const Nanos margin = std::max(expected / 4, 4 * path.deviation()) + reordering_;
+  return std::min(std::max(expected + margin, profile_.min_probe_delay), profile_.max_rto);
 }
 
 bool Recovery::is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "transport/congestion/profile.h"
+#include "transport/congestion/throttle.h"
 #include "transport/flow/tx_flow.h"
 
 namespace braid {
@@ -10,8 +11,11 @@ namespace braid {
 /// Decides when a QP takes a packet for lost: by a hole, a tail probe or a timeout (4.5 to 4.7).
 class Recovery {
  public:
-  Recovery(const Profile& profile, const RttEstimate& qp_rtt)
-      : profile_(profile), qp_rtt_(qp_rtt), initial_rto_(profile.initial_rto) {}
+  Recovery(const Profile& profile, const RttEstimate& qp_rtt, const Throttle& throttle)
+      : profile_(profile),
+        qp_rtt_(qp_rtt),
+        throttle_(throttle),
+        initial_rto_(profile.initial_rto) {}
 
   /// Before the first measurement, the timeout is no longer than the QP's own (10.4).
   void limit_initial_rto(Nanos limit);
@@ -24,6 +28,9 @@ class Recovery {
   /// When the flow's timer expires; kNever when it has nothing in the network.
   Nanos deadline_of(const TxFlow& flow) const;
 
+  /// How long after a packet its acknowledgment is overdue.
+  Nanos probe_delay(const TxFlow& flow) const;
+
   /// An acknowledgment may bring a timeout forward, but not put it off (4.5.2).
   void pin_timeout(TxFlow& flow) const {
     flow.timeout_by = timeout_of(flow);
@@ -33,7 +40,7 @@ class Recovery {
   /// Whether that expiry is a tail probe and not yet a timeout. Until something has come back, one
   /// flow probes for all.
   bool probes_next(const TxFlow& flow) const {
-    return flow.probes < profile_.tail_probes && (qp_rtt_.known() || flow.id < first_probers_);
+    return flow.probes < profile_.tail_probes && (path_rtt().known() || flow.id < first_probers_);
   }
 
   /// Flows for short messages, which come before that one, must each probe for themselves.
@@ -43,14 +50,19 @@ class Recovery {
   bool is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const;
 
  private:
+  // A new QP has no estimate of its own, and a throttled one sends too seldom to keep one fresh.
+  const RttEstimate& path_rtt() const {
+    return qp_rtt_.known() && !throttle_.is_on() ? qp_rtt_ : throttle_.rtt();
+  }
   const RttEstimate& rtt_of(const TxFlow& flow) const {
-    return flow.rtt.known() ? flow.rtt : qp_rtt_;
+    return flow.rtt.known() && !throttle_.is_on() ? flow.rtt : path_rtt();
   }
   Nanos rto_of(const TxFlow& flow) const;
   Nanos timeout_of(const TxFlow& flow) const;
 
   const Profile& profile_;
   const RttEstimate& qp_rtt_;
+  const Throttle& throttle_;
   uint32_t first_probers_ = 1;
   Nanos initial_rto_;
   Nanos reordering_{};  // How late a packet may be without counting as lost.

@@ -8,9 +8,6 @@
 namespace braid {
 namespace {
 
-// For a QP that only responds, and so was never given a timeout.
-constexpr Nanos kDefaultPatience = 30s;
-
 // A flow asks for about this many acknowledgments in each round trip. Hosts that batch start their
 // flows with long bursts, and would gain nothing from hearing of a part of one.
 uint32_t acks_per_window(const Profile& profile) { return profile.fast_start_burst >= 16 ? 2 : 4; }
@@ -38,13 +35,13 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carri
       local_qp_(local_qp),
       remote_qp_(peer.qp_number),
       data_dscp_(peer.dscp.value_or(profile_.data_dscp)),
+      host_(context.join(peer.paths.front().peer)),
       lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
       flow_limit_(std::min(profile_.tx_flows, peer.max_flows)),
       short_flows_(short_flows_among(flow_limit_, peer)),
       flows_tried_(short_flows_),
       window_(profile_, peer.mtu, *this, context.counters),
-      recovery_(profile_, window_.rtt()),
-      patience_(kDefaultPatience) {
+      recovery_(profile_, window_.rtt(), host_.throttle) {
   lanes_.on_local_planes(context.ready_planes);
   recovery_.set_first_probers(short_flows_ + 1);
   if (profile_.prompt_worker) ++context_.prompt_qps;
@@ -53,10 +50,11 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carri
 Sender::~Sender() {
   if (profile_.prompt_worker) --context_.prompt_qps;
   for (TxFlow* flow : flows_) context_.tx_flows.release(flow);
+  context_.leave(lanes_.all().front().path.peer);
 }
 
 void Sender::set_patience(Nanos timeout, uint8_t retry_count) {
-  patience_ = timeout * (retry_count + 1);
+  peer_watch_.set_patience(timeout * (retry_count + 1));
   if (timeout > 0ns) recovery_.limit_initial_rto(timeout);
 }
 
@@ -160,6 +158,10 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
       watch(*flow);
       continue;
     }
+    if (is_throttled(true)) {
+      lane.resending.push_front(flow->resend_link);
+      return nullptr;
+    }
 
     tracker.resend(*packet, context_.now);
     flow->forced = std::min<uint32_t>(std::max(flow->forced - 1, 0), tracker.due());
@@ -185,10 +187,15 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_t
   if (tag == nullptr) return nullptr;
   if (outstanding_ == 0) {
     window_.on_flight_begins(context_.now);
-    if (carrier_.reads == 0 || carrier_.held_tags > 0) progress_at_ = context_.now;
+    if (carrier_.reads == 0 || carrier_.held_tags > 0) peer_watch_.restart(context_.now);
   }
   TxFlow* flow = profile_.shortest_first ? choose_by_urgency(lane, tag) : open_flow(lane);
   if (flow == nullptr) return nullptr;
+  if (is_throttled(false)) {
+    enlist(*flow);  // Fast start may just have opened it.
+    watch(*flow);
+    return nullptr;
+  }
 
   const Fragment fragment = tag->take_fragment(requests_held_);
   tags_.end_turn(*tag);
@@ -200,7 +207,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_t
   const OutboundMessage& message = *fragment.message;
   const uint32_t rest_of_message = message.returned ? 0 : message.packets - fragment.posn - 1;
   const bool ack_request = !flow->is_open() || window_.was_in_fast_start() ||
-                           rest_of_turn <= lane.open_count ||
+                           host_.throttle.is_on() || rest_of_turn <= lane.open_count ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
                            ++flow->unrequested >= flow->window / acks_per_window(profile_) ||
                            !tag->has_fragment(requests_held_);
@@ -262,6 +269,10 @@ TxFlow* Sender::widen(TxFlow& flow) {
   if (flow.window >= profile_.fwnd_max) return nullptr;
   window_.widen_in_fast_start(flow);
   return flow.is_open() ? &flow : nullptr;
+}
+
+bool Sender::is_throttled(bool retransmission) {
+  return profile_.throttle && !host_.throttle.admits(*this, retransmission);
 }
 
 bool Sender::is_paced() {

@@ -7,6 +7,7 @@
 #include "transport/congestion/window.h"
 #include "transport/multipath/lane_set.h"
 #include "transport/qp/context.h"
+#include "transport/qp/peer_watch.h"
 #include "transport/qp/recovery.h"
 #include "transport/qp/tag_set.h"
 
@@ -17,7 +18,7 @@ namespace braid {
 ///
 /// sender.cc has the way out, sender_acks.cc the way back, sender_timers.cc what silence does, and
 /// sender_urgency.cc how short messages go first.
-class Sender final : private FlowSupply {
+class Sender final : private FlowSupply, private Throttle::Member {
  public:
   Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
          EngineContext& context);
@@ -25,7 +26,8 @@ class Sender final : private FlowSupply {
   Sender& operator=(const Sender&) = delete;
   ~Sender();
 
-  /// The QP fails after `timeout` x (`retry_count` + 1) without progress (10.4).
+  /// The QP fails after `timeout` x (`retry_count` + 1) without progress (10.4), or later if
+  /// the peer is seen to be well.
   void set_patience(Nanos timeout, uint8_t retry_count);
 
   /// A tag may have something to send.
@@ -47,7 +49,7 @@ class Sender final : private FlowSupply {
   void on_planes_changed();
 
   /// A response has arrived, which shows that the peer is alive.
-  void on_progress() { progress_at_ = context_.now; }
+  void on_progress() { peer_watch_.on_progress(context_.now); }
 
   void abandon_doomed();
 
@@ -69,6 +71,7 @@ class Sender final : private FlowSupply {
   uint32_t fewest_flows() const override { return lanes_.usable_count(); }
   uint32_t link_gbps() const override { return context_.link_gbps; }
   void on_window_opened(TxFlow& flow) override { enlist(flow); }
+  void on_turn() override { wake(); }
   void change_path(TxFlow& flow) override;
   bool has_skipped_flows() override;
   TxFlow& flow_at(uint32_t id);
@@ -81,6 +84,7 @@ class Sender final : private FlowSupply {
   bool missed_first_flight(const Lane& lane) const;
   TxFlow* fast_start_flow(Lane& lane);
   TxFlow* widen(TxFlow& flow);
+  bool is_throttled(bool retransmission);
   bool is_paced();
   void pace(uint32_t bytes);
   uint32_t desired_gbps() const;
@@ -113,13 +117,17 @@ class Sender final : private FlowSupply {
   void on_flow_timer(TxFlow& flow);
   void force_timeout(TxFlow& flow);
   Nanos own_deadline() const;
-  Nanos give_up_deadline() const;
+  bool is_waiting() const { return outstanding_ > 0 || carrier_.reads > 0 || awaits_turn(); }
+  Nanos host_heard_at() const;
+  void probe_peer();
+  void on_peer_probe_answered(const wire::Echo& echo);
+  void probe_flow(TxFlow& flow);
   void on_lanes_changed();
   void refill(Lane& lane);
   void probe_lanes();
   void send_lane_probe(Lane& lane);
   void measure_unloaded_rtt(const TxFlow& flow) override;
-  void send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier);
+  void send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier, uint8_t tag = 0);
 
   TagSet& tags_;
   Carrier& carrier_;
@@ -129,6 +137,7 @@ class Sender final : private FlowSupply {
   const uint32_t remote_qp_;
   const uint8_t data_dscp_;
   const Nanos connected_at_ = context_.now;
+  PeerHost& host_;
   LaneSet lanes_;
   std::vector<TxFlow*> flows_;  // Grows as flows are first used.
   uint32_t flow_limit_;
@@ -136,13 +145,13 @@ class Sender final : private FlowSupply {
   uint32_t flows_tried_;  // Every other flow below this has had some window.
   Window window_;
   Recovery recovery_;
+  PeerWatch peer_watch_;
 
   uint32_t outstanding_ = 0;  // Over all flows.
   uint64_t sent_bytes_ = 0;
   uint8_t passed_over_ = 0;     // Packets since the tag that has waited longest sent one.
   bool requests_held_ = false;  // By an HRNR.
-  Nanos patience_;              // Zero for no limit.
-  Nanos progress_at_{};
+  uint8_t peer_probes_ = 0;     // Counts them, so that they take the lanes in turn.
   Nanos next_send_at_{};
   Nanos lane_probe_interval_{};  // Zero while no lane is suspect.
   Nanos next_lane_probe_at_{};

@@ -68,6 +68,7 @@ void Sender::on_ack(const wire::Ack& ack) {
   if (!is_acceptable(id < flows_.size() ? flows_[id] : nullptr, ack, echoed)) return;
   TxFlow& flow = *flows_[id];
   flow.probes = flow.timeouts = 0;
+  host_.heard_at = now;
   if (ack.names_offender()) {
     flow.lane->heard_at = now;
     on_rejection(flow, ack);
@@ -85,7 +86,7 @@ void Sender::on_ack(const wire::Ack& ack) {
       });
   outstanding_ -= outcome.delivered + outcome.refused;
   flow.forced = std::min<uint32_t>(flow.forced, flow.tracker.due());
-  if (outcome.delivered + outcome.refused > 0) progress_at_ = now;
+  if (outcome.delivered + outcome.refused > 0) peer_watch_.on_progress(now);
 
   Counters& counters = context_.counters;
   ++counters.rx_acks;
@@ -108,6 +109,7 @@ void Sender::on_ack(const wire::Ack& ack) {
   if (flow.is_short()) {
     on_short_feedback(flow, feedback);
   } else {
+    if (profile_.throttle) host_.throttle.on_feedback(feedback, profile_.omega);
     window_.on_feedback(flow, feedback, now);
     if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
   }
@@ -131,6 +133,7 @@ void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
   const SentPacket* offender = flow.tracker.find(ack.cumulative_fsn);
   if (offender == nullptr) return;
   if (ack.status == AckStatus::kHrnr) {
+    peer_watch_.on_hrnr();
     hold_requests(flow, wire::backoff_time(ack.backoff_code), *offender->message);
   } else if (ack.status == AckStatus::kFlowUnsupported) {
     if (flow.id != 0) limit_flows(std::clamp<uint32_t>(ack.permitted_gbps, 1, flow.id));

@@ -11,6 +11,7 @@ constexpr Nanos kLongestLaneProbeInterval = 100ms;
 
 // A lane's probes are identified by its index, and then by how many have been answered.
 constexpr uint16_t kRttProbe = 0xffff;
+constexpr uint16_t kPeerProbe = 0xfffe;
 
 }  // namespace
 
@@ -20,22 +21,25 @@ void Sender::watch(const TxFlow& flow) {
 }
 
 Nanos Sender::own_deadline() const {
-  return std::min(give_up_deadline(), outstanding_ > 0 ? window_.evaluation_deadline() : kNever);
+  if (!is_waiting()) return kNever;
+  return std::min({peer_watch_.give_up_deadline(host_heard_at()),
+                   peer_watch_.echo_deadline(host_heard_at()),
+                   outstanding_ > 0 ? window_.evaluation_deadline() : kNever});
 }
 
-Nanos Sender::give_up_deadline() const {
-  const bool waiting = outstanding_ > 0 || carrier_.reads > 0;
-  return waiting && patience_ > 0ns ? progress_at_ + patience_ : kNever;
+// A QP with a packet to send will learn the state of the peer's QP from that packet. A QP that only
+// waits for a response has to ask.
+Nanos Sender::host_heard_at() const {
+  return outstanding_ > 0 || awaits_turn() ? host_.heard_at : 0ns;
 }
 
 void Sender::on_timer() {
   const Nanos now = context_.now;
-  // Time during which this host was not running is not held against the peer.
-  progress_at_ = std::min(now, progress_at_ + std::max(now - timer_.deadline() - 1ms, 0ns));
+  peer_watch_.on_local_stall(std::max(now - timer_.deadline() - 1ms, 0ns), now);
   // A read behind a message that waits out a BRNR cannot be answered yet.
-  if (outstanding_ == 0 && carrier_.held_tags > 0) progress_at_ = now;
-  if (give_up_deadline() <= now) {
-    carrier_.fail_all_tags({Status::kRetryExceeded});
+  if (outstanding_ == 0 && carrier_.held_tags > 0) peer_watch_.restart(now);
+  if (is_waiting() && peer_watch_.give_up_deadline(host_heard_at()) <= now) {
+    carrier_.fail_all_tags({.status = Status::kRetryExceeded, .cause = peer_watch_.diagnosis()});
     return;
   }
 
@@ -43,6 +47,7 @@ void Sender::on_timer() {
   for (size_t id = 0; id < flows_.size(); ++id) {
     if (recovery_.deadline_of(*flows_[id]) <= now) on_flow_timer(*flows_[id]);
   }
+  if (is_waiting() && peer_watch_.echo_deadline(host_heard_at()) <= now) probe_peer();
   if (window_.evaluation_deadline() <= now) window_.evaluate(now, outstanding_, carrier_.backlog);
   Nanos next = own_deadline();
   for (const TxFlow* flow : flows_) next = std::min(next, recovery_.deadline_of(*flow));
@@ -57,11 +62,13 @@ void Sender::on_flow_timer(TxFlow& flow) {
                      Resend::kHrnr);
     if (tracker.in_network() == 0) return;
   }
+  if (peer_watch_.on_unanswered(tracker.last_sent_at(), context_.now) && profile_.outage_probes &&
+      context_.now >= host_.probed_until) {
+    peer_watch_.probe_every(recovery_.probe_delay(flow));
+  }
   if (recovery_.probes_next(flow)) {
     ++flow.probes;
-    tracker.probe();
-    flow.forced = 1;
-    enlist(flow);
+    probe_flow(flow);
     return;
   }
 
@@ -79,6 +86,12 @@ void Sender::on_flow_timer(TxFlow& flow) {
       lanes_.on_silence(*flow.lane)) {
     on_lanes_changed();
   }
+}
+
+void Sender::probe_flow(TxFlow& flow) {
+  flow.tracker.probe();
+  flow.forced = 1;
+  enlist(flow);
 }
 
 void Sender::force_timeout(TxFlow& flow) {
@@ -167,21 +180,50 @@ void Sender::send_lane_probe(Lane& lane) {
   send_echo(lane, data_dscp_, index << 8 | lane.good_probes);
 }
 
+void Sender::probe_peer() {
+  const std::span<Lane> lanes = lanes_.all();
+  const Lane* lane = nullptr;
+  do {
+    lane = &lanes[peer_probes_++ % lanes.size()];
+  } while (!lane->usable);
+  const auto reader = std::ranges::find_if(tags_, &Tag::awaits_response);
+  send_echo(*lane, profile_.ack_dscp, kPeerProbe, reader != tags_.end() ? (*reader)->number() : 0);
+  host_.probed_until = std::max(host_.probed_until, peer_watch_.on_echo_sent(context_.now));
+  ++context_.counters.tx_peer_probes;
+}
+
+// After an outage, flows need not wait out the timeouts that have grown during it.
+void Sender::on_peer_probe_answered(const wire::Echo& echo) {
+  const Nanos now = context_.now;
+  const Nanos sent_at = time_of(echo.timestamp);
+  host_.heard_at = host_.probed_until = now;
+  if (sent_at < now) host_.throttle.on_unloaded_rtt(now - sent_at);
+  const bool well = echo.state == wire::EchoState::kNoError;
+  if (!peer_watch_.on_echo_answered(sent_at, well, now) || requests_held_) return;
+  for (TxFlow* flow : flows_) {
+    const Tracker& tracker = flow->tracker;
+    if (tracker.in_network() > 0 && flow->forced == 0 && tracker.last_sent_at() < sent_at)
+      probe_flow(*flow);
+  }
+}
+
 void Sender::measure_unloaded_rtt(const TxFlow& flow) {
   send_echo(*flow.lane, profile_.ack_dscp, kRttProbe);
 }
 
-void Sender::send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier) {
+void Sender::send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier, uint8_t tag) {
   context_.reply({lane.path.plane, {lane.path.peer, context_.entropy.next()}}, dscp,
                  wire::Echo{.connection = {0, remote_qp_, local_qp_},
                             .identifier = identifier,
                             .timestamp = static_cast<uint32_t>(context_.now.count()),
+                            .tag = tag,
                             .flow_count = static_cast<uint16_t>(flow_limit_),
                             .active_ports = context_.active_port_set});
 }
 
 void Sender::on_echo_response(const wire::Echo& echo) {
   if (echo.identifier == kRttProbe) window_.on_unloaded_rtt(context_.now - time_of(echo.timestamp));
+  if (echo.identifier == kPeerProbe) on_peer_probe_answered(echo);
   const size_t index = echo.identifier >> 8;
   if (index >= lanes_.all().size()) return;
   Lane& lane = lanes_.all()[index];

@@ -56,6 +56,10 @@ struct Peer {
   const Profile* profile = nullptr;      // Outlives the QP.
   uint32_t max_flows = wire::kMaxFlows;  // To send on, if the profile allows as many.
   std::optional<uint8_t> dscp;           // For its data, in place of the profile's.
+
+  /// The peer is known to be Braid, with the same PSNs, as on a connection that has been in use.
+  /// Otherwise the first message of each tag, and the first long send, each take a round trip more.
+  bool vouched = false;
 };
 
 /// What a QP needs to send requests: the attributes of the move to RTS.

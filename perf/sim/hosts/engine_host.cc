@@ -58,6 +58,7 @@ uint8_t EngineHost::End::least_busy_tag() const {
 void EngineHost::End::connect(const EngineHost& peer) {
   const Scenario& scenario = host_.scenario_;
   Peer far{qp_.number(), scenario.fabric.mtu, {}, &scenario.profile};
+  far.vouched = true;
   for (const Nic& nic : peer.nics_)
     far.paths.push_back({nic.plane, address_of(peer.index_, nic.plane)});
   qp_.connect(far);

@@ -1,0 +1,85 @@
+// When a QP without progress fails, and when it must not.
+
+#include "test/transport/pair.h"
+
+namespace braid::test {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr Nanos kTimeout = 10ms;
+constexpr Nanos kPatience = 8 * kTimeout;
+
+bool is_data(const Flight& flight) { return flight.kind() == wire::Kind::kData; }
+
+TEST(Patience, OutlastsALongRunOfLostPacketsInEitherDirection) {
+  for (const int from : {0, 1}) {
+    Pair pair;
+    pair.write_packets(1);
+    ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+    int left = 300;
+    pair.tamper = [&](Flight& flight) { flight.dropped = flight.from == from && left-- > 0; };
+    const Nanos began = pair.now;
+    pair.write_packets(1);
+    ASSERT_TRUE(pair.await_sends(pair.requester, 2));
+    EXPECT_THAT(pair.requester.send_statuses(), Each(Status::kSuccess));
+    EXPECT_LT(pair.now - began, kPatience / 2);
+  }
+}
+
+TEST(Patience, DataFollowsTheEndOfAnOutageAtOnce) {
+  Pair pair;
+  pair.write_packets(1);
+  ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+  pair.faults.loss = 1;
+  pair.write_packets(1);
+  pair.run_for(kPatience / 2);
+  pair.faults.loss = 0;
+  pair.run_for(kPatience / 100);
+  EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kSuccess, Status::kSuccess));
+}
+
+TEST(Patience, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
+  Pair pair;
+  std::vector<Endpoint*> ends;
+  for (int count = 0; count < 100; ++count) {
+    ends.push_back(&pair.a.add_qp());
+    pair.connect(*ends.back(), pair.b.add_qp());
+    ends.back()->write(pair.local.segment(0, 8), pair.remote.whole());
+  }
+  pair.faults.loss = 1;
+  pair.run_for(kPatience + 1ms);
+  for (const Endpoint* end : ends) {
+    ASSERT_THAT(end->send_statuses(), ElementsAre(Status::kRetryExceeded));
+    EXPECT_THAT(describe(end->failures[0]), HasSubstr("never answered"));
+  }
+  EXPECT_LT(pair.counted_by_a().tx_peer_probes, 25 * ends.size());
+}
+
+TEST(Patience, APathThatPassesOnlySmallPacketsFailsTheQpAndIsNamed) {
+  Pair pair;
+  pair.tamper = [](Flight& flight) { flight.dropped = is_data(flight); };
+  pair.write_packets(1);
+  ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+  EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kRetryExceeded));
+  EXPECT_THAT(describe(pair.requester.failures[0]), HasSubstr("too small an MTU"));
+}
+
+TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
+  for (const bool fails : {false, true}) {
+    Pair pair;
+    pair.responder.qp->set_retry_limits({});
+    pair.tamper = [](Flight& flight) { flight.dropped = flight.from == 1 && is_data(flight); };
+    pair.requester.read(pair.local.segment(0, 8), pair.remote.whole());
+    pair.run_for(1ms);
+    if (fails) pair.responder.tag->fail_soon({});
+    pair.run_for(2 * kPatience);
+    EXPECT_THAT(pair.requester.sends, SizeIs(fails ? 1 : 0));
+    pair.tamper = {};
+    ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+    EXPECT_EQ(pair.requester.sends[0].status, fails ? Status::kRetryExceeded : Status::kSuccess);
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

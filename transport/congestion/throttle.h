@@ -1,0 +1,103 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "transport/base/list.h"
+#include "transport/base/timer_wheel.h"
+#include "transport/congestion/window.h"
+#include "transport/flow/rtt.h"
+
+namespace braid {
+
+/// Paces all the QPs that send to one host, while they are too many for the path.
+///
+/// A QP's window is never below one packet, so enough QPs overflow any queue. The throttle is off
+/// until a round trip shows that: a queue, mostly retransmissions, and fewer packets delivered than
+/// QPs that sent. Then the QPs take turns, a packet each, at a rate that follows the deliveries. It
+/// is off again after a round trip in which no QP had to wait.
+class Throttle {
+ public:
+  /// One QP's membership.
+  class Member {
+   public:
+    /// The member may send one packet.
+    virtual void on_turn() = 0;
+
+   protected:
+    ~Member() = default;
+    bool awaits_turn() const { return link_.linked(); }
+
+   private:
+    friend class Throttle;
+
+    Link<Member> link_{this};
+    uint32_t sent_in_round_ = 0;  // The number of the last round in which it sent.
+    bool has_turn_ = false;
+  };
+
+  Throttle(TimerWheel& timers, const Nanos& now, Counters& counters)
+      : timers_(timers), now_(now), counters_(counters) {}
+
+  bool is_on() const { return packets_per_ns_ > 0; }
+
+  /// Of all the members' packets together.
+  const RttEstimate& rtt() const { return rtt_; }
+
+  /// The member has a packet ready. Unless it may send that now, it is queued for `on_turn`.
+  bool admits(Member& member, bool retransmission) {
+    if (is_on() && !takes_turn(member)) return false;
+    if (std::exchange(member.sent_in_round_, round_.number) != round_.number) ++round_.senders;
+    if (round_.sent++ == 0 && round_.began_at == 0ns) round_.began_at = now_;
+    round_.resent += retransmission ? 1 : 0;
+    return true;
+  }
+
+  /// `omega` is the member's: how long packets may wait inside the hosts.
+  void on_feedback(const Feedback& feedback, Nanos omega);
+
+  /// The RTT of an echo, which has passed the queues that data waits in.
+  void on_unloaded_rtt(Nanos rtt) { min_rtt_ = std::min(min_rtt_, rtt); }
+
+ private:
+  /// The counts of one round, which ends with the first acknowledgment after an RTT.
+  struct Round {
+    bool is_marked() const { return 2 * marked > delivered; }
+
+    uint32_t number = 1;
+    Nanos began_at{};
+    uint32_t senders = 0;
+    uint32_t sent = 0;
+    uint32_t resent = 0;
+    uint32_t delivered = 0;
+    uint32_t marked = 0;
+    bool waited = false;
+  };
+
+  bool takes_turn(Member& member);
+  Nanos next_turn_at() const;
+  void give_turns();
+  void spend_turn();
+  void end_round();
+  bool is_crowded(const Round& round) const;
+  bool is_queue_long() const;
+  double next_rate(const Round& round, double delivery, double least);
+
+  TimerWheel& timers_;
+  const Nanos& now_;
+  Counters& counters_;
+  Round round_;
+  RttEstimate rtt_;
+  Nanos min_rtt_{kNever};
+  Nanos max_rtt_{};  // Since the throttle came on.
+  Nanos omega_{};
+
+  double packets_per_ns_ = 0;  // Zero while the throttle is off.
+  int clear_rounds_ = 0;       // In a row, with no marks, no overflow and no growing queue.
+  Nanos last_turn_at_{};
+  List<Member> waiting_;
+  Timer timer_ = Timer::calling<&Throttle::give_turns>(this);
+};
+
+}  // namespace braid
