@@ -61,6 +61,23 @@ TEST(Placement, TheTailOfAWriteAppearsAfterTheRestInAnyArrivalOrder) {
   }
 }
 
+TEST(Placement, NoAlignedWordOfOnePacketIsCutBetweenTwoStores) {
+  for (const bool relaxed : {false, true}) {
+    for (const uint32_t length : {5, 12, 65, 100, 515, 519, 520}) {
+      for (const uint32_t offset : {0, 3}) {
+        Pair pair;
+        Buffer& target = pair.b.add_buffer(kMtu, kAllAccess, relaxed);
+        const uint64_t first = target.address() + offset;
+        pair.b.memory.after_store = [&](const Copy& copy) {
+          EXPECT_TRUE(copy.address == first || copy.address % 8 == 0) << length << " bytes";
+        };
+        pair.offer({aimed_at(target, pair, pair.write_packet(0, offset, length))});
+        EXPECT_TRUE(holds(pair, target, offset, length));
+      }
+    }
+  }
+}
+
 TEST(Placement, AFlagWaitsForEarlierDataUnlessItsRegionIsRelaxed) {
   for (const bool relaxed : {false, true}) {
     Pair pair;

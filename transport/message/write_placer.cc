@@ -29,6 +29,13 @@ void mark_placed(const InboundMessage& newer, const Copy& copy, uint32_t mtu,
   }
 }
 
+/// The length of the end of `write` that has at least `bytes` and begins at an aligned word, or of
+/// the whole write if that is less. A cut inside a word would let a program see it half written.
+uint32_t end_from_word(const InboundMessage& write, uint32_t bytes) {
+  const uint32_t before_cut = (write.address + write.length - bytes) % kWordBytes;
+  return std::min(write.length, bytes + before_cut);
+}
+
 Copy part_of(Copy copy, uint32_t from, uint32_t to) {
   copy.address += from;
   copy.buffer += from;
@@ -45,7 +52,7 @@ void WritePlacer::begin(InboundMessage& write, const Region& region) {
   write.strict = !region.relaxed_ordering;
   write.tail_bytes = write.strict && write.length <= InboundMessage::kMaxTailBytes
                          ? write.length
-                         : std::min(write.length, kCacheLineBytes);
+                         : end_from_word(write, kCacheLineBytes);
 }
 
 inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
@@ -88,13 +95,16 @@ void WritePlacer::store_tail(InboundMessage& write, const Region& region) {
                   .dependent = true,
                   .owner = &tag_,
                   .failed = &write.faulted};
-  if (write.strict || tail.length <= kWordBytes) {
+  if (write.strict) {
     store(write, tail);
     return;
   }
   // Even with relaxed ordering, programs poll the very last byte.
-  store(write, part_of(tail, 0, tail.length - kWordBytes));
-  store(write, part_of(tail, tail.length - kWordBytes, tail.length));
+  const uint32_t cut = tail.length - end_from_word(write, kWordBytes);
+  if (cut > 0) store(write, part_of(tail, 0, cut));
+  Copy last = part_of(tail, cut, tail.length);
+  last.kind = Copy::Kind::kStoreAscending;
+  store(write, last);
 }
 
 // A newer relaxed write does not count: an older one may have overwritten it since.
