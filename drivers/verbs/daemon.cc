@@ -17,7 +17,8 @@ using channel::Type;
 // little.
 bool deserves_explaining(Type type) {
   return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp ||
-         type == Type::kCreateAddress;
+         type == Type::kCreateAddress || type == Type::kRegister || type == Type::kDeregister ||
+         type == Type::kAddReduceKey;
 }
 
 }  // namespace
