@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -54,12 +55,13 @@ CopyEnds mapped_ends(const Copy& copy) {
 }  // namespace
 
 ProcessMemory::ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics,
-                             uint64_t anchor)
+                             uint64_t anchor, StoreOrder store_order)
     : route_(route),
       pid_(pid),
       memory_file_(std::move(memory_file)),
       atomics_(atomics),
       anchor_(anchor),
+      store_order_(store_order),
       local_{{&anchor_byte_, anchor != 0 ? 1U : 0U}},
       remote_{{reinterpret_cast<void*>(anchor), local_.front().iov_len}} {}
 
@@ -74,10 +76,12 @@ bool ProcessMemory::is_memory_file(int fd) {
          lseek(fd, kAddressInUpperHalf, SEEK_SET) == kAddressInUpperHalf;
 }
 
-// The file fails at an address that is not mapped, and reads as empty once all of them have gone.
+// A write to the file from a null buffer tells whether the address space lives, without taking its
+// memory-map lock. The kernel writes nothing, with no error, if the address space has gone. If not,
+// it fails on the buffer before it looks at any mapping. A read would wait for that lock.
 bool ProcessMemory::is_found_gone() const {
+  if (memory_file_) return syscall(SYS_pwrite64, memory_file_.get(), nullptr, 1L, 0L) == 0;
   uint8_t byte = 0;
-  if (memory_file_) return pread(memory_file_.get(), &byte, 1, 0) == 0;
   const iovec local{&byte, 1};
   const iovec remote{reinterpret_cast<void*>(anchor_), 1};
   return process_vm_readv(pid_, &local, 1, &remote, 1, 0) < 0 && errno != ENOMEM;
@@ -103,6 +107,8 @@ size_t ProcessMemory::perform(std::span<const Copy> copies) {
       succeeded = perform_atomic(copy) ? 1 : 0;
     } else if (reduces(copy)) {
       succeeded = perform_reductions(rest, attempted);
+    } else if (needs_fences(copy)) {
+      succeeded = perform_fenced(copy) ? 1 : 0;
     } else if (copy.view == nullptr) {
       succeeded = perform_run(rest, attempted);
     } else if (begins_streamed_run(rest)) {
@@ -150,6 +156,30 @@ size_t ProcessMemory::perform_streamed(std::span<const Copy> copies, size_t& att
   return succeeded;
 }
 
+// Whether the copy is a store by system call that must not pass earlier stores, on a processor that
+// would let it. MemorySpace::perform says which stores may pass.
+bool ProcessMemory::needs_fences(const Copy& copy) const {
+  const bool may_pass =
+      copy.kind == Copy::Kind::kStore && copy.length > InboundMessage::kMaxTailBytes;
+  return store_order_ == StoreOrder::kWeak && copy.view == nullptr && is_store(copy) && !may_pass;
+}
+
+// Makes the store with a system call after a fence, or with one for each word if the words must
+// ascend. The kernel copies with plain stores, and promises no barrier between the elements of one
+// call. A fence here orders the kernel's stores too, since the kernel makes them in this thread.
+bool ProcessMemory::perform_fenced(const Copy& copy) {
+  Copy piece = copy;
+  for (uint32_t left = copy.length; left > 0; left -= piece.length) {
+    const bool ascends = copy.kind == Copy::Kind::kStoreAscending;
+    piece.length = ascends ? bytes_in_word(piece.address, left) : left;
+    std::atomic_thread_fence(std::memory_order_release);
+    if (size_t attempted = 0; perform_run({&piece, 1}, attempted) == 0) return false;
+    piece.address += piece.length;
+    piece.buffer += piece.length;
+  }
+  return true;
+}
+
 size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempted) {
   const bool store = is_store(copies.front());
   local_.resize(1);
@@ -157,6 +187,7 @@ size_t ProcessMemory::perform_run(std::span<const Copy> copies, size_t& attempte
   for (attempted = 0; attempted < copies.size() && local_.size() < kMaxElements; ++attempted) {
     const Copy& copy = copies[attempted];
     if (goes_alone(copy) || reduces(copy) || is_store(copy) != store) break;
+    if (attempted > 0 && needs_fences(copy)) break;
     add(copy);
   }
 

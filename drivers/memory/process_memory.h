@@ -24,6 +24,18 @@ class ProcessMemory final : public MemorySpace {
     kMemoryFile,         // The process's own /proc/self/mem: slower, but it needs no privilege.
   };
 
+  /// The order in which other processors see the plain stores of one processor.
+  enum class StoreOrder : uint8_t {
+    kProgramOrder,  // The order of the instructions, as on x86.
+    kWeak,          // Any order, unless a fence is between the stores, as on Arm.
+  };
+
+#ifdef __x86_64__
+  static constexpr StoreOrder kNativeStoreOrder = StoreOrder::kProgramOrder;
+#else
+  static constexpr StoreOrder kNativeStoreOrder = StoreOrder::kWeak;
+#endif
+
   /// The bytes that each route has carried, in both directions.
   struct Traffic {
     uint64_t mapped = 0;
@@ -36,7 +48,7 @@ class ProcessMemory final : public MemorySpace {
   /// this process. Each atomic operation or reduction holds `atomics`, if other threads make them
   /// too.
   ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
-                uint64_t anchor = 0);
+                uint64_t anchor = 0, StoreOrder store_order = kNativeStoreOrder);
   ProcessMemory(const ProcessMemory&) = delete;
   ProcessMemory& operator=(const ProcessMemory&) = delete;
 
@@ -52,7 +64,8 @@ class ProcessMemory final : public MemorySpace {
   /// A copy has failed because the process has ended, or has become another program.
   bool is_gone() const { return gone_; }
 
-  /// The same without waiting for a copy to fail. For any thread.
+  /// The same without waiting for a copy to fail. For any thread. Given a memory file, it never
+  /// waits for the process's memory-map lock.
   bool is_found_gone() const;
 
   /// Whether either route works, tried on an address that the process says is readable.
@@ -62,6 +75,8 @@ class ProcessMemory final : public MemorySpace {
 
  private:
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
+  bool needs_fences(const Copy& copy) const;
+  bool perform_fenced(const Copy& copy);
   bool perform_mapped(std::span<const Copy> copies);
   size_t perform_streamed(std::span<const Copy> copies, size_t& attempted);
   bool perform_atomic(const Copy& copy);
@@ -76,6 +91,7 @@ class ProcessMemory final : public MemorySpace {
   const Fd memory_file_;
   std::mutex* const atomics_;
   const uint64_t anchor_;
+  const StoreOrder store_order_;
   uint8_t anchor_byte_ = 0;
   bool gone_ = false;
   Traffic traffic_;

@@ -5,11 +5,41 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <bit>
+#include <csignal>
 #include <thread>
 
+#include "test/support/page_progress.h"
 #include "test/support/workload.h"
+
+namespace {
+
+/// Called after each system call by which a ProcessMemory stores.
+std::function<void()> after_storing_call;
+
+ssize_t reported(ssize_t result) {
+  if (after_storing_call) after_storing_call();
+  return result;
+}
+
+}  // namespace
+
+// These two take the place of the C library's in this program.
+
+ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_count,
+                          const iovec* remote, unsigned long remote_count,
+                          unsigned long flags) noexcept {
+  return reported(
+      syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags));
+}
+
+ssize_t pwritev(int fd, const iovec* parts, int count, off_t offset) {
+  return reported(syscall(SYS_pwritev, fd, parts, count, offset, 0L));
+}
 
 namespace braid {
 namespace {
@@ -159,6 +189,57 @@ TEST_P(ProcessMemoryTest, StopsAtTheFirstCopyThatFaults) {
   EXPECT_EQ(pages[2 * page], 0);
   munmap(pages, page);
   munmap(pages + 2 * page, page);
+}
+
+// A weakly ordered processor may show the stores of one call in any order.
+TEST_P(ProcessMemoryTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrderedProcessor) {
+  ProcessMemory weak(GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC)), nullptr,
+                     0, ProcessMemory::StoreOrder::kWeak);
+  std::vector<uint8_t> ones(1024, 1);
+  alignas(8) std::array<uint8_t, 4096> target{};
+  std::vector<Copy> copies;
+  size_t end = 0;
+  for (const auto& [kind, length] : {std::pair{Kind::kStore, 1024},  // The body, in two packets.
+                                     {Kind::kStore, 1020},
+                                     {Kind::kStoreAscending, 22},  // The tail.
+                                     {Kind::kStore, 56},           // A short message.
+                                     {Kind::kStore, 1024}}) {
+    copies.push_back(copy(kind, &target[end], ones.data(), length));
+    end += length;
+  }
+  std::vector<size_t> stored;
+  after_storing_call = [&] { stored.push_back(std::ranges::count(target, 1)); };
+  EXPECT_EQ(weak.perform(copies), copies.size());
+  after_storing_call = nullptr;
+  EXPECT_EQ(stored, (std::vector<size_t>{2044, 2048, 2056, 2064, 2066, 2122, 3146}));
+  EXPECT_EQ(std::ranges::find(target, 0) - target.begin(), end);
+}
+
+// One madvise holds the memory-map lock throughout, and the mmap queues for that lock as a writer.
+[[noreturn]] void hog_memory_map_lock() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const test::FreshPages pages;
+  const std::jthread populator(madvise, pages.data, test::kLargeBytes, MADV_POPULATE_WRITE);
+  for (;;) munmap(mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
+}
+
+TEST(ProcessMemory, LooksForTheProcessWithoutItsMemoryMapLock) {
+  if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) GTEST_SKIP() << "that needs Linux 5.14";
+  EXPECT_TRUE(test::in_some_attempt([] {
+    const int64_t before = test::ResidentBytes(getpid()).anonymous;
+    const pid_t child = checked(fork(), "fork");
+    if (child == 0) hog_memory_map_lock();
+    const ProcessMemory memory(Route::kMemoryFile, child,
+                               Fd(open(format("/proc/{}/mem", child).c_str(), O_RDWR | O_CLOEXEC)));
+    const auto present = [&]() -> int64_t { return test::ResidentBytes(child).anonymous - before; };
+    const bool went_on = test::goes_on_during_page_work(
+        [&] { EXPECT_FALSE(memory.is_found_gone()); }, present,
+        [&] { return present() > int64_t{test::kLargeBytes} * 15 / 16 || HasFailure(); });
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    EXPECT_TRUE(memory.is_found_gone());
+    return went_on;
+  }));
 }
 
 TEST_P(ProcessMemoryTest, AtomicsSeeEachOther) {
