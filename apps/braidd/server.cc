@@ -134,7 +134,7 @@ void Server::review_sessions() {
     if (seat.abandoned) enqueue(seat);
   }
   if (!departed_.empty()) interruptions_.set(true);
-  std::erase_if(departed_, [](const auto& session) { return !session->has_unread_reply(); });
+  std::erase_if(departed_, [](const auto& session) { return !session->lingers(); });
   if (turned_away_ > 0) {
     spdlog::warn("connections turned away: {}; {}", std::exchange(turned_away_, 0), last_reason_);
   }
@@ -172,7 +172,7 @@ void Server::dismiss(Seat& seat) {
   processes_.erase(session->process());
   seats_.erase(session->socket());
   session->end();
-  if (session->has_unread_reply()) departed_.push_back(std::move(session));
+  if (session->lingers()) departed_.push_back(std::move(session));
 }
 
 void Server::report_link_changes() {

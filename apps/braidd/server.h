@@ -52,7 +52,7 @@ class Server {
   std::map<int, Seat> seats_;  // By socket.
   std::map<int, Seat*> processes_;
   std::map<uid_t, std::deque<Seat*>> queues_;       // None is empty.
-  std::vector<std::unique_ptr<Session>> departed_;  // Still charged for a reply that is unread.
+  std::vector<std::unique_ptr<Session>> departed_;  // Ended, but see Session::lingers.
   uint64_t turned_away_ = 0;                        // Since the last line in the log,
   std::string last_reason_;                         // and why.
   std::map<const device::Device*, std::vector<braid_plane_info>> planes_;  // As last reported.

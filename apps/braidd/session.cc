@@ -46,6 +46,12 @@ bool refuse(int socket, int error, std::string_view why) {
                                {reinterpret_cast<const uint8_t*>(why.data()), size}) == 0;
 }
 
+bool send_reply(int socket, const Answer& reply) {
+  const auto& [first, second, third] = reply.fds;
+  return channel::send_message(socket, 0, reply.body, {first.get(), second.get(), third.get()}) ==
+         0;
+}
+
 // Closing a socket with its Hello unread would reset it, and the reason would be lost.
 device::Charge charge_or_turn_away(int socket, std::shared_ptr<device::Account> user) {
   try {
@@ -76,7 +82,8 @@ Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs
 Session::~Session() { end(); }
 
 void Session::end() {
-  close_device();
+  PageWork work = close_device().page_work;
+  if (work.is_long()) background_.start([work = std::move(work)]() mutable { work.run(); });
   node_.connections.release(this, monotonic_now());
   shutdown(socket(), SHUT_RDWR);
 }
@@ -90,15 +97,12 @@ bool Session::serve() {
   channel::Message request;
   const int failure = channel::receive_message(socket(), request);
   if (failure == EAGAIN) return true;
-  if (has_unread_reply()) return false;
+  if (owes_reply_ || has_unread_reply()) return false;
   if (failure == EMFILE)
     return refuse(socket(), failure, "the daemon cannot take those descriptors");
   if (failure != 0) return false;
   try {
-    const Answer reply = answer(request);
-    const auto& [first, second, third] = reply.fds;
-    return channel::send_message(socket(), 0, reply.body,
-                                 {first.get(), second.get(), third.get()}) == 0;
+    return finish(answer(request));
   } catch (const Refusal& refusal) {
     spdlog::debug("refused {} (pid {}): {}", identity_.program, identity_.pid, refusal.what());
     return refuse(socket(), refusal.error, refusal.what());
@@ -106,6 +110,22 @@ bool Session::serve() {
     spdlog::warn("cannot serve {} (pid {}): {}", identity_.program, identity_.pid, error.what());
     return refuse(socket(), ENOMEM, error.what());
   }
+}
+
+// Runs the reply's page work and sends the reply. Only this client waits for long page work, so
+// when its ibv_dereg_mr returns, the daemon still holds none of the region's memory.
+bool Session::finish(Answer reply) {
+  if (!reply.page_work.is_long()) {
+    reply.page_work.run();
+    return send_reply(socket(), reply);
+  }
+  owes_reply_ = true;
+  background_.start([this, reply = std::move(reply)]() mutable {
+    reply.page_work.run();
+    owes_reply_ = false;
+    if (!send_reply(socket(), reply)) shutdown(socket(), SHUT_RDWR);
+  });
+  return true;
 }
 
 Answer Session::answer(channel::Message& request) {
@@ -130,8 +150,7 @@ Answer Session::answer(channel::Message& request) {
       return Answer(report, std::move(pipe));
     }
     case Type::kCloseDevice:
-      close_device();
-      return {};
+      return close_device();
     case Type::kSetQpFaults:
       commands_.require_faults_allowed();
       [[fallthrough]];
@@ -209,9 +228,12 @@ Answer Session::open_device(channel::Message& request) {
   return client_->welcome(found - devices.begin());
 }
 
-void Session::close_device() {
+Answer Session::close_device() {
+  Answer closed;
+  if (client_ != nullptr) closed.page_work = client_->final_page_work();
   std::erase(node_.clients, client_.get());
   client_.reset();
+  return closed;
 }
 
 }  // namespace braid::daemon

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "apps/braidd/commands.h"
 #include "apps/braidd/node.h"
+#include "drivers/os/background_tasks.h"
 
 namespace braid::daemon {
 
@@ -24,7 +26,8 @@ class Session {
   /// for a process outside our PID namespace.
   int process() const { return process_.get(); }
 
-  /// Answers one request. False when the session is over.
+  /// Answers one request. False when the session is over. A reply that waits for long page work is
+  /// sent later, by another thread.
   bool serve();
 
   /// Its program has ended or become another, and may have left the socket to a child.
@@ -33,16 +36,20 @@ class Session {
   /// Frees what the connection has made, and takes no more requests.
   void end();
 
-  /// The descriptors in it count against the daemon's limit until it is read or the socket closed.
-  bool has_unread_reply() const;
+  /// Whether a session that has ended must still be kept. Its regions may be being unmapped. Or it
+  /// has a reply unread, whose descriptors count against the daemon's limit until they are read or
+  /// the client closes its socket.
+  bool lingers() const { return background_.is_busy() || has_unread_reply(); }
 
  private:
+  bool has_unread_reply() const;
+  bool finish(device::Answer reply);
   device::Answer answer(channel::Message& request);
   device::Answer greet(const channel::Hello& hello);
   void keep_only(std::string_view names);
   std::vector<device::Device*> offered() const;
   device::Answer open_device(channel::Message& request);
-  void close_device();
+  device::Answer close_device();
 
   Fd socket_;
   Node& node_;
@@ -54,6 +61,8 @@ class Session {
   bool greeted_ = false;
   std::unique_ptr<device::Client> client_;
   Commands commands_;
+  std::atomic<bool> owes_reply_ = false;  // A background task has yet to send the last reply.
+  BackgroundTasks background_;            // Last, since its tasks use the members above.
 };
 
 }  // namespace braid::daemon

@@ -129,8 +129,7 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kAddReduceKey:
       return add_reduce_key(request.body_as<channel::AddReduceKey>());
     case Type::kDeregister:
-      remove_region(handle);
-      return {};
+      return remove_region(handle);
     case Type::kCreateChannel:
       return create_channel();
     case Type::kDestroyChannel:

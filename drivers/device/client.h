@@ -12,7 +12,7 @@
 #include "drivers/device/device.h"
 #include "drivers/device/qp.h"
 #include "drivers/device/ud_queue.h"
-#include "drivers/memory/mapped_file.h"
+#include "drivers/memory/page_work.h"
 #include "drivers/memory/process_memory.h"
 #include "drivers/os/system.h"
 
@@ -42,6 +42,7 @@ struct Answer {
 
   std::vector<uint8_t> body;
   std::array<Fd, channel::Message::kMaxFds> fds;
+  PageWork page_work;  // The reply is sent once this has run.
 };
 
 /// One open device and everything made on it, all of which ends with it. The control thread calls
@@ -58,6 +59,9 @@ class Client {
 
   /// Throws a Refusal, or a std::system_error when the daemon lacks a resource.
   Answer serve(const channel::Message& request);
+
+  /// The unmapping of every mapped region, to be run once this Client has been destroyed.
+  PageWork final_page_work() const;
 
   Device& device() const { return device_; }
   const Identity& identity() const { return identity_; }
@@ -80,7 +84,7 @@ class Client {
     };
 
     Registration(Domain& own_domain, const Region& own_region, Charge own_charge,
-                 std::unique_ptr<MappedFile> mapped)
+                 std::shared_ptr<MappedFile> mapped)
         : domain(own_domain),
           region(own_region),
           charge(std::move(own_charge)),
@@ -93,7 +97,7 @@ class Client {
     Region region;
     std::vector<ReduceKey> reduce_keys;
     Charge charge;
-    std::unique_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
+    std::shared_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
   };
 
   void on_each_worker(absl::FunctionRef<void(Attachment&)> task);
@@ -103,9 +107,10 @@ class Client {
   Attachment& home_for(const Qp* tagged, const Srq* srq);
 
   Answer add_region(const channel::Register& request, const Fd& backing_file);
+  std::shared_ptr<MappedFile> map_region(const channel::Register& request, const Fd& backing_file);
   Answer add_reduce_key(const channel::AddReduceKey& request);
   uint32_t add_under_new_key(const Region& region);
-  void remove_region(uint32_t key, const Region* successor = nullptr);
+  Answer remove_region(uint32_t key, const Region* successor = nullptr);
   Answer create_channel();
   Answer create_cq(const channel::CreateCq& request);
   void swap_cq_rings(const channel::SwapCqRings& request);

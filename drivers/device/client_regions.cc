@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "drivers/device/client.h"
+#include "drivers/os/format.h"
 
 namespace braid::device {
 namespace {
@@ -16,17 +17,28 @@ constexpr uint64_t kBytesPerTable = 192;
 
 Amounts cost_of_mapping(uint64_t bytes) {
   constexpr uint64_t kBytesPerByteOfPageTable = 512;
-  return {.mappings = 1, .address_bytes = bytes, .memory_bytes = bytes / kBytesPerByteOfPageTable};
+  return {.mappings = MappedFile::kMostMappings,
+          .address_bytes = bytes,
+          .memory_bytes = bytes / kBytesPerByteOfPageTable};
 }
 
+/// A mapping outlasts its region until a PageWork has run, and is charged for as long.
+struct ChargedFile {
+  Charge charge;
+  std::unique_ptr<MappedFile> file;
+};
+
 void check(const channel::Register& request) {
-  require((request.access & ~(kPermissions | kHarmlessAccess)) == 0,
-          "the device does not offer those access flags", EOPNOTSUPP);
+  if (const uint32_t unknown = request.access & ~(kPermissions | kHarmlessAccess)) {
+    throw Refusal(
+        EOPNOTSUPP,
+        format("the device does not offer the access flags {:#x}; register without them", unknown));
+  }
   require(
       (request.access & (kRemoteWrite | kRemoteAtomic)) == 0 || (request.access & kLocalWrite) != 0,
-      "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE");
+      "a region for remote writes or atomics needs IBV_ACCESS_LOCAL_WRITE too; add that flag");
   require(request.length <= ~request.address && request.length <= ~request.iova,
-          "the region wraps around the address space");
+          "the region's address or IOVA, plus its length, is over 2^64; give a lower one");
 }
 
 bool is_named_by(const channel::Register& request, const Fd& file) {
@@ -48,14 +60,7 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
   if (request.replaces == 0) require_below(regions_.size(), channel::kMaxRegions, "regions");
   Charge charge(identity_.account, {.memory_bytes = kBytesPerTable * (attachments_.size() + 1)});
 
-  std::unique_ptr<MappedFile> mapped;
-  if (backing_file && is_named_by(request, backing_file) &&
-      mapped_regions_ < channel::kMaxMappedRegions) {
-    mapped = MappedFile::map(backing_file.get(), request.file_offset, request.address,
-                             request.length, (request.access & kLocalWrite) != 0);
-    if (mapped && !charge.try_add(cost_of_mapping(request.length))) mapped.reset();
-  }
-  require(mapped || request.needs_mapping == 0, "the region cannot be mapped", ENOTSUP);
+  std::shared_ptr<MappedFile> mapped = map_region(request, backing_file);
   const Region region{.domain = domain.id,
                       .iova = (request.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.iova,
                       .address = request.address,
@@ -63,15 +68,45 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
                       .access = static_cast<uint8_t>(request.access & kPermissions),
                       .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0,
                       .view = mapped ? &mapped->view() : nullptr};
-  uint32_t key = request.replaces;
-  if (key != 0) {
-    remove_region(key, &region);
-  } else {
-    key = add_under_new_key(region);
+  const uint32_t key = request.replaces != 0 ? request.replaces : add_under_new_key(region);
+  Answer answer(channel::Handle{key});
+  if (request.replaces != 0) answer.page_work = remove_region(key, &region).page_work;
+  if (mapped) {
+    ++mapped_regions_;
+    answer.page_work.add_populating(mapped);
   }
-  if (mapped) ++mapped_regions_;
   regions_.try_emplace(key, domain, region, std::move(charge), std::move(mapped));
-  return Answer(channel::Handle{key});
+  return answer;
+}
+
+// Null for a region that is to be reached by system calls. If the request needs a mapping, the
+// reason for having none is a Refusal.
+std::shared_ptr<MappedFile> Client::map_region(const channel::Register& request,
+                                               const Fd& backing_file) {
+  const auto unmapped_because = [&](std::string_view reason) -> std::shared_ptr<MappedFile> {
+    if (request.needs_mapping == 0) return nullptr;
+    throw Refusal(ENOTSUP, format("braidd cannot map the region: {}", reason));
+  };
+  if (!backing_file || !is_named_by(request, backing_file)) {
+    return unmapped_because("it is not one shared mapping of a file that the program has open");
+  }
+  if (mapped_regions_ >= channel::kMaxMappedRegions) {
+    return unmapped_because(format("an open device has at most {} mapped regions; deregister some",
+                                   channel::kMaxMappedRegions));
+  }
+  const auto charged = std::make_shared<ChargedFile>(ChargedFile{Charge(identity_.account)});
+  if (!charged->charge.try_add(cost_of_mapping(request.length))) {
+    return unmapped_because(
+        "the program's share of braidd's mappings, address space or memory is used up; see "
+        "user_share in braidd.yaml(5)");
+  }
+  charged->file = MappedFile::map(backing_file.get(), request.file_offset, request.address,
+                                  request.length, (request.access & kLocalWrite) != 0);
+  if (!charged->file) {
+    return unmapped_because(
+        "its file must be a memfd, or in tmpfs or hugetlbfs, and open for writing");
+  }
+  return {charged, charged->file.get()};
 }
 
 // Every engine has every key, so a key is taken in all of them or in none.
@@ -91,10 +126,11 @@ Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
   require(found != regions_.end(), "there is no such region");
   require(request.op >= BRAID_REDUCE_SUM && request.op <= BRAID_REDUCE_MAX &&
               request.type <= BRAID_INT32,
-          "there is no such reduction");
+          "there is no such reduction; give a braid_reduce_op and a braid_reduce_type");
   Registration& registration = found->second;
   Region region = registration.region;
-  require((region.access & kLocalWrite) != 0, "a reduce key needs IBV_ACCESS_LOCAL_WRITE", EACCES);
+  require((region.access & kLocalWrite) != 0,
+          "a reduce key needs IBV_ACCESS_LOCAL_WRITE; register the region with that flag", EACCES);
   region.access = kRemoteWrite;
   region.reduction = {static_cast<Reduction::Operator>(request.op),
                       static_cast<Reduction::Type>(request.type)};
@@ -112,14 +148,27 @@ void Client::Registration::leave(RegionTable& table, uint32_t key) const {
   for (const ReduceKey& each : reduce_keys) table.remove(each.key);
 }
 
-void Client::remove_region(uint32_t key, const Region* successor) {
-  const auto removed = regions_.extract(key);  // Stays mapped until every engine has let go.
+Answer Client::remove_region(uint32_t key, const Region* successor) {
+  const auto removed = regions_.extract(key);
   require(!removed.empty(), "there is no such region");
-  if (removed.mapped().file) --mapped_regions_;
   on_each_worker([&](Attachment& each) {
     removed.mapped().leave(each.worker().engine().regions(), key);
     if (successor != nullptr) add_to(each, key, *successor);
   });
+  Answer answer;
+  if (removed.mapped().file) {
+    --mapped_regions_;
+    answer.page_work.add_unmapping(removed.mapped().file);
+  }
+  return answer;
+}
+
+PageWork Client::final_page_work() const {
+  PageWork work;
+  for (const auto& [key, registration] : regions_) {
+    if (registration.file) work.add_unmapping(registration.file);
+  }
+  return work;
 }
 
 }  // namespace braid::device

@@ -4,18 +4,19 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include <algorithm>
 #include <csignal>
 #include <map>
 #include <mutex>
+
+#include "drivers/memory/sliced_advice.h"
 
 namespace braid {
 namespace {
 
 constexpr uint64_t kStatBlockBytes = 512;
 
-// Other clients wait meanwhile. The rest of a larger region costs a minor fault at its first use.
-constexpr size_t kMostBytesPopulated = size_t{1} << 30;
+// One page table's worth, which takes tens of microseconds to empty.
+constexpr size_t kBytesDroppedAtOnce = 2 << 20;
 
 // The handler may take this lock: the signal comes from a copy, and no copy is made under it.
 std::mutex files_mutex;
@@ -48,11 +49,12 @@ uint64_t page_bytes_of(int fd) {
   return in_memory ? filesystem.f_bsize : 0;
 }
 
-bool has_pages_for(int fd, uint64_t offset, uint64_t length) {
-  struct stat file{};
-  if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode)) return false;
+uint64_t allocated_bytes_of(const struct stat& file) { return file.st_blocks * kStatBlockBytes; }
+
+bool has_pages_for(const struct stat& file, uint64_t offset, uint64_t length) {
   const auto size = static_cast<uint64_t>(file.st_size);
-  return length <= size && offset <= size - length && length <= file.st_blocks * kStatBlockBytes;
+  return S_ISREG(file.st_mode) && length <= size && offset <= size - length &&
+         length <= allocated_bytes_of(file);
 }
 
 }  // namespace
@@ -60,36 +62,54 @@ bool has_pages_for(int fd, uint64_t offset, uint64_t length) {
 std::unique_ptr<MappedFile> MappedFile::map(int fd, uint64_t offset, uint64_t address,
                                             uint64_t length, bool writable) {
   const uint64_t page = page_bytes_of(fd);
-  if (page == 0 || length == 0 || !has_pages_for(fd, offset, length)) return nullptr;
+  struct stat file{};
+  if (page == 0 || length == 0 || fstat(fd, &file) != 0) return nullptr;
+  if (!has_pages_for(file, offset, length)) return nullptr;
   const uint64_t in_page = offset % page;
   // A word that is aligned in the program must be aligned here, or its store could tear.
   if (address % page != in_page) return nullptr;
   Mapping pages(fd, (in_page + length + page - 1) / page * page, offset - in_page, writable);
   if (!pages) return nullptr;
   madvise(pages.data(), pages.size(), MADV_DONTDUMP);
-  madvise(pages.data(), std::min(pages.size(), kMostBytesPopulated),
-          writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-  return std::make_unique<MappedFile>(std::move(pages), address - in_page);
+  return std::unique_ptr<MappedFile>(new MappedFile(std::move(pages), address - in_page,
+                                                    {page, allocated_bytes_of(file), writable}));
 }
 
-MappedFile::MappedFile(Mapping pages, uint64_t address_of_first_page)
-    : pages_(std::move(pages)), view_{address_of_first_page, pages_.data(), pages_.size()} {
+MappedFile::MappedFile(Mapping pages, uint64_t address_of_first_page, FileFacts file)
+    : pages_(std::move(pages)),
+      view_{address_of_first_page, pages_.data(), pages_.size()},
+      file_(file) {
   static std::once_flag once;
   std::call_once(once, handle_bus_errors);
   const std::lock_guard lock(files_mutex);
   files[pages_.data()] = this;
 }
 
+// Empties the page tables in slices first. munmap would empty them all under the daemon's
+// memory-map lock, which the control thread needs for any other client's region or rings.
 MappedFile::~MappedFile() {
+  if (pages_.size() > kBytesDroppedAtOnce) {
+    advise_in_slices(pages_.data(), pages_.size(), MADV_DONTNEED,
+                     std::max(kBytesDroppedAtOnce, file_.page_bytes));
+  }
   const std::lock_guard lock(files_mutex);
   files.erase(pages_.data());
 }
 
-// Broken first, so that no other worker can take a copy to the scratch pages for a success.
+void MappedFile::populate() const {
+  populate_in_slices(pages_.data(), pages_.size(), file_.writable);
+}
+
+// Scratch memory replaces the missing page and those after it, which a truncation has unmapped
+// already. Replacing the earlier pages too would have this worker unmap all of them.
+//
+// The view is broken first, so that no other worker can take a copy to scratch for a success.
 bool MappedFile::absorb_fault_at(const uint8_t* address) {
-  if (address >= pages_.data() + pages_.size()) return false;
+  const size_t offset = address - pages_.data();
+  if (offset >= pages_.size()) return false;
   view_.broken = true;
-  return mmap(pages_.data(), pages_.size(), PROT_READ | PROT_WRITE,
+  const size_t kept = offset / file_.page_bytes * file_.page_bytes;
+  return mmap(pages_.data() + kept, pages_.size() - kept, PROT_READ | PROT_WRITE,
               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 
@@ -11,26 +12,47 @@ namespace braid {
 /// Part of a program's shared memory, mapped here too. The program may truncate the file at any
 /// moment: the access that finds a page missing then goes on in scratch memory, and the view is
 /// broken for good.
+///
+/// populate() and the destructor take time in proportion to the size; see PageWork.
 class MappedFile {
  public:
+  /// What a MappedFile has at most: one of the file, and one of scratch memory.
+  static constexpr uint64_t kMostMappings = 2;
+
   /// The program has `length` bytes at `address`, which begin at `offset` in the file. Null unless
   /// that is a file in memory which already has so many pages, for any other could stall a worker.
   static std::unique_ptr<MappedFile> map(int fd, uint64_t offset, uint64_t address, uint64_t length,
                                          bool writable);
 
-  MappedFile(Mapping pages, uint64_t address_of_first_page);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
   const MemoryView& view() const { return view_; }
 
+  /// Fills in the page tables, so that no worker takes a fault. Workers may use the view meanwhile.
+  void populate() const;
+
+  /// How much memory the destructor may have to go through. If the program has let go of the file
+  /// by then, that is the whole file, however little of it is mapped.
+  uint64_t bytes_freed_at_most() const { return std::max(pages_.size(), file_.allocated_bytes); }
+
   /// For the handler of SIGBUS. False when the fault is not in this mapping, or cannot be absorbed.
   bool absorb_fault_at(const uint8_t* address);
 
  private:
+  /// The file as it was when it was mapped.
+  struct FileFacts {
+    uint64_t page_bytes;
+    uint64_t allocated_bytes;
+    bool writable;
+  };
+
+  MappedFile(Mapping pages, uint64_t address_of_first_page, FileFacts file);
+
   Mapping pages_;
   MemoryView view_;
+  const FileFacts file_;
 };
 
 }  // namespace braid
