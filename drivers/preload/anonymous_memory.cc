@@ -16,6 +16,7 @@
 #include <cstdarg>
 
 #include "drivers/os/fd.h"
+#include "drivers/preload/descriptor_hint.h"
 #include "drivers/preload/held_files.h"
 #include "drivers/preload/next.h"
 #include "drivers/verbs/support.h"
@@ -24,6 +25,7 @@ namespace braid::preload {
 namespace {
 
 constinit HeldFiles held_files;
+constinit DescriptorHints descriptor_hints;
 constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap");
 constinit Next<int(void*, size_t)> next_munmap("munmap");
 constinit Next<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap");
@@ -133,6 +135,7 @@ void* back_with_memfd(void* place, const Request& request) {
     munmap(place, request.bytes);
     return MAP_FAILED;
   }
+  descriptor_hints.note(reinterpret_cast<uint64_t>(place), file.get());
   held_files.add({place, bytes}, {file.release(), status.st_dev, status.st_ino});
   return place;
 }
@@ -148,7 +151,11 @@ void* map(const Request& request) {
 
   const int errno_before = errno;
   held_files.remove({place, request.bytes});
-  if (gets_memfd) place = back_with_memfd(place, request);
+  if (gets_memfd) {
+    place = back_with_memfd(place, request);
+  } else if ((request.flags & MAP_SHARED) != 0) {
+    descriptor_hints.note(reinterpret_cast<uint64_t>(place) - request.offset, request.fd);
+  }
   if (place != MAP_FAILED) errno = errno_before;
   return place;
 }
@@ -188,6 +195,10 @@ void* remap(void* from, size_t old_bytes, size_t new_bytes, int flags, void* wan
 
 }  // namespace
 }  // namespace braid::preload
+
+int braid_preload_descriptor_hint(uint64_t origin) {
+  return braid::preload::descriptor_hints.at(origin);
+}
 
 void* mmap(void* address, size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
   return braid::preload::map({address, bytes, protection, flags, fd, offset});

@@ -2,6 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <cinttypes>
+
+#include "drivers/memory/sliced_advice.h"
 #include "drivers/verbs/backing_file.h"
 #include "drivers/verbs/context.h"
 #include "drivers/verbs/job_variables.h"
@@ -12,28 +15,62 @@
 namespace braid::shim {
 namespace {
 
-// The kernel pins each page for each copy, and that costs more than the copy unless they are huge.
-void prefer_huge_pages(uint64_t address, uint64_t length) {
-  constexpr uint64_t kHugePage = 2 << 20;
-  const uint64_t lead = -address % kHugePage;
-  if (length < lead + kHugePage) return;
-  madvise(reinterpret_cast<void*>(address + lead), (length - lead) / kHugePage * kHugePage,
-          MADV_HUGEPAGE);
-}
-
+// Faults the range in, and leaves its mappings as they are. Returns null, or what is wrong with the
+// range and what to do about it.
+//
 // Nothing is pinned, but a page that is absent would stall the worker, and one that is not ordinary
 // memory (a GPU's, say) is better refused now than at the first transfer.
-bool fault_in(uint64_t address, uint64_t length, bool writable) {
-  if (length == 0) return true;
+const char* fault_in(uint64_t address, uint64_t length, bool writable) {
+  if (length == 0) return nullptr;
   const uint64_t in_page = address % getpagesize();
   void* const start = reinterpret_cast<void*>(address - in_page);
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  if (length > ~address) return false;
-  prefer_huge_pages(address, length);
-  if (TEMP_FAILURE_RETRY(madvise(start, in_page + length, advice)) == 0) return true;
-  // Before Linux 5.14, we can only check that the range is mapped.
-  const bool advice_known = madvise(nullptr, 0, advice) == 0;
-  return !advice_known && msync(start, in_page + length, MS_ASYNC) == 0;
+  const size_t bytes = in_page + length;
+  const NoCancellation no_cancellation;
+  if (length > ~address || msync(start, bytes, MS_ASYNC) != 0) {
+    return "part of it is not mapped; check the address and the length";
+  }
+  const int error = populate_in_slices(start, bytes, writable);
+  // Before Linux 5.14 there is no such advice, and that the range is mapped is all that we can
+  // know.
+  if (error == 0 || madvise(nullptr, 0, MADV_POPULATE_READ) != 0) return nullptr;
+  if (error == ENOMEM) {
+    return "there is too little memory for its pages; register less, or raise the job's limit";
+  }
+  if (error != EINVAL) {
+    return "part of it is beyond the end of its file, or has no page to be had; enlarge the file, "
+           "or make room in its file system or in the pool of hugepages";
+  }
+  if (writable && populate_in_slices(start, bytes, false) == 0) {
+    return "part of it is read-only; make it writable, or leave out IBV_ACCESS_LOCAL_WRITE";
+  }
+  return "part of it is PROT_NONE, or is the memory of a device such as a GPU; register host "
+         "memory "
+         "that the program can read";
+}
+
+/// Null, or what is wrong with these arguments of ibv_rereg_mr.
+const char* check_change(const ibv_mr& mr, int flags, const ibv_pd* pd, const void* address,
+                         size_t length, int access) {
+  if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0) {
+    return "the flags must be one or more of IBV_REREG_MR_CHANGE_TRANSLATION, _PD and _ACCESS";
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0)) {
+    return "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length that are not zero";
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0) {
+    return "the access flags must be zero without IBV_REREG_MR_CHANGE_ACCESS";
+  }
+  if ((flags & IBV_REREG_MR_CHANGE_PD) != 0 && (pd == nullptr || pd->context != mr.context)) {
+    return "IBV_REREG_MR_CHANGE_PD needs a protection domain of the region's own open device";
+  }
+  return nullptr;
+}
+
+/// Says why the request is refused, and returns `error`.
+int refuse_region(const channel::Register& request, int error, const char* why) {
+  complain("cannot register %" PRIu64 " bytes at %#" PRIx64 ": %s", request.length, request.address,
+           why);
+  return error;
 }
 
 struct Mr {
@@ -52,9 +89,14 @@ struct Mr {
 
 /// Returns an errno, and then has changed nothing.
 int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
-  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) return EOPNOTSUPP;
+  if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) {
+    return refuse_region(request, EOPNOTSUPP,
+                         "the device has no on-demand paging; leave out IBV_ACCESS_ON_DEMAND");
+  }
   const bool writable = (request.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (!fault_in(request.address, request.length, writable)) return EFAULT;
+  if (const char* why = fault_in(request.address, request.length, writable)) {
+    return refuse_region(request, EFAULT, why);
+  }
   const BackingFile file = BackingFile::of(request.address, request.length, writable);
   request.file_offset = file.offset;
   request.file_device = file.device;
@@ -117,9 +159,20 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
   return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uint64_t>(addr), access);
 }
 
+// NCCL and UCX pass a descriptor of -1 to learn whether the call is offered, and expect silence.
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
+                          int fd, int /*access*/) {
+  if (fd >= 0) complain("the device cannot register a dma-buf; give host memory to ibv_reg_mr");
+  return null_with(EOPNOTSUPP);
+}
+
 // The keys stay the same, and a failure leaves the region as it was.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   static_assert(IBV_REREG_MR_ERR_INPUT == -1);
+  if (const char* why = check_change(*mr, flags, pd, addr, length, access)) {
+    complain("ibv_rereg_mr: %s", why);
+    return minus_one_with(EINVAL);
+  }
   Mr& own = Mr::of(mr);
   channel::Register request = own.registered;
   if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
@@ -128,9 +181,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   }
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) request.access = access;
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-  const bool valid = flags != 0 && (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0 && pd != nullptr &&
-                     pd->context == mr->context;
-  const int error = valid ? register_as(own, pd, request) : EINVAL;
+  const int error = register_as(own, pd, request);
   return error != 0 ? minus_one_with(error) : 0;
 }
 

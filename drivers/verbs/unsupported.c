@@ -22,7 +22,6 @@ RETURNS_NULL(ibv_import_dm)
 RETURNS_NULL(ibv_import_mr)
 RETURNS_NULL(ibv_import_pd)
 RETURNS_NULL(ibv_reg_buf_mr)
-RETURNS_NULL(ibv_reg_dmabuf_mr)
 RETURNS_NULL(ibv_reg_mr_ex)
 
 RETURNS_ERRNO(ibv_attach_mcast)

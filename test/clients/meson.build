@@ -9,6 +9,7 @@ test(
     'clients_test',
     '../host/two_devices.cc',
     'fixture.cc',
+    'large_regions_test.cc',
     'limits_test.cc',
     'processes_test.cc',
     'requests_test.cc',

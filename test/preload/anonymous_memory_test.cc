@@ -12,6 +12,7 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
+#include "test/support/scans.h"
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
 
@@ -262,6 +263,23 @@ TEST_F(RegisteredMemory, IsMappedByTheDaemonAndLeavesNothingThere) {
   EXPECT_THAT(read_file(format("/proc/{}/maps", lab.pid(1))), Not(HasSubstr("braid-anonymous")));
 }
 
+TEST_F(RegisteredMemory, IsFoundWithoutAScanWhateverItsDescriptorsNumber) {
+  constexpr int kRounds = 8;
+  const Scans scans("/proc/self/fd");
+  for (int round = 0; round < kRounds; ++round) {
+    uint8_t* anonymous = map_pages(1);
+    fill_from_peer(anonymous, 8);
+    munmap(anonymous, kPage);
+
+    const Fd file(fcntl(Fd(memfd_create("test", 0)).get(), F_DUPFD_CLOEXEC, 700 - 50 * round));
+    ASSERT_EQ(ftruncate(file.get(), 2 * kPage), 0);
+    const Mapping second_page(file.get(), kPage, kPage);
+    fill_from_peer(second_page.data(), 8);
+  }
+  EXPECT_EQ(scans.count(), 0);
+  EXPECT_EQ(mapped_bytes(), 2 * kRounds * 8);
+}
+
 TEST_F(RegisteredMemory, TakesTheSlowerRouteOnceItsDescriptorIsClosedAndStatusSaysSo) {
   uint8_t* memory = map_pages(16);
   fill_from_peer(memory, 32 << 10);
@@ -282,7 +300,8 @@ TEST_F(RegisteredMemory, ThatLlWouldPollIsRefusedUnlessItIsMapped) {
   EXPECT_NE(register_unprivileged(hca_b, memory_b.bytes.data(), kPage, kFullAccess), nullptr);
   testing::internal::CaptureStderr();
   EXPECT_EQ(register_unprivileged(hca_b, memory_b.bytes.data(), kPage, kAsNcclDoes), nullptr);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("BRAID_NCCL_LL"));
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::AllOf(HasSubstr("not one shared mapping"), HasSubstr("BRAID_NCCL_LL")));
   unsetenv("BRAID_NCCL_LL");
   munmap(memory, kPage);
 }
