@@ -1,10 +1,15 @@
 #include "test/failure/soak_client.h"
 
+#include <absl/cleanup/cleanup.h>
+#include <sys/mman.h>
+
+#include <future>
 #include <thread>
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/signals.h"
+#include "drivers/os/system.h"
 
 namespace braid::test {
 namespace {
@@ -51,6 +56,33 @@ void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
   }
 }
 
+// Registers fresh memory, private or shared, and has the peer write the region's last bytes.
+void use_large_region(const Hca& here, const Hca& there, uint64_t seed) {
+  Dice dice(seed);
+  const size_t host_bytes = sysconf(_SC_PHYS_PAGES) * getpagesize();
+  const size_t bytes = std::min<size_t>(dice.one_of({64, 256, 1024}) << 20, host_bytes / 16);
+  const Fd file(dice.below(2) == 0 ? memfd_create("large", MFD_CLOEXEC) : -1);
+  if (file) checked(ftruncate(file.get(), bytes), "ftruncate");
+  void* const pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file.get(), 0);
+  if (pages == MAP_FAILED) throw_errno("mmap");
+  const absl::Cleanup unmap = [&] { munmap(pages, bytes); };
+  const Handle<ibv_mr> mr(ibv_reg_mr(here.pd.get(), pages, bytes, kFullAccess), ibv_dereg_mr);
+  if (mr == nullptr) throw_errno("ibv_reg_mr");
+
+  Memory source(there, 16 << 10);
+  fill_random(source.bytes, dice.seed());
+  const Bytes end = Bytes(static_cast<uint8_t*>(pages), bytes).last(source.bytes.size());
+  RcQp requester(there);
+  RcQp responder(here);
+  connect(requester, responder);
+  const ibv_sge target{reinterpret_cast<uint64_t>(end.data()), 0, mr->rkey};
+  if (requester.post(IBV_WR_RDMA_WRITE, source.whole(), target) != 0 ||
+      requester.next_send().status != IBV_WC_SUCCESS || !same_bytes(end, source.bytes)) {
+    throw std::runtime_error(format("a write to a region of {} MiB went wrong", bytes >> 20));
+  }
+}
+
 }  // namespace
 
 Traffic::Totals visit(uint64_t seed, const Sockets& sockets) {
@@ -61,10 +93,15 @@ Traffic::Totals visit(uint64_t seed, const Sockets& sockets) {
   const LinkOptions options{.mtu = dice.one_of({IBV_MTU_512, IBV_MTU_1024, IBV_MTU_4096}),
                             .psn = dice.one_of({dice.below(1 << 24), 0xfffff0U})};
   Traffic traffic(here, there, 1 + dice.below(3), options);
+  const auto large_region = [&, own_seed = dice.seed(), wanted = dice.below(8) == 0] {
+    if (wanted) use_large_region(here, there, own_seed);
+  };
+  std::future<void> meanwhile = std::async(std::launch::async, large_region);
   for (uint32_t left = 1 + dice.below(2); left > 0; --left) {
     if (dice.below(4) == 0) lose_a_peer(here, there, dice);
     run_any(traffic, dice);
   }
+  meanwhile.get();
   return traffic.totals;
 }
 

@@ -28,7 +28,7 @@ class Dice {
 
 using Sockets = std::array<std::string, 2>;
 
-/// Connects, works for a while, and ends.
+/// Connects, works for a while, and ends. One in eight registers a large region meanwhile.
 Traffic::Totals visit(uint64_t seed, const Sockets& sockets);
 
 /// Keeps the same QPs at work until SIGTERM. It writes to standard error once they are connected.
