@@ -9,7 +9,6 @@ test(
     'clients_test',
     '../host/two_devices.cc',
     'fixture.cc',
-    'large_regions_test.cc',
     'limits_test.cc',
     'processes_test.cc',
     'requests_test.cc',
@@ -18,6 +17,21 @@ test(
     override_options: ['optimization=0'],
   ),
   depends: [braid, braidd, newcomer],
+  is_parallel: false,
+  timeout: 1200,
+)
+
+# A program of its own, since each test lists two new devices and a process may list only 64.
+test(
+  'large_regions',
+  executable(
+    'large_regions_test',
+    'fixture.cc',
+    'large_regions_test.cc',
+    dependencies: system_support,
+    override_options: test_options,
+  ),
+  depends: [braid, braidd],
   is_parallel: false,
   timeout: 1200,
 )
