@@ -165,7 +165,7 @@ class Soak {
   }
 
   void mend() const {
-    lab_.set({"--loss=0", "--reorder=0", "--duplicate=0", "--corrupt=0", "--delay=0"});
+    lab_.set({"--loss=0", "--burst=1", "--reorder=0", "--duplicate=0", "--corrupt=0", "--delay=0"});
   }
 
   static void pause(pid_t pid) {
@@ -182,15 +182,15 @@ class Soak {
       if (result.status != 0) throw std::runtime_error(result.err);
     };
     // The first puts every packet at risk, so that a short soak is no gentler than a long one.
-    switch (disturbances_++ == 0 ? 0 : dice_.below(10)) {
+    switch (disturbances_++ == 0 ? 0 : dice_.below(12)) {
       case 1:
         return pause(daemons_[node]);
       case 2:
         return pause(visitors_.front().program.process().pid());
       case 3:
-        return lab_.set({"--plane", plane, "--loss=100"});
+        return lab_.set({"--plane", plane, "--loss=100", "--burst=1"});
       case 4:
-        lab_.set({"--loss=100"});
+        lab_.set({"--loss=100", "--burst=1"});
         std::this_thread::sleep_for(kOutage);
         return mend();
       case 5:
@@ -200,8 +200,11 @@ class Soak {
         return braid("undrain");
       case 6:
         return mend();
+      case 7:
+      case 8:
+        return lab_.set({format("--loss={}", dice_.one_of({1, 5, 10})), "--burst=20"});
       default:
-        return lab_.set({format("--loss={}", dice_.one_of({0.1, 1.0, 5.0, 20.0})),
+        return lab_.set({format("--loss={}", dice_.one_of({0.1, 1.0, 5.0, 20.0})), "--burst=1",
                          format("--reorder={}", dice_.one_of({0, 5, 30})),
                          format("--duplicate={}", dice_.one_of({0, 2, 10})),
                          format("--corrupt={}", dice_.one_of({0, 1})),
