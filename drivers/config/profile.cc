@@ -75,6 +75,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     p.algorithm = nullptr;
     p.qwnd_min = 1;
     p.min_rtt_probes = 0;
+    p.throttle = false;
   };
   const auto read_shortest_first = [&p](const Value& value) {
     p.shortest_first = value.boolean();

@@ -119,7 +119,7 @@ TEST(QpFaults, LoseAtTheirRateInRunsOfTheirLength) {
     QpFaultTable table;
     QpFaults faults(table, 1);
     faults.configure({.loss = 0.1, .mean_burst = burst});
-    for (int i = 0; i < 1'000'000; ++i) faults.loses();
+    for (int i = 0; i < 1'000'000; ++i) faults.loses(0ns);
     EXPECT_NEAR(faults.counts.dropped, 100'000, 4000);
     EXPECT_NEAR(1.0 * faults.counts.dropped / faults.counts.bursts, expected, expected * 0.03);
   }
