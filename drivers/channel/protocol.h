@@ -71,6 +71,7 @@ enum class Type : uint32_t {
   kSwapCqRings = 29,
   kSetQpFaults = 30,
   kQueryQpFaults = 31,
+  kRaiseCqEvent = 32,
   kStopCarrying = 40,
   kAddReduceKey = 41,
 };
@@ -201,6 +202,14 @@ struct CreateCq {
 
   uint32_t depth;
   uint32_t channel;  // Zero for none.
+};
+
+/// Disarms a CQ and raises its event, unless it has been disarmed already.
+struct RaiseCqEvent {
+  static constexpr Type kType = Type::kRaiseCqEvent;
+  using Reply = Nothing;
+
+  uint32_t handle;
 };
 
 /// Resizes a CQ: it moves its entries to the rings of an unused one, which gets the old rings.

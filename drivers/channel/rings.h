@@ -171,7 +171,8 @@ struct alignas(kCacheLine) CqEntry {
 
   ibv_wc completion;
   uint32_t queue;                       // Its handle.
-  uint32_t sends_retired;               // How many send entries it frees; zero for a receive.
+  uint16_t sends_retired;               // How many send entries it frees; zero for a receive.
+  uint16_t solicited;                   // It counts for a CQ that is armed for solicited events.
   std::atomic<uint32_t> carried_bytes;  // Of `payload`, which the client has yet to store.
   std::atomic<uint32_t> sequence;       // Its position plus one, stored last.
 
@@ -179,6 +180,7 @@ struct alignas(kCacheLine) CqEntry {
   uint64_t address;
   std::array<uint8_t, kMaxCarriedBytes> payload;
 };
+static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");
 static_assert(offsetof(CqEntry, address) == kCacheLine && sizeof(CqEntry) == 3 * kCacheLine);
 
 /// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.

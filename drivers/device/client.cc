@@ -141,6 +141,9 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kSwapCqRings:
       swap_cq_rings(request.body_as<channel::SwapCqRings>());
       return {};
+    case Type::kRaiseCqEvent:
+      cqs_.at(handle).raise_event();
+      return {};
     case Type::kDestroyCq:
       destroy_unused(cqs_, handle);
       return {};
