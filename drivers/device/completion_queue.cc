@@ -16,17 +16,19 @@ bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Carr
                            uint32_t queue, uint32_t sends_retired, bool solicited) {
   Producer& producer = producers_[worker];
   if (!has_room(producer)) return false;
+  solicited |= completion.status != IBV_WC_SUCCESS;
   channel::CqEntry& entry = producer.ring->entry(producer.produced, depth_);
   entry.completion = completion;
   entry.queue = queue;
   entry.sends_retired = sends_retired;
+  entry.solicited = solicited ? 1 : 0;
   entry.carried_bytes.store(carried.payload.size(), std::memory_order_release);
   if (!carried.payload.empty()) {
     entry.address = carried.address;
     std::ranges::copy(carried.payload, entry.payload.begin());
   }
   entry.sequence.store(++producer.produced, std::memory_order_release);
-  if (channel_) notify(solicited || completion.status != IBV_WC_SUCCESS);
+  if (channel_) notify(solicited);
   return true;
 }
 
@@ -93,13 +95,17 @@ bool CompletionQueue::has_room(Producer& producer) {
   return false;
 }
 
-// The client arms and then polls; we publish and then look. With both fenced, one sees the other.
-// Of several workers that find it armed, only the one that disarms it raises the event.
+// The client arms and then looks for entries; a worker publishes an entry and then looks at
+// `armed`. With both fenced, one sees the other.
 void CompletionQueue::notify(bool solicited) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const uint32_t armed = header().armed.load(std::memory_order_relaxed);
   if (armed == 0 || (armed == channel::CqHeader::kArmedForSolicited && !solicited)) return;
-  if (header().armed.exchange(0) != 0) (*channel_)->cqs.raise(handle_);
+  raise_event();
+}
+
+void CompletionQueue::raise_event() {
+  if (channel_ && header().armed.exchange(0) != 0) (*channel_)->cqs.raise(handle_);
 }
 
 }  // namespace braid::device

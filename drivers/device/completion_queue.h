@@ -32,6 +32,10 @@ class CompletionQueue : public Shared {
   bool push(uint32_t worker, const ibv_wc& completion, const Carried& carried, uint32_t queue,
             uint32_t sends_retired, bool solicited);
 
+  /// Disarms the CQ and raises its event, if it is armed. Of several threads that call it at once,
+  /// only one raises the event.
+  void raise_event();
+
   // The steps of channel::SwapCqRings. No worker may run during the first or the last, which copies
   // what has come since the first.
   std::vector<Held> held_entries() const;

@@ -37,12 +37,19 @@ int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
   return 0;
 }
 
+// Verbs promises an event only for a completion that comes after this call. Mellanox's NICs also
+// raise one for a completion that came between the last poll and this call, and UCX depends on
+// that: it polls, arms and sleeps. So this device does too. Only the daemon can write to the
+// channel.
 int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   using channel::CqHeader;
   Cq& cq = Cq::of(verbs);
   const Lock lock(cq.arming);
   cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!cq.context->orphaned && cq.has_missed_event(solicited_only != 0)) {
+    cq.context->daemon.call(channel::RaiseCqEvent{verbs->handle});
+  }
   if (cq.context->orphaned && cq.has_news()) cq.raise_event();
   return 0;
 }
@@ -62,7 +69,20 @@ bool Cq::find_entry() {
   return false;
 }
 
+bool Cq::has_missed_event(bool solicited_only) const {
+  if (extended.channel == nullptr || poll_is_due) return false;
+  for (uint32_t left = workers; left != 0; left &= left - 1) {
+    const uint32_t worker = std::countr_zero(left);
+    channel::CqRing& own = ring(worker);
+    for (uint32_t position = own.consumed; has_entry(worker, position); ++position) {
+      if (!solicited_only || own.entry(position, depth).solicited != 0) return true;
+    }
+  }
+  return false;
+}
+
 bool Cq::pop(ibv_wc& completion) {
+  if (poll_is_due.load(std::memory_order_relaxed)) poll_is_due = false;
   const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
   if (!find_entry()) return orphaned && flush_next(completion);
   channel::CqRing& from = ring(turn);

@@ -31,6 +31,10 @@ struct Cq {
   /// `polling`.
   bool find_entry();
 
+  /// Whether a completion waits that would have raised an event, had the CQ been armed in time. The
+  /// caller holds `arming`.
+  bool has_missed_event(bool solicited_only) const;
+
   /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 
@@ -64,6 +68,10 @@ struct Cq {
 
   // The context's count of `completions` when a poll in a bulk transfer last found nothing here.
   std::atomic<uint32_t> found_empty_at = 0;
+
+  // The program has taken an event and has not polled since. Its next poll will find whatever is
+  // here, so arming the CQ before that poll need not raise another event.
+  std::atomic<bool> poll_is_due = false;
 
   // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`. Carried
   // payloads are stored under `arming`.

@@ -50,6 +50,7 @@ bool translate(Context& context, uint32_t handle, ibv_cq*& cq) {
   Cq* found = context.cqs[channel::slot_of(handle)];
   if (found == nullptr || found->verbs().handle != handle) return false;
   ++found->completion_events;
+  found->poll_is_due = true;
   cq = &found->verbs();
   return true;
 }
