@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "drivers/device/client.h"
+#include "drivers/device/ucx_flush.h"
 
 namespace braid::device {
 namespace {
@@ -78,7 +79,7 @@ Answer Client::add_region(const channel::Register& request, const Fd& backing_fi
 uint32_t Client::add_under_new_key(const Region& region) {
   uint32_t key = 0;
   for (bool added = false; !added;) {
-    key = std::max(secure_random(), 1U);
+    key = std::max(secure_random(), kUcxFlushKey + 1);
     on_each_worker([&](Attachment& each) { added = add_to(each, key, region); });
   }
   return key;

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "drivers/device/ucx_flush.h"
 #include "drivers/device/verbs_codes.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -79,6 +80,7 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
       snapshot(segments.data(), at, entry.count * sizeof(Segment));
       request.segments = std::span(segments).first(entry.count);
     }
+    if (is_ucx_flush(request)) request.segments = {};
     if (request.signaled) {
       for (const Segment& segment : request.segments) backlog_.add(segment.length);
     }
