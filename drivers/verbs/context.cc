@@ -36,8 +36,7 @@ Device* remember(const char* socket, const channel::DeviceInfo& info) {
     }
   }
   if (devices_known == kMaxDevices) return nullptr;
-  Device& device = devices[devices_known];
-  device.index = devices_known++;
+  Device& device = devices[devices_known++];
   device.info = info;
   snprintf(device.socket.data(), device.socket.size(), "%s", socket);
 
@@ -147,7 +146,8 @@ void ibv_free_device_list(ibv_device** list) { std::free(static_cast<void*>(list
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-int ibv_get_device_index(ibv_device* device) { return static_cast<int>(Device::of(device).index); }
+// The index is the kernel's, for netlink, and the kernel does not know the device.
+int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
 
 __be64 ibv_get_device_guid(ibv_device* device) { return Device::of(device).info.guid; }
 

@@ -25,7 +25,6 @@ struct Device {
 
   ibv_device verbs;
   channel::DeviceInfo info;
-  uint32_t index;
   std::array<char, channel::kMaxSocketPath + 1> socket;
 };
 
