@@ -79,8 +79,7 @@ void add_devices(CLI::App& command, std::string& devices) {
 
 void add_program(CLI::App& command, RunOptions& program) {
   add_devices(command, program.devices);
-  command.add_flag("--preload", program.preload,
-                   "For a program that brings its own libibverbs, as conda's do");
+  command.add_flag("--preload")->description("Has no effect: the shims are always preloaded");
   command.add_flag("--quiet", program.quiet, "Do not warn if it ends without opening a device");
   command.add_option("COMMAND", program.command, "The program and its arguments, after --")
       ->required();

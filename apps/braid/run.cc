@@ -73,6 +73,10 @@ Environment shim_environment(const std::string& socket, Environment settings) {
   settings["LD_LIBRARY_PATH"] = with_first("LD_LIBRARY_PATH", library_directory());
   preload("libbraid-preload.so", settings);
   preload_sanitizer(settings);
+  // A DT_RPATH comes before LD_LIBRARY_PATH, and conda's leads to a libibverbs of its own. But the
+  // loader does not search for a library that it has already loaded.
+  preload("libibverbs.so.1", settings);
+  preload("librdmacm.so.1", settings);
   return settings;
 }
 
@@ -91,11 +95,6 @@ void print_environment(const std::string& devices) {
 
 void run(const RunOptions& options, Environment environment) {
   if (!options.devices.empty()) environment[channel::kDevicesVariable] = options.devices;
-  if (options.preload) {
-    for (const char* shim : {"libibverbs.so.1", "librdmacm.so.1"}) {
-      if (exists(library_directory() / shim)) preload(shim, environment);
-    }
-  }
   // Under a launcher that was itself started this way, each rank answers for itself.
   channel::dismiss_watcher(std::getenv(channel::kWatcherVariable));
   const std::string& program = options.command.front();

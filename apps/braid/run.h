@@ -9,9 +9,8 @@ namespace braid::cli {
 
 struct RunOptions {
   Command command;
-  std::string devices;   // Names between commas; empty for all.
-  bool preload = false;  // For a program whose DT_RPATH leads to another libibverbs.
-  bool quiet = false;    // No warning if it opens no device.
+  std::string devices;  // Names between commas; empty for all.
+  bool quiet = false;   // No warning if it opens no device.
 };
 
 /// `settings`, and what puts a program on the shim and on the daemon at `socket`.

@@ -156,10 +156,25 @@ TEST(Run, GivesUcxItsDeviceNode) {
   EXPECT_THAT(output_of("braid run -- ucx_info -d"), HasSubstr("Memory domain: braid0"));
 }
 
-TEST(Run, PreloadPutsTheShimsInAProgramThatWouldNotLoadThem) {
-  const std::string shim = library_directory() / "libibverbs.so.1";
-  EXPECT_THAT(output_of("braid run -- cat /proc/self/maps"), Not(HasSubstr(shim)));
-  EXPECT_THAT(output_of("braid run --preload -- cat /proc/self/maps"), HasSubstr(shim));
+// Conda's programs find libraries of those names beside them, ahead of LD_LIBRARY_PATH.
+TEST(Run, TheShimsWinOverLibrariesOnAnRpath) {
+  const TemporaryDirectory own;
+  write_file(own / "other.c",
+             "void* ibv_get_device_list(int* n) { return 0; }\n"
+             "void* rdma_get_devices(int* n) { return 0; }\n");
+  write_file(own / "main.c",
+             "void *ibv_get_device_list(int*), *rdma_get_devices(int*);\n"
+             "int main(void) { return !ibv_get_device_list(0) + 2 * !rdma_get_devices(0); }\n");
+  ASSERT_EQ(output_of(format("cd '{}' && for name in libibverbs.so.1 librdmacm.so.1; do "
+                             "cc -shared -fPIC other.c -Wl,-soname,$name -o $name; done && "
+                             "cc main.c -Wl,--no-as-needed,--disable-new-dtags,-rpath,$PWD *.so.1",
+                             own / "")),
+            "");
+  EXPECT_EQ(output_of(format("'{}'; echo $?", own / "a.out")), "3\n");
+  for (const char* start :
+       {"braid run --", "braid run --preload --", R"sh(eval "$(braid env)";)sh"}) {
+    EXPECT_EQ(output_of(format("{} '{}'; echo $?", start, own / "a.out")), "0\n") << start;
+  }
 }
 
 TEST(Shim, HasWhatProvidersOfOtherReleasesImport) {
@@ -178,10 +193,10 @@ TEST(Shim, LoadsBesideCondaForgesRdmaCore) {
   const char* prefix = std::getenv("BRAID_TEST_NCCL");
   if (prefix == nullptr || *prefix == '\0')
     GTEST_SKIP() << "conda-forge is left out; ask with test/run --nccl";
-  const std::string output = output_of(format(
-      "braid run --preload -- sh -c 'LD_PRELOAD=$LD_PRELOAD:$0/lib/libmlx5.so.1:$0/lib/libefa.so.1 "
-      "$0/bin/ibv_devinfo -v' '{}'",
-      std::string_view(prefix, std::strcspn(prefix, "\n"))));
+  const std::string output = output_of(
+      format("braid run -- sh -c 'LD_PRELOAD=$LD_PRELOAD:$0/lib/libmlx5.so.1:$0/lib/libefa.so.1 "
+             "$0/bin/ibv_devinfo -v' '{}'",
+             std::string_view(prefix, std::strcspn(prefix, "\n"))));
   EXPECT_THAT(output, testing::StartsWith("hca_id:\tbraid0"));
   EXPECT_THAT(output, HasSubstr("RoCE v2"));
 }

@@ -187,8 +187,8 @@ TEST_F(Doctor, KnowsWhichProgramsWouldMissTheShim) {
   const std::string conda = compile("conda", {rpath, "-Wl,--disable-new-dtags"});
   write_file(directory / "script", "#!" + conda + " -u\n");
   chmod((directory / "script").c_str(), 0755);
-  EXPECT_THAT(complaints("shim", {directory / "script"}),
-              ContainsRegex("conda has a DT_RPATH.*braid run --preload"));
+  EXPECT_THAT(braid({"doctor", directory / "script"}).out,
+              HasSubstr("conda would load " + (library_directory() / "libibverbs.so.1").string()));
 
   chmod(conda.c_str(), 04700);
   EXPECT_THAT(complaints("shim", {conda}), HasSubstr("gains privileges"));

@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -56,10 +57,7 @@ bool gains_privilege(const fs::path& program) {
          getxattr(program.c_str(), "security.capability", nullptr, 0) > 0;
 }
 
-// Preloading it by name searches as the program's own dlopen would, so this also covers programs
-// that load it late, as NCCL does.
 std::vector<std::string> ask_loader(const fs::path& program, Environment environment) {
-  environment["LD_PRELOAD"] = kVerbs;
   environment["LC_ALL"] = "C";
   const Fd output(checked(memfd_create("ldd", MFD_CLOEXEC), "memfd_create"));
   Process({"ldd", fs::canonical(program)}, {environment, output.get(), output.get()})
@@ -68,11 +66,14 @@ std::vector<std::string> ask_loader(const fs::path& program, Environment environ
   return absl::StrSplit(read_all(output.get()), absl::ByAnyChar("\t\n"), absl::SkipEmpty());
 }
 
+// A line is "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)" for a library that is preloaded by path.
 fs::path library_in(const std::vector<std::string>& lines, const std::string& name) {
-  const std::string start = name + " => /";
   for (const std::string& line : lines) {
-    if (!line.starts_with(start)) continue;
-    return fs::weakly_canonical(line.substr(0, line.rfind(" (")).substr(start.size() - 1));
+    absl::string_view path = absl::string_view(line).substr(0, line.rfind(" (0x"));
+    absl::ConsumePrefix(&path, name + " => ");
+    if (absl::StartsWith(path, "/") && absl::EndsWith(path, '/' + name)) {
+      return fs::weakly_canonical(std::string(path));
+    }
   }
   return {};
 }
@@ -90,7 +91,7 @@ void check_loading(const fs::path& program, Findings& findings) {
     const fs::path loaded = library_in(lines, library);
     if (loaded.empty() || loaded.parent_path() == library_directory()) continue;
     findings.fail("shim", format("{} has a DT_RPATH, and would load {}", name, loaded.string()),
-                  format("braid run --preload -- {}", name));
+                  "meson configure build --prefix=/opt/braid   # LD_PRELOAD cannot hold a space");
     return;
   }
   for (const std::string& line : lines) {
@@ -107,8 +108,9 @@ void check_loading(const fs::path& program, Findings& findings) {
 
 // There it would hide real RDMA NICs from every program, and from DPDK's mlx5 driver.
 void check_not_system_wide(Findings& findings) {
-  const fs::path loaded =
-      library_in(ask_loader("/bin/sh", {{"LD_LIBRARY_PATH", std::nullopt}}), kVerbs);
+  // Preloading it by name searches as any program's loader would.
+  const fs::path loaded = library_in(
+      ask_loader("/bin/sh", {{"LD_LIBRARY_PATH", std::nullopt}, {"LD_PRELOAD", kVerbs}}), kVerbs);
   if (loaded.parent_path() != library_directory()) return;
   findings.fail(
       "shim", format("every program on this host loads {}", loaded.string()),
