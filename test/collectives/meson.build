@@ -23,6 +23,8 @@ test(
     'collectives_test.cc',
     'nccl_test.cc',
     'run_test.cc',
+    'ucx_test.cc',
+    cpp_args: '-DBRAID_ONE_SIDED="@0@"'.format(meson.current_source_dir() / 'one_sided.py'),
     dependencies: system_support,
     override_options: test_options,
   ),

@@ -31,6 +31,7 @@ test(
     'roce_settings_test.cc',
     'shared_memory_test.cc',
     'srq_test.cc',
+    'ucx_needs_test.cc',
     'ud_test.cc',
     'verbs_test.cc',
     'workers_test.cc',
