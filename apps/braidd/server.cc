@@ -37,6 +37,7 @@ void Server::run(const StopSignals& signals, const Fd& owner) {
       check_at = monotonic_now() + kWatchInterval;
     }
     node_.connections.run_timers(monotonic_now());
+    for (device::Device& device : node_.devices) device.management_qp().flush();
     const Nanos wake_at = std::min(check_at, node_.connections.next_deadline());
     const auto events =
         poller_.wait(queues_.empty() ? std::max(wake_at - monotonic_now(), 0ns) : 0ns);
@@ -97,7 +98,7 @@ bool Server::serve_device(int fd) {
     for (int left = kAtOnce; left > 0; --left) {
       const auto message = device.management_qp().receive();
       if (!message) break;
-      node_.connections.on_message(index, message->source, message->payload(), monotonic_now());
+      node_.connections.on_message(index, message->peer, message->payload(), monotonic_now());
     }
     return true;
   }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "drivers/device/worker.h"
 #include "drivers/os/system.h"
@@ -22,7 +23,7 @@ class ManagementQp final : private TagListener {
   struct Message {
     Bytes payload() const { return Bytes(bytes).first(size); }
 
-    IpAddress source;
+    IpAddress peer;
     uint32_t size;
     std::array<uint8_t, kMaxBytes> bytes;
   };
@@ -32,10 +33,14 @@ class ManagementQp final : private TagListener {
   ManagementQp& operator=(const ManagementQp&) = delete;
   ~ManagementQp();
 
-  /// False, and nothing is sent, when the payload is too long or too many are waiting to leave.
+  /// Keeps the message for the next `flush`. False when the payload is too long.
   bool send(const IpAddress& peer, Bytes payload);
 
-  /// Readable while a message waits. When over 200 wait, newer ones are dropped.
+  /// Hands the messages to the worker, and so waits for it once for all of them. Those that find
+  /// kMaxQueuedSends waiting to leave are lost.
+  void flush();
+
+  /// Readable while a message waits. When about 3,500 wait, newer ones are dropped.
   int fd() const { return pipe_.reader.get(); }
 
   /// Never blocks.
@@ -51,6 +56,7 @@ class ManagementQp final : private TagListener {
   void on_receive_wanted(bool /*wanted*/) override {}
 
   Worker& worker_;
+  std::vector<Message> outbox_;
   EventPipe pipe_;
   std::unique_ptr<UdQp> qp_;  // The worker's.
 };

@@ -28,7 +28,7 @@ class MirrorPort final : public Port {
 };
 
 TEST(ManagementQp, KeepsTheOldestMessagesAndCountsTheRest) {
-  constexpr uint32_t kSent = 1000;
+  constexpr uint32_t kSent = 5000;
   const IpAddress address = IpAddress::from_v4({10, 0, 0, 1});
   std::vector<Queues> ports(1);
   ports[0].push_back(std::make_unique<MirrorPort>());
@@ -38,19 +38,22 @@ TEST(ManagementQp, KeepsTheOldestMessagesAndCountsTheRest) {
                 std::move(ports));
   ManagementQp& qp = device.management_qp();
   EXPECT_FALSE(qp.send(address, std::vector<uint8_t>(ManagementQp::kMaxBytes + 1)));
-  for (uint32_t n = 0; n < kSent; ++n) ASSERT_TRUE(qp.send(address, bytes_of(n)));
 
   Counters counted;
-  for (const Nanos end = monotonic_now() + 60s;
-       counted.rx_ud_packets + counted.rx_ud_no_receive < kSent && monotonic_now() < end;) {
-    counted = device.report().counters;
+  const Nanos end = monotonic_now() + 60s;
+  for (uint32_t n = 0; n < kSent;) {
+    for (int batch = 0; batch < 1000; ++batch, ++n) ASSERT_TRUE(qp.send(address, bytes_of(n)));
+    qp.flush();
+    while (counted.rx_ud_packets + counted.rx_ud_no_receive < n && monotonic_now() < end) {
+      counted = device.report().counters;
+    }
   }
   EXPECT_GT(counted.rx_ud_packets, 0);
   EXPECT_GT(counted.rx_ud_no_receive, 0);
   EXPECT_TRUE(await_readable(qp.fd(), 0s));
   uint32_t read = 0;
   for (; const auto message = qp.receive(); ++read) {
-    EXPECT_EQ(message->source, address);
+    EXPECT_EQ(message->peer, address);
     EXPECT_THAT(message->payload(), testing::ElementsAre(read % 256, read / 256, 0, 0));
   }
   EXPECT_EQ(read, counted.rx_ud_packets);
