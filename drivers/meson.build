@@ -32,6 +32,8 @@ drivers = declare_dependency(
   link_with: static_library(
     'drivers',
     'channel/socket.cc',
+    'cm/backlog.cc',
+    'cm/event_channel.cc',
     'cm/handshake.cc',
     'cm/manager.cc',
     'cm/manager_addresses.cc',

@@ -12,6 +12,7 @@ using device::require;
 
 constexpr Nanos kFirstInterval = 10ms;
 constexpr Nanos kLongestInterval = 250ms;
+constexpr Nanos kLongestIntervalInWaiting = 4s;
 
 // perftest starts to listen at the moment that its client connects, and the client crashes if it is
 // first. On a NIC, resolving the route takes long enough to hide that.
@@ -20,7 +21,7 @@ constexpr Nanos kTimeToStartListening = 500ms;
 }  // namespace
 
 void Handshake::connect(const Message& request, Nanos now) {
-  require(!has_begun(), "the id has been used for a connection");
+  require(!has_begun(), "rdma_connect: the id has been used for a connection; make a new one");
   said_ = request;
   datagram_ = request.kind == Kind::kDatagramRequest;
   say(State::kRequesting, request.kind, request.offer);
@@ -35,23 +36,28 @@ void Handshake::on_request(const Message& request, uint32_t own) {
 }
 
 void Handshake::accept(const CmOffer& offer, Nanos now) {
-  require(state_ == State::kRequested, "the id has no request to accept");
+  require(
+      state_ == State::kRequested,
+      "rdma_accept: the id's request has been answered, or its peer has given up; destroy the id");
   say(datagram_ ? State::kClosed : State::kReplying, Kind::kReply, offer);
   if (!datagram_) insist(now);
 }
 
 void Handshake::reject(const CmOffer& offer) {
-  require(state_ == State::kRequested || state_ == State::kReplied, "the id has nothing to reject");
+  require(state_ == State::kRequested || state_ == State::kReplied,
+          "rdma_reject: the id has no unanswered connect request or response");
   say(State::kClosed, Kind::kReject, offer, Reason::kByProgram);
 }
 
 void Handshake::establish() {
-  require(state_ == State::kReplied, "the id has had no response");
+  require(state_ == State::kReplied,
+          "rdma_establish: the id has had no connect response, or its peer has given up since");
   say(State::kEstablished, Kind::kReady);
 }
 
 void Handshake::disconnect(Nanos now) {
-  require(state_ >= State::kReplying && !datagram_, "the id is not connected");
+  require(state_ >= State::kReplying && !datagram_,
+          "rdma_disconnect: the id is not connected; use rdma_reject to refuse a request");
   if (state_ >= State::kClosing) return;
   say(State::kClosing, Kind::kDisconnect);
   insist(now);
@@ -67,7 +73,7 @@ void Handshake::abandon(Nanos now) {
 }
 
 void Handshake::on_message(const Message& message, Nanos now) {
-  heard_at_ = now;
+  silence_ = 0ns;
   const bool not_yet = message.kind == Kind::kReject && message.reason == Reason::kNoListener &&
                        now - began_at_ < kTimeToStartListening;
   if (state_ == State::kRequesting && not_yet) return;
@@ -83,11 +89,21 @@ void Handshake::on_message(const Message& message, Nanos now) {
           static_cast<int>(message.reason), message.offer);
   } else if (state_ == State::kClosing && message.kind == Kind::kDisconnected) {
     enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED);
+  } else if (message.kind == Kind::kWait) {
+    on_wait(now);
   } else if (message.kind == Kind::kDisconnect) {
     on_disconnect(message);
   } else {
     on_repeat(message);
   }
+}
+
+// The peer has our message, and will answer when its program does. Asking again only repairs a lost
+// answer and shows that both ends are alive, so it is done when the time waited has doubled.
+void Handshake::on_wait(Nanos now) {
+  if (state_ != State::kRequesting && state_ != State::kReplying) return;
+  interval_ = kFirstInterval;
+  repeat_at_ = now + std::clamp(now - began_at_, kLongestInterval, kLongestIntervalInWaiting);
 }
 
 // A question that comes again shows that our answer was lost, or is not ready.
@@ -111,9 +127,10 @@ void Handshake::on_disconnect(const Message& message) {
 }
 
 void Handshake::on_deadline(Nanos now) {
-  if (now - heard_at_ < patience && now - began_at_ < kLongestWait) {
+  if (silence_ < patience && now - began_at_ < kLongestWait) {
     host_.send(said_);
     interval_ = std::min(2 * interval_, kLongestInterval);
+    silence_ += interval_;
     repeat_at_ = now + interval_;
   } else if (state_ == State::kClosing) {
     enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
@@ -133,8 +150,8 @@ void Handshake::say(State next, Kind kind, const CmOffer& offer, Reason why) {
 }
 
 void Handshake::insist(Nanos now) {
-  began_at_ = heard_at_ = now;
-  interval_ = kFirstInterval;
+  began_at_ = now;
+  silence_ = interval_ = kFirstInterval;
   repeat_at_ = now + interval_;
 }
 

@@ -8,7 +8,8 @@
 namespace braid::cm {
 
 /// One end of one connection's set-up and ending. Whoever waits for an answer repeats its message,
-/// and the other end answers every copy, so any of them may be lost, repeated or late.
+/// and the other end answers every copy, so any of them may be lost, repeated or late. An
+/// end that has been told to wait asks again ever more rarely, so thousands may wait at once.
 class Handshake {
  public:
   /// However often it is told to wait. An end that is finished must answer for this long.
@@ -43,7 +44,6 @@ class Handshake {
   void on_deadline(Nanos now);
 
   bool has_begun() const { return state_ != State::kIdle; }
-  bool awaits_program() const { return state_ == State::kRequested; }
 
   Nanos patience = 10s;  // With a peer that says nothing at all.
 
@@ -63,6 +63,7 @@ class Handshake {
   void insist(Nanos now);
   void enter(State next, rdma_cm_event_type event, int status = 0,
              const channel::CmOffer& offer = {});
+  void on_wait(Nanos now);
   void on_repeat(const Message& message);
   void on_disconnect(const Message& message);
   bool is_setting_up() const { return has_begun() && state_ < State::kEstablished; }
@@ -74,7 +75,10 @@ class Handshake {
   Nanos repeat_at_ = kNever;
   Nanos interval_{};
   Nanos began_at_{};
-  Nanos heard_at_{};
+
+  // The sum of the intervals since the peer was last heard. It is not read from the clock, because
+  // a repeat that leaves late is no fault of the peer's.
+  Nanos silence_{};
 };
 
 }  // namespace braid::cm

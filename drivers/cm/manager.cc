@@ -8,6 +8,7 @@
 
 #include "drivers/device/refusal.h"
 #include "drivers/os/error.h"
+#include "drivers/os/format.h"
 #include "drivers/os/system.h"
 
 namespace braid::cm {
@@ -17,6 +18,8 @@ using channel::CmCall;
 using channel::CmReport;
 using device::require;
 using Verb = CmCall::Verb;
+
+constexpr Nanos kPauseOfTimers = 1ms;
 
 // The program's limit is meant for one step, and there are several.
 Nanos patience_for(uint32_t limit_ms) {
@@ -49,10 +52,10 @@ CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, De
       return {create_channel(owner, pipe, account)};
     case Verb::kDestroyChannel:
       channel_of(owner, call.handle);
-      destroy_channels({call.handle}, now);
+      destroy_channel(call.handle, now);
       return {};
     case Verb::kTakeEvent:
-      return channel_of(owner, call.handle).events.take();
+      return take_event(channel_of(owner, call.handle), now);
     case Verb::kCreateId: {
       channel_of(owner, call.handle);
       Id& id = create_id(owner, call.handle, call.argument, device::Charge(account, kCostOfId));
@@ -63,7 +66,8 @@ CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, De
       break;
   }
   const auto found = ids_.find(call.handle);
-  require(found != ids_.end() && found->second.owner == owner, "there is no such id");
+  require(found != ids_.end() && found->second.owner == owner,
+          "there is no such rdma_cm id: it, or its event channel, has been destroyed");
   Id& id = found->second;
   if (call.verb == Verb::kDestroyId) {
     destroy(id, now);
@@ -83,19 +87,23 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
     case Verb::kResolveAddress:
       return resolve_address(id, call.endpoint);
     case Verb::kResolveRoute:
-      require(id.stage == Stage::kAddressResolved, "the address has not been resolved");
+      require(id.stage == Stage::kAddressResolved,
+              "rdma_resolve_route: call it once, after RDMA_CM_EVENT_ADDR_RESOLVED");
       id.stage = Stage::kRouteResolved;
       id.handshake.patience = patience_for(call.argument);
       return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED, 0, {});
     case Verb::kListen:
       if (id.stage == Stage::kNew) bind(id, {IpAddress::from_v4({})});
       if (id.stage == Stage::kListening) return;  // It keeps its first backlog.
-      require(id.stage == Stage::kBound, "the id is in use");
+      require(id.stage == Stage::kBound,
+              "rdma_listen: the id has resolved an address or has a request; listen on a new one");
       id.stage = Stage::kListening;
-      id.room = call.argument == 0 ? kMaxBacklog : std::min(call.argument, kMaxBacklog);
+      id.backlog = std::make_unique<Backlog>(call.argument, id.charge.account());
       return;
     case Verb::kConnect:
-      require(id.stage == Stage::kRouteResolved, "the route has not been resolved");
+      require(
+          id.stage == Stage::kRouteResolved,
+          "rdma_connect: the id has no route; call rdma_resolve_addr and rdma_resolve_route first");
       return id.handshake.connect(
           {.kind = call.argument != 0 ? Kind::kDatagramRequest : Kind::kRequest,
            .sender = id.handle,
@@ -113,13 +121,16 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
     case Verb::kDisconnect:
       return id.handshake.disconnect(now);
     default:
-      throw device::Refusal(EOPNOTSUPP, "the daemon does not know this request");
+      throw device::Refusal(
+          EOPNOTSUPP,
+          "braidd does not know this rdma_cm request; use the librdmacm that came with it");
   }
 }
 
 Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
   const auto found = channels_.find(handle);
-  require(found != channels_.end() && found->second.owner == owner, "there is no such channel");
+  require(found != channels_.end() && found->second.owner == owner,
+          "there is no such rdma_cm event channel: it has been destroyed");
   return found->second;
 }
 
@@ -139,28 +150,37 @@ uint32_t Manager::create_channel(Owner owner, Fd& pipe,
   return last_channel_;
 }
 
-// The events go first and all at once, or each id would search them for its own.
-void Manager::destroy_channels(const std::set<uint32_t>& handles, Nanos now) {
-  if (handles.empty()) return;
-  for (const uint32_t handle : handles) channels_.at(handle).events.clear();
-  for (auto next = ids_.begin(); next != ids_.end();) {
-    Id& id = next++->second;
-    if (id.owner != nullptr && handles.contains(id.channel)) destroy(id, now);
+void Manager::destroy_channel(uint32_t handle, Nanos now) {
+  const std::set<uint32_t>& ids = channels_.at(handle).ids;
+  while (!ids.empty()) destroy(ids_.at(*ids.begin()), now);
+  channels_.erase(handle);
+}
+
+CmReport Manager::take_event(Channel& channel, Nanos now) {
+  const CmReport event = channel.events.take();
+  if (event.listener != 0) {
+    Id& listener = ids_.at(event.listener);
+    listener.backlog->on_event_taken();
+    admit_requests(listener, now);
   }
-  for (const uint32_t handle : handles) channels_.erase(handle);
+  return event;
 }
 
 void Manager::release(Owner owner, Nanos now) {
-  std::set<uint32_t> handles;
-  for (const auto& [handle, channel] : channels_) {
-    if (channel.owner == owner) handles.insert(handle);
+  for (auto next = channels_.begin(); next != channels_.end();) {
+    const auto& [handle, channel] = *next++;
+    if (channel.owner == owner) destroy_channel(handle, now);
   }
-  destroy_channels(handles, now);
 }
 
 Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_space,
                                 device::Charge charge) {
-  require(ids_.size() < kMaxIds, "the daemon has too many ids", ENOMEM);
+  if (ids_.size() >= kMaxIds) {
+    throw device::Refusal(ENOMEM,
+                          format("rdma_create_id: braidd holds its limit of {} ids, with those "
+                                 "that ended in the last minute; destroy some, and wait",
+                                 kMaxIds));
+  }
   uint32_t handle = 0;
   while (handle == 0 || ids_.contains(handle)) handle = secure_random();
   Id& id = ids_.try_emplace(handle, *this, handle).first->second;
@@ -168,6 +188,7 @@ Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_spa
   id.owner = owner;
   id.channel = channel;
   id.port_space = port_space;
+  channels_.at(channel).ids.insert(handle);
   return id;
 }
 
@@ -178,11 +199,13 @@ void Manager::migrate(Id& id, uint32_t channel) {
     to.push(event);
     if (event.handle != id.handle) migrate(ids_.at(event.handle), channel);
   }
+  channels_.at(channel).ids.insert(channels_.at(id.channel).ids.extract(id.handle));
   id.channel = channel;
 }
 
 void Manager::destroy(Id& id, Nanos now) {
   id.owner = nullptr;
+  channels_.at(id.channel).ids.erase(id.handle);
   for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
     // A request that the program never saw is rejected with its listener.
     if (event.handle != id.handle) {
@@ -194,31 +217,38 @@ void Manager::destroy(Id& id, Nanos now) {
     ids_.erase(id.handle);
     return;
   }
-  id.handshake.abandon(now);
+  if (unprompted_.allows(now)) {
+    id.handshake.abandon(now);
+  } else {
+    id.abandon_at = now;
+  }
   id.forget_at = now + Handshake::kLongestWait;
   settle(id);
 }
 
-// Brings the tables into line with whatever has just happened to the id.
+// Brings the id's timer into line with whatever has just happened to it.
 void Manager::settle(Id& id) {
-  if (id.listener != 0 && !id.handshake.awaits_program()) {
-    if (const auto listener = ids_.find(id.listener); listener != ids_.end())
-      ++listener->second.room;
-    id.listener = 0;
-  }
   timers_.erase({id.timer, id.handle});
-  id.timer = std::min(id.handshake.deadline(), id.forget_at);
+  id.timer = std::min({id.handshake.deadline(), id.abandon_at, id.forget_at});
   if (id.timer != kNever) timers_.emplace(id.timer, id.handle);
+}
+
+Nanos Manager::next_deadline() const {
+  return timers_.empty() ? kNever : std::max(timers_.begin()->first, timers_resume_at_);
 }
 
 void Manager::run_timers(Nanos now) {
   while (next_deadline() <= now) {
-    Id& id = ids_.at(timers_.extract(timers_.begin()).value().second);
+    Id& id = ids_.at(timers_.begin()->second);
     if (id.forget_at <= now) {
+      timers_.erase(timers_.begin());
       requests_.erase({id.remote.address.bytes, id.requester});
       ids_.erase(id.handle);
+    } else if (!unprompted_.allows(now)) {
+      timers_resume_at_ = now + kPauseOfTimers;
     } else {
-      id.handshake.on_deadline(now);
+      const bool was_left = std::exchange(id.abandon_at, kNever) != kNever;
+      was_left ? id.handshake.abandon(now) : id.handshake.on_deadline(now);
       settle(id);
     }
   }

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <tuple>
 #include <vector>
 
+#include "drivers/cm/backlog.h"
 #include "drivers/cm/event_channel.h"
 #include "drivers/cm/handshake.h"
 #include "drivers/device/account.h"
@@ -22,7 +24,12 @@ namespace braid::cm {
 class Manager {
  public:
   static constexpr size_t kMaxIds = 1 << 17;
-  static constexpr uint32_t kMaxBacklog = 1024;
+
+  /// For messages that neither a call nor another message calls for: repeats, and the last messages
+  /// of a program's ids when it ends. UD has no congestion control, and thousands of them at once
+  /// would overflow the peer's queues.
+  static constexpr uint32_t kUnpromptedPerSecond = 32'000;
+  static constexpr uint32_t kUnpromptedBurst = 256;
 
   /// For messages that belong to no id and start none. Their senders repeat them.
   static constexpr uint32_t kStrangerAnswersPerSecond = 1000;
@@ -43,7 +50,7 @@ class Manager {
 
   void on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now);
   void run_timers(Nanos now);
-  Nanos next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
+  Nanos next_deadline() const;
   size_t id_count() const { return ids_.size(); }
 
   /// The ports on which a request to this device would be heard.
@@ -58,6 +65,7 @@ class Manager {
     Owner owner;
     device::Charge charge;
     EventChannel events;
+    std::set<uint32_t> ids;
   };
 
   struct Id final : Handshake::Host {
@@ -78,19 +86,19 @@ class Manager {
     size_t device = 0;
     channel::CmEndpoint local;
     channel::CmEndpoint remote;
-    uint32_t room = 0;       // Of a listener: how many more requests may await its program.
-    uint32_t listener = 0;   // While this id takes some of that room.
-    uint32_t requester = 0;  // The number of the peer that began it, if one did.
+    std::unique_ptr<Backlog> backlog;  // Of a listener.
+    uint32_t listener = 0;             // That this id's request came to, if one began it.
+    uint32_t requester = 0;            // The number of the peer that began it, if one did.
     Nanos timer = kNever;
+    Nanos abandon_at = kNever;  // Set while the peer has yet to be told that the program has left.
     Nanos forget_at = kNever;
     Handshake handshake{*this};
   };
 
-  using Requester = std::pair<std::array<uint8_t, 16>, uint32_t>;
-
   Channel& channel_of(Owner owner, uint32_t handle);
   uint32_t create_channel(Owner owner, Fd& pipe, const std::shared_ptr<device::Account>& account);
-  void destroy_channels(const std::set<uint32_t>& handles, Nanos now);
+  void destroy_channel(uint32_t handle, Nanos now);
+  channel::CmReport take_event(Channel& channel, Nanos now);
   Id& create_id(Owner owner, uint32_t channel, uint16_t port_space, device::Charge charge);
   void apply(Id& id, const channel::CmCall& call, Nanos now);
   void migrate(Id& id, uint32_t channel);
@@ -99,6 +107,7 @@ class Manager {
 
   const IpAddress& first_address(const Id& id) const;
   void bind(Id& id, channel::CmEndpoint endpoint);
+  uint16_t free_port(const Id& id, const IpAddress& address) const;
   bool is_free(const Id& id, const channel::CmEndpoint& endpoint) const;
   void resolve_address(Id& id, channel::CmEndpoint remote);
   std::optional<size_t> route(const Id& id, const IpAddress& peer) const;
@@ -106,6 +115,7 @@ class Manager {
   Id* find_listener(size_t device, const Message& request);
   Id* find_addressee(const IpAddress& source, const Message& message);
   void on_stranger(size_t device, const IpAddress& source, const Message& message, Nanos now);
+  void admit_requests(Id& listener, Nanos now);
 
   std::vector<PortSettings> devices_;  // The first port of each, whose address is its GID.
   const Send send_;
@@ -115,6 +125,8 @@ class Manager {
   std::set<std::tuple<uint16_t, uint16_t, uint32_t>> ports_;  // Port space, port and id.
   std::map<Requester, uint32_t> requests_;
   std::set<std::pair<Nanos, uint32_t>> timers_;
+  RateLimit unprompted_{kUnpromptedPerSecond, kUnpromptedBurst};
+  Nanos timers_resume_at_{};  // After `unprompted_` has stopped them.
   RateLimit strangers_{kStrangerAnswersPerSecond, kStrangerBurst};
 };
 

@@ -3,12 +3,14 @@
 
 #include "drivers/cm/manager.h"
 #include "drivers/device/refusal.h"
+#include "drivers/os/format.h"
 #include "drivers/os/system.h"
 
 namespace braid::cm {
 namespace {
 
 using channel::CmEndpoint;
+using device::Refusal;
 using device::require;
 
 constexpr uint16_t kFirstEphemeralPort = 32768;
@@ -25,25 +27,41 @@ const IpAddress& Manager::first_address(const Id& id) const {
 }
 
 void Manager::bind(Id& id, CmEndpoint endpoint) {
-  require(id.stage == Stage::kNew && !id.handshake.has_begun(), "the id is already bound");
+  require(id.stage == Stage::kNew && !id.handshake.has_begun(),
+          "rdma_bind_addr: the id already has an address; bind a new one");
   if (is_localhost(endpoint.address)) endpoint.address = first_address(id);
   const auto has_it = [&](const PortSettings& port) {
     return port.address.address == endpoint.address && id.usable[&port - devices_.data()];
   };
-  require(endpoint.is_wildcard() || std::ranges::any_of(devices_, has_it),
-          "no device has that address", EADDRNOTAVAIL);
-  if (endpoint.port == 0) {
-    const uint32_t start = secure_random() % kEphemeralPorts;
-    for (uint32_t tried = 0; tried < kEphemeralPorts; ++tried) {
-      endpoint.port = kFirstEphemeralPort + (start + tried) % kEphemeralPorts;
-      if (is_free(id, endpoint)) break;
-    }
+  if (!endpoint.is_wildcard() && std::ranges::none_of(devices_, has_it)) {
+    throw Refusal(EADDRNOTAVAIL,
+                  format("rdma_bind_addr: none of this program's Braid devices has {}; use an "
+                         "address that `braid status` shows, such as {}",
+                         endpoint.address.to_string(), first_address(id).to_string()));
   }
-  require(is_free(id, endpoint), "the port is in use", EADDRINUSE);
+  if (endpoint.port == 0) {
+    endpoint.port = free_port(id, endpoint.address);
+  } else if (!is_free(id, endpoint)) {
+    throw Refusal(
+        EADDRINUSE,
+        format("rdma_bind_addr: another rdma_cm id has port {}; choose another port, or 0 for any",
+               endpoint.port));
+  }
   ports_.emplace(id.port_space, endpoint.port, id.handle);
   id.holds_port = true;
   id.local = endpoint;
   id.stage = Stage::kBound;
+}
+
+uint16_t Manager::free_port(const Id& id, const IpAddress& address) const {
+  const uint32_t start = secure_random() % kEphemeralPorts;
+  for (uint32_t tried = 0; tried < kEphemeralPorts; ++tried) {
+    const uint16_t port = kFirstEphemeralPort + (start + tried) % kEphemeralPorts;
+    if (is_free(id, {address, port})) return port;
+  }
+  throw Refusal(EADDRINUSE, format("all {} of rdma_cm's ephemeral ports are in use; destroy ids "
+                                   "that are finished, or bind to ports below {}",
+                                   kEphemeralPorts, kFirstEphemeralPort));
 }
 
 // Programs that have no device in common are not in each other's way.
@@ -79,7 +97,8 @@ std::optional<size_t> Manager::route(const Id& id, const IpAddress& peer) const 
 
 void Manager::resolve_address(Id& id, CmEndpoint remote) {
   if (id.stage == Stage::kNew) bind(id, {});
-  require(id.stage == Stage::kBound, "the id is in use");
+  require(id.stage == Stage::kBound,
+          "rdma_resolve_addr: the id is listening or has resolved an address; use a new one");
   if (remote.is_wildcard() || is_localhost(remote.address)) {
     remote.address = id.local.is_wildcard() ? first_address(id) : id.local.address;
   }
@@ -145,32 +164,51 @@ Manager::Id* Manager::find_listener(size_t device, const Message& request) {
 
 void Manager::on_stranger(size_t device, const IpAddress& source, const Message& message,
                           Nanos now) {
-  const auto answer = [&](Kind kind, Reason why) {
-    if (!strangers_.allows(now)) return;
+  const auto send_answer = [&](Kind kind, Reason why) {
     Message reply = message.reversed(kind, why);
     send_(device, source, bytes_of(reply));
   };
+  const auto answer = [&](Kind kind, Reason why) {
+    if (strangers_.allows(now)) send_answer(kind, why);
+  };
   if (message.kind == Kind::kDisconnect) answer(Kind::kDisconnected, Reason::kNone);
   if (message.kind == Kind::kReply) answer(Kind::kReject, Reason::kStale);
-  const bool is_request = message.kind == Kind::kRequest || message.kind == Kind::kDatagramRequest;
-  if (!is_request || message.sender == 0 || message.receiver != 0) return;
+  if (message.sender == 0 || message.receiver != 0) return;
 
   Id* listener = find_listener(device, message);
-  if (listener == nullptr) return answer(Kind::kReject, Reason::kNoListener);
-  device::Charge charge(listener->charge.account());
-  if (listener->room == 0 || ids_.size() >= kMaxIds || !charge.try_add(kCostOfId)) {
-    return answer(Kind::kWait, Reason::kNone);
+  const Backlog::Request request{device, source, message};
+  if (message.kind == Kind::kReject && listener != nullptr) {
+    listener->backlog->withdraw(request.requester());
   }
+  if (message.kind != Kind::kRequest && message.kind != Kind::kDatagramRequest) return;
+  if (listener == nullptr) return answer(Kind::kReject, Reason::kNoListener);
 
-  --listener->room;
-  Id& id = create_id(listener->owner, listener->channel, listener->port_space, std::move(charge));
-  id.device = device;
-  id.local = {devices_[device].address.address, listener->local.port};
-  id.remote = {source, message.sender_port};
-  id.listener = listener->handle;
-  id.requester = message.sender;
-  requests_[{source.bytes, id.requester}] = id.handle;
-  id.handshake.on_request(message, id.handle);
+  const Backlog::Arrival arrival = listener->backlog->add(request, now);
+  if (arrival == Backlog::Arrival::kNoRoom) answer(Kind::kWait, Reason::kNone);
+  // A request that waits is no stranger: as with an id, each repeat is answered.
+  if (arrival == Backlog::Arrival::kRepeated) send_answer(Kind::kWait, Reason::kNone);
+  admit_requests(*listener, now);
+}
+
+// A request stays in the backlog while there is no id for it. Its next repeat tries again.
+void Manager::admit_requests(Id& listener, Nanos now) {
+  for (;;) {
+    device::Charge charge(listener.charge.account());
+    if (ids_.size() >= kMaxIds || !charge.try_add(kCostOfId)) return;
+    const std::optional<Backlog::Request> request = listener.backlog->next(now);
+    if (!request) return;
+    if (requests_.contains(request->requester())) continue;  // It was also sent to another port.
+
+    Id& id = create_id(listener.owner, listener.channel, listener.port_space, std::move(charge));
+    id.device = request->device;
+    id.local = {devices_[id.device].address.address, listener.local.port};
+    id.remote = {request->source, request->message.sender_port};
+    id.listener = listener.handle;
+    id.requester = request->message.sender;
+    requests_[request->requester()] = id.handle;
+    id.handshake.on_request(request->message, id.handle);
+    listener.backlog->on_event_raised();
+  }
 }
 
 }  // namespace braid::cm

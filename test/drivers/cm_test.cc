@@ -168,16 +168,23 @@ TEST(ConnectionManager, SilenceBecomesUnreachableAfterFourTimesTheRoutesLimit) {
   EXPECT_NEAR((hosts.now - began) / 1ms, 20'000, 300);
 }
 
-TEST(ConnectionManager, ARequestBeyondTheBacklogWaitsItsTurn) {
+TEST(ConnectionManager, RequestsBeyondTheBacklogComeInOrderAsTheProgramTakesEvents) {
   TwoManagers hosts(1, 0);
   hosts.listen(1);
-  hosts.connect();
-  hosts.connect();
-  const uint32_t first = hosts.next_event(0).handle;
+  std::vector<uint32_t> ids;
+  for (uint8_t number = 0; number < 4; ++number) {
+    ids.push_back(hosts.connect(number));
+    hosts.run_for(1s);
+  }
+  hosts.call(1, {Verb::kDestroyId, ids[2]});
   hosts.run_for(25s);
+  EXPECT_EQ(hosts.ids(), 1 + 1 + 4);  // The listener, the request in its channel, and the senders.
+
+  const Nanos began = hosts.now;
+  for (const int number : {0, 1, 3}) EXPECT_EQ(hosts.next_event(0).offer.private_data[0], number);
+  EXPECT_EQ(hosts.now, began);
   EXPECT_THAT(hosts.events(0), ElementsAre());
-  hosts.call(0, {Verb::kReject, first});
-  EXPECT_EQ(hosts.next_event(0).event, RDMA_CM_EVENT_CONNECT_REQUEST);
+  EXPECT_THAT(hosts.events(1), ElementsAre());
 }
 
 TEST(ConnectionManager, AListenerThatMigratesToItsOwnChannelKeepsItsEventsInOrder) {

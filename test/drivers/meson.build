@@ -2,6 +2,7 @@ test(
   'drivers',
   executable(
     'drivers_test',
+    'cm_burst_test.cc',
     'cm_test.cc',
     'config_test.cc',
     'cores_test.cc',
