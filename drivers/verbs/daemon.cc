@@ -17,7 +17,7 @@ using channel::Type;
 // little.
 bool deserves_explaining(Type type) {
   return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp ||
-         type == Type::kCreateAddress;
+         type == Type::kCreateAddress || type == Type::kConnectionManager;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ bool Daemon::has_hung_up() const {
   return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
 }
 
-int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {
+int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::Message& answer) {
   if (is_inherited()) return EIO;
   // A thread cancelled between the two halves would leave its answer for the next caller.
   const NoCancellation uninterrupted;
@@ -76,7 +76,8 @@ int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer)
     // A daemon that has turned us away has said why.
     if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
   }
-  if (error == 0 && answer.code != 0 && (answer.code == ENOMEM || deserves_explaining(type))) {
+  if (explains && error == 0 && answer.code != 0 &&
+      (answer.code == ENOMEM || deserves_explaining(type))) {
     complain("%.*s", static_cast<int>(answer.size), reinterpret_cast<char*>(answer.body.data()));
   }
   if (error != 0) return error == EMFILE ? EMFILE : EIO;

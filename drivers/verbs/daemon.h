@@ -38,11 +38,17 @@ class Daemon {
 
   /// The error is EIO when the daemon has gone, or the connection is inherited.
   template <class Request>
-  Outcome<Request> call(Request request, int fd = -1) {
+  Outcome<Request> call(Request request, int fd = -1, bool explains = true) {
     channel::Message answer;
-    const int error = exchange(Request::kType, bytes_of(request), fd, answer);
+    const int error = exchange(Request::kType, bytes_of(request), fd, explains, answer);
     if (error != 0) return {error};
     return {0, answer.body_as<typename Request::Reply>(), std::move(answer.fds)};
+  }
+
+  /// For a request whose refusal the program will not see, and so is not explained.
+  template <class Request>
+  Outcome<Request> call_quietly(Request request) {
+    return call(request, -1, false);
   }
 
   /// What cannot be reached no longer needs destroying, so that a program can always clean up.
@@ -53,7 +59,7 @@ class Daemon {
   }
 
  private:
-  int exchange(channel::Type type, Bytes request, int fd, channel::Message& answer);
+  int exchange(channel::Type type, Bytes request, int fd, bool explains, channel::Message& answer);
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   Fd socket_;
