@@ -3,7 +3,7 @@
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 
-#include "drivers/verbs/support.h"
+#include "drivers/rdmacm/refusal.h"
 
 namespace braid::shim {
 namespace {
@@ -28,7 +28,9 @@ using namespace braid::shim;
 
 int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
                      rdma_addrinfo** res) {
-  if (node == nullptr && service == nullptr && hints == nullptr) return minus_one_with(EINVAL);
+  if (node == nullptr && service == nullptr && hints == nullptr) {
+    return cm::status(cm::refuse(EINVAL, "rdma_getaddrinfo: give it a node, a service or hints"));
+  }
   const rdma_addrinfo asked = hints != nullptr ? *hints : rdma_addrinfo{};
   Owned<Answer> answer = make<Answer>();
   if (answer == nullptr) return minus_one_with(ENOMEM);

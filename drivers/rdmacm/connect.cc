@@ -9,7 +9,12 @@ constexpr uint8_t kRnrTimer = 12;
 
 int attach(CmOffer& offer, const void* data, uint8_t length, uint8_t limit) {
   if (data == nullptr) length = 0;
-  if (length > limit) return EINVAL;
+  if (length > limit) {
+    return refuse(EINVAL,
+                  "rdma_cm: private_data_len is %d, and this step carries at most %d bytes; send "
+                  "the rest over the QP",
+                  length, limit);
+  }
   offer.private_data = {};
   std::copy_n(static_cast<const uint8_t*>(data), length, offer.private_data.begin());
   return 0;
@@ -25,13 +30,18 @@ int prepare_offer(Id& id, const rdma_conn_param* wishes, uint8_t data_limit) {
     ours.qp_number = wishes->qp_num;
     ours.srq = wishes->srq;
   } else if (!id.is_datagram()) {
-    return EINVAL;
+    return refuse(EINVAL,
+                  "rdma_cm: the id has no QP; call rdma_create_qp, or give a qp_num in conn_param");
   }
   if (wishes == nullptr) return 0;
 
   for (const auto field :
        {&rdma_conn_param::responder_resources, &rdma_conn_param::initiator_depth}) {
-    if (wishes->*field != RDMA_MAX_RESP_RES && wishes->*field > channel::kMaxReads) return EINVAL;
+    if (wishes->*field != RDMA_MAX_RESP_RES && wishes->*field > channel::kMaxReads) {
+      return refuse(EINVAL,
+                    "rdma_cm: responder_resources or initiator_depth is %d, and may be at most %u",
+                    wishes->*field, channel::kMaxReads);
+    }
   }
   if (wishes->responder_resources != RDMA_MAX_RESP_RES)
     ours.responder_resources = wishes->responder_resources;
@@ -57,7 +67,9 @@ int describe_connected_state(const Id& id, ibv_qp_attr& qp, int& mask) {
         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
   } else if (!id.has_heard) {
-    return EINVAL;
+    return refuse(EINVAL,
+                  "rdma_init_qp_attr: RTR and RTS need the peer's QP; wait for its connect request "
+                  "or response");
   } else if (qp.qp_state == IBV_QPS_RTR) {
     qp.ah_attr = {.grh = {.dgid = id.path.dgid,
                           .hop_limit = id.path.hop_limit,
@@ -103,7 +115,7 @@ int finish_connecting(Id& id) {
   if (error == 0) error = id.call({Verb::kEstablish});
   if (error == 0) return 0;
   move_qp(id, IBV_QPS_ERR);
-  id.call({Verb::kReject});
+  id.process->daemon.call_quietly(CmCall{Verb::kReject, id.handle});
   return error;
 }
 
@@ -116,8 +128,11 @@ using namespace braid::shim::cm;
 int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {
   const Id& own = Id::of(id);
   const ibv_qp_state state = qp_attr->qp_state;
-  if (own.device == nullptr || state < IBV_QPS_INIT || state > IBV_QPS_RTS)
-    return minus_one_with(EINVAL);
+  if (own.device == nullptr) return status(refuse_without_device("rdma_init_qp_attr"));
+  if (state < IBV_QPS_INIT || state > IBV_QPS_RTS) {
+    return status(
+        refuse(EINVAL, "rdma_init_qp_attr: qp_state is %d; set it to INIT, RTR or RTS", state));
+  }
   ibv_qp_attr described{.qp_state = state, .port_num = 1};
   *qp_attr_mask = IBV_QP_STATE;
   const int error = own.is_datagram() ? describe_datagram_state(described, *qp_attr_mask)
@@ -137,7 +152,11 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
 
 int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id& own = Id::of(id);
-  if (!own.is_passive) return minus_one_with(EINVAL);
+  if (!own.is_passive) {
+    return status(refuse(EINVAL,
+                         "rdma_accept: the id has no request; use the id that came with "
+                         "RDMA_CM_EVENT_CONNECT_REQUEST"));
+  }
   const bool datagram = own.is_datagram();
   int error = prepare_offer(
       own, conn_param, datagram ? channel::kDatagramAnswerDataBytes : channel::kAcceptDataBytes);
@@ -160,17 +179,26 @@ int rdma_reject_ece(rdma_cm_id* id, const void* private_data, uint8_t private_da
 }
 
 int rdma_establish(rdma_cm_id* id) {
-  return status(id->qp != nullptr ? EINVAL : Id::of(id).call({Verb::kEstablish}));
+  if (id->qp != nullptr) {
+    return status(refuse(
+        EINVAL,
+        "rdma_establish: the library does this for an id that has a QP; leave the call out"));
+  }
+  return status(Id::of(id).call({Verb::kEstablish}));
 }
 
 // It is for data that overtakes a lost Ready, and here the handshake repairs that by itself.
 int rdma_notify(rdma_cm_id* /*id*/, ibv_event_type event) {
-  return status(event == IBV_EVENT_COMM_EST ? 0 : EINVAL);
+  if (event == IBV_EVENT_COMM_EST) return 0;
+  return status(
+      refuse(EINVAL, "rdma_notify: the event is %d, and must be IBV_EVENT_COMM_EST", event));
 }
 
 int rdma_disconnect(rdma_cm_id* id) {
   Id& own = Id::of(id);
-  if (own.is_datagram() || !own.has_heard) return minus_one_with(EINVAL);
+  if (own.is_datagram() || !own.has_heard) {
+    return status(refuse(EINVAL, "rdma_disconnect: the id has no RC connection; just destroy it"));
+  }
   move_qp(own, IBV_QPS_ERR);
   // The connection has ended with the daemon, if that has gone.
   if (const int error = own.call({Verb::kDisconnect})) return status(error == ENODEV ? 0 : error);

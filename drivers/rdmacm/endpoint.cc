@@ -71,7 +71,10 @@ using namespace braid::shim;
 using namespace braid::shim::cm;
 
 int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* qp_init_attr) {
-  if (id->verbs == nullptr || id->qp != nullptr) return minus_one_with(EINVAL);
+  if (id->verbs == nullptr) return status(refuse_without_device("rdma_create_qp"));
+  if (id->qp != nullptr) {
+    return status(refuse(EINVAL, "rdma_create_qp: the id has a QP; call rdma_destroy_qp first"));
+  }
   ibv_qp_init_attr_ex& init = *qp_init_attr;
   if ((init.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || init.pd == nullptr) init.pd = id->pd;
   init.comp_mask |= IBV_QP_INIT_ATTR_PD;
@@ -96,7 +99,11 @@ void rdma_destroy_qp(rdma_cm_id* id) {
 }
 
 int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
-  if (id->verbs == nullptr || id->srq != nullptr) return minus_one_with(EINVAL);
+  if (id->verbs == nullptr) return status(refuse_without_device("rdma_create_srq"));
+  if (id->srq != nullptr) {
+    return status(
+        refuse(EINVAL, "rdma_create_srq: the id has an SRQ; call rdma_destroy_srq first"));
+  }
   id->srq = ibv_create_srq(pd != nullptr ? pd : id->pd, attr);
   if (id->srq == nullptr) return -1;
   id->pd = id->srq->pd;
@@ -105,7 +112,9 @@ int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
 
 int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
   if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && attr->srq_type != IBV_SRQT_BASIC) {
-    return minus_one_with(EOPNOTSUPP);
+    return status(refuse(EOPNOTSUPP,
+                         "rdma_create_srq_ex: Braid has no srq_type %d; use IBV_SRQT_BASIC",
+                         attr->srq_type));
   }
   return rdma_create_srq(id, (attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) != 0 ? attr->pd : nullptr,
                          reinterpret_cast<ibv_srq_init_attr*>(attr));

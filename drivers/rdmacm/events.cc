@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <atomic>
+
 #include "drivers/rdmacm/id.h"
 
 namespace braid::shim::cm {
@@ -82,14 +84,14 @@ int take_removal(Process& process, Source channel, Event& event) {
       return 0;
     }
   }
-  return ENODEV;
+  return refuse_without_daemon();
 }
 
 /// Leaves `event.charged` null when there was nothing for the program. Returns an errno.
 int take(Process& process, Source channel, Event& event) {
   const NoCancellation uninterrupted;
   const Lock lock(process.mutex);
-  const auto taken = process.daemon.call(CmCall{Verb::kTakeEvent, channel.handle});
+  const auto taken = process.daemon.call_quietly(CmCall{Verb::kTakeEvent, channel.handle});
   if (taken.error == EIO) return take_removal(process, channel, event);
   if (taken.error != 0) return taken.error;
   const CmReport& report = taken.reply;
@@ -129,9 +131,40 @@ int await_token(int fd) {
   for (;;) pause();
 }
 
+/// What to do about a connection that could not be made. Null for other events, and for the peer
+/// program's own rejections.
+const char* advice_for(const rdma_cm_event& event) {
+  constexpr int kNoListener = 8;
+  if (event.event == RDMA_CM_EVENT_ADDR_ERROR) {
+    return "no Braid device has a route to the address; use one on a subnet that `braid status` "
+           "shows, or give the port a gateway in braidd.yaml";
+  }
+  if (event.event != RDMA_CM_EVENT_UNREACHABLE && event.event != RDMA_CM_EVENT_REJECTED)
+    return nullptr;
+  if (event.status == kNoListener) {
+    return "nothing listens at the peer's address and port; start the server first, under `braid "
+           "run`";
+  }
+  if (event.status == -ETIMEDOUT) {
+    return "the peer's braidd was silent for four times rdma_resolve_route's timeout_ms, or its "
+           "program for 60 s; try `braid ping`";
+  }
+  return nullptr;
+}
+
+// Once for each kind of event, since programs try again, and may have thousands of ids.
+void explain_failure(const rdma_cm_event& event) {
+  static std::atomic<uint32_t> explained = 0;
+  const char* advice = advice_for(event);
+  const uint32_t kind = 1U << event.event;
+  if (advice == nullptr || (explained.fetch_or(kind) & kind) != 0) return;
+  complain("%s: %s", rdma_event_str(event.event), advice);
+}
+
 // The steps that the library takes before the program hears of them.
 void act_on(rdma_cm_event& event) {
   const NoCancellation uninterrupted;
+  explain_failure(event);
   Id& id = Id::of(event.id);
   if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.cm.qp != nullptr) {
     event.status = -finish_connecting(id);
@@ -178,10 +211,7 @@ void rdma_destroy_event_channel(rdma_event_channel* channel) {
 
 int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   Process* process = Channel::of(channel).process;
-  if (process->daemon.is_inherited()) {
-    complain("an rdma_cm channel cannot be used in the child of a fork");
-    return minus_one_with(EBADF);
-  }
+  if (process->daemon.is_inherited()) return status(refuse_inherited());
   const Source source{channel, Channel::of(channel).handle, channel->fd};
   Owned<Event> taken;  // Null while it waits, since cancelling the thread would not free it.
   while (taken == nullptr) {
@@ -202,7 +232,7 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
 }
 
 int rdma_ack_cm_event(rdma_cm_event* event) {
-  if (event == nullptr) return minus_one_with(EINVAL);
+  if (event == nullptr) return status(refuse(EINVAL, "rdma_ack_cm_event: the event is null"));
   const Owned<Event> own(reinterpret_cast<Event*>(event));
   if (own->charged == nullptr) return 0;
   Process* process = own->charged->process;
@@ -215,12 +245,15 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
 
 int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
   const Id& listener = Id::of(listen);
-  if (!listener.is_blocking) return minus_one_with(EINVAL);
+  if (!listener.is_blocking) {
+    return status(
+        refuse(EINVAL, "rdma_get_request: the id has an event channel; use rdma_get_cm_event"));
+  }
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(listen->channel, &event) != 0) return -1;
   if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
     rdma_ack_cm_event(event);
-    return minus_one_with(ENODEV);
+    return status(refuse_without_daemon());
   }
 
   // The new id keeps the event, and must not hold up the listener's end with it.

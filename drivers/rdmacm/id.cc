@@ -15,7 +15,8 @@ using channel::CmEndpoint;
 constexpr uint8_t kDefaultTimeout = 19;  // About two seconds for each try.
 
 int endpoint_of(const sockaddr* address, CmEndpoint& endpoint) {
-  if (address == nullptr) return EINVAL;
+  if (address == nullptr)
+    return refuse(EINVAL, "rdma_cm needs an address here, and was given null");
   const auto* bytes = reinterpret_cast<const uint8_t*>(address);
   if (address->sa_family == AF_INET) {
     const auto v4 = load<sockaddr_in>(bytes);
@@ -24,7 +25,9 @@ int endpoint_of(const sockaddr* address, CmEndpoint& endpoint) {
     const auto v6 = load<sockaddr_in6>(bytes);
     endpoint = {std::bit_cast<IpAddress>(v6.sin6_addr), ntohs(v6.sin6_port)};
   } else {
-    return EAFNOSUPPORT;
+    return refuse(EAFNOSUPPORT,
+                  "rdma_cm on Braid has no address family %d; use AF_INET or AF_INET6",
+                  address->sa_family);
   }
   return 0;
 }
@@ -70,12 +73,12 @@ Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_t
 }
 
 int Id::call(CmCall request) {
-  if (process->daemon.is_inherited()) return EBADF;
+  if (process->daemon.is_inherited()) return refuse_inherited();
   request.handle = handle;
   // Held so that another thread cannot act on the call's event before its answer is taken in.
   const Lock lock(process->mutex);
   const auto outcome = process->daemon.call(request);
-  if (outcome.error == EIO) return ENODEV;
+  if (outcome.error == EIO) return refuse_without_daemon();
   return outcome.error != 0 ? outcome.error : adopt(outcome.reply);
 }
 
@@ -90,7 +93,11 @@ int Id::adopt(const CmReport& report) {
 
   device = process->device_with(report.local.address);
   ibv_port_attr port{};
-  if (device == nullptr || ibv_query_port(device->context, 1, &port) != 0) return ENODEV;
+  if (device == nullptr || ibv_query_port(device->context, 1, &port) != 0) {
+    return refuse(ENODEV,
+                  "rdma_cm could not open the device that has the id's address; see the lines "
+                  "above, or `braid doctor`");
+  }
   cm.verbs = device->context;
   cm.port_num = 1;
   if (cm.pd == nullptr) cm.pd = device->default_pd;
@@ -111,10 +118,12 @@ using namespace braid::shim::cm;
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
                    rdma_port_space ps) {
   if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB && ps != RDMA_PS_IPOIB) {
-    return minus_one_with(EINVAL);
+    return status(refuse(
+        EINVAL, "rdma_create_id: there is no port space %#x; use RDMA_PS_TCP or RDMA_PS_UDP", ps));
   }
   Process* process = channel != nullptr ? Channel::of(channel).process : Process::get();
   if (process == nullptr) return -1;
+  if (process->daemon.is_inherited()) return status(refuse_inherited());
   const bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
   Owned<Id> made = make_id(*process, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, context);
   if (made == nullptr) return minus_one_with(ENOMEM);
@@ -126,7 +135,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
       CmCall{Verb::kCreateId, Channel::of(made->cm.channel).handle, static_cast<uint32_t>(ps)});
   if (created.error != 0) {
     if (made->is_blocking) rdma_destroy_event_channel(made->cm.channel);
-    return minus_one_with(created.error == EIO ? ENODEV : created.error);
+    return minus_one_with(created.error == EIO ? refuse_without_daemon() : created.error);
   }
   made->handle = created.reply.handle;
   const Lock lock(process->mutex);
@@ -140,7 +149,7 @@ int rdma_destroy_id(rdma_cm_id* id) {
   if (id->event != nullptr) rdma_ack_cm_event(id->event);
   if (Process* process = own->process; !process->daemon.is_inherited()) {
     const Lock lock(process->mutex);
-    process->daemon.call(CmCall{Verb::kDestroyId, own->handle});
+    process->daemon.call_quietly(CmCall{Verb::kDestroyId, own->handle});
     process->remove(*own);
     await_acknowledgments(*process, *own);
   }
@@ -150,9 +159,15 @@ int rdma_destroy_id(rdma_cm_id* id) {
 
 int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
   Id& own = Id::of(id);
-  if (own.is_blocking && channel == nullptr) return minus_one_with(EINVAL);
-  if (channel != nullptr && Channel::of(channel).process != own.process)
-    return minus_one_with(ENODEV);
+  if (own.is_blocking && channel == nullptr) {
+    return status(
+        refuse(EINVAL, "rdma_migrate_id: the id is blocking already; give it an event channel"));
+  }
+  if (channel != nullptr && Channel::of(channel).process != own.process) {
+    return status(refuse(ENODEV,
+                         "rdma_migrate_id: a fork or a restart of braidd lies between the id and "
+                         "the channel; make a new id"));
+  }
   rdma_event_channel* to = channel != nullptr ? channel : rdma_create_event_channel();
   if (to == nullptr) return -1;
   if (const int error = own.call({Verb::kMigrate, 0, Channel::of(to).handle})) {
@@ -185,7 +200,10 @@ int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, in
 
 int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   Id& own = Id::of(id);
-  if (timeout_ms < 0) return minus_one_with(EINVAL);
+  if (timeout_ms < 0) {
+    return status(refuse(EINVAL, "rdma_resolve_route: timeout_ms is %d, and must not be negative",
+                         timeout_ms));
+  }
   const int error = own.call({Verb::kResolveRoute, 0, static_cast<uint32_t>(timeout_ms)});
   return status(error != 0 ? error : own.complete());
 }
@@ -203,14 +221,24 @@ __be16 rdma_get_dst_port(rdma_cm_id* id) { return id->route.addr.dst_sin.sin_por
 int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, size_t optlen) {
   if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT ||
       optname == RDMA_OPTION_ID_AFONLY) {
-    return minus_one_with(EOPNOTSUPP);
+    return status(refuse(EOPNOTSUPP,
+                         "rdma_set_option: Braid has no option %d at level %d; it has "
+                         "RDMA_OPTION_ID's TOS, REUSEADDR and ACK_TIMEOUT",
+                         optname, level));
   }
   const bool is_byte = optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;
-  if (optval == nullptr || optlen != (is_byte ? 1 : sizeof(int))) return minus_one_with(EINVAL);
+  const size_t size = is_byte ? 1 : sizeof(int);
+  if (optval == nullptr || optlen != size) {
+    return status(refuse(EINVAL, "rdma_set_option: option %d needs a value, with an optlen of %zu",
+                         optname, size));
+  }
   const uint8_t value = *static_cast<uint8_t*>(optval);
   if (optname == RDMA_OPTION_ID_TOS) Id::of(id).path.traffic_class = value;
   if (optname != RDMA_OPTION_ID_ACK_TIMEOUT) return 0;
-  if (value > 31) return minus_one_with(EINVAL);
+  if (value > 31) {
+    return status(refuse(
+        EINVAL, "rdma_set_option: RDMA_OPTION_ID_ACK_TIMEOUT is %d, and may be at most 31", value));
+  }
   Id::of(id).ours.timeout = value;
   return 0;
 }

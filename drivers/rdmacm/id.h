@@ -4,6 +4,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "drivers/channel/cm_protocol.h"
+#include "drivers/rdmacm/refusal.h"
 #include "drivers/verbs/daemon.h"
 #include "drivers/verbs/support.h"
 
@@ -86,9 +87,6 @@ struct Process {
   size_t device_count = 0;
   std::array<Id*, kBuckets> ids;
 };
-
-/// This library's calls return 0, or -1 with errno set.
-inline int status(int error) { return error != 0 ? minus_one_with(error) : 0; }
 
 /// An id as rdma_create_id makes it, but for its handle and its channel. Null without memory.
 Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_type, void* context);

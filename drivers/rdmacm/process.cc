@@ -31,7 +31,11 @@ Process* Process::get() {
   if (process == nullptr) return null_with(ENOMEM);
   if (process->daemon.connect(channel::socket_path()) != 0) return null_with(ENODEV);
   open_devices(*process);
-  if (process->device_count == 0) return null_with(ENODEV);
+  if (process->device_count == 0) {
+    return null_with(refuse(
+        ENODEV,
+        "rdma_cm could open none of braidd's devices; see the lines above, or `braid doctor`"));
+  }
   process->earlier = current;
   return current = process.release();
 }

@@ -84,6 +84,7 @@ cm_shim = shared_library(
   '../rdmacm/events.cc',
   '../rdmacm/id.cc',
   '../rdmacm/process.cc',
+  '../rdmacm/refusal.cc',
   '../rdmacm/unsupported.c',
   'daemon.cc',
   soversion: '1',

@@ -46,6 +46,7 @@ TEST_P(CmProgramTest, RunsToItsEnd) {
   ASSERT_TRUE(succeeded(client)) << server.errors_so_far();
   EXPECT_TRUE(succeeded(server.finish()));
   EXPECT_THAT(client.out, HasSubstr(program.success));
+  EXPECT_THAT(client.err + server.errors_so_far(), testing::Not(HasSubstr("braid:")));
   EXPECT_GE(total("rx_data_packets") - packets, 1500);
   if (loss > 0) {
     EXPECT_GT(total("rx_needed_retransmits"), repaired);
@@ -177,6 +178,62 @@ TEST_F(CmTest, PrivateDataAndDepthsCrossAndDisconnectingFlushes) {
   EXPECT_EQ(RcQp::next_completion(request.id->recv_cq).status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).id, active);
   EXPECT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).id, request.id);
+}
+
+TEST_F(CmTest, AServerMayTakeMoreRequestsThanItsBacklogBeforeItAnswersAny) {
+  constexpr int kRequests = 20;
+  const sockaddr_in server = listen();
+  for (int each = 0; each < kRequests; ++each) {
+    connect_to(server);
+    next(RDMA_CM_EVENT_CONNECT_REQUEST);
+  }
+}
+
+TEST_F(CmTest, EachRefusalNamesItsCause) {
+  const auto expect_refusal = [](const auto& call, int error, const std::string& words) {
+    testing::internal::CaptureStderr();
+    const int outcome = call() == -1 ? errno : 0;
+    EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                testing::MatchesRegex("braid: [^\n]*" + words + "[^\n]*\n"));
+    EXPECT_EQ(outcome, error) << words;
+  };
+  rdma_cm_id* id = create();
+  sockaddr_in foreign = at(lab.address(0), 0);
+  sockaddr_in taken = listen();
+  sockaddr local{AF_UNIX};
+  uint8_t timeout = 32;
+  rdma_conn_param deep{.initiator_depth = 254};
+  rdma_conn_param wordy{.private_data = &foreign, .private_data_len = 57};
+  rdma_conn_param plain{};
+  ibv_qp_init_attr init{};
+
+  expect_refusal([&] { return rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&foreign)); },
+                 EADDRNOTAVAIL, "has " + lab.address(0) + ".*such as " + lab.address(1));
+  expect_refusal([&] { return rdma_bind_addr(id, reinterpret_cast<sockaddr*>(&taken)); },
+                 EADDRINUSE, "has port " + std::to_string(ntohs(taken.sin_port)));
+  expect_refusal([&] { return rdma_bind_addr(id, &local); }, EAFNOSUPPORT, "use AF_INET");
+  expect_refusal([&] { return rdma_resolve_route(id, 1); }, EINVAL,
+                 "after RDMA_CM_EVENT_ADDR_RESOLVED");
+  expect_refusal([&] { return rdma_create_qp(id, nullptr, &init); }, EINVAL, "no device yet");
+  expect_refusal([&] { return rdma_connect(id, &deep); }, EINVAL,
+                 "initiator_depth is 254, and may be at most");
+  expect_refusal([&] { return rdma_connect(id, &wordy); }, EINVAL, "57.*at most 56 bytes");
+  expect_refusal([&] { return rdma_connect(id, &plain); }, EINVAL, "call rdma_resolve_addr");
+  expect_refusal([&] { return rdma_accept(id, &plain); }, EINVAL, "has no request");
+  expect_refusal([&] { return rdma_disconnect(id); }, EINVAL, "no RC connection");
+  expect_refusal(
+      [&] { return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1); },
+      EINVAL, "at most 31");
+  expect_refusal([&] { return rdma_join_multicast(id, &local, nullptr); }, EOPNOTSUPP,
+                 "rdma_join_multicast is not offered");
+}
+
+TEST(CmPrograms, AConnectionThatCannotBeMadeSaysWhy) {
+  const Lab& lab = Lab::shared();
+  EXPECT_THAT(lab.exec(1, {"rping", "-c", "-a", lab.address(0), "-p", "9"}).err,
+              HasSubstr("braid: RDMA_CM_EVENT_REJECTED: nothing listens"));
+  EXPECT_THAT(lab.exec(1, {"rping", "-c", "-a", "127.255.255.1"}).err,
+              HasSubstr("braid: RDMA_CM_EVENT_ADDR_ERROR: no Braid device has a route"));
 }
 
 TEST_F(CmTest, ARejectionSaysWhoRefused) {
