@@ -18,6 +18,10 @@ constexpr Nanos kLongestIntervalInWaiting = 4s;
 // first. On a NIC, resolving the route takes long enough to hide that.
 constexpr Nanos kTimeToStartListening = 500ms;
 
+/// The multiple of `grain` that is nearest to `time`. Repeats that are due together leave in one
+/// batch, which costs each daemon a single wake-up.
+Nanos rounded(Nanos time, Nanos grain) { return (time + grain / 2) / grain * grain; }
+
 }  // namespace
 
 void Handshake::connect(const Message& request, Nanos now) {
@@ -99,11 +103,12 @@ void Handshake::on_message(const Message& message, Nanos now) {
 }
 
 // The peer has our message, and will answer when its program does. Asking again only repairs a lost
-// answer and shows that both ends are alive, so it is done when the time waited has doubled.
+// answer and shows that both ends are alive, so it is done when the time waited has quadrupled.
 void Handshake::on_wait(Nanos now) {
   if (state_ != State::kRequesting && state_ != State::kReplying) return;
   interval_ = kFirstInterval;
-  repeat_at_ = now + std::clamp(now - began_at_, kLongestInterval, kLongestIntervalInWaiting);
+  const Nanos wait = std::clamp(3 * (now - began_at_), kLongestInterval, kLongestIntervalInWaiting);
+  repeat_at_ = rounded(now + wait, kLongestInterval);
 }
 
 // A question that comes again shows that our answer was lost, or is not ready.
@@ -131,7 +136,7 @@ void Handshake::on_deadline(Nanos now) {
     host_.send(said_);
     interval_ = std::min(2 * interval_, kLongestInterval);
     silence_ += interval_;
-    repeat_at_ = now + interval_;
+    repeat_at_ = rounded(now + interval_, kFirstInterval);
   } else if (state_ == State::kClosing) {
     enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
   } else {
@@ -152,7 +157,7 @@ void Handshake::say(State next, Kind kind, const CmOffer& offer, Reason why) {
 void Handshake::insist(Nanos now) {
   began_at_ = now;
   silence_ = interval_ = kFirstInterval;
-  repeat_at_ = now + interval_;
+  repeat_at_ = rounded(now + interval_, kFirstInterval);
 }
 
 void Handshake::enter(State next, rdma_cm_event_type event, int status, const CmOffer& offer) {

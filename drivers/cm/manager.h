@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "drivers/cm/backlog.h"
@@ -121,7 +122,7 @@ class Manager {
   const Send send_;
   std::map<uint32_t, Channel> channels_;
   uint32_t last_channel_ = 0;
-  std::map<uint32_t, Id> ids_;
+  std::unordered_map<uint32_t, Id> ids_;
   std::set<std::tuple<uint16_t, uint16_t, uint32_t>> ports_;  // Port space, port and id.
   std::map<Requester, uint32_t> requests_;
   std::set<std::pair<Nanos, uint32_t>> timers_;

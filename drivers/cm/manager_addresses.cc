@@ -129,9 +129,9 @@ void Manager::on_message(size_t device, const IpAddress& source, Bytes bytes, Na
 
 Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& message) {
   uint32_t handle = message.receiver;
-  if (const auto known = requests_.find({source.bytes, message.sender});
-      handle == 0 && known != requests_.end()) {
-    handle = known->second;
+  if (handle == 0) {
+    const auto known = requests_.find({source.bytes, message.sender});
+    if (known != requests_.end()) handle = known->second;
   }
   const auto found = ids_.find(handle);
   if (found == ids_.end()) return nullptr;
