@@ -38,6 +38,7 @@ drivers = declare_dependency(
     'config/profile.cc',
     'config/units.cc',
     'config/yaml.cc',
+    'config/yaml_outline.cc',
     'device/account.cc',
     'device/attachment.cc',
     'device/client.cc',

@@ -3,7 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
-#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -12,17 +11,17 @@
 #include <fstream>
 #include <numeric>
 #include <set>
-#include <span>
-#include <sstream>
 
 #include "drivers/config/units.h"
+#include "drivers/config/yaml_outline.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
 namespace braid::yaml {
 namespace {
 
-constexpr int kMaxMergeDepth = 8;
+// Of a key or a value, as far as a message looks at it.
+constexpr size_t kLongest = 60;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -38,7 +37,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 std::string quoted(const std::string& text) {
-  constexpr size_t kLongest = 60;
   return format("'{}{}'", absl::CHexEscape(text.substr(0, kLongest)),
                 text.size() > kLongest ? "..." : "");
 }
@@ -74,33 +72,6 @@ std::string invisible_cause(const std::string& text) {
   return "";
 }
 
-struct ContentDetector final : YAML::EventHandler {
-  using Mark = const YAML::Mark&;
-  using Text = const std::string&;
-  using Style = YAML::EmitterStyle::value;
-
-  void OnScalar(Mark, Text, YAML::anchor_t, Text) override { found = true; }
-  void OnDocumentStart(Mark) override {}
-  void OnDocumentEnd() override {}
-  void OnNull(Mark, YAML::anchor_t) override {}
-  void OnAlias(Mark, YAML::anchor_t) override {}
-  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
-  void OnSequenceEnd() override {}
-  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
-  void OnMapEnd() override {}
-
-  bool found = false;
-};
-
-// yaml-cpp's Load ignores it, and LoadAll never returns on some broken input.
-bool has_second_document(const std::string& text) {
-  std::istringstream stream(text);
-  YAML::Parser parser(stream);
-  ContentDetector first;
-  ContentDetector second;
-  return parser.HandleNextDocument(first) && parser.HandleNextDocument(second) && second.found;
-}
-
 template <class T>
 std::optional<T> within(std::optional<T> value, T least, T most) {
   return value && *value >= least && *value <= most ? value : std::nullopt;
@@ -114,7 +85,7 @@ Value::Value(const YAML::Node& node, std::string source, int line, std::string p
       line_(line),
       path_(std::move(path)) {}
 
-Value Value::load(const std::filesystem::path& file) {
+Value Value::load(const std::filesystem::path& file, Empty empty) {
   std::ifstream stream(file, std::ios::binary);
   std::string text(kMaxFileBytes + 1, '\0');
   stream.read(text.data(), static_cast<std::streamsize>(text.size()));
@@ -123,17 +94,20 @@ Value Value::load(const std::filesystem::path& file) {
   }
   text.resize(stream.gcount());
   if (text.size() > kMaxFileBytes) throw UsageError(file.string() + " is larger than 1 MiB");
-  return parse(text, file.string());
+  return parse(text, file.string(), empty);
 }
 
-Value Value::parse(const std::string& text, const std::string& source) {
+Value Value::parse(const std::string& text, const std::string& source, Empty empty) {
   try {
+    check_outline(text);
     const Value root(YAML::Load(text), source, 1, "");
-    if (has_second_document(text)) {
-      root.fail("the file holds more than one document" + invisible_cause(text));
+    if (root.node_->IsNull() && empty == Empty::kRefused) {
+      root.fail("the file is empty" + invisible_cause(text));
     }
-    if (root.node_->IsNull()) root.fail("the file is empty" + invisible_cause(text));
     return root;
+  } catch (const OutlineFault& fault) {
+    throw UsageError(
+        format("{}:{}: {}{}", source, fault.line, fault.what(), invisible_cause(text)));
   } catch (const YAML::Exception& error) {
     throw UsageError(format("{}:{}: not valid YAML: {}{}", source, error.mark.line + 1,
                             absl::CHexEscape(error.msg), invisible_cause(text)));
@@ -223,30 +197,43 @@ std::vector<Value> Value::list(size_t fewest, size_t most) const {
   return items;
 }
 
-// A merge key ("<<: *anchor") adds its entries after the mapping's own, which therefore win.
-void Value::collect(std::vector<std::pair<std::string, Value>>& entries, int depth) const {
+// A mapping's own entries come first, and then those of each mapping that it merges, in the order
+// of the list after "<<". The first entry with a key wins, which is the precedence that YAML
+// defines.
+void Value::collect(Entries& entries) const {
   if (!node_->IsMap() && !node_->IsNull()) fail("expected keys and values");
-  if (depth > kMaxMergeDepth) fail("merge keys are nested too deeply");
-  const size_t first = entries.size();
+  std::map<std::string, int> lines;
   std::optional<Value> merged;
   for (const auto& entry : *node_) {
     const int line = entry.first.Mark().line + 1;
     const Value key(entry.first, source_, line, path_);
     const std::string name = absl::AsciiStrToLower(key.text());
-    const auto own = std::span(entries).subspan(first);
-    const auto same = [&](const auto& other) { return other.first == name; };
-    const auto earlier = std::ranges::find_if(own, same);
-    if (earlier != own.end() || (name == "<<" && merged)) {
+    if (const auto [earlier, is_new] = lines.try_emplace(name, line); !is_new) {
       key.fail(format("the key {} is given twice; it is also on line {}", quoted(name),
-                      earlier != own.end() ? earlier->second.line_ : merged->line_));
+                      earlier->second));
     }
+    Value value(entry.second, source_, line, path_);
     if (name == "<<") {
-      merged.emplace(Value(entry.second, source_, line, path_));
+      merged = std::move(value);
     } else {
-      entries.emplace_back(name, Value(entry.second, source_, line, path_));
+      entries.emplace_back(name, std::move(value));
     }
   }
-  if (merged) merged->collect(entries, depth + 1);
+  if (merged) merged->merge_into(entries);
+}
+
+void Value::merge_into(Entries& entries) const {
+  const auto merge = [&](const YAML::Node& source) {
+    if (!source.IsMap() && !source.IsNull()) {
+      fail("'<<' takes a mapping or a list of mappings, such as *a or [*a, *b]");
+    }
+    Value(source, source_, line_, path_).collect(entries);
+  };
+  if (node_->IsSequence()) {
+    for (const YAML::Node& source : *node_) merge(source);
+  } else {
+    merge(*node_);
+  }
 }
 
 void Value::read(const std::vector<Field>& fields) const {
@@ -254,15 +241,16 @@ void Value::read(const std::vector<Field>& fields) const {
     fail(format("expected keys and values, such as {{{}: ...}}, not {}", fields.front().key,
                 quoted(text())));
   }
-  std::vector<std::pair<std::string, Value>> entries;
-  collect(entries, 0);
+  Entries entries;
+  collect(entries);
   for (const auto& [key, value] : entries) {
     if (std::ranges::find(fields, key, &Field::key) == fields.end()) {
-      value.fail(format("unknown key {}; {}", quoted(key), advice_for(key, fields)));
+      value.fail(
+          format("unknown key {}; {}", quoted(key), advice_for(key.substr(0, kLongest), fields)));
     }
   }
   for (const Field& field : fields) {
-    const auto entry = std::ranges::find(entries, field.key, &std::pair<std::string, Value>::first);
+    const auto entry = std::ranges::find(entries, field.key, &Entries::value_type::first);
     if (entry != entries.end()) {
       entry->second.path_ += format("{}{}", path_.empty() ? "" : ".", field.key);
       field.read(entry->second);
@@ -279,8 +267,8 @@ std::map<std::string, std::string> Value::scalars() const {
   } else if (is_scalar()) {
     found[path_] = text();
   } else {
-    std::vector<std::pair<std::string, Value>> entries;
-    collect(entries, 0);
+    Entries entries;
+    collect(entries);
     std::set<std::string> seen;
     for (auto& [key, value] : entries) {
       value.path_ += format("{}{}", path_.empty() ? "" : ".", key);
@@ -288,6 +276,22 @@ std::map<std::string, std::string> Value::scalars() const {
     }
   }
   return found;
+}
+
+Value Value::with_entries(const std::string& more) const {
+  if (!node_->IsMap() && !node_->IsNull()) fail("expected keys and values");
+  YAML::Node both(YAML::NodeType::Map);
+  for (const YAML::Node& mapping : {YAML::Load(more), *node_}) {
+    for (const auto& entry : mapping) both.force_insert(entry.first, entry.second);
+  }
+  return {both, source_, line_, path_};
+}
+
+std::string Value::block_text() const {
+  if (node_->size() == 0) return "";
+  YAML::Node copy = YAML::Clone(*node_);
+  copy.SetStyle(YAML::EmitterStyle::Block);
+  return YAML::Dump(copy) + '\n';
 }
 
 Field required(Field field) {

@@ -38,10 +38,13 @@ class Value {
  public:
   static constexpr size_t kMaxFileBytes = 1 << 20;
 
-  static Value load(const std::filesystem::path& file);
+  enum class Empty : uint8_t { kRefused, kAllowed };
+
+  static Value load(const std::filesystem::path& file, Empty empty = Empty::kRefused);
 
   /// `source` stands for the file's name in messages.
-  static Value parse(const std::string& text, const std::string& source);
+  static Value parse(const std::string& text, const std::string& source,
+                     Empty empty = Empty::kRefused);
 
   [[noreturn]] void fail(const std::string& cause) const;
 
@@ -68,16 +71,28 @@ class Value {
   /// depend on an earlier one. Keys may be in any case. Unknown and repeated ones are faults.
   void read(const std::vector<Field>& fields) const;
 
-  /// Every single value below this one, by its path. Only for a document that has been read, since
-  /// aliases can make another endless.
+  /// Every single value below this one, by its path.
   std::map<std::string, std::string> scalars() const;
 
+  /// This mapping with the entries of `more` besides, which is the YAML of another.
+  Value with_entries(const std::string& more) const;
+
+  /// This mapping as YAML in UTF-8, to which more lines of entries can be added.
+  std::string block_text() const;
+
  private:
+  using Entries = std::vector<std::pair<std::string, Value>>;
+
   Value(const YAML::Node& node, std::string source, int line, std::string path);
 
   template <class T>
   T require(std::optional<T> parsed, const std::string& expected) const;
-  void collect(std::vector<std::pair<std::string, Value>>& entries, int depth) const;
+
+  /// Appends this mapping's entries. Of those with the same key, the first counts.
+  void collect(Entries& entries) const;
+
+  /// The same for the value of a merge key.
+  void merge_into(Entries& entries) const;
 
   std::shared_ptr<const YAML::Node> node_;
   std::string source_;

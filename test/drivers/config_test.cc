@@ -262,6 +262,41 @@ TEST(Config, EachFaultNamesItsLineAndCause) {
   for (const auto& [text, expected] : cases) EXPECT_THAT(complaint(text), HasSubstr(expected));
 }
 
+TEST(Config, AMappingsOwnKeysWinOverMergedOnesAndEarlierMergesOverLater) {
+  const daemon::Config config = read(
+      "devices: [{name: a, ports: [{mtu: 1400, address: 10.1.0.5, <<: ["
+      "{<<: {source_ports: 3, rate: 1G}, rate: 2G, mtu: 1500},"
+      "{driver: udp, source_ports: 4, rate: 3G}]}]}]");
+  const device::PlaneSettings& plane = config.devices.at(0).planes.at(0);
+  EXPECT_EQ(plane.port.link_mtu, 1400);
+  EXPECT_EQ(plane.gbps, 2);
+  EXPECT_EQ(plane.port.source_ports, 3);
+  EXPECT_EQ(plane.port.driver, Driver::kUdp);
+  EXPECT_EQ(config.written.at("devices[0].ports[0].source_ports"), "3");
+  EXPECT_THAT(complaint(kDevice + "<<: [{idle: spin}, [a]]"),
+              HasSubstr("f.yaml:5: '<<' takes a mapping or a list of mappings"));
+}
+
+// Work that grew with the square of the size, or with what the aliases stand for, would not end
+// within the suite's time.
+TEST(Config, AHugeOrEndlessDocumentIsRefusedWithItsCause) {
+  const auto repeated = [](size_t count, const char* pattern) {
+    std::string text;
+    for (size_t i = 0; i < count; ++i) text += fmt::format(fmt::runtime(pattern), i, i + 1);
+    return text;
+  };
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {repeated(90'000, "k{}: 1\n"), "f.yaml:5: unknown key 'k0'"},
+      {"dpdk: {eal_arguments: [&s " + std::string(600'000, 'x') + ",\n *s,\n *s]}",
+       "f.yaml:7: the aliases up to here stand for more than 1 MiB"},
+      {"<<: [&m0 {}" + repeated(28, ", &m{1} {{<<: [*m{0}, *m{0}]}}") + "]", "more than 1 MiB"},
+      {"idle: " + repeated(5000, "[") + repeated(5000, "]"),
+       "f.yaml:5: lists and mappings are nested more than 64 deep"},
+      {"<<: [&m0 {}" + repeated(100, ", &m{1} {{<<: *m{0}}}") + "]", "more than 64 deep"},
+      {"metrics: &m {<<: *m}", "f.yaml:5: an alias is inside the value that it stands for"}};
+  for (const auto& [text, cause] : cases) EXPECT_THAT(complaint(kDevice + text), HasSubstr(cause));
+}
+
 TEST(Config, TheLongestPrefixChoosesTheProfile) {
   const daemon::Config config =
       read(kDevice +
