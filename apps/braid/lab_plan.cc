@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "apps/braidd/config.h"
 #include "drivers/dpdk/vhost_wire.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -29,6 +30,9 @@ std::string quoted(const std::string& text) { return nlohmann::json(text).dump()
 
 LabPlan::LabPlan(LabOptions options, std::filesystem::path directory)
     : options_(std::move(options)), directory_(std::move(directory)), network_(secure_random()) {
+  if (!options_.settings.empty()) {
+    settings_ = yaml::Value::load(options_.settings, yaml::Value::Empty::kAllowed);
+  }
   if (options_.encapsulation != "udp" && options_.wire != "vhost") {
     throw UsageError("--encapsulation ethernet is for --wire vhost");
   }
@@ -101,14 +105,16 @@ std::string LabPlan::port(uint32_t node, uint32_t plane) const {
 }
 
 std::string LabPlan::config(uint32_t node, const std::filesystem::path& socket) const {
-  std::string text = options_.settings.empty() ? "" : read_file(options_.settings) + '\n';
-  text += format("socket: {}\nallow_faults: true\ndevices:\n", quoted(socket.string()));
+  std::string text = format("socket: {}\nallow_faults: true\ndevices:\n", quoted(socket.string()));
   const uint32_t planes = options_.plane_count();
   for (uint32_t device = 0; device < options_.devices; ++device) {
     text += format("  - name: braid{}\n    workers: {}\n    ports:\n", device, options_.workers);
     for (uint32_t plane = 0; plane < planes; ++plane) text += port(node, device * planes + plane);
   }
-  return text;
+  if (!settings_) return text;
+  // The daemon would find the same faults, but could not name their lines in the user's file.
+  daemon::read_config(settings_->with_entries(text));
+  return settings_->block_text() + text;
 }
 
 }  // namespace braid::cli

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "apps/braid/lab.h"
 #include "apps/braid/lab_fabric.h"
+#include "drivers/config/yaml.h"
 
 namespace braid::cli {
 
@@ -32,6 +34,7 @@ class LabPlan {
   LabFabric fabric_{options_};
   std::filesystem::path directory_;
   uint32_t network_;
+  std::optional<yaml::Value> settings_;  // The content of --settings.
 };
 
 }  // namespace braid::cli
