@@ -60,6 +60,7 @@ drivers = declare_dependency(
     'device/telemetry.cc',
     'device/ud_queue.cc',
     'device/verbs_codes.cc',
+    'device/watch_list.cc',
     'device/work_queue.cc',
     'device/worker.cc',
     'memory/mapped_file.cc',

@@ -24,9 +24,16 @@ inline constexpr uint32_t kBulkBytes = 256 << 10;
 
 /// Tells one worker which of a client's queues have new entries, so that idle ones cost nothing.
 ///
-/// The client publishes its entries, rings, and then looks at `worker_asleep`; the worker sets
-/// that, and then collects once more. All of it is sequentially consistent, so one sees the other.
+/// The client publishes its entries, rings, and then looks at `worker`; the worker changes
+/// that, and then collects once more. Both fence in between, so one sees the other.
 struct Doorbell {
+  /// Whether the client must write to the worker's eventfd after it has rung.
+  enum class Worker : uint32_t {
+    kAwake,        // No.
+    kAsleep,       // If the work cannot wait for the next packet. Whoever does so sets kAwake.
+    kNotWatching,  // Always. Only the worker changes this value.
+  };
+
   static constexpr uint32_t kFirstSrq = kMaxQueues;  // The SRQs' slots follow the queues'.
   static constexpr uint32_t kWords = (kFirstSrq + kMaxSrqs) / 64;
   static constexpr uint32_t kWordsPerGroup = kWords / 64;
@@ -50,7 +57,7 @@ struct Doorbell {
     }
   }
 
-  alignas(kCacheLine) std::atomic<uint32_t> worker_asleep;  // Whoever clears it wakes the worker.
+  alignas(kCacheLine) std::atomic<Worker> worker;
   alignas(kCacheLine) std::atomic<uint64_t> groups;
   std::array<std::atomic<uint64_t>, kWords> words;
 
@@ -68,7 +75,7 @@ struct alignas(kCacheLine) ClientHeader {
 
   Doorbell& doorbell(uint32_t worker) { return reinterpret_cast<Doorbell*>(this + 1)[worker]; }
 
-  std::atomic<uint32_t> heartbeat;      // Each worker changes it ten times a second.
+  std::atomic<uint32_t> heartbeat;      // Each watching worker adds ten a second.
   std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
 };
 

@@ -15,37 +15,46 @@ Attachment::Attachment(Worker& worker, channel::ClientHeader& shared,
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       owner_{std::move(label), events, worker.index(), pollers} {
   wake_fd = wake_.get();
-  worker_.call([this] { worker_.attach(*this); });
+  worker_.call([this] { worker_.sources().add(*this); });
 }
 
 Attachment::~Attachment() {
-  worker_.call([this] { worker_.detach(*this); });
+  worker_.call([this] { worker_.sources().remove(*this); });
 }
 
 Fd Attachment::wake_file() const { return duplicate(wake_.get()); }
 
 void Attachment::add(WorkQueue& queue) {
   queues_.add(queue.handle(), queue);
-  ++load_;
+  add_load();
   ++worker_.load.qps;
 }
 
 void Attachment::add(Srq& srq) {
   srqs_.add(srq.handle(), srq);
-  ++load_;
+  add_load();
   ++worker_.load.srqs;
 }
 
 void Attachment::remove(const WorkQueue& queue) {
   queues_.remove(queue.handle());
-  --load_;
+  remove_load();
   --worker_.load.qps;
 }
 
 void Attachment::remove(const Srq& srq) {
   srqs_.remove(srq.handle());
-  --load_;
+  remove_load();
   --worker_.load.srqs;
+}
+
+void Attachment::add_load() {
+  ++load_;
+  worker_.sources().watch(*this);
+}
+
+void Attachment::remove_load() {
+  if (--load_ == 0) worker_.sources().set_unused(*this);
 }
 
 // A queue that is left with work rings its own bell, and the next turn begins after the queue at

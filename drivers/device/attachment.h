@@ -11,7 +11,7 @@ namespace braid::device {
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
 /// each has an index of what it may touch, which changes only in Worker::call.
-class Attachment final : private WorkSource {
+class Attachment final : public QueueHost, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
   Attachment(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ProcessMemory> memory,
@@ -39,6 +39,10 @@ class Attachment final : private WorkSource {
  private:
   void take_work() override;
   void on_memory_fault() override;
+  void on_completion() override { worker_.sources().watch(*this); }
+
+  void add_load();
+  void remove_load();
 
   Worker& worker_;
   const std::unique_ptr<ProcessMemory> memory_;

@@ -207,7 +207,8 @@ Answer Client::create_qp(const channel::CreateQp& request) {
       .send_cq = cqs_.at(request.send_cq),
       .receive_cq = cqs_.at(request.receive_cq),
       .srq = srq,
-      .owner = home.owner()};
+      .owner = home.owner(),
+      .host = home};
   const channel::RingPlace place = parts.memory.place();
   Fd chunk = parts.memory.chunk_file();
   Fd wake = home.wake_file();

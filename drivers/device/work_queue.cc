@@ -28,6 +28,7 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
       send_cq_(parts.send_cq),
       receive_cq_(parts.receive_cq),
       owner_(parts.owner),
+      host_(parts.host),
       backlog_(owner_.pollers) {
   if (parts.srq != nullptr) srq_.emplace(*parts.srq);
 }
@@ -145,6 +146,7 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& co
   result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
+  host_.on_completion();
   owner_.pollers.on_completion(result);
   if (!cq.push(owner_.worker, result, completion.carried, handle_, sends_retired, solicited)) {
     fail_soon(Status::kLocalOperation);

@@ -11,6 +11,16 @@ namespace braid::device {
 
 class Qp;
 
+/// What a work queue needs of whoever takes its work. The calls come on the queue's worker.
+class QueueHost {
+ public:
+  /// The client is not idle, though it may have posted nothing for long.
+  virtual void on_completion() = 0;
+
+ protected:
+  ~QueueHost() = default;
+};
+
 /// What a program knows as one `ibv_qp`: two rings. It turns their entries into the engine's
 /// requests, and the engine's results into completions and events.
 class WorkQueue : protected TagListener {
@@ -22,6 +32,7 @@ class WorkQueue : protected TagListener {
     CompletionQueue& receive_cq;
     Srq* srq;
     const Owner& owner;
+    QueueHost& host;
   };
 
   WorkQueue(const WorkQueue&) = delete;
@@ -101,6 +112,7 @@ class WorkQueue : protected TagListener {
   const Use<CompletionQueue> receive_cq_;
   std::optional<Use<Srq>> srq_;
   const Owner& owner_;
+  QueueHost& host_;
   PollerWaker::Backlog backlog_;
   ibv_qp_state state_ = IBV_QPS_RESET;
   uint32_t messages_per_request_ = 1;  // That have been charged for.

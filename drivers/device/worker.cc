@@ -126,16 +126,6 @@ void Worker::call(absl::FunctionRef<void()> task) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void Worker::attach(WorkSource& source) {
-  poller_.add(source.wake_fd, EPOLLIN | EPOLLET);
-  sources_.push_back(&source);
-}
-
-void Worker::detach(WorkSource& source) {
-  poller_.remove(source.wake_fd);
-  std::erase(sources_, &source);
-}
-
 void Worker::set_drained(uint8_t plane, bool drained) {
   engine_.set_drained(plane, drained);
   limit_hints();
@@ -156,12 +146,12 @@ void Worker::run() {
     if (now_ >= maintain_at_) maintain();
     busy = receive();
     if (!alone_) share_intake();
-    busy |= take_work();
+    busy |= sources_.take_work(now_);
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     busy |= transmit();
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
-    const bool completed = wake_pollers();
+    const bool completed = sources_.wake_pollers();
     busy_cpu_.end_pass(busy);
     if (completed && idle_.yields_freely(now_, engine_.has_prompt_qps())) give_way();
 
@@ -183,16 +173,6 @@ size_t Worker::burst_limit() const {
   return engine_.has_prompt_qps() ? kPromptBurst : Port::kBurst;
 }
 
-bool Worker::take_work() {
-  bool any = false;
-  for (WorkSource* source : sources_) {
-    if (!source->doorbell->rung()) continue;
-    source->take_work();
-    any = true;
-  }
-  return any;
-}
-
 bool Worker::receive() {
   size_t most = 0;
   for (size_t index = 0; index < planes_.size(); ++index) {
@@ -206,7 +186,7 @@ bool Worker::receive() {
         std::span(arrivals_).first(plane.impairment.apply(qp_faults_, arrivals_, count, now_));
     if (burst.empty()) continue;
     // A receive that was posted before these packets were sent must be found by them.
-    take_work();
+    sources_.take_all_work(now_);
     engine_.receive(index, burst);
     plane.port->release(burst);
     most = std::max(most, burst.size());
@@ -253,30 +233,21 @@ bool Worker::transmit() {
 void Worker::report_memory_faults() {
   const uint64_t faults = engine_.counters().memory_faults;
   if (std::exchange(memory_faults_, faults) == faults) return;
-  for (WorkSource* source : sources_) source->on_memory_fault();
+  sources_.on_memory_fault();
 }
 
 bool Worker::serve_call() {
   if (call_.load(std::memory_order_relaxed) == nullptr) return false;
   // Moved here because the caller's copy ends as soon as the result is set.
   std::packaged_task<void()> task = std::move(*call_.exchange(nullptr, std::memory_order_acquire));
-  take_work();
+  sources_.take_all_work(now_);
   task();
   return true;
 }
 
-// Returns whether any program was due a wake-up.
-bool Worker::wake_pollers() {
-  bool any = false;
-  for (WorkSource* source : sources_) any |= source->pollers.wake_if_due();
-  return any;
-}
-
 void Worker::maintain() {
   maintain_at_ = now_ + kMaintenanceInterval;
-  for (WorkSource* source : sources_) {
-    source->header->heartbeat.fetch_add(1, std::memory_order_relaxed);
-  }
+  sources_.review();
   for (size_t index = 0; index < planes_.size(); ++index) {
     Plane& plane = planes_[index];
     const bool polled = plane.port->wake_fd() < 0;
@@ -310,17 +281,17 @@ void Worker::rest() {
     return;
   }
   const Nanos time_left = next_deadline() - now_;
-  if (time_left < kShortestSleep) return;
-  for (WorkSource* source : sources_) source->pollers.wake_if_any();
-  poller_.wait(time_left);
+  if (time_left < kShortestSleep || !sources_.prepare_to_sleep()) return;
+  const std::span<const epoll_event> events = poller_.wait(time_left);
   set_wakeups(false);
+  sources_.on_wakeup(events, monotonic_now());
 }
 
 void Worker::set_wakeups(bool on) {
   wakeups_on_ = on;
   alarm_.set_asleep(on);
   for (const Plane& plane : planes_) plane.port->set_wakeups(on);
-  for (WorkSource* source : sources_) source->doorbell->worker_asleep.store(on ? 1 : 0);
+  sources_.set_asleep(on);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 

@@ -14,31 +14,11 @@
 #include "drivers/device/busy_cpu_meter.h"
 #include "drivers/device/crew.h"
 #include "drivers/device/idle_policy.h"
-#include "drivers/device/poller_waker.h"
+#include "drivers/device/watch_list.h"
 #include "drivers/os/poller.h"
 #include "transport/engine.h"
 
 namespace braid::device {
-
-/// Where work requests come from: one client.
-class WorkSource {
- public:
-  /// Hands the engine what was posted to the queues whose bells have been rung.
-  virtual void take_work() = 0;
-
-  /// Some client's copy has failed, and nothing has been sent since.
-  virtual void on_memory_fault() = 0;
-
-  channel::ClientHeader* const header;
-  channel::Doorbell* const doorbell;
-  PollerWaker pollers;
-  int wake_fd = -1;  // An eventfd, which the client writes when it finds the worker asleep.
-
- protected:
-  WorkSource(channel::ClientHeader& shared, uint32_t worker)
-      : header(&shared), doorbell(&shared.doorbell(worker)), pollers(shared.poller_asleep) {}
-  ~WorkSource() = default;
-};
 
 /// What a worker has done since it began.
 struct WorkerReport {
@@ -83,10 +63,9 @@ class Worker {
   Engine& engine() { return engine_; }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return qp_faults_; }
+  WatchList& sources() { return sources_; }
   Nanos now() const { return now_; }
 
-  void attach(WorkSource& source);
-  void detach(WorkSource& source);
   void set_drained(uint8_t plane, bool drained);
   WorkerReport report() const;
 
@@ -96,14 +75,12 @@ class Worker {
   void run();
   void read_clock();
   size_t burst_limit() const;
-  bool take_work();
   bool receive();
   void share_intake();
   void limit_hints();
   bool transmit();
   bool serve_call();
   void report_memory_faults();
-  bool wake_pollers();
   void maintain();
   void pass_time();
   void give_way();
@@ -120,8 +97,8 @@ class Worker {
   std::deque<Plane> planes_;
   Engine engine_;
   QpFaultTable qp_faults_;
-  std::vector<WorkSource*> sources_;
   Poller poller_;
+  WatchList sources_{poller_};
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;

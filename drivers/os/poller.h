@@ -14,6 +14,8 @@ namespace braid {
 /// An epoll set, whose events carry the descriptor.
 class Poller {
  public:
+  static constexpr size_t kMaxEvents = 32;  // Of one wait.
+
   Poller();
 
   void add(int fd, uint32_t events = EPOLLIN);
@@ -29,7 +31,7 @@ class Poller {
   Fd epoll_;
   Fd timer_;
   Nanos timer_due_at_{};
-  std::array<epoll_event, 32> events_;
+  std::array<epoll_event, kMaxEvents> events_;
 };
 
 }  // namespace braid

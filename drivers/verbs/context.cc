@@ -88,6 +88,17 @@ int open_on_daemon(Context& context, const Device& device) {
   return 0;
 }
 
+// Every post signals a worker that is not watching. If the first post spared the others, another
+// thread's could return before the signal was sent, and a packet could then miss its receive.
+bool must_signal(channel::Doorbell& doorbell, bool is_urgent) {
+  using enum channel::Doorbell::Worker;
+  auto seen = doorbell.worker.load();
+  if (seen == kAsleep && is_urgent && doorbell.worker.compare_exchange_strong(seen, kAwake)) {
+    return true;
+  }
+  return seen == kNotWatching;
+}
+
 }  // namespace
 
 uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
@@ -114,9 +125,14 @@ void Context::explain_refused_class(const ibv_ah_attr& vector) const {
       vector.grh.traffic_class, dscp, info.name.data());
 }
 
-void Bell::wake_worker() const {
-  std::atomic<uint32_t>& asleep = doorbell->worker_asleep;
-  if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake_fd, 1);
+void Bell::ring_for_sends() const {
+  doorbell->ring(slot);
+  if (must_signal(*doorbell, true)) eventfd_write(wake_fd, 1);
+}
+
+void Bell::ring_for_receives(const channel::QueueHeader& queue) const {
+  doorbell->ring(slot);
+  if (must_signal(*doorbell, queue.receive_wanted.load() != 0)) eventfd_write(wake_fd, 1);
 }
 
 }  // namespace braid::shim

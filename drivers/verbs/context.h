@@ -31,10 +31,9 @@ struct Device {
 
 /// How a QP or an SRQ tells its worker of new entries.
 struct Bell {
-  void ring() const { doorbell->ring(slot); }
-
-  /// Makes a system call only if the worker is asleep.
-  void wake_worker() const;
+  // Each makes a system call only if the worker would not otherwise come in time.
+  void ring_for_sends() const;
+  void ring_for_receives(const channel::QueueHeader& queue) const;
 
   channel::Doorbell* doorbell = nullptr;
   uint32_t slot = 0;

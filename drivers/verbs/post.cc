@@ -1,4 +1,4 @@
-// Posting work requests. Nothing here makes a system call while the worker is awake.
+// Posting work requests. Nothing here makes a system call while the worker is awake and watching.
 
 #include <optional>
 
@@ -115,8 +115,7 @@ int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
   Srq& srq = Srq::of(verbs);
   const Lock lock(srq.posting);
   const int error = write_receives(srq, srq.written, srq.header().receives_retired, request, 0);
-  srq.bell.ring();
-  if (srq.header().receive_wanted.load() != 0) srq.bell.wake_worker();
+  srq.bell.ring_for_receives(srq.header());
   if (error != 0 && bad != nullptr) *bad = request;
   return result(error);
 }
@@ -172,8 +171,7 @@ int Qp::set_destination(SendEntry& entry, const ibv_ah* address, uint32_t qp_num
 
 void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
-  bell.ring();
-  bell.wake_worker();
+  bell.ring_for_sends();
   if (context->orphaned) flush_posted();
 }
 
@@ -184,8 +182,7 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
   const int error = takes_receives
                         ? write_receives(*this, receives.written, receives.retired, first, flags)
                         : EINVAL;
-  bell.ring();
-  if (header().receive_wanted.load() != 0) bell.wake_worker();
+  bell.ring_for_receives(header());
   if (context->orphaned) flush_posted();
   if (error != 0 && bad != nullptr) *bad = first;
   return result(error);

@@ -9,6 +9,7 @@ test(
     'clients_test',
     '../host/two_devices.cc',
     'fixture.cc',
+    'idle_test.cc',
     'limits_test.cc',
     'processes_test.cc',
     'requests_test.cc',

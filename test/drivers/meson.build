@@ -11,6 +11,7 @@ test(
     'net_test.cc',
     'poller_waker_test.cc',
     'process_memory_test.cc',
+    'watch_list_test.cc',
     'workers_test.cc',
     cpp_pch: precompiled / 'engine_tests.h',
     dependencies: [test_support, daemon_config],

@@ -56,7 +56,7 @@ struct Queue {
   std::unique_ptr<WorkQueue> daemons_end;  // Null once it has been destroyed.
 };
 
-class Client {
+class Client final : QueueHost {
  public:
   explicit Client(Input& input) : input_(input) {
     host_.set_time(now_);
@@ -146,12 +146,15 @@ class Client {
                            .send_cq = *cqs_[0].daemons_end,
                            .receive_cq = *cqs_[1].daemons_end,
                            .srq = srq,
-                           .owner = owner_};
+                           .owner = owner_,
+                           .host = *this};
     rings.memory = parts.memory.data();
     queues_.push_back({rings, peer_qp,
                        std::make_unique<Kind>(queues_.size(), std::move(parts),
                                               std::forward<Arguments>(arguments)...)});
   }
+
+  void on_completion() override {}
 
   static void unless_refused(auto request) {
     try {
