@@ -54,6 +54,7 @@ drivers = declare_dependency(
     'device/paths.cc',
     'device/qp.cc',
     'device/qp_rules.cc',
+    'device/request_budget.cc',
     'device/ring_arena.cc',
     'device/srq.cc',
     'device/tag_queue.cc',

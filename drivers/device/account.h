@@ -13,7 +13,7 @@ struct Amounts {
   uint64_t descriptors = 0;
   uint64_t mappings = 0;
   uint64_t address_bytes = 0;
-  uint64_t memory_bytes = 0;  // The most that the objects can come to need, not what they use now.
+  uint64_t memory_bytes = 0;
   uint64_t cm_ids = 0;
 };
 

@@ -8,12 +8,13 @@ namespace braid::device {
 
 Attachment::Attachment(Worker& worker, channel::ClientHeader& shared,
                        std::unique_ptr<ProcessMemory> memory, std::string label,
-                       const AsyncEvents& events)
+                       const AsyncEvents& events, std::shared_ptr<Account> account)
     : WorkSource(shared, worker.index()),
       worker_(worker),
       memory_(std::move(memory)),
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
-      owner_{std::move(label), events, worker.index(), pollers} {
+      owner_{std::move(label), events, worker.index(), pollers},
+      budget_(std::move(account), owner_.label) {
   wake_fd = wake_.get();
   worker_.call([this] { worker_.sources().add(*this); });
 }
@@ -36,8 +37,8 @@ void Attachment::add(Srq& srq) {
   ++worker_.load.srqs;
 }
 
-void Attachment::remove(const WorkQueue& queue) {
-  queues_.remove(queue.handle());
+void Attachment::remove_queue(uint32_t handle) {
+  queues_.remove(handle);
   remove_load();
   --worker_.load.qps;
 }
@@ -54,7 +55,14 @@ void Attachment::add_load() {
 }
 
 void Attachment::remove_load() {
-  if (--load_ == 0) worker_.sources().set_unused(*this);
+  if (--load_ > 0) return;
+  worker_.sources().set_unused(*this);
+  budget_.clear();
+}
+
+void Attachment::revisit(const WorkQueue& queue) {
+  worker_.sources().watch(*this);
+  doorbell->ring(channel::slot_of(queue.handle()));
 }
 
 // A queue that is left with work rings its own bell, and the next turn begins after the queue at

@@ -15,7 +15,7 @@ class Attachment final : public QueueHost, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
   Attachment(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ProcessMemory> memory,
-             std::string label, const AsyncEvents& events);
+             std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
@@ -33,13 +33,17 @@ class Attachment final : public QueueHost, private WorkSource {
 
   void add(WorkQueue& queue);
   void add(Srq& srq);
-  void remove(const WorkQueue& queue);
+
+  /// The queue has been destroyed, and so has given back what it had borrowed.
+  void remove_queue(uint32_t handle);
   void remove(const Srq& srq);
 
  private:
   void take_work() override;
   void on_memory_fault() override;
   void on_completion() override { worker_.sources().watch(*this); }
+  void revisit(const WorkQueue& queue) override;
+  RequestBudget& budget() override { return budget_; }
 
   void add_load();
   void remove_load();
@@ -48,6 +52,7 @@ class Attachment final : public QueueHost, private WorkSource {
   const std::unique_ptr<ProcessMemory> memory_;
   const Fd wake_;
   const Owner owner_;
+  RequestBudget budget_;
   SlotIndex<WorkQueue> queues_;
   SlotIndex<Srq> srqs_;
   SlotIndex<const AddressHandle> addresses_;

@@ -46,7 +46,7 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
             "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
             EACCES);
     attachments_.emplace_back(worker, header_.mapping.as<channel::ClientHeader>(),
-                              std::move(memory), label, events_);
+                              std::move(memory), label, events_, identity_.account);
   }
 }
 

@@ -25,11 +25,9 @@ ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
   return asked;
 }
 
-// The engine keeps its own copy of each request until it completes.
-uint64_t engine_bytes_for(const ibv_qp_cap& capacity) {
-  constexpr uint64_t kBytesPerQueue = 16 << 10;
-  return kBytesPerQueue + capacity.max_send_wr * sizeof(OutboundMessage) +
-         capacity.max_recv_wr * sizeof(Receive);
+// An SRQ is there to be kept full, so it is charged at once for the engine's copy of every receive.
+uint64_t private_bytes_of_srq(uint32_t depth) {
+  return sizeof(Srq) + depth * sizeof(Receive) + std::bit_ceil(depth) * sizeof(void*);
 }
 
 Qp& rc_qp_of(const WorkQueue& queue) {
@@ -67,7 +65,6 @@ Answer serve_on_worker(const channel::Message& request, WorkQueue& queue, Worker
       queue.set_options(request.body_as<channel::SetQpOptions>().options);
       return {};
     case Type::kStopCarrying:
-      queue.take_all_work();
       queue.stop_carrying();
       return {};
     case Type::kSetQpFaults:
@@ -140,7 +137,7 @@ Answer Client::create_srq(const channel::CreateSrq& request) {
           "the SRQ's capacity is outside the device's limits");
   Attachment& home = least_loaded();
   RingMemory memory = arena_.allocate(channel::QueueLayout(request.capacity()).bytes(),
-                                      engine_bytes_for(request.capacity()));
+                                      private_bytes_of_srq(request.depth));
   channel::CreateSrq::Reply reply{.worker = home.worker().index(), .place = memory.place()};
   Fd chunk = memory.chunk_file();
   Fd wake = home.wake_file();
@@ -201,14 +198,14 @@ Answer Client::create_qp(const channel::CreateQp& request) {
   const std::shared_ptr<Qp> tagged = qp_to_tag(request);
   Attachment& home = home_for(tagged.get(), srq);
   Worker& worker = home.worker();
-  WorkQueue::Parts parts{
-      .memory = arena_.allocate(channel::QueueLayout(capacity).bytes(), engine_bytes_for(capacity)),
-      .capacity = capacity,
-      .send_cq = cqs_.at(request.send_cq),
-      .receive_cq = cqs_.at(request.receive_cq),
-      .srq = srq,
-      .owner = home.owner(),
-      .host = home};
+  WorkQueue::Parts parts{.memory = arena_.allocate(channel::QueueLayout(capacity).bytes(),
+                                                   WorkQueue::private_bytes(capacity)),
+                         .capacity = capacity,
+                         .send_cq = cqs_.at(request.send_cq),
+                         .receive_cq = cqs_.at(request.receive_cq),
+                         .srq = srq,
+                         .owner = home.owner(),
+                         .host = home};
   const channel::RingPlace place = parts.memory.place();
   Fd chunk = parts.memory.chunk_file();
   Fd wake = home.wake_file();
@@ -251,9 +248,11 @@ void Client::destroy_qp(uint32_t handle) {
 }
 
 RingMemory Client::dismantle(WorkQueue& queue) {
-  attachments_[queue.worker()].remove(queue);
+  Attachment& home = attachments_[queue.worker()];
+  const uint32_t handle = queue.handle();
   const auto entry = rc_qps_.find(queue.qp_number() & channel::kQpNumberMask);
-  RingMemory rings = queues_.take(queue.handle())->take_memory();
+  RingMemory rings = queues_.take(handle)->take_memory();
+  home.remove_queue(handle);
   if (entry != rc_qps_.end() && entry->second.expired()) rc_qps_.erase(entry);
   return rings;
 }

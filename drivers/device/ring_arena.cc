@@ -20,9 +20,12 @@ channel::RingPlace RingMemory::place() const {
 Fd RingMemory::chunk_file() const { return duplicate(arena_->chunks_[chunk_].file.fd.get()); }
 
 RingMemory RingArena::allocate(size_t bytes, uint64_t private_bytes) {
-  bytes = std::bit_ceil(std::max<size_t>(bytes, getpagesize()));
+  const size_t page = getpagesize();
   RingMemory memory;
-  memory.charge_ = Charge(account_, {.memory_bytes = bytes + private_bytes});
+  // The daemon never touches the rest of the block.
+  const size_t touched = (bytes + page - 1) / page * page;
+  memory.charge_ = Charge(account_, {.memory_bytes = touched + private_bytes});
+  bytes = std::bit_ceil(std::max(bytes, page));
   memory.order_ = std::countr_zero(bytes);
   std::vector<Block>& free = free_[memory.order_];
   if (free.empty()) free.push_back(carve(bytes));

@@ -32,8 +32,10 @@ inline ReceiveRequest read_receive(const uint8_t* at, uint32_t max_segments, Seg
 struct RingPosition {
   /// The shim never posts beyond the capacity, so a client that does has written the ring itself.
   bool may_advance_to(uint32_t posted, uint32_t capacity) const {
-    return posted - taken <= capacity - (taken - retired);
+    return posted - taken <= capacity - held();
   }
+
+  uint32_t held() const { return taken - retired; }
 
   uint32_t taken = 0;
   uint32_t retired = 0;

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <bit>
+
 #include "drivers/device/verbs_codes.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -19,6 +21,17 @@ thread_local uint64_t unlogged_failures = 0;
 
 }  // namespace
 
+// The engine also keeps a pointer to each request, in a ring that does not shrink.
+uint64_t WorkQueue::private_bytes(const ibv_qp_cap& capacity) {
+  static_assert(sizeof(UdSend) <= sizeof(OutboundMessage));
+  constexpr uint64_t kBytesOfQpAndFlows = 8 << 10;
+  return kBytesOfQpAndFlows +
+         RequestRoom::reserved_bytes(capacity.max_send_wr, sizeof(OutboundMessage)) +
+         RequestRoom::reserved_bytes(capacity.max_recv_wr, sizeof(Receive)) +
+         sizeof(void*) *
+             (std::bit_ceil(capacity.max_send_wr) + std::bit_ceil(capacity.max_recv_wr));
+}
+
 WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
     : handle_(handle),
       qp_number_(qp_number),
@@ -29,7 +42,9 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
       receive_cq_(parts.receive_cq),
       owner_(parts.owner),
       host_(parts.host),
-      backlog_(owner_.pollers) {
+      backlog_(owner_.pollers),
+      send_room_(host_.budget(), capacity_.max_send_wr),
+      receive_room_(host_.budget(), capacity_.max_recv_wr) {
   if (parts.srq != nullptr) srq_.emplace(*parts.srq);
 }
 
@@ -42,35 +57,31 @@ bool WorkQueue::take_work(uint32_t& allowance) {
   return (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) || take_sends(allowance);
 }
 
-void WorkQueue::take_all_work() {
-  uint32_t all = UINT32_MAX;
-  take_work(all);
-}
-
 bool WorkQueue::take_sends(uint32_t& allowance) {
   const uint32_t posted = header().sends_posted.load(std::memory_order_acquire);
   if (!sends_.may_advance_to(posted, capacity_.max_send_wr)) {
     fail_soon(Status::kLocalOperation);
     return true;
   }
-  for (; sends_.taken != posted && allowance > 0; ++sends_.taken, --allowance) {
+  for (; sends_.taken != posted && allowance > 0 && !sends_wait_; ++sends_.taken, --allowance) {
     const uint8_t* at = memory_.data() + layout_.send_offset(sends_.taken);
     SendEntry entry;
     snapshot(&entry, at, sizeof entry);
     at += sizeof entry;
 
-    SendRequest request{.id = entry.id,
-                        .operation = entry.operation,
-                        .signaled = (entry.flags & SendEntry::kSignaled) != 0,
-                        .fenced = (entry.flags & SendEntry::kFenced) != 0,
-                        .completion_fenced = (entry.flags & SendEntry::kCompletionFenced) != 0,
-                        .is_inline = (entry.flags & SendEntry::kInline) != 0,
-                        .may_carry = (entry.flags & SendEntry::kMayCarry) != 0,
-                        .immediate = entry.immediate,
-                        .rkey = entry.rkey,
-                        .remote_address = entry.remote_address,
-                        .operand = entry.operand,
-                        .compare = entry.compare};
+    SendRequest request{
+        .id = entry.id,
+        .operation = entry.operation,
+        .signaled = (entry.flags & SendEntry::kSignaled) != 0,
+        .fenced = (entry.flags & SendEntry::kFenced) != 0,
+        .completion_fenced = (entry.flags & SendEntry::kCompletionFenced) != 0,
+        .is_inline = (entry.flags & SendEntry::kInline) != 0,
+        .may_carry = carries_responses_ && (entry.flags & SendEntry::kMayCarry) != 0,
+        .immediate = entry.immediate,
+        .rkey = entry.rkey,
+        .remote_address = entry.remote_address,
+        .operand = entry.operand,
+        .compare = entry.compare};
     Segments segments;
     if (entry.count > (request.is_inline ? capacity_.max_inline_data : capacity_.max_send_sge)) {
       request.operation = Operation::kReadResponse;  // Which no program may post.
@@ -83,9 +94,17 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
     if (request.signaled) {
       for (const Segment& segment : request.segments) backlog_.add(segment.length);
     }
+    make_room_after(request);
     post(request, entry);
   }
-  return sends_.taken == posted;
+  return sends_.taken == posted || sends_wait_;
+}
+
+void WorkQueue::make_room_after(SendRequest& request) {
+  sends_wait_ = !send_room_.resize(sends_.held() + 2, bytes_per_send());
+  if (!sends_wait_ || request.signaled) return;
+  last_send_is_hidden_ = request.signaled = request.completion_fenced = true;
+  request.may_carry = false;
 }
 
 bool WorkQueue::take_receives(uint32_t& allowance) {
@@ -96,6 +115,8 @@ bool WorkQueue::take_receives(uint32_t& allowance) {
   }
   for (Segments segments; receives_.taken != posted && allowance > 0;
        ++receives_.taken, --allowance) {
+    receives_wait_ = !receive_room_.resize(receives_.held() + 1, sizeof(Receive));
+    if (receives_wait_) return true;
     const uint8_t* at = memory_.data() + layout_.receive_offset(receives_.taken);
     post(read_receive(at, capacity_.max_recv_sge, segments));
   }
@@ -104,8 +125,14 @@ bool WorkQueue::take_receives(uint32_t& allowance) {
 
 bool WorkQueue::reserve_messages(uint32_t per_request) {
   if (per_request <= messages_per_request_) return true;
-  const uint64_t more = uint64_t{per_request - messages_per_request_} * capacity_.max_send_wr;
-  if (!memory_.charge().try_add({.memory_bytes = more * sizeof(OutboundMessage)})) return false;
+  const uint64_t more = (per_request - messages_per_request_) * sizeof(OutboundMessage);
+  const uint32_t sends = sends_.held() + (sends_wait_ ? 1 : 2);
+  if (!send_room_.resize(sends, bytes_per_send() + more) ||
+      !memory_.charge().try_add(
+          {.memory_bytes = RequestRoom::reserved_bytes(capacity_.max_send_wr, more)})) {
+    host_.budget().warn_of_limit();
+    return false;
+  }
   messages_per_request_ = per_request;
   return true;
 }
@@ -113,6 +140,10 @@ bool WorkQueue::reserve_messages(uint32_t per_request) {
 void WorkQueue::clear() {
   sends_.taken = sends_.retired = header().sends_posted.load();
   receives_.taken = receives_.retired = header().receives_posted.load();
+  send_room_.resize(0, 0);
+  receive_room_.resize(0, 0);
+  sends_wait_ = receives_wait_ = last_send_is_hidden_ = false;
+  unreported_sends_ = 0;
   on_receive_wanted(false);
   set_state(IBV_QPS_RESET);
 }
@@ -125,9 +156,16 @@ void WorkQueue::set_state(ibv_qp_state state) {
 
 void WorkQueue::on_send_completion(const Completion& completion) {
   sends_.retired += completion.requests;
+  unreported_sends_ += completion.requests;
+  // A hidden send is the last to complete, because it is fenced and none is taken after it.
+  const bool is_hidden = sends_.held() == 0 && std::exchange(last_send_is_hidden_, false);
+  send_room_.resize(sends_.held() + 1, bytes_per_send());
+  if (!last_send_is_hidden_ && std::exchange(sends_wait_, false)) host_.revisit(*this);
+  if (is_hidden && completion.status == Status::kSuccess) return;
+
   backlog_.remove(completion.length);
   ibv_wc result = send_result(completion);
-  report(*send_cq_, result, completion, completion.requests, false);
+  report(*send_cq_, result, completion, std::exchange(unreported_sends_, 0), false);
 }
 
 void WorkQueue::on_receive_completion(const Completion& completion) {
@@ -135,6 +173,11 @@ void WorkQueue::on_receive_completion(const Completion& completion) {
     (*srq_)->retire();
   } else {
     ++receives_.retired;
+    if (std::exchange(receives_wait_, false)) {
+      host_.revisit(*this);  // The room is kept for the next, or other queues could take it all.
+    } else {
+      receive_room_.resize(receives_.held(), sizeof(Receive));
+    }
   }
   ibv_wc result = receive_result(completion);
   name_source(completion, result);

@@ -80,17 +80,20 @@ TEST_F(SmallShares, DeepQueuesAreRefusedBeforeTheyCanTakeTheMemory) {
   EXPECT_EQ(greedy.ask(deep), 0);
 }
 
-// Each would be 32 messages in the daemon.
-TEST_F(SmallShares, AndSoAreQueuesFullOfTheLongestRequests) {
+// It would be 32 messages in the daemon.
+TEST_F(SmallShares, AndSoIsARequestInMorePartsThanTheClientCanAfford) {
   RawClient greedy(lab.socket(0));
   greedy.open();
   const uint32_t key = greedy.call(Register{0, kMaxRequestBytes, 0, greedy.domain}).handle;
   const RawClient::Queue queue = greedy.create_queue({4096, 1, 1, 1});
   greedy.loop_back(queue);
-  count_until_refused([&] { return greedy.ask(CreateCq{1 << 16}); });
+  for (const uint32_t depth : {1 << 16, 1 << 10, 1}) {
+    count_until_refused([&] { return greedy.ask(CreateCq{depth}); });
+  }
   greedy.post(queue, {.operation = Operation::kWrite, .count = 1}, {0, kMaxRequestBytes, key});
   ASSERT_TRUE(eventually([&] { return queue.completion(0).sequence == 1; }));
   EXPECT_EQ(queue.completion(0).completion.status, IBV_WC_LOC_QP_OP_ERR);
+  EXPECT_TRUE(eventually([&] { return lab.log(0).find("user_share") != std::string::npos; }));
 }
 
 TEST_F(SmallShares, ChannelsAndIdsAreRefused) {

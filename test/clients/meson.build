@@ -8,6 +8,7 @@ test(
   executable(
     'clients_test',
     '../host/two_devices.cc',
+    'charges_test.cc',
     'fixture.cc',
     'idle_test.cc',
     'limits_test.cc',

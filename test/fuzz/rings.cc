@@ -155,6 +155,8 @@ class Client final : QueueHost {
   }
 
   void on_completion() override {}
+  void revisit(const WorkQueue& /*queue*/) override {}  // Each pass visits every queue.
+  RequestBudget& budget() override { return budget_; }
 
   static void unless_refused(auto request) {
     try {
@@ -172,7 +174,8 @@ class Client final : QueueHost {
   void pass() {
     srq_->take_work();
     for (Queue& queue : queues_) {
-      if (queue.daemons_end != nullptr) queue.daemons_end->take_all_work();
+      uint32_t allowance = UINT32_MAX;
+      if (queue.daemons_end != nullptr) queue.daemons_end->take_work(allowance);
     }
     std::vector<Packet> packets = host_.transmit();
     if (!packets.empty() && input_.rarely()) packets.erase(packets.begin());
@@ -242,6 +245,9 @@ class Client final : QueueHost {
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
   const Owner owner_{"fuzzer", events_, 0, pollers_};
+  // Either without limit, or with nothing beyond each queue's reserve.
+  RequestBudget budget_{
+      input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};
   Domain domain_{1, Program::kDomain};
   const AddressHandle address_{kAddressHandle, domain_, vector_to(host_.address(0)), settings_};
   SlotIndex<const AddressHandle> addresses_;
