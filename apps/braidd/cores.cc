@@ -62,13 +62,16 @@ void choose_cpus(DeviceSettings& device, int node, std::span<const int> allowed,
   std::vector<int> free = cpus_of_node(node, sysfs);
   if (free.empty()) {
     throw std::runtime_error(
-        format("{}: this host has no cores on NUMA node {}", device.name, node));
+        format("{}: this host has no cores on NUMA node {}; give numa_node one that `lscpu` shows, "
+               "or auto",
+               device.name, node));
   }
   std::erase_if(
       free, [&](int cpu) { return taken.contains(cpu) || std::ranges::count(allowed, cpu) == 0; });
   if (free.size() < device.workers) {
     throw std::runtime_error(
-        format("{}: its workers need {} cores on NUMA node {}, and this process has {} left there",
+        format("{}: its workers need {} cores on NUMA node {}, and this process has {} left there; "
+               "lower workers, or allow the daemon more cores (AllowedCPUs=, taskset)",
                device.name, device.workers, node, free.size()));
   }
   const auto is_whole = [&](int cpu) {
@@ -120,7 +123,10 @@ void place_workers(std::span<DeviceSettings> devices, std::span<const int> allow
     for (const int cpu : device.cpus) {
       taken.insert(cpu);
       if (std::ranges::count(allowed, cpu) > 0) continue;
-      throw std::runtime_error(format("{}: this process may not run on cpu {}", device.name, cpu));
+      throw std::runtime_error(
+          format("{}: this process may not run on cpu {}; change cpus, or allow the daemon that "
+                 "core (AllowedCPUs=, taskset)",
+                 device.name, cpu));
     }
   }
   for (DeviceSettings& device : devices) {

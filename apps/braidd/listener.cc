@@ -5,6 +5,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <cstring>
+
 #include "drivers/channel/socket.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -14,18 +16,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
+[[noreturn]] void cannot_listen(const fs::path& path, int error) {
+  throw std::runtime_error(format(
+      "cannot listen at {}: {}; set socket to a path in a directory that this user may write",
+      path.string(), std::strerror(error)));
+}
+
 void remove_if_stale(const fs::path& path) {
   std::error_code ignored;
   const fs::file_status status = fs::symlink_status(path, ignored);
   if (!fs::exists(status)) return;
   if (!fs::is_socket(status)) {
-    throw std::runtime_error(format("cannot listen at {}: it is not a socket", path.string()));
+    throw std::runtime_error(
+        format("cannot listen at {}: it is not a socket; remove it, or set socket to another path",
+               path.string()));
   }
   Fd probe;
   const int error = channel::connect_to(path.c_str(), probe);
-  if (error == EACCES) throw_errno("cannot listen at " + path.string(), error);
+  if (error == EACCES) cannot_listen(path, error);
   if (error != ECONNREFUSED) {
-    throw std::runtime_error(format("the socket {} is in use; is braidd running?", path.string()));
+    throw std::runtime_error(format(
+        "the socket {} is in use; stop the braidd that has it, or set socket to another path",
+        path.string()));
   }
   unlink(path.c_str());
 }
@@ -39,11 +51,10 @@ Listener::Listener(const fs::path& path, std::optional<DeviceSet> for_jobs)
       for_jobs_(for_jobs),
       socket_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")),
       spare_(open_spare()) {
-  const std::string failure = "cannot listen at " + path.string();
   fs::path above;
   for (const fs::path& part : path_.parent_path()) {
     above /= part;
-    if (mkdir(above.c_str(), 0755) != 0 && errno != EEXIST) throw_errno(failure);
+    if (mkdir(above.c_str(), 0755) != 0 && errno != EEXIST) cannot_listen(path, errno);
   }
 
   // Two daemons that start together must not both find the socket stale. The lock is not waited
@@ -56,7 +67,7 @@ Listener::Listener(const fs::path& path, std::optional<DeviceSet> for_jobs)
   const sockaddr_un address = channel::address_of(path.c_str());
   if (bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       chmod(path.c_str(), 0666) != 0 || listen(fd(), SOMAXCONN) != 0) {
-    throw_errno(failure);
+    cannot_listen(path, errno);
   }
 }
 

@@ -41,7 +41,8 @@ void run(const Config& config, std::optional<pid_t> owner) {
   start_logging(config.log_level);
 
   const Fd owner_handle = owner ? open_process(*owner) : Fd();
-  if (owner && !owner_handle) throw UsageError(format("there is no process {}", *owner));
+  if (owner && !owner_handle)
+    throw UsageError(format("there is no process {} for --exit-with", *owner));
 
   std::deque<Listener> listeners;
   listeners.emplace_back(config.socket);
@@ -56,6 +57,20 @@ void run(const Config& config, std::optional<pid_t> owner) {
   server.run(signals, owner_handle);
   sd_notify(0, "STOPPING=1");
   spdlog::info("stopping; clients cut off: {}", node.clients.size());
+}
+
+// Any of dozens of system calls may be the one that meets a limit of the process.
+void run_or_name_limit(const Config& config, std::optional<pid_t> owner) {
+  try {
+    run(config, owner);
+  } catch (const std::system_error& error) {
+    const char* limit = nullptr;
+    if (error.code().value() == EMFILE) limit = "open files (ulimit -Hn, LimitNOFILE=)";
+    if (error.code().value() == ENOMEM) limit = "memory (ulimit -v, MemoryMax=)";
+    if (error.code().value() == EAGAIN) limit = "threads (ulimit -u, TasksMax=) or memory";
+    if (limit == nullptr) throw;
+    throw std::runtime_error(format("{}; raise the daemon's limit on {}", error.what(), limit));
+  }
 }
 
 }  // namespace
@@ -83,7 +98,7 @@ int main(int argc, char** argv) {
           if (options->check) {
             fmt::print("{} is valid\n", options->file);
           } else {
-            braid::daemon::run(config, options->owner);
+            braid::daemon::run_or_name_limit(config, options->owner);
           }
         });
       });

@@ -145,7 +145,8 @@ void Metrics::open(const std::optional<MetricsSettings>& where) {
         "listening_ports", endpoint, "num_threads", "2", "request_timeout_ms", "3000"});
   } catch (const std::exception&) {
     throw std::runtime_error(
-        format("cannot serve metrics at {}: the port is in use, or the address is not this host's",
+        format("cannot serve metrics at {}: the port is in use, or the address is not this host's; "
+               "change metrics.port or metrics.address",
                endpoint));
   }
   exposer_->RegisterCollectable(snapshot_);

@@ -3,6 +3,7 @@
 #include "apps/braidd/cores.h"
 #include "apps/braidd/host.h"
 #include "drivers/dpdk/dpdk_port.h"
+#include "drivers/os/error.h"
 #include "drivers/udp/udp_port.h"
 
 namespace braid::daemon {
@@ -49,7 +50,9 @@ Node::Node(Config settings, OpenPort open_port)
     }
     devices.emplace_back(device, std::move(ports));
   }
-  ledger = {device::Ledger::capacity_of_process(), config.user_share};
+  const device::Amounts capacity = device::Ledger::capacity_of_process();
+  if (capacity.descriptors == 0) throw_errno("no descriptors are left for programs", EMFILE);
+  ledger = {capacity, config.user_share};
 }
 
 }  // namespace braid::daemon

@@ -68,7 +68,9 @@ void apply_faults(const Config& fresh, const std::set<std::string>& changed, Nod
 
 void apply_daemon_settings(const Config& config, Node& node) {
   if (config.trust_users && !may_trace_others()) {
-    throw std::runtime_error("trust_users needs CAP_SYS_PTRACE, which this process does not have");
+    throw std::runtime_error(
+        "trust_users needs CAP_SYS_PTRACE, which this process does not have; grant it "
+        "(AmbientCapabilities=), or remove trust_users");
   }
   node.metrics.listen(config.metrics);
   spdlog::set_level(config.log_level);

@@ -64,11 +64,12 @@ Charge::~Charge() {
 void Charge::add(const Amounts& amounts) {
   const Resource* lacking = add_or_name_lack(amounts);
   if (lacking == nullptr) return;
-  throw Refusal(ENOMEM,
-                format("{} asks for {} more {} in braidd, holds {}, and may hold {}; see "
-                       "user_share in braidd.yaml(5)",
-                       account_->name_, amounts.*lacking->amount, lacking->words,
-                       account_->held().*lacking->amount, account_->limit().*lacking->amount));
+  throw Refusal(ENOMEM, format("{} asks for {} more {} in braidd, holds {}, and may hold {}; close "
+                               "or destroy some of what it has, or raise "
+                               "user_share in braidd.yaml(5){}",
+                               account_->name_, amounts.*lacking->amount, lacking->words,
+                               account_->held().*lacking->amount,
+                               account_->limit().*lacking->amount, lacking->remedy));
 }
 
 // An account within its limit keeps those above it within theirs.

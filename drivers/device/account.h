@@ -21,11 +21,12 @@ struct Resource {
   const char* name;
   const char* words;  // As they follow a number in a sentence.
   uint64_t Amounts::* amount;
+  const char* remedy = "";  // What else gives everyone more, as it follows "raise user_share".
 };
 
 inline constexpr auto kResources = std::to_array<Resource>({
     {"connections", "connections", &Amounts::connections},
-    {"descriptors", "descriptors", &Amounts::descriptors},
+    {"descriptors", "descriptors", &Amounts::descriptors, ", or the daemon's limit on open files"},
     {"mappings", "mappings", &Amounts::mappings},
     {"address_bytes", "bytes of address space", &Amounts::address_bytes},
     {"memory_bytes", "bytes of memory", &Amounts::memory_bytes},

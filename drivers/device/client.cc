@@ -23,8 +23,8 @@ Amounts cost_of_opening(uint64_t workers) {
 }
 
 template <class T>
-void destroy_unused(HandleTable<T>& table, uint32_t handle) {
-  table.at(handle).require_unused();
+void destroy_unused(HandleTable<T>& table, uint32_t handle, const char* why_not) {
+  table.at(handle).require_unused(why_not);
   table.take(handle);
 }
 
@@ -43,7 +43,8 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
                                                   file ? duplicate(file.get()) : Fd(),
                                                   device.atomics_mutex(), identity_.anchor);
     require(memory->can_read(readable_address),
-            "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem",
+            "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem; "
+            "mount /proc, and leave the program dumpable (PR_SET_DUMPABLE)",
             EACCES);
     attachments_.emplace_back(worker, header_.mapping.as<channel::ClientHeader>(),
                               std::move(memory), label, events_, identity_.account);
@@ -122,7 +123,9 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kCreateDomain:
       return Answer(channel::Handle{domains_.emplace(device_.next_domain_id()).handle});
     case Type::kDestroyDomain:
-      destroy_unused(domains_, handle);
+      destroy_unused(domains_, handle,
+                     "the protection domain is still in use; first destroy its QPs, SRQs, regions "
+                     "and address handles");
       return {};
     case Type::kRegister:
       return add_region(request.body_as<channel::Register>(), request.fds[0]);
@@ -134,7 +137,8 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kCreateChannel:
       return create_channel();
     case Type::kDestroyChannel:
-      destroy_unused(channels_, handle);
+      destroy_unused(channels_, handle,
+                     "the completion channel is still in use; first destroy its CQs");
       return {};
     case Type::kCreateCq:
       return create_cq(request.body_as<channel::CreateCq>());
@@ -142,7 +146,7 @@ Answer Client::serve(const channel::Message& request) {
       swap_cq_rings(request.body_as<channel::SwapCqRings>());
       return {};
     case Type::kDestroyCq:
-      destroy_unused(cqs_, handle);
+      destroy_unused(cqs_, handle, "the CQ is still in use; first destroy its QPs");
       return {};
     case Type::kCreateAddress:
       return create_address(request.body_as<channel::CreateAddress>());
@@ -178,7 +182,7 @@ Answer Client::serve(const channel::Message& request) {
       return Answer(planes[index]);
     }
     default:
-      throw Refusal(EOPNOTSUPP, "the daemon does not know this request");
+      throw Refusal(EOPNOTSUPP, "braidd does not know this request; upgrade it");
   }
 }
 

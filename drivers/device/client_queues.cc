@@ -13,10 +13,11 @@ using channel::Type;
 
 ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
   if (has_srq) asked.max_recv_wr = asked.max_recv_sge = 0;
-  require(std::max(asked.max_send_wr, asked.max_recv_wr) <= channel::kMaxQueueDepth &&
-              std::max(asked.max_send_sge, asked.max_recv_sge) <= kMaxSegments &&
-              asked.max_inline_data <= kMaxInlineBytes,
-          "the QP's capacity is above the device's limits");
+  require_within("max_send_wr", asked.max_send_wr, 0, channel::kMaxQueueDepth, "max_qp_wr");
+  require_within("max_recv_wr", asked.max_recv_wr, 0, channel::kMaxQueueDepth, "max_qp_wr");
+  require_within("max_send_sge", asked.max_send_sge, 0, kMaxSegments, "max_sge");
+  require_within("max_recv_sge", asked.max_recv_sge, 0, kMaxSegments, "max_sge");
+  require_within("max_inline_data", asked.max_inline_data, 0, kMaxInlineBytes);
   // NCCL asks for one clear-to-send entry's worth, and then posts up to eight.
   if (asked.max_inline_data > 0) asked.max_inline_data = kMaxInlineBytes;
   // The rest of the entry's last cache line comes free.
@@ -31,13 +32,14 @@ uint64_t private_bytes_of_srq(uint32_t depth) {
 }
 
 Qp& rc_qp_of(const WorkQueue& queue) {
-  require(queue.rc_qp() != nullptr, "a UD QP has no MetaRoCE flows", EOPNOTSUPP);
+  require(queue.rc_qp() != nullptr, "a UD QP has no MetaRoCE flows; use an RC QP", EOPNOTSUPP);
   return *queue.rc_qp();
 }
 
 const Qp& connected_qp_of(const WorkQueue& queue) {
   const Qp& qp = rc_qp_of(queue);
-  require(qp.engine_qp().sender() != nullptr, "the QP is not connected", ENOTCONN);
+  require(qp.engine_qp().sender() != nullptr, "the QP is not connected; first move it to RTR",
+          ENOTCONN);
   return qp;
 }
 
@@ -96,8 +98,7 @@ Attachment& Client::least_loaded() {
 }
 
 Answer Client::create_cq(const channel::CreateCq& request) {
-  require(request.depth >= 1 && request.depth <= channel::kMaxCqDepth,
-          "the CQ's depth is outside the device's limits");
+  require_within("cqe", request.depth, 1, channel::kMaxCqDepth, "max_cqe");
   CompletionChannel* channel = request.channel != 0 ? &channels_.at(request.channel) : nullptr;
   const uint32_t depth = std::bit_ceil(request.depth);
   const uint32_t workers = attachments_.size();
@@ -132,9 +133,8 @@ void Client::destroy_address(uint32_t handle) {
 
 Answer Client::create_srq(const channel::CreateSrq& request) {
   Domain& domain = domains_.at(request.domain);
-  require(request.depth >= 1 && request.depth <= channel::kMaxQueueDepth &&
-              request.segments <= kMaxSegments,
-          "the SRQ's capacity is outside the device's limits");
+  require_within("the SRQ's max_wr", request.depth, 1, channel::kMaxQueueDepth, "max_srq_wr");
+  require_within("the SRQ's max_sge", request.segments, 0, kMaxSegments, "max_srq_sge");
   Attachment& home = least_loaded();
   RingMemory memory = arena_.allocate(channel::QueueLayout(request.capacity()).bytes(),
                                       private_bytes_of_srq(request.depth));
@@ -163,7 +163,7 @@ Answer Client::serve_srq(const channel::Message& request) {
 
 void Client::destroy_srq(uint32_t handle) {
   Srq& srq = srqs_.at(handle);
-  srq.require_unused();
+  srq.require_unused("the SRQ is still in use; first destroy its QPs");
   RingMemory ring;
   device_.worker(srq.worker()).call([&] { ring = dismantle(srq); });
 }
@@ -175,11 +175,14 @@ RingMemory Client::dismantle(Srq& srq) {
 
 std::shared_ptr<Qp> Client::qp_to_tag(const channel::CreateQp& request) const {
   if (request.adds_tag == 0) return nullptr;
-  require(request.is_ud == 0, "a UD QP has no tags", EOPNOTSUPP);
+  require(request.is_ud == 0, "a UD QP has no tags; use an RC QP", EOPNOTSUPP);
   const auto found = rc_qps_.find(request.tagged_number & channel::kQpNumberMask);
-  require(found != rc_qps_.end(), "source_qpn names none of this client's QPs");
+  require(found != rc_qps_.end(),
+          "source_qpn names none of this open device's RC QPs; give a QP's number, with the tag in "
+          "its top byte");
   std::shared_ptr<Qp> qp = found->second.lock();
-  require(&qp->domain() == &domains_.at(request.domain), "a tag is in its QP's protection domain");
+  require(&qp->domain() == &domains_.at(request.domain),
+          "the tag's protection domain is not its QP's; create both in the same");
   return qp;
 }
 

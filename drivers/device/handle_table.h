@@ -40,10 +40,12 @@ class HandleTable {
                                                                    : nullptr;
   }
 
+  /// An unknown handle is ENOENT, as it is to the kernel's uverbs.
   T& at(uint32_t handle) const {
     T* found = find(handle);
-    require(found != nullptr, "there is no such object");
-    return *found;
+    if (found != nullptr) return *found;
+    throw Refusal(ENOENT, std::string("the handle names none of this open device's ") + plural_ +
+                              "; was it destroyed, or made on another context?");
   }
 
   /// Returns the object, so that the caller chooses where it is destroyed.
@@ -108,7 +110,9 @@ class SlotIndex {
 /// An object that cannot be destroyed while others use it.
 class Shared {
  public:
-  void require_unused() const { require(users_ == 0, "it is still in use", EBUSY); }
+  void require_unused(const char* why = "the object is still in use") const {
+    require(users_ == 0, why, EBUSY);
+  }
 
  private:
   template <class T>

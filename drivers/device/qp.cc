@@ -1,5 +1,7 @@
 #include "drivers/device/qp.h"
 
+#include <absl/strings/escaping.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -39,9 +41,9 @@ Qp::Qp(uint32_t number, Engine& engine, const DeviceSettings& device, Domain& do
 Qp::~Qp() { engine_.destroy_qp(qp_); }
 
 Tag& Qp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
-  require(attributes_.qp_state == IBV_QPS_RESET, "tags are added while the QP is in RESET");
+  require(attributes_.qp_state == IBV_QPS_RESET, "the QP has left RESET; add its tags before that");
   Tag* added = qp_.add_tag(tag, listener);
-  require(added != nullptr, "the QP already has that tag", EEXIST);
+  require(added != nullptr, "the QP already has that tag; choose another", EEXIST);
   queues_.push_back(&queue);
   return *added;
 }
@@ -94,7 +96,7 @@ void Qp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mas
   } else {
     require(
         to <= IBV_QPS_RTS && queue.state() != IBV_QPS_ERR && attributes_.qp_state != IBV_QPS_ERR,
-        "the tag cannot go to that state");
+        "the tag cannot go to that state; if it or its QP is in ERR, first move that to RESET");
     queue.advance_to(std::min(to, attributes_.qp_state));
   }
 }
@@ -102,8 +104,9 @@ void Qp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mas
 void Qp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   const bool receives = (mask & IBV_QP_RQ_PSN) != 0;
   const bool sends = (mask & IBV_QP_SQ_PSN) != 0;
-  require((!receives || queue.state() < IBV_QPS_RTR) && (!sends || queue.state() < IBV_QPS_RTS),
-          "a tag's PSNs are set before the QP moves to RTR and RTS");
+  require(
+      (!receives || queue.state() < IBV_QPS_RTR) && (!sends || queue.state() < IBV_QPS_RTS),
+      "it is too late for this PSN; set rq_psn before the QP moves to RTR, and sq_psn before RTS");
   if (receives) queue.receive_psn = attributes.rq_psn;
   if (sends) queue.send_psn = attributes.sq_psn;
 }
@@ -167,16 +170,22 @@ ibv_qp_attr Qp::query(const TagQueue& queue) const {
 }
 
 void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
-  require(queue.state() <= IBV_QPS_INIT, "options are set before RTR");
+  require(queue.state() <= IBV_QPS_INIT,
+          "it is too late for the QP's options; set them before RTR");
   require((options.flags & ~(BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES)) == 0,
-          "unknown flags", EOPNOTSUPP);
-  require(options.max_flows == 0 || qp_.sender() == nullptr, "flows are limited before RTR");
+          "braidd does not know some of the options' flags; clear them, or upgrade it", EOPNOTSUPP);
+  require(options.max_flows == 0 || qp_.sender() == nullptr,
+          "it is too late for max_flows; set it before RTR");
   const std::string_view name(options.profile, strnlen(options.profile, sizeof options.profile));
   if (!name.empty()) {
-    require(qp_.sender() == nullptr, "the profile is chosen before RTR");
+    require(qp_.sender() == nullptr, "it is too late to choose a profile; do so before RTR");
     const auto found = std::ranges::find_if(
         device_.profiles, [&](const ProfileRule& rule) { return rule.profile.name == name; });
-    require(found != device_.profiles.end(), "there is no such profile", ENOENT);
+    if (found == device_.profiles.end()) {
+      throw Refusal(ENOENT,
+                    format("braidd has no profile '{}'; add it under profiles in braidd.yaml(5)",
+                           absl::CHexEscape({name.data(), name.size()})));
+    }
     profile_ = &found->profile;
   }
   if (options.max_flows != 0) max_flows_ = options.max_flows;
@@ -187,14 +196,14 @@ void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
 void Qp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
   require(faults.loss >= 0 && faults.loss <= 1, "a loss is a fraction from 0 to 1");
   require(faults.mean_burst >= 0 && faults.mean_burst <= BRAID_MAX_FAULT_BURST,
-          "the mean burst is outside its limits");
+          "mean_burst is from 0 to BRAID_MAX_FAULT_BURST");
   require(faults.delay_ns <= BRAID_MAX_FAULT_DELAY_NS, "a delay is at most 1s");
   if (faults_ == nullptr) faults_ = std::make_unique<QpFaults>(table, number());
   faults_->configure(faults);
 }
 
 braid_fault_counts Qp::fault_counts() const {
-  require(faults_ != nullptr, "the QP has no faults", ENOENT);
+  require(faults_ != nullptr, "the QP has no faults; first call braid_set_qp_faults", ENOENT);
   return faults_->counts;
 }
 

@@ -38,7 +38,8 @@ RingMemory RingArena::allocate(size_t bytes, uint64_t private_bytes) {
 
 RingArena::Block RingArena::carve(size_t bytes) {
   if (bytes > unused_bytes_) {
-    require(chunks_.size() < channel::kMaxRingChunks, "the client's rings are too large", ENOMEM);
+    require(chunks_.size() < channel::kMaxRingChunks,
+            "the rings of this open device fill its address space; destroy some queues", ENOMEM);
     const size_t least =
         chunks_.empty() ? kFirstChunkBytes : 2 * chunks_.back().file.mapping.size();
     const size_t size = std::max(bytes, least);

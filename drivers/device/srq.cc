@@ -27,7 +27,7 @@ void Srq::take_work() {
 }
 
 void Srq::arm(uint32_t limit) {
-  require(limit <= capacity_.max_recv_wr, "srq_limit is above max_wr");
+  require_within("srq_limit", limit, 0, capacity_.max_recv_wr);
   receives_.limit = limit;
 }
 

@@ -30,7 +30,7 @@ bool is_multicast(const IpAddress& address) {
 
 IpAddress unicast_peer_of(const ibv_ah_attr& attributes, const DeviceSettings& device) {
   require(attributes.is_global == 0 || !is_multicast(address_of(attributes.grh.dgid)),
-          "the device has no multicast", EOPNOTSUPP);
+          "the device has no multicast; send to each peer's own GID", EOPNOTSUPP);
   return peer_of(attributes, device);
 }
 
@@ -69,7 +69,7 @@ void UdQueue::modify(const ibv_qp_attr& attributes, uint32_t mask) {
   check_values(attributes, mask, device_);
   // With one, a program could pass for the connection manager.
   require((mask & IBV_QP_QKEY) == 0 || (attributes.qkey & roce::kControlledQkey) == 0,
-          "Q_Keys from 0x80000000 up are the system's", EPERM);
+          "Q_Keys from 0x80000000 up are the system's; choose a lower qkey", EPERM);
 
   copy_attributes(attributes, mask, attributes_);
   if ((mask & IBV_QP_SQ_PSN) != 0) qp_->next_psn = attributes.sq_psn;
@@ -94,7 +94,7 @@ ibv_qp_attr UdQueue::query() const {
 }
 
 void UdQueue::set_options(const braid_qp_options& /*options*/) {
-  throw Refusal(EOPNOTSUPP, "a UD QP has no MetaRoCE options");
+  throw Refusal(EOPNOTSUPP, "a UD QP has no MetaRoCE options; use an RC QP");
 }
 
 void UdQueue::post(SendRequest& request, const channel::SendEntry& entry) {

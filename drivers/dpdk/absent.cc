@@ -7,7 +7,9 @@
 namespace braid::dpdk {
 namespace {
 
-constexpr const char* kAbsent = "this braidd was built without DPDK, and has only the udp driver";
+constexpr const char* kAbsent =
+    "this braidd was built without DPDK, and has only the udp driver; set driver: udp, or build it "
+    "with -Ddpdk=true";
 
 }  // namespace
 

@@ -105,7 +105,8 @@ Attachment attach_vdev(std::string devargs, const PortSettings& settings) {
   if (!packet && !devargs.starts_with("net_af_xdp")) return attach_virtual(devargs, settings);
   const std::optional<std::string> interface = argument(devargs, "iface");
   if (interface.value_or("").empty()) {
-    throw std::runtime_error(format("device {} names no interface", settings.device));
+    throw std::runtime_error(
+        format("device {} names no interface; add iface=NAME", settings.device));
   }
   add_default(devargs, packet ? "qpairs" : "queue_count", settings.queues);
   if (packet) add_ring_geometry(devargs, settings);
@@ -130,7 +131,9 @@ Attachment attachment_of(const PortSettings& settings, const fs::path& sysfs) {
 
   if (const std::optional<std::string> pci = pci_name(name)) {
     const fs::path device = sysfs / "bus/pci/devices" / *pci;
-    if (!exists(device)) throw std::runtime_error(format("this host has no PCI device {}", *pci));
+    if (!exists(device))
+      throw std::runtime_error(format(
+          "this host has no PCI device {}; give the port a device that `lspci -D` shows", *pci));
     return {Kind::kPci, *pci + arguments, is_bifurcated(device) ? interface_of(device) : ""};
   }
   for (const std::string driver : {"af_packet", "af_xdp"}) {
@@ -162,7 +165,9 @@ uint32_t choose_mtu(const PortSettings& settings) {
   const uint32_t most = xdp_limits ? kMaxXdpMtu : link.mtu();
   const uint32_t mtu = settings.link_mtu != 0 ? settings.link_mtu : std::min(usual, most);
   if (mtu <= most && mtu >= PortSettings::kMinLinkMtu) return mtu;
-  if (xdp_limits) throw std::runtime_error(format("af_xdp takes an MTU of at most {}", most));
+  if (xdp_limits)
+    throw std::runtime_error(
+        format("af_xdp takes an MTU of at most {}; lower the port's mtu", most));
   throw std::runtime_error(format("{0} has an MTU of {1}; run `ip link set {0} mtu {2}`",
                                   link.name(), most, std::max(mtu, PortSettings::kMinLinkMtu)));
 }

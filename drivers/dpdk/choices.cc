@@ -68,8 +68,8 @@ std::vector<Choices> choices_for(const rte_eth_dev_info& info, const PortSetting
   }
   if (const uint16_t most = std::min(info.max_rx_queues, info.max_tx_queues);
       settings.queues > most) {
-    throw std::runtime_error(
-        format("{} workers need a queue each, and it has {}", settings.queues, most));
+    throw std::runtime_error(format("{} workers need a queue each, and it has {}; lower `workers`",
+                                    settings.queues, most));
   }
 
   std::vector<Choices> ladder{best_choices(info, settings)};

@@ -72,7 +72,8 @@ Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
   }
   // With no allow list, the EAL would probe every PCI device, the host's own NIC included.
   if (!any_pci) arguments.emplace_back("--no-pci");
-  if (settings.hugepages.value_or(any_pci)) {
+  const bool hugepages = settings.hugepages.value_or(any_pci);
+  if (hugepages) {
     arguments.emplace_back("--in-memory");
   } else {
     arguments.insert(arguments.end(), {"--no-huge", "-m", absl::StrCat(memory_mib)});
@@ -85,8 +86,12 @@ Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
   for (std::string& argument : arguments) argv.push_back(argument.data());
   rte_openlog_stream(fopencookie(nullptr, "w", {.write = on_log}));
   if (rte_eal_init(static_cast<int>(argv.size()), argv.data()) < 0) {
-    throw std::runtime_error(
-        absl::StrCat("DPDK would not start: ", rte_strerror(rte_errno), take_logged_error()));
+    const char* remedy =
+        !settings.extra_arguments.empty() ? "check dpdk.eal_arguments"
+        : hugepages ? "it needs free hugepages, and `braid doctor` says how many"
+                    : "it needs memory, and a directory that it may write in RUNTIME_DIRECTORY";
+    throw std::runtime_error(absl::StrCat("DPDK would not start: ", rte_strerror(rte_errno),
+                                          take_logged_error(), "; ", remedy));
   }
   if (rte_eal_has_hugepages() == 0) rte_memseg_list_walk(collapse, nullptr);
   // The EAL has pinned this thread, and threads started from it would inherit that.

@@ -47,8 +47,9 @@ rte_mempool* make_pool(const std::string& name, const PortSettings& settings, Ki
 
 const char* hint_for(Kind kind) {
   return kind == Kind::kAfPacket ? "; af_packet takes CAP_NET_RAW"
-         : kind == Kind::kAfXdp  ? "; af_xdp takes root, and a channel of the NIC for each worker"
-                                 : "";
+         : kind == Kind::kAfXdp
+             ? "; af_xdp takes root, and a channel of the NIC for each worker"
+             : "; check the port's device, and see DPDK's reasons with log_level: debug";
 }
 
 }  // namespace
@@ -157,7 +158,7 @@ void Ethdev::probe() {
     return;
   }
   throw std::runtime_error(
-      !pci ? "it is not an Ethernet device"
+      !pci ? "it is not an Ethernet device; name a NIC or a net_* device"
       : attachment_.interface.empty()
           ? "DPDK cannot drive it; is it a NIC, and bound to vfio-pci?"
           : "DPDK cannot drive it; is mlx5_ib loaded, and /dev/infiniband open?");
@@ -174,7 +175,10 @@ void Ethdev::create_pool(const PortSettings& settings) {
                  settings.device, node);
     pool_.reset(make_pool(name, settings, attachment_.kind, SOCKET_ID_ANY));
   }
-  if (pool_ == nullptr) throw std::runtime_error("there is no memory for its packet pool");
+  if (pool_ == nullptr)
+    throw std::runtime_error(
+        "there is no memory for its packet pool; add hugepages, or lower descriptors, mtu or "
+        "workers");
   if (pool_->mz->socket_id >= 0) facts_.numa_node = pool_->mz->socket_id;
 }
 
@@ -182,7 +186,9 @@ Choices Ethdev::start(const rte_eth_dev_info& info, const PortSettings& settings
   const std::vector<Choices> ladder = choices_for(info, settings);
   // Before anything else, or mlx5 would take all of the interface's traffic from the kernel.
   if (rte_flow_error error{}; is_bifurcated(info) && rte_flow_isolate(id_, 1, &error) != 0) {
-    throw std::runtime_error("it cannot leave the kernel its own traffic");
+    throw std::runtime_error(
+        "it cannot leave the kernel its own traffic; give Braid a virtual function, or use driver: "
+        "udp");
   }
   int error = 0;
   for (const Choices& choices : ladder) {
@@ -261,7 +267,8 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
   if (!is_bifurcated(info)) return;
   std::array<char, IF_NAMESIZE> name{};
   if (if_indextoname(info.if_index, name.data()) == nullptr) {
-    throw std::runtime_error("its interface is not in this network namespace");
+    throw std::runtime_error(
+        "its interface is not in this network namespace; start braidd in the interface's");
   }
   tap_.emplace(settings, name.data(), station_);
 }

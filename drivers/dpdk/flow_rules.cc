@@ -127,7 +127,9 @@ void FlowRules::claim_udp_ports(uint64_t hashes) {
     const Headers headers(settings_.address.address, settings_.vlan, port);
     if (!add(kClaimPriority, headers.followed_by({}), action)) {
       throw std::runtime_error(
-          format("it will not steer UDP port {} to us: {}", port, reason(error_)));
+          format("it will not steer UDP port {} to us: {}; braidd needs CAP_NET_RAW for that, or "
+                 "else use driver: udp",
+                 port, reason(error_)));
     }
     if (port == kRoceUdpPort) break;  // The two may be the same.
   }
@@ -144,8 +146,10 @@ void FlowRules::claim_ether_type() {
   if (tagged) pattern.push_back(vlan.item(RTE_FLOW_ITEM_TYPE_VLAN));
   const rte_flow_action_queue first{0};
   if (!add(kClaimPriority, pattern, {RTE_FLOW_ACTION_TYPE_QUEUE, &first})) {
-    throw std::runtime_error(format("it will not steer EtherType {:#x} to us: {}",
-                                    settings_.ether_type, reason(error_)));
+    throw std::runtime_error(
+        format("it will not steer EtherType {:#x} to us: {}; braidd needs CAP_NET_RAW for that, or "
+               "else use encapsulation: udp",
+               settings_.ether_type, reason(error_)));
   }
 }
 

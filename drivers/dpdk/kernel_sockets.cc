@@ -125,7 +125,10 @@ std::vector<Fd> reserve_udp_ports(const PortSettings& settings) {
     const auto endpoint = udp::Endpoint::of(address, port);
     // Whoever holds RoCE's port, as the kernel's own RDMA may, keeps the kernel quiet just as well.
     if (bind(held.get(), &endpoint.any, endpoint.size()) != 0 && port != kRoceUdpPort) {
-      throw_errno(format("cannot have UDP port {} of {}", port, address.to_string()));
+      throw std::runtime_error(
+          format("cannot have UDP port {} of {}: {}; stop what `ss -ulpn` shows there, or choose "
+                 "another udp_port",
+                 port, address.to_string(), std::strerror(errno)));
     }
   }
   return sockets;

@@ -82,7 +82,8 @@ KernelLink::KernelLink(std::string name, Tie tie)
       socket_(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")),
       tie_(tie) {
   if (name_.size() >= IF_NAMESIZE || !ask(SIOCGIFFLAGS)) {
-    throw std::runtime_error(format("this host has no interface {}", name_));
+    throw std::runtime_error(format(
+        "this host has no interface {}; give the port a device that `ip link` shows", name_));
   }
   first_index_ = ask(SIOCGIFINDEX).value_or(ifreq{}).ifr_ifindex;
   first_mac_ = mac();

@@ -9,7 +9,9 @@ namespace {
 
 std::string interface_with(const IpAddress& address) {
   if (const auto name = net::KernelLink::name_with(address)) return *name;
-  throw std::runtime_error(format("this host has no address {}", address.to_string()));
+  throw std::runtime_error(
+      format("this host has no address {}; give the port an address that `ip address` shows",
+             address.to_string()));
 }
 
 }  // namespace

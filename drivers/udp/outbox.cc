@@ -19,8 +19,9 @@ std::vector<Socket> open_pool(const PortSettings& settings) {
   EntropyCounter ports(secure_random());
   for (int tried = 0; pool.size() < settings.source_ports; ++tried) {
     if (tried == EntropyCounter::kPorts) {
-      throw std::runtime_error(format("{} has fewer than {} free UDP ports above 49151",
-                                      settings.address.address.to_string(), settings.source_ports));
+      throw std::runtime_error(
+          format("{} has fewer than {} free UDP ports above 49151; lower the port's source_ports",
+                 settings.address.address.to_string(), settings.source_ports));
     }
     Socket socket(settings, ports.next());
     if (!socket.is_open()) continue;

@@ -56,7 +56,14 @@ Socket::Socket(const PortSettings& settings, uint16_t udp_port, bool joins) : ud
   if (joins) set_option(SOL_SOCKET, SO_REUSEPORT, 1);
   if (bind(fd(), &local.any, local.size()) == 0) return;
   if (errno == EADDRNOTAVAIL) {
-    throw std::runtime_error(format("this host has no address {}", address.to_string()));
+    throw std::runtime_error(
+        format("this host has no address {}; give the port an address that `ip address` shows, and "
+               "that is not tentative",
+               address.to_string()));
+  }
+  if (errno == EACCES) {
+    throw std::runtime_error(
+        format("UDP port {} takes CAP_NET_BIND_SERVICE; choose a higher udp_port", udp_port));
   }
   if (errno != EADDRINUSE) {
     throw_errno(format("cannot use UDP port {} on {}", udp_port, address.to_string()));

@@ -33,8 +33,10 @@ std::vector<std::vector<Socket>> open_services(const PortSettings& settings) {
     for (std::vector<Socket>& sockets : queues) {
       const Socket& socket = sockets.emplace_back(settings, udp_port, &sockets != &first);
       if (!socket.is_open()) {
-        throw std::runtime_error(format("UDP port {} on {} is in use, perhaps by another braidd",
-                                        udp_port, settings.address.address.to_string()));
+        throw std::runtime_error(
+            format("UDP port {} on {} is in use, perhaps by another braidd; stop what `ss -ulpn` "
+                   "shows there, or give the port another address",
+                   udp_port, settings.address.address.to_string()));
       }
       granted = socket.ask_for_receive_buffer(kReceiveBufferBytes);
       if (queues.size() > 1) socket.let_others_join();
@@ -164,8 +166,10 @@ uint32_t choose_mtu(const PortSettings& settings) {
       settings.link_mtu != 0 ? settings.link_mtu : std::min(PortSettings().link_mtu, link.mtu());
   if (std::max(mtu, PortSettings::kMinLinkMtu) > link.mtu()) {
     throw std::runtime_error(
-        format("{} needs an MTU of {}, and {} has {}", settings.address.address.to_string(),
-               std::max(mtu, PortSettings::kMinLinkMtu), link.name(), link.mtu()));
+        format("{0} needs an MTU of {1}, and {2} has {3}; lower the port's mtu, or run `ip link "
+               "set {2} mtu {1}`",
+               settings.address.address.to_string(), std::max(mtu, PortSettings::kMinLinkMtu),
+               link.name(), link.mtu()));
   }
   return mtu;
 }

@@ -29,7 +29,7 @@ using namespace braid;
 using namespace braid::shim;
 
 ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
-  if (attr->port_num != 1) return null_with(EINVAL);
+  if (attr->port_num != 1) return null_with(refuse_port(attr->port_num));
   Owned<ibv_ah> ah = make<ibv_ah>();
   if (ah == nullptr) return null_with(ENOMEM);
   const auto created =
@@ -48,12 +48,19 @@ int ibv_destroy_ah(ibv_ah* ah) {
 
 int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_grh* grh,
                         ibv_ah_attr* ah_attr) {
-  if (port_num != 1 || (wc->wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
-    return minus_one_with(EINVAL);
+  if (port_num != 1) return minus_one_with(refuse_port(port_num));
+  if ((wc->wc_flags & IBV_WC_GRH) == 0 || grh == nullptr) {
+    return minus_one_with(refuse(
+        EINVAL,
+        "a sender's address is in its GRH; give a UD receive's completion and first 40 bytes"));
   }
   const auto own = std::bit_cast<IpAddress>(Context::of(context).device().info.gid.raw);
   const net::IpPacket packet = headers_in(*grh, own.is_v4());
-  if (packet.destination != own) return minus_one_with(ENOENT);
+  if (packet.destination != own) {
+    return minus_one_with(refuse(
+        ENOENT,
+        "the GRH is not addressed to this device; give the first 40 bytes of its UD receive"));
+  }
   *ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(packet.source),
                       .hop_limit = packet.hop_limit,
                       .traffic_class = packet.traffic_class},

@@ -35,7 +35,10 @@ Device* remember(const char* socket, const channel::DeviceInfo& info) {
       return &known;
     }
   }
-  if (devices_known == kMaxDevices) return nullptr;
+  if (devices_known == kMaxDevices) {
+    return null_with(refuse(ENOMEM, "a process can know at most %zu devices; name fewer in %s",
+                            kMaxDevices, channel::kDevicesVariable));
+  }
   Device& device = devices[devices_known];
   device.index = devices_known++;
   device.info = info;
@@ -62,6 +65,12 @@ const char* pci_address_of(const char* name) {
   return nullptr;
 }
 
+int refuse_for_mapping() {
+  return refuse(
+      errno, "this program cannot map braidd's queues: %s; raise `ulimit -v` or vm.max_map_count",
+      strerror(errno));
+}
+
 int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
   // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
@@ -74,8 +83,10 @@ int open_on_daemon(Context& context, const Device& device) {
 
   context.header_memory =
       Mapping(opened.fds[0].get(), channel::ClientHeader::bytes_for(opened.reply.workers));
-  if (!context.header_memory) return errno;
-  if (const int error = context.events.open(std::move(opened.fds[1]))) return error;
+  if (!context.header_memory) return refuse_for_mapping();
+  if (const int error = context.events.open(std::move(opened.fds[1]))) {
+    return refuse_for_descriptors(error);
+  }
   context.event_sources.push_back(context.events.link);
   context.heartbeat = context.header().heartbeat.load();
   context.alive_at = read_clock(CLOCK_MONOTONIC_COARSE);
@@ -105,7 +116,7 @@ uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
   const Lock lock(tables);
   Mapping& mapped = ring_chunks[place.chunk];
   if (!mapped) mapped = Mapping(chunk.get(), place.chunk_bytes);
-  return mapped ? mapped.data() + place.offset : nullptr;
+  return mapped ? mapped.data() + place.offset : null_with(refuse_for_mapping());
 }
 
 Bell Context::bell_for(uint32_t worker, uint32_t slot, Fd wake) {
@@ -187,6 +198,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   install_srq_operations(verbs);
   install_posting(verbs);
   install_extensions(verbs);
+  install_refusals(verbs);
   return &context.release()->verbs.context;
 }
 

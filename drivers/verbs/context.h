@@ -49,7 +49,7 @@ struct Context {
 
   // Each takes a descriptor that came with the daemon's reply, and needs it only the first time.
 
-  /// Null when the chunk cannot be mapped.
+  /// Null, having said why, when the chunk cannot be mapped.
   uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
   Bell bell_for(uint32_t worker, uint32_t slot, Fd wake);
 
@@ -116,6 +116,7 @@ void install_qp_operations(verbs_context& verbs);
 void install_srq_operations(verbs_context& verbs);
 void install_posting(verbs_context& verbs);
 void install_extensions(verbs_context& verbs);
+void install_refusals(verbs_context& verbs);
 
 /// Blocks until the program has acknowledged as many events as it was given.
 template <class Object>

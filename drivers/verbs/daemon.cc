@@ -3,9 +3,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <cstdarg>
-#include <cstdio>
-
 #include "drivers/verbs/support.h"
 
 namespace braid::shim {
@@ -13,31 +10,34 @@ namespace {
 
 using channel::Type;
 
-// Programs probe the other calls and expect refusals. These end a job, and EINVAL alone says
-// little.
-bool deserves_explaining(Type type) {
-  return type == Type::kHello || type == Type::kOpenDevice || type == Type::kModifyQp ||
+// Some refusals are only answers: that a list has ended, or that rdma_cm has no event or no route.
+bool deserves_explaining(Type type, int error) {
+  if (type == Type::kConnectionManager) return error == ENOMEM;
+  return error != ENOENT || (type != Type::kQueryPlane && type != Type::kQueryFlow);
+}
+
+// Other requests are part of cleaning up, which succeeds without the daemon.
+bool creates_something(Type type) {
+  return type == Type::kCreateDomain || type == Type::kRegister || type == Type::kCreateChannel ||
+         type == Type::kCreateCq || type == Type::kCreateQp || type == Type::kCreateSrq ||
          type == Type::kCreateAddress;
+}
+
+int refuse_connection(int error, const char* path) {
+  if (error == EMFILE) return refuse_for_descriptors(error);
+  const char* remedy =
+      error == EACCES ? "let this user through the directories above it" : "start it";
+  return refuse(error, "no RDMA device: cannot reach braidd at %s: %s (%s, or set %s)", path,
+                strerror(error), remedy, channel::kSocketVariable);
 }
 
 }  // namespace
 
-void complain(const char* format, ...) {
-  std::array<char, 512> line;
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(line.data(), line.size(), format, arguments);
-  va_end(arguments);
-  fprintf(stderr, "braid: %s\n", line.data());
-}
-
 int Daemon::connect(const char* path) {
   own_pid_ = getpid();
   if (const int error = channel::connect_to(path, socket_)) {
-    complain("no RDMA device: cannot reach braidd at %s: %s (start it, or set %s)", path,
-             strerror(error), channel::kSocketVariable);
-    channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));  // That says it all.
-    return error;
+    channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));  // One line is enough.
+    return refuse_connection(error, path);
   }
   ucred peer{};
   socklen_t size = sizeof peer;
@@ -46,14 +46,15 @@ int Daemon::connect(const char* path) {
   channel::Hello greeting{channel::kOldestVersion, channel::kNewestVersion};
   if (const char* names = secure_getenv(channel::kDevicesVariable)) {
     if (strlen(names) >= greeting.devices.size()) {
-      complain("no RDMA device: %s is over %zu characters", channel::kDevicesVariable,
-               greeting.devices.size() - 1);
-      return EINVAL;
+      return refuse(EINVAL, "no RDMA device: %s is over %zu characters; name fewer devices",
+                    channel::kDevicesVariable, greeting.devices.size() - 1);
     }
     std::memcpy(greeting.devices.data(), names, strlen(names));
   }
   const auto hello = call(greeting);
-  if (hello.error == EIO) complain("no RDMA device: braidd at %s closed the connection", path);
+  if (hello.error == EIO) {
+    refuse(EIO, "no RDMA device: braidd at %s closed the connection; its log says why", path);
+  }
   device_count_ = hello.reply.device_count;
   anchor_ = hello.reply.anchor;
   return hello.error;
@@ -66,7 +67,10 @@ bool Daemon::has_hung_up() const {
 }
 
 int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer) {
-  if (is_inherited()) return EIO;
+  if (is_inherited()) {
+    if (!creates_something(type)) return EIO;
+    return refuse(EIO, "the child of a fork cannot use its parent's open device; open it again");
+  }
   // A thread cancelled between the two halves would leave its answer for the next caller.
   const NoCancellation uninterrupted;
   int error = 0;
@@ -76,11 +80,16 @@ int Daemon::exchange(Type type, Bytes request, int fd, channel::Message& answer)
     // A daemon that has turned us away has said why.
     if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
   }
-  if (error == 0 && answer.code != 0 && (answer.code == ENOMEM || deserves_explaining(type))) {
-    complain("%.*s", static_cast<int>(answer.size), reinterpret_cast<char*>(answer.body.data()));
+  if (error == EMFILE) return refuse_for_descriptors(error);
+  if (error != 0) {
+    if (!creates_something(type)) return EIO;
+    return refuse(EIO, "this open device has lost braidd; start that, and open the device again");
   }
-  if (error != 0) return error == EMFILE ? EMFILE : EIO;
-  return static_cast<int>(answer.code);
+  const auto refusal = static_cast<int>(answer.code);
+  if (refusal != 0 && deserves_explaining(type, refusal)) {
+    explain_once({reinterpret_cast<char*>(answer.body.data()), answer.size});
+  }
+  return refusal;
 }
 
 }  // namespace braid::shim

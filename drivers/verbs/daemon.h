@@ -7,11 +7,9 @@
 
 #include "drivers/channel/protocol.h"
 #include "drivers/channel/socket.h"
+#include "drivers/verbs/refusal.h"
 
 namespace braid::shim {
-
-/// Prints "braid: ..." as one line on standard error.
-[[gnu::format(printf, 1, 2)]] void complain(const char* format, ...);
 
 template <class Request>
 struct Outcome {
@@ -36,7 +34,8 @@ class Daemon {
 
   bool has_hung_up() const;
 
-  /// The error is EIO when the daemon has gone, or the connection is inherited.
+  /// A refusal is explained on standard error. The error is EIO when the daemon has gone, or the
+  /// connection is inherited.
   template <class Request>
   Outcome<Request> call(Request request, int fd = -1) {
     channel::Message answer;

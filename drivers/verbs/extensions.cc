@@ -51,10 +51,17 @@ int query_qp_faults(ibv_qp* qp, braid_fault_counts* counts, size_t size) {
 // The descriptor stays open, which is how registration, and then free_shared, find it.
 void* alloc_shared(size_t bytes) {
   Fd file(memfd_create("braid-shared", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return nullptr;
+  const auto no_room = [bytes] {
+    return null_with(refuse(errno,
+                            "braid_alloc_shared cannot map %zu bytes: %s; ask for a size above 0, "
+                            "within `ulimit -v` and `ulimit -f`",
+                            bytes, strerror(errno)));
+  };
+  if (!file) return null_with(refuse_for_descriptors(errno));
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) return no_room();
   fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (memory == MAP_FAILED) return nullptr;
+  if (memory == MAP_FAILED) return no_room();
   madvise(memory, bytes, MADV_HUGEPAGE);
   file.release();
   return memory;
@@ -66,7 +73,9 @@ int free_shared(void* memory, size_t bytes) {
   const BackingFile file = BackingFile::of(address, bytes, false);
   const bool ours = file.fd >= 0 && !file.opened && file.offset == 0 &&
                     fcntl(file.fd, F_GET_SEALS) == F_SEAL_SHRINK;
-  if (!ours) return result(EINVAL);
+  if (!ours) {
+    return refuse(EINVAL, "braid_free_shared takes the address and size of a braid_alloc_shared");
+  }
   close(file.fd);
   return munmap(memory, bytes) == 0 ? 0 : errno;
 }

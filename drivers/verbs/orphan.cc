@@ -44,7 +44,8 @@ void fail(Qp& qp) {
 void take_over(Context& context) {
   const Lock lock(context.tables);
   if (context.orphaned) return;
-  complain("braidd has stopped, so %s is gone", context.device().verbs.name);
+  complain("braidd has stopped, so %s is gone; start braidd, and open the device again",
+           context.device().verbs.name);
   List<EventSource>& sources = context.event_sources;
   for (EventSource* each = sources.front(); each != nullptr; each = each->link.next()) {
     each->open_stand_in();

@@ -63,8 +63,12 @@ int set_payload(const Qp& qp, SendEntry& entry, const ibv_send_wr& request) {
 
 int write_send(Qp& qp, const ibv_send_wr& request) {
   const std::optional<Operation> operation = operation_of(request.opcode);
-  if (!operation) return EOPNOTSUPP;
-  if (request.num_sge < 0) return EINVAL;
+  if (!operation) {
+    return refuse(EOPNOTSUPP,
+                  "the device does not offer opcode %d; use a send, write, read or atomic",
+                  request.opcode);
+  }
+  if (request.num_sge < 0) return refuse(EINVAL, "num_sge is negative; give the length of sg_list");
   SendEntry* entry = nullptr;
   if (const int error = qp.begin_send(*operation, request.wr_id, request.send_flags, entry)) {
     return error;
@@ -98,10 +102,17 @@ int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>&
   int error = 0;
   for (; request != nullptr; request = request->next) {
     const auto count = static_cast<uint32_t>(request->num_sge);
-    if (written - retired.load(std::memory_order_acquire) >= queue.capacity.max_recv_wr) {
-      error = ENOMEM;
+    if (count > queue.capacity.max_recv_sge) {
+      error = refuse(EINVAL,
+                     "a receive has num_sge %d, and its queue was made for %u; raise max_recv_sge, "
+                     "or an SRQ's max_sge",
+                     request->num_sge, queue.capacity.max_recv_sge);
+    } else if (written - retired.load(std::memory_order_acquire) >= queue.capacity.max_recv_wr) {
+      error = refuse(ENOMEM,
+                     "a receive queue is full at %u requests; poll its completions first, or raise "
+                     "max_recv_wr, or an SRQ's max_wr",
+                     queue.capacity.max_recv_wr);
     }
-    if (count > queue.capacity.max_recv_sge) error = EINVAL;
     if (error != 0) break;
     uint8_t* at = queue.memory + queue.layout.receive_offset(written++);
     at = store(at, ReceiveEntry{request->wr_id, count, flags});
@@ -127,10 +138,21 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
 }  // namespace
 
 int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*& entry) {
-  if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) return EINVAL;
-  if (is_ud() && !is_send(operation)) return EINVAL;
-  if ((flags & IBV_SEND_IP_CSUM) != 0) return EOPNOTSUPP;
-  if (!sends.has_room(capacity.max_send_wr)) return ENOMEM;
+  if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) {
+    return refuse(EINVAL, "a QP cannot send before RTS; move it there with ibv_modify_qp");
+  }
+  if (is_ud() && !is_send(operation)) {
+    return refuse(EINVAL, "a UD QP only sends; use an RC QP for writes, reads and atomics");
+  }
+  if ((flags & IBV_SEND_IP_CSUM) != 0) {
+    return refuse(EOPNOTSUPP, "the device has no checksum offload; clear IBV_SEND_IP_CSUM");
+  }
+  if (!sends.has_room(capacity.max_send_wr)) {
+    return refuse(ENOMEM,
+                  "a send queue is full at %u requests; signal some and poll their completions "
+                  "first, or raise max_send_wr",
+                  capacity.max_send_wr);
+  }
   if ((flags & IBV_SEND_FENCE) != 0 && carries_responses) stop_carrying();
   entry = &send_entry(sends.written++);
   *entry = {.id = id, .operation = operation};
@@ -146,7 +168,11 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendEntry*&
 }
 
 int Qp::set_segments(SendEntry& entry, std::span<const ibv_sge> segments) const {
-  if (segments.size() > capacity.max_send_sge) return EINVAL;
+  if (segments.size() > capacity.max_send_sge) {
+    return refuse(EINVAL,
+                  "a request has num_sge %zu, and its QP was made for %u; raise max_send_sge",
+                  segments.size(), capacity.max_send_sge);
+  }
   auto* at = reinterpret_cast<uint8_t*>(&entry + 1);
   for (const ibv_sge& segment : segments) at = store(at, segment);
   entry.count = segments.size();
@@ -154,7 +180,12 @@ int Qp::set_segments(SendEntry& entry, std::span<const ibv_sge> segments) const 
 }
 
 int Qp::append_inline(SendEntry& entry, const void* data, size_t length) const {
-  if (length > capacity.max_inline_data - entry.count) return EINVAL;
+  if (length > capacity.max_inline_data - entry.count) {
+    return refuse(
+        EINVAL,
+        "a request has over %u bytes inline; clear IBV_SEND_INLINE, or raise max_inline_data",
+        capacity.max_inline_data);
+  }
   std::copy_n(static_cast<const uint8_t*>(data), length,
               reinterpret_cast<uint8_t*>(&entry + 1) + entry.count);
   entry.count += length;
@@ -164,7 +195,10 @@ int Qp::append_inline(SendEntry& entry, const void* data, size_t length) const {
 
 int Qp::set_destination(SendEntry& entry, const ibv_ah* address, uint32_t qp_number,
                         uint32_t qkey) const {
-  if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) return EINVAL;
+  if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) {
+    return refuse(EINVAL,
+                  "only a UD send has a destination; give it an address handle from its QP's pd");
+  }
   entry.set_destination(address->handle, qp_number, qkey);
   return 0;
 }
@@ -177,11 +211,14 @@ void Qp::publish_sends() {
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
   const Lock lock(receives.posting);
-  const bool takes_receives =
-      verbs().srq == nullptr && header().state.load(std::memory_order_relaxed) != IBV_QPS_RESET;
-  const int error = takes_receives
-                        ? write_receives(*this, receives.written, receives.retired, first, flags)
-                        : EINVAL;
+  int error = 0;
+  if (verbs().srq != nullptr) {
+    error = refuse(EINVAL, "the QP takes its receives from an SRQ; use ibv_post_srq_recv");
+  } else if (header().state.load(std::memory_order_relaxed) == IBV_QPS_RESET) {
+    error = refuse(EINVAL, "a QP takes no receives in RESET; first move it to INIT");
+  } else {
+    error = write_receives(*this, receives.written, receives.retired, first, flags);
+  }
   bell.ring_for_receives(header());
   if (context->orphaned) flush_posted();
   if (error != 0 && bad != nullptr) *bad = first;

@@ -29,7 +29,10 @@ template <class Setter>
 void amend(ibv_qp_ex* verbs, Setter set) {
   Qp& qp = Qp::of(verbs);
   if (qp.building_error != 0) return;
-  qp.building_error = qp.building != nullptr ? set(qp, *qp.building) : EINVAL;
+  qp.building_error =
+      qp.building != nullptr
+          ? set(qp, *qp.building)
+          : refuse(EINVAL, "ibv_wr_set_* needs a request; first begin one, as with ibv_wr_send");
 }
 
 void start(ibv_qp_ex* verbs) {

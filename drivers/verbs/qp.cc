@@ -14,17 +14,26 @@ constexpr uint32_t kKnownAttributes =
 int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::CreateQp& request) {
   const uint32_t flags =
       (init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 ? init.create_flags : 0;
-  if ((init.comp_mask & ~kKnownAttributes) != 0 || (flags & ~IBV_QP_CREATE_SOURCE_QPN) != 0 ||
-      (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_DRIVER &&
-       init.qp_type != IBV_QPT_UD)) {
-    return EOPNOTSUPP;
+  if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_DRIVER && init.qp_type != IBV_QPT_UD) {
+    return refuse(EOPNOTSUPP, "the device does not offer qp_type %d; use IBV_QPT_RC or IBV_QPT_UD",
+                  init.qp_type);
+  }
+  if (const uint32_t unknown = init.comp_mask & ~kKnownAttributes) {
+    return refuse(EOPNOTSUPP, "the device has no XRC, TSO or RSS; clear %#x in the QP's comp_mask",
+                  unknown);
+  }
+  if (const uint32_t unknown = flags & ~IBV_QP_CREATE_SOURCE_QPN) {
+    return refuse(EOPNOTSUPP, "the device does not offer the QP's create_flags %#x; clear them",
+                  unknown);
   }
   const auto belongs = [context](const auto* object) {
     return object != nullptr && object->context == context;
   };
   if ((init.comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || !belongs(init.pd) || !belongs(init.send_cq) ||
       !belongs(init.recv_cq) || (init.srq != nullptr && !belongs(init.srq))) {
-    return EINVAL;
+    return refuse(
+        EINVAL,
+        "a QP needs a pd, a send_cq and a recv_cq; make those and any srq on the QP's own context");
   }
   request = {.domain = init.pd->handle,
              .send_cq = init.send_cq->handle,
@@ -44,7 +53,9 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   if (qp == nullptr) return null_with(ENOMEM);
   if ((init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 &&
       !install_builders(qp->extended, init->qp_type, init->send_ops_flags)) {
-    return null_with(EOPNOTSUPP);
+    return null_with(refuse(EOPNOTSUPP,
+                            "send_ops_flags names an operation that the QP cannot have; ask only "
+                            "for sends, and on RC for writes, reads and atomics"));
   }
 
   Context& context = Context::of(verbs);

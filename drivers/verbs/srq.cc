@@ -8,11 +8,12 @@ namespace {
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
   if ((init->comp_mask & ~(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD)) != 0 ||
       ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && init->srq_type != IBV_SRQT_BASIC)) {
-    return null_with(EOPNOTSUPP);
+    return null_with(
+        refuse(EOPNOTSUPP, "the device has no XRC or tag matching; ask for IBV_SRQT_BASIC"));
   }
   if ((init->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || init->pd == nullptr ||
       init->pd->context != context) {
-    return null_with(EINVAL);
+    return null_with(refuse(EINVAL, "an SRQ needs a pd; make that on the SRQ's own context"));
   }
   ibv_srq_init_attr basic{init->srq_context, init->attr};
   return ibv_create_srq(init->pd, &basic);
@@ -56,8 +57,13 @@ ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
 }
 
 int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int srq_attr_mask) {
-  if ((srq_attr_mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) != 0) return result(EINVAL);
-  if ((srq_attr_mask & IBV_SRQ_MAX_WR) != 0) return result(EOPNOTSUPP);
+  if ((srq_attr_mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) != 0) {
+    return refuse(EINVAL, "srq_attr_mask has unknown bits; give IBV_SRQ_LIMIT");
+  }
+  if ((srq_attr_mask & IBV_SRQ_MAX_WR) != 0) {
+    return refuse(EOPNOTSUPP,
+                  "the device cannot resize an SRQ; create it with the max_wr it needs");
+  }
   if (srq_attr_mask == 0) return 0;
   const channel::ArmSrq request{srq->handle, srq_attr->srq_limit};
   return result(Context::of(srq->context).daemon.call(request).error);

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <stddef.h>
 
+void braid_refuse_verb(const char* verb); /* See refusal.h. */
+
 #define FAILS(type, name, value) \
   type name(void) {              \
-    errno = EOPNOTSUPP;          \
+    braid_refuse_verb(#name);    \
     return value;                \
   }
 #define RETURNS_NULL(name) FAILS(void*, name, NULL)
@@ -28,8 +30,10 @@ RETURNS_NULL(ibv_reg_mr_ex)
 RETURNS_ERRNO(ibv_attach_mcast)
 RETURNS_ERRNO(ibv_dealloc_dmah)
 RETURNS_ERRNO(ibv_detach_mcast)
-RETURNS_ERRNO(ibv_query_ece)
 RETURNS_ERRNO(ibv_set_ece)
+
+/* NCCL and UCX ask this of every device, and do without. So it prints nothing. */
+int ibv_query_ece(void) { return errno = EOPNOTSUPP; }
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)

@@ -48,7 +48,7 @@ TEST_F(Clients, SizesAndCountsBeyondTheStatedLimitsAreRefused) {
   }
   EXPECT_EQ(count_until_refused([&] { return client.ask(CreateSrq{client.domain, 1, 1}); }),
             kMaxSrqs);
-  EXPECT_EQ(client.reason(), "an open device has at most 4096 SRQs");
+  EXPECT_THAT(client.reason(), HasSubstr("an open device has at most 4096 SRQs; destroy some"));
 }
 
 class SmallShares : public Clients {

@@ -162,7 +162,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
   const RawClient::Queue own = other.create_queue();
   const uint32_t cq = own.cq.handle;
   const ibv_qp_cap capacity{1, 1, 1, 1};
-  const std::array errors{
+  const std::array unknown_handles{
       other.ask(channel::DestroyQp{theirs.qp.handle}),
       other.ask(channel::QueryQp{theirs.qp.handle}),
       other.ask(channel::ModifyQp{theirs.qp.handle, IBV_QP_STATE, {IBV_QPS_ERR}}),
@@ -173,7 +173,9 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
       other.ask(channel::CreateCq{1, events}),
       other.ask(channel::CreateQp{domain, cq, cq, capacity}),
       other.ask(channel::CreateQp{other.domain, theirs.cq.handle, cq, capacity}),
-      other.ask(channel::CreateQp{other.domain, cq, cq, capacity, 0, 0, 0, srq}),
+      other.ask(channel::CreateQp{other.domain, cq, cq, capacity, 0, 0, 0, srq})};
+  EXPECT_THAT(unknown_handles, Each(ENOENT));
+  const std::array errors{
       other.ask(
           channel::CreateQp{other.domain, cq, cq, capacity, 1, theirs.qp.qp_number | 1 << 24}),
       other.ask(channel::Deregister{owned.key}),

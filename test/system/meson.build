@@ -28,6 +28,7 @@ test(
     'random_test.cc',
     'rdmacm_test.cc',
     'reduce_test.cc',
+    'refusals_test.cc',
     'roce_settings_test.cc',
     'shared_memory_test.cc',
     'srq_test.cc',

@@ -245,8 +245,10 @@ TEST(UdpDaemon, RunsOnTheSmallestConfigurationAndKeepsItsAddress) {
 
   const Result rival = start_daemon(second, port).finish();
   EXPECT_EQ(rival.status, 1);
-  EXPECT_EQ(rival.err, format("braidd: UDP port 2766 on {} is in use, perhaps by another braidd\n",
-                              loopback_address(1)));
+  EXPECT_EQ(rival.err,
+            format("braidd: UDP port 2766 on {} is in use, perhaps by another braidd; stop what "
+                   "`ss -ulpn` shows there, or give the port another address\n",
+                   loopback_address(1)));
 }
 
 TEST(UdpDaemon, NamesWhatIsWrongWithAPort) {
