@@ -45,7 +45,7 @@ void CompletionQueue::require_room(std::span<const Held> held, const CompletionQ
   uint64_t count = 0;
   for (const Held& each : held) count += each.end - each.first;
   require(count <= std::min(most_entries, spare.depth_) && !overflowed_,
-          "the CQ holds more completions than that");
+          "the CQ has overflowed, or holds more completions than its new size; first poll some");
 }
 
 void CompletionQueue::copy_ring(size_t worker, Held held, CompletionQueue& spare) const {

@@ -15,15 +15,17 @@ constexpr const char* kNeedsGid =
 template <class T>
 void add_once(std::vector<T>& list, const T& item) {
   if (std::ranges::find(list, item) != list.end()) return;
-  require(list.size() < wire::kMaxPlanes, "a QP has at most 16 paths", ENOSPC);
+  require(list.size() < wire::kMaxPlanes, "a QP has at most 16 paths; add fewer", ENOSPC);
   list.push_back(item);
 }
 
 void require_reachable(const Path& path, const DeviceSettings& device) {
   const PortSettings& port = device.planes[path.plane].port;
   if (!port.reaches(path.peer)) {
-    throw Refusal(ENETUNREACH, format("{} has no route from {} to {}", device.name,
-                                      port.address.to_string(), path.peer.to_string()));
+    throw Refusal(ENETUNREACH,
+                  format("{} has no route from {} to {}; check the peer's GID, and the port's "
+                         "address and gateway in braidd.yaml(5)",
+                         device.name, port.address.to_string(), path.peer.to_string()));
   }
 }
 
@@ -35,7 +37,7 @@ ibv_gid gid_of(const IpAddress& address) { return std::bit_cast<ibv_gid>(address
 
 IpAddress peer_of(const ibv_ah_attr& vector, const DeviceSettings& device) {
   require(vector.is_global != 0, kNeedsGid);
-  require(vector.port_num <= 1, "the device has only port 1");
+  require(vector.port_num <= 1, "the device has only one port; set port_num to 1");
   const IpAddress peer = address_of(vector.grh.dgid);
   require_reachable({0, peer}, device);
   return peer;
@@ -74,7 +76,8 @@ void PathList::add(const ibv_ah_attr& vector, const DeviceSettings& device) {
     add_once(peers_, path.peer);
     return;
   }
-  require(vector.port_num <= 1 && path.plane < device.planes.size(), "there is no such plane");
+  require(vector.port_num <= 1 && path.plane < device.planes.size(),
+          "sgid_index names no plane of the device; count them with braid_query_plane");
   if (std::ranges::all_of(path.peer.bytes, [](uint8_t byte) { return byte == UINT8_MAX; })) {
     add_once(planes_, path.plane);
   } else {
@@ -92,7 +95,8 @@ std::vector<Path> PathList::paths(const DeviceSettings& device) const {
       add_once(product, {plane, peer});
     }
   }
-  require(!product.empty(), "one of the two GID pools is empty");
+  require(!product.empty(),
+          "one of the two GID pools is empty; add at least one plane and one peer");
   return product;
 }
 

@@ -159,7 +159,7 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   made->handle = created.reply.handle;
   if (const int error = made->events.open(std::move(created.fds[0]))) {
     owner.daemon.destroy<channel::DestroyChannel>(made->handle);
-    return null_with(error);
+    return null_with(refuse_for_descriptors(error));
   }
   made->verbs = {context, made->events.fd(), 0};
   const Lock lock(owner.tables);
@@ -173,7 +173,9 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   if (context.daemon.is_inherited()) return 0;
   const NoCancellation uninterrupted;
   const Lock lock(context.tables);
-  if (channel->refcnt > 0) return result(EBUSY);  // A daemon that has gone cannot say so.
+  if (channel->refcnt > 0) {  // A daemon that has gone cannot say so.
+    return refuse(EBUSY, "the completion channel is still in use; first destroy its CQs");
+  }
   const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
   if (error == 0) Dispose()(&own);
   return result(error);
@@ -181,8 +183,11 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
                       int comp_vector) {
-  if (comp_vector != 0 || (channel != nullptr && channel->context != context)) {
-    return null_with(EINVAL);
+  if (comp_vector != 0) {
+    return null_with(refuse(EINVAL, "the device has one completion vector; set comp_vector to 0"));
+  }
+  if (channel != nullptr && channel->context != context) {
+    return null_with(refuse(EINVAL, "the CQ's channel is another context's; make both on one"));
   }
   Context& owner = Context::of(context);
   Owned<Cq> cq = make<Cq>();
@@ -243,7 +248,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
-    if (own.qps > 0) return result(EBUSY);
+    if (own.qps > 0) return refuse(EBUSY, "the CQ is still in use; first destroy its QPs");
     if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
       return result(error);
     }

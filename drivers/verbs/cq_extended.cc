@@ -23,7 +23,9 @@ bool begin_with_next(ibv_cq_ex* verbs) {
 }
 
 int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
-  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
+  if (attributes != nullptr && attributes->comp_mask != 0) {
+    return refuse(EINVAL, "ibv_start_poll has no options; set its comp_mask to 0");
+  }
   Cq& cq = Cq::of(verbs);
   if (begin_with_next(verbs) || (cq.context->has_lost_daemon() && begin_with_next(verbs))) return 0;
   if (cq.lost_srq) return EIO;
@@ -41,7 +43,9 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
   if ((init->wc_flags & ~uint64_t{IBV_WC_STANDARD_FLAGS}) != 0 ||
       (init->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ||
       (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0) {
-    return null_with(EOPNOTSUPP);
+    return null_with(refuse(EOPNOTSUPP,
+                            "a CQ has no timestamps, parent domain or ignored overruns; ask only "
+                            "for IBV_WC_STANDARD_FLAGS and IBV_CREATE_CQ_ATTR_SINGLE_THREADED"));
   }
   ibv_cq* cq = ibv_create_cq(context, static_cast<int>(init->cqe), init->cq_context, init->channel,
                              static_cast<int>(init->comp_vector));

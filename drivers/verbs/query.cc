@@ -32,6 +32,10 @@ struct Code {
 // more, NCCL would look in sysfs for their types.
 bool is_gid(uint32_t port, int64_t index) { return port == 1 && index >= 0 && index <= UINT8_MAX; }
 
+int refuse_gid() {
+  return refuse(EINVAL, "the device has one GID; ask for port 1, index 0, and no flags");
+}
+
 // Programs multiply the two. It takes the greatest product that is not above `gbps`, or the least.
 void describe_speed(int gbps, ibv_port_attr& port) {
   constexpr std::array<Code, 5> kLanes{{{2, 4}, {1, 1}, {4, 8}, {16, 2}, {8, 12}}};
@@ -50,7 +54,7 @@ void describe_speed(int gbps, ibv_port_attr& port) {
 }
 
 int query_port(ibv_context* verbs, uint8_t port_number, ibv_port_attr* out, size_t size) {
-  if (port_number != 1) return result(EINVAL);
+  if (port_number != 1) return refuse_port(port_number);
   Context& context = Context::of(verbs);
   const auto described = context.daemon.call(channel::DescribeDevice{context.index});
   if (described.error != 0) return result(described.error);
@@ -76,7 +80,9 @@ int query_port(ibv_context* verbs, uint8_t port_number, ibv_port_attr* out, size
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
                     ibv_device_attr_ex* out, size_t size) {
-  if (input != nullptr && input->comp_mask != 0) return result(EINVAL);
+  if (input != nullptr && input->comp_mask != 0) {
+    return refuse(EINVAL, "ibv_query_device_ex has no options; set its input's comp_mask to 0");
+  }
   ibv_device_attr_ex device{.phys_port_cnt_ex = 1};
   ibv_query_device(context, &device.orig_attr);
   device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
@@ -136,14 +142,14 @@ int ibv_query_port(ibv_context* context, uint8_t port_num, _compat_ibv_port_attr
 }
 
 int ibv_query_gid(ibv_context* context, uint8_t port_num, int index, ibv_gid* gid) {
-  if (!is_gid(port_num, index)) return minus_one_with(EINVAL);
+  if (!is_gid(port_num, index)) return minus_one_with(refuse_gid());
   *gid = Context::of(context).device().info.gid;
   return 0;
 }
 
 int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_index,
                       ibv_gid_entry* entry, uint32_t flags, size_t entry_size) {
-  if (!is_gid(port_num, gid_index) || flags != 0) return result(EINVAL);
+  if (!is_gid(port_num, gid_index) || flags != 0) return refuse_gid();
   copy_sized(
       entry, entry_size,
       ibv_gid_entry{Context::of(context).device().info.gid, gid_index, 1, IBV_GID_TYPE_ROCE_V2, 0});
@@ -152,20 +158,22 @@ int _ibv_query_gid_ex(ibv_context* context, uint32_t port_num, uint32_t gid_inde
 
 ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t max_entries,
                              uint32_t flags, size_t entry_size) {
-  if (max_entries == 0) return -EINVAL;
+  if (max_entries == 0) return -refuse(EINVAL, "the device has one GID; give room for one entry");
   const int error = _ibv_query_gid_ex(context, 1, 0, entries, flags, entry_size);
   return error != 0 ? -error : 1;
 }
 
 extern "C" int ibv_query_gid_type(ibv_context* /*context*/, uint8_t port_num, unsigned index,
                                   int* type) {
-  if (!is_gid(port_num, index)) return minus_one_with(EINVAL);
+  if (!is_gid(port_num, index)) return minus_one_with(refuse_gid());
   *type = kSysfsRoceV2;
   return 0;
 }
 
 int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16* pkey) {
-  if (port_num != 1 || index != 0) return minus_one_with(EINVAL);
+  if (port_num != 1 || index != 0) {
+    return minus_one_with(refuse(EINVAL, "the device has one P_Key; ask for port 1, index 0"));
+  }
   *pkey = kDefaultPkey;
   return 0;
 }
@@ -189,7 +197,7 @@ extern "C" int ibv_read_sysfs_file(const char* directory, const char* file, char
 
 // In units of 100 Mb/s.
 extern "C" int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* speed) {
-  if (port_num != 1) return result(EINVAL);
+  if (port_num != 1) return refuse_port(port_num);
   Context& own = Context::of(context);
   const auto described = own.daemon.call(channel::DescribeDevice{own.index});
   if (described.error == 0) *speed = uint64_t{described.reply.gbps} * 10;
