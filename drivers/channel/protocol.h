@@ -1,7 +1,7 @@
 // The requests on the daemon's socket. Each is answered by one message: zero and its Reply, or an
-// errno and a sentence. Old shims live on in container images, so types are never renumbered,
-// structures grow only at the end, and a new field's zero keeps the old behaviour. Any other
-// change, here or in rings.h, takes a new version, and the daemon goes on serving the old ones.
+// errno and a sentence. Within a version, types are never renumbered, structures grow only at the
+// end, and a new field's zero keeps the old behaviour. Any other change, here or in rings.h, takes
+// a new version, so that an old shim is refused and not misunderstood.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,8 +13,8 @@
 
 namespace braid::channel {
 
-inline constexpr uint32_t kOldestVersion = 2;
-inline constexpr uint32_t kNewestVersion = 2;
+inline constexpr uint32_t kOldestVersion = 3;
+inline constexpr uint32_t kNewestVersion = 3;
 
 inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 

@@ -291,8 +291,8 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
   EXPECT_THAT(run({built("braidd"), "--check", "--config", file}).err, HasSubstr("no such group"));
 }
 
-// What shims of version 2 were built with. To change any of it, add a version and keep this one.
-static_assert(kOldestVersion <= 2);
+// What shims of version 3 are built with. To change any of it, take a new version.
+static_assert(kOldestVersion == 3);
 static_assert(sizeof(SendEntry) == 48 && offsetof(SendEntry, rkey) == 32 &&
               offsetof(SendEntry, operation) == 40 && offsetof(SendEntry, count) == 42);
 static_assert(sizeof(QueueHeader) == 192 && offsetof(QueueHeader, state) == 64 &&
@@ -329,7 +329,7 @@ TEST_F(Clients, OlderAndNewerShimsAreServedInTheNewestCommonVersion) {
   EXPECT_EQ(QueueLayout({5, 3, 2, 3, 100}).bytes(), 192 + 8 * 192 + 4 * 64);
   RawClient client(lab.socket(0));
   EXPECT_EQ(client.ask(DescribeDevice{}), EPROTO);
-  EXPECT_EQ(client.call(ShortHello{1, 2}).version, 2);
+  EXPECT_EQ(client.call(ShortHello{1, 3}).version, 3);
   EXPECT_EQ(client.call(LongHello{{2, 1000}}).version, kNewestVersion);
 
   // It knows nothing of anchors, so it gets the route that needs none.
