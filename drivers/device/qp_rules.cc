@@ -1,5 +1,7 @@
 #include "drivers/device/qp_rules.h"
 
+#include <absl/strings/str_join.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -42,7 +44,7 @@ std::string names_in(uint32_t mask) {
     const size_t bit = std::countr_zero(mask);
     names.push_back(bit < kNames.size() ? format("IBV_QP_{}", kNames[bit]) : format("bit {}", bit));
   }
-  return format("{}", fmt::join(names, " | "));
+  return absl::StrJoin(names, " | ");
 }
 
 void check_mtu(ibv_mtu mtu, const DeviceSettings& device) {
