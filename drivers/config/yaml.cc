@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -60,7 +61,7 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   return format("the nearest is '{}', and the keys here are {}", nearest.key, joined(keys));
 }
 
-// What an editor does not show, and yaml-cpp does not name.
+// What is easily overlooked, and yaml-cpp does not name.
 std::string invisible_cause(const std::string& text) {
   const auto has = [&](const char* piece) { return text.find(piece) != std::string::npos; };
   if (has("\n\t")) return "; the file indents with tabs, and YAML needs spaces";
@@ -68,8 +69,15 @@ std::string invisible_cause(const std::string& text) {
     return format("; line {} has a non-breaking space",
                   1 + std::ranges::count(text.substr(0, at), '\n'));
   }
-  if (has("\r") && !has("\n")) return "; the file's lines end in a bare carriage return";
+  if (has("```")) return "; remove the ``` lines that came with it from Markdown";
   return "";
+}
+
+// YAML ends a line at a bare carriage return too, but yaml-cpp does not, and would take all that
+// follows a comment for part of it. Text with zero bytes is UTF-16 or UTF-32, and is left alone.
+std::string with_line_feeds(const std::string& text) {
+  if (text.find('\0') != std::string::npos) return text;
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 template <class T>
@@ -97,7 +105,8 @@ Value Value::load(const std::filesystem::path& file, Empty empty) {
   return parse(text, file.string(), empty);
 }
 
-Value Value::parse(const std::string& text, const std::string& source, Empty empty) {
+Value Value::parse(const std::string& content, const std::string& source, Empty empty) {
+  const std::string text = with_line_feeds(content);
   try {
     check_outline(text);
     const Value root(YAML::Load(text), source, 1, "");

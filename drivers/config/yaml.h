@@ -43,7 +43,7 @@ class Value {
   static Value load(const std::filesystem::path& file, Empty empty = Empty::kRefused);
 
   /// `source` stands for the file's name in messages.
-  static Value parse(const std::string& text, const std::string& source,
+  static Value parse(const std::string& content, const std::string& source,
                      Empty empty = Empty::kRefused);
 
   [[noreturn]] void fail(const std::string& cause) const;

@@ -26,6 +26,17 @@ int create_qp(TwoNodes& nodes, ibv_qp_cap capacity, ibv_qp_type type = IBV_QPT_R
   return errno_unless(ibv_create_qp(nodes.hca_a.pd.get(), &init));
 }
 
+// An exception must not take the child back into the other tests.
+[[noreturn]] void repeat_and_exit(Lab& lab, const Call& call) {
+  try {
+    TwoNodes nodes(lab);
+    for (int round = 0; round < 20; ++round) call(nodes);
+    _exit(call(nodes));
+  } catch (...) {
+    abort();
+  }
+}
+
 /// What a new process prints if it makes the call many times. Its status is the last errno.
 Result repeat_in_child(const Call& call) {
   Lab& lab = Lab::shared();
@@ -33,9 +44,7 @@ Result repeat_in_child(const Call& call) {
   const pid_t child = checked(fork(), "fork");
   if (child == 0) {
     dup2(errors.get(), STDERR_FILENO);
-    TwoNodes nodes(lab);
-    for (int round = 0; round < 20; ++round) call(nodes);
-    _exit(call(nodes));
+    repeat_and_exit(lab, call);
   }
   int status = 0;
   checked(waitpid(child, &status, 0), "waitpid");
