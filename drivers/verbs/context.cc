@@ -15,7 +15,7 @@
 namespace braid::shim {
 namespace {
 
-constexpr size_t kMaxDevices = 64;
+constexpr size_t kMaxDevices = 1024;  // Of all the daemons that a process meets in its life.
 
 pthread_mutex_t devices_mutex = PTHREAD_MUTEX_INITIALIZER;
 std::array<Device, kMaxDevices> devices;
