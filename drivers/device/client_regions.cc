@@ -7,6 +7,9 @@
 namespace braid::device {
 namespace {
 
+constexpr const char* kNoSuchRegion =
+    "the handle names none of this open device's regions; was it deregistered?";
+
 constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
 constexpr uint32_t kHarmlessAccess =
     IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
@@ -88,7 +91,7 @@ Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
   static_assert(BRAID_REDUCE_MAX == static_cast<int>(Reduction::Operator::kMax) &&
                 BRAID_INT32 == static_cast<int>(Reduction::Type::kInt32));
   const auto found = regions_.find(request.handle);
-  require(found != regions_.end(), "there is no such region");
+  require(found != regions_.end(), kNoSuchRegion, ENOENT);
   require(request.op >= BRAID_REDUCE_SUM && request.op <= BRAID_REDUCE_MAX &&
               request.type <= BRAID_INT32,
           "there is no such reduction");
@@ -114,7 +117,7 @@ void Client::Registration::leave(RegionTable& table, uint32_t key) const {
 
 void Client::remove_region(uint32_t key, const Region* successor) {
   const auto removed = regions_.extract(key);  // Stays mapped until every engine has let go.
-  require(!removed.empty(), "there is no such region");
+  require(!removed.empty(), kNoSuchRegion, ENOENT);
   if (removed.mapped().file) --mapped_regions_;
   on_each_worker([&](Attachment& each) {
     removed.mapped().leave(each.worker().engine().regions(), key);

@@ -163,6 +163,9 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
   const uint32_t cq = own.cq.handle;
   const ibv_qp_cap capacity{1, 1, 1, 1};
   const std::array unknown_handles{
+      other.ask(channel::Deregister{owned.key}),
+      other.ask(channel::AddReduceKey{owned.key, BRAID_REDUCE_SUM, BRAID_INT32}),
+      other.ask(channel::Register{.domain = other.domain, .replaces = owned.key}),
       other.ask(channel::DestroyQp{theirs.qp.handle}),
       other.ask(channel::QueryQp{theirs.qp.handle}),
       other.ask(channel::ModifyQp{theirs.qp.handle, IBV_QP_STATE, {IBV_QPS_ERR}}),
@@ -175,14 +178,10 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
       other.ask(channel::CreateQp{other.domain, theirs.cq.handle, cq, capacity}),
       other.ask(channel::CreateQp{other.domain, cq, cq, capacity, 0, 0, 0, srq})};
   EXPECT_THAT(unknown_handles, Each(ENOENT));
-  const std::array errors{
-      other.ask(
-          channel::CreateQp{other.domain, cq, cq, capacity, 1, theirs.qp.qp_number | 1 << 24}),
-      other.ask(channel::Deregister{owned.key}),
-      other.ask(channel::AddReduceKey{owned.key, BRAID_REDUCE_SUM, BRAID_INT32}),
-      other.ask(channel::Register{.domain = other.domain, .replaces = owned.key}),
-      other.ask(channel::CmCall{Verb::kTakeEvent, cm_events}),
-      other.ask(channel::CmCall{Verb::kDestroyId, id})};
+  const std::array errors{other.ask(channel::CreateQp{other.domain, cq, cq, capacity, 1,
+                                                      theirs.qp.qp_number | 1 << 24}),
+                          other.ask(channel::CmCall{Verb::kTakeEvent, cm_events}),
+                          other.ask(channel::CmCall{Verb::kDestroyId, id})};
   EXPECT_THAT(errors, Each(EINVAL));
 
   other.loop_back(own);

@@ -117,6 +117,7 @@ TEST(Refusals, AnUnknownHandleIsEnoent) {
   const std::array errors{
       with_wrong_handle(nodes.a.qp.get(), ibv_destroy_qp),
       with_wrong_handle(nodes.a.qp.get(), [&](ibv_qp* /*qp*/) { return nodes.a.to_init(); }),
+      with_wrong_handle(nodes.memory_a.mr.get(), ibv_dereg_mr),
       with_wrong_handle(cq.get(), ibv_destroy_cq),
       with_wrong_handle(nodes.hca_a.pd.get(), ibv_dealloc_pd),
       with_wrong_handle(nodes.hca_a.pd.get(),
