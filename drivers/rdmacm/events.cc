@@ -2,8 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <atomic>
-
 #include "drivers/rdmacm/id.h"
 
 namespace braid::shim::cm {
@@ -136,35 +134,29 @@ int await_token(int fd) {
 const char* advice_for(const rdma_cm_event& event) {
   constexpr int kNoListener = 8;
   if (event.event == RDMA_CM_EVENT_ADDR_ERROR) {
-    return "no Braid device has a route to the address; use one on a subnet that `braid status` "
+    return "rdma_cm: no Braid device has a route to the address; use one on a subnet that `braid "
+           "status` "
            "shows, or give the port a gateway in braidd.yaml";
   }
   if (event.event != RDMA_CM_EVENT_UNREACHABLE && event.event != RDMA_CM_EVENT_REJECTED)
     return nullptr;
   if (event.status == kNoListener) {
-    return "nothing listens at the peer's address and port; start the server first, under `braid "
+    return "rdma_cm: nothing listens at the peer's address and port; start the server first, under "
+           "`braid "
            "run`";
   }
   if (event.status == -ETIMEDOUT) {
-    return "the peer's braidd was silent for four times rdma_resolve_route's timeout_ms, or its "
+    return "rdma_cm: the peer's braidd was silent for four times rdma_resolve_route's timeout_ms, "
+           "or its "
            "program for 60 s; try `braid ping`";
   }
   return nullptr;
 }
 
-// Once for each kind of event, since programs try again, and may have thousands of ids.
-void explain_failure(const rdma_cm_event& event) {
-  static std::atomic<uint32_t> explained = 0;
-  const char* advice = advice_for(event);
-  const uint32_t kind = 1U << event.event;
-  if (advice == nullptr || (explained.fetch_or(kind) & kind) != 0) return;
-  complain("%s: %s", rdma_event_str(event.event), advice);
-}
-
 // The steps that the library takes before the program hears of them.
 void act_on(rdma_cm_event& event) {
   const NoCancellation uninterrupted;
-  explain_failure(event);
+  if (const char* advice = advice_for(event)) explain_once(advice);
   Id& id = Id::of(event.id);
   if (event.event == RDMA_CM_EVENT_CONNECT_RESPONSE && id.cm.qp != nullptr) {
     event.status = -finish_connecting(id);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <rdma/rdma_verbs.h>
+#include <sys/wait.h>
 
 #include <csignal>
 
@@ -189,7 +190,17 @@ TEST_F(CmTest, AServerMayTakeMoreRequestsThanItsBacklogBeforeItAnswersAny) {
   }
 }
 
+// In a child, since a process explains each cause only once.
 TEST_F(CmTest, EachRefusalNamesItsCause) {
+  fflush(stdout);
+  if (const pid_t child = fork(); child != 0) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    return;
+  }
+  setenv("BRAID_SOCKET", lab.socket(1).c_str(), 1);
+  channel = rdma_create_event_channel();
   const auto expect_refusal = [](const auto& call, int error, const std::string& words) {
     testing::internal::CaptureStderr();
     const int outcome = call() == -1 ? errno : 0;
@@ -225,15 +236,17 @@ TEST_F(CmTest, EachRefusalNamesItsCause) {
       [&] { return rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1); },
       EINVAL, "at most 31");
   expect_refusal([&] { return rdma_join_multicast(id, &local, nullptr); }, EOPNOTSUPP,
-                 "rdma_join_multicast is not offered");
+                 "does not offer rdma_join_multicast");
+  fflush(stdout);
+  _exit(HasFailure() ? 1 : 0);
 }
 
 TEST(CmPrograms, AConnectionThatCannotBeMadeSaysWhy) {
   const Lab& lab = Lab::shared();
   EXPECT_THAT(lab.exec(1, {"rping", "-c", "-a", lab.address(0), "-p", "9"}).err,
-              HasSubstr("braid: RDMA_CM_EVENT_REJECTED: nothing listens"));
+              HasSubstr("braid: rdma_cm: nothing listens"));
   EXPECT_THAT(lab.exec(1, {"rping", "-c", "-a", "127.255.255.1"}).err,
-              HasSubstr("braid: RDMA_CM_EVENT_ADDR_ERROR: no Braid device has a route"));
+              HasSubstr("braid: rdma_cm: no Braid device has a route"));
 }
 
 TEST_F(CmTest, ARejectionSaysWhoRefused) {
