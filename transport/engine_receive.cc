@@ -8,7 +8,7 @@ namespace {
 
 // `source` is null for a packet that had no IP header.
 wire::EchoState state_of(const QueuePair* qp, const wire::Echo& echo, const IpAddress* source) {
-  if (qp == nullptr || qp->tags().empty()) return wire::EchoState::kUnknownQp;
+  if (qp == nullptr || qp->tags().empty() || qp->silenced) return wire::EchoState::kUnknownQp;
   // A tag in error will answer no read, so a peer that asks after it must not go on waiting.
   const Tag* tag = qp->tags().find(echo.tag);
   if (tag == nullptr || tag->failed()) return wire::EchoState::kUnknownTag;

@@ -1,7 +1,7 @@
 // The requests on the daemon's socket. Each is answered by one message: zero and its Reply, or an
-// errno and a sentence. Old shims live on in container images, so types are never renumbered,
-// structures grow only at the end, and a new field's zero keeps the old behaviour. Any other
-// change, here or in rings.h, takes a new version, and the daemon goes on serving the old ones.
+// errno and a sentence. Within a version, types are never renumbered, structures grow only at the
+// end, and a new field's zero keeps the old behaviour. Any other change, here or in rings.h, takes
+// a new version, so that an old shim is refused and not misunderstood.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,8 +13,8 @@
 
 namespace braid::channel {
 
-inline constexpr uint32_t kOldestVersion = 2;
-inline constexpr uint32_t kNewestVersion = 2;
+inline constexpr uint32_t kOldestVersion = 3;
+inline constexpr uint32_t kNewestVersion = 3;
 
 inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 
@@ -71,6 +71,7 @@ enum class Type : uint32_t {
   kSwapCqRings = 29,
   kSetQpFaults = 30,
   kQueryQpFaults = 31,
+  kRaiseCqEvent = 32,
   kStopCarrying = 40,
   kAddReduceKey = 41,
 };
@@ -201,6 +202,14 @@ struct CreateCq {
 
   uint32_t depth;
   uint32_t channel;  // Zero for none.
+};
+
+/// Disarms a CQ and raises its event, unless it has been disarmed already.
+struct RaiseCqEvent {
+  static constexpr Type kType = Type::kRaiseCqEvent;
+  using Reply = Nothing;
+
+  uint32_t handle;
 };
 
 /// Resizes a CQ: it moves its entries to the rings of an unused one, which gets the old rings.

@@ -20,10 +20,10 @@ constexpr uint32_t kMaxShortClasses = 4;
 constexpr uint32_t kMaxShortBytes = 1 << 20;
 constexpr uint32_t kMaxFixedWindowBytes = 1 << 30;
 
-constexpr std::array<std::string_view, 10> kKeysThatMoveTheWindow{
-    "algorithm",         "epsilon",       "beta",  "lambda",
-    "qwnd_min",          "initial_qwnd",  "gamma", "fwnd_floor",
-    "hint_uses_min_rtt", "min_rtt_probes"};
+constexpr std::array<std::string_view, 11> kKeysThatMoveTheWindow{
+    "algorithm",         "epsilon",        "beta",    "lambda",
+    "qwnd_min",          "initial_qwnd",   "gamma",   "fwnd_floor",
+    "hint_uses_min_rtt", "min_rtt_probes", "throttle"};
 
 // The library stays loaded for as long as the process runs.
 const braid_cc_algorithm* load_algorithm(const Value& path) {

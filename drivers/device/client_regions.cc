@@ -3,10 +3,14 @@
 #include <sys/stat.h>
 
 #include "drivers/device/client.h"
+#include "drivers/device/ucx_flush.h"
 #include "drivers/os/format.h"
 
 namespace braid::device {
 namespace {
+
+constexpr const char* kNoSuchRegion =
+    "the handle names none of this open device's regions; was it deregistered?";
 
 constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
 constexpr uint32_t kHarmlessAccess =
@@ -113,7 +117,7 @@ std::shared_ptr<MappedFile> Client::map_region(const channel::Register& request,
 uint32_t Client::add_under_new_key(const Region& region) {
   uint32_t key = 0;
   for (bool added = false; !added;) {
-    key = std::max(secure_random(), 1U);
+    key = std::max(secure_random(), kUcxFlushKey + 1);
     on_each_worker([&](Attachment& each) { added = add_to(each, key, region); });
   }
   return key;
@@ -123,7 +127,7 @@ Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
   static_assert(BRAID_REDUCE_MAX == static_cast<int>(Reduction::Operator::kMax) &&
                 BRAID_INT32 == static_cast<int>(Reduction::Type::kInt32));
   const auto found = regions_.find(request.handle);
-  require(found != regions_.end(), "there is no such region");
+  require(found != regions_.end(), kNoSuchRegion, ENOENT);
   require(request.op >= BRAID_REDUCE_SUM && request.op <= BRAID_REDUCE_MAX &&
               request.type <= BRAID_INT32,
           "there is no such reduction; give a braid_reduce_op and a braid_reduce_type");
@@ -150,7 +154,7 @@ void Client::Registration::leave(RegionTable& table, uint32_t key) const {
 
 Answer Client::remove_region(uint32_t key, const Region* successor) {
   const auto removed = regions_.extract(key);
-  require(!removed.empty(), "there is no such region");
+  require(!removed.empty(), kNoSuchRegion, ENOENT);
   on_each_worker([&](Attachment& each) {
     removed.mapped().leave(each.worker().engine().regions(), key);
     if (successor != nullptr) add_to(each, key, *successor);

@@ -1,13 +1,14 @@
 /* Multicast, ECE and rsockets are not offered. No argument is read, so none is declared. */
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/select.h>
 
-#define FAILS(name)     \
-  long name(void) {     \
-    errno = EOPNOTSUPP; \
-    return -1;          \
+void braid_refuse_verb(const char* verb);
+
+#define FAILS(name)           \
+  long name(void) {           \
+    braid_refuse_verb(#name); \
+    return -1;                \
   }
 
 FAILS(rdma_get_remote_ece)

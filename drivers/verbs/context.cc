@@ -15,7 +15,7 @@
 namespace braid::shim {
 namespace {
 
-constexpr size_t kMaxDevices = 64;
+constexpr size_t kMaxDevices = 1024;  // Of all the daemons that a process meets in its life.
 
 pthread_mutex_t devices_mutex = PTHREAD_MUTEX_INITIALIZER;
 std::array<Device, kMaxDevices> devices;
@@ -35,9 +35,11 @@ Device* remember(const char* socket, const channel::DeviceInfo& info) {
       return &known;
     }
   }
-  if (devices_known == kMaxDevices) return nullptr;
-  Device& device = devices[devices_known];
-  device.index = devices_known++;
+  if (devices_known == kMaxDevices) {
+    return null_with(refuse(ENOMEM, "a process can know at most %zu devices; name fewer in %s",
+                            kMaxDevices, channel::kDevicesVariable));
+  }
+  Device& device = devices[devices_known++];
   device.info = info;
   snprintf(device.socket.data(), device.socket.size(), "%s", socket);
 
@@ -62,6 +64,12 @@ const char* pci_address_of(const char* name) {
   return nullptr;
 }
 
+int refuse_for_mapping() {
+  return refuse(
+      errno, "this program cannot map braidd's queues: %s; raise `ulimit -v` or vm.max_map_count",
+      strerror(errno));
+}
+
 int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
   // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
@@ -74,8 +82,10 @@ int open_on_daemon(Context& context, const Device& device) {
 
   context.header_memory =
       Mapping(opened.fds[0].get(), channel::ClientHeader::bytes_for(opened.reply.workers));
-  if (!context.header_memory) return errno;
-  if (const int error = context.events.open(std::move(opened.fds[1]))) return error;
+  if (!context.header_memory) return refuse_for_mapping();
+  if (const int error = context.events.open(std::move(opened.fds[1]))) {
+    return refuse_for_descriptors(error);
+  }
   context.event_sources.push_back(context.events.link);
   context.heartbeat = context.header().heartbeat.load();
   context.alive_at = read_clock(CLOCK_MONOTONIC_COARSE);
@@ -88,13 +98,24 @@ int open_on_daemon(Context& context, const Device& device) {
   return 0;
 }
 
+// Every post signals a worker that is not watching. If the first post spared the others, another
+// thread's could return before the signal was sent, and a packet could then miss its receive.
+bool must_signal(channel::Doorbell& doorbell, bool is_urgent) {
+  using enum channel::Doorbell::Worker;
+  auto seen = doorbell.worker.load();
+  if (seen == kAsleep && is_urgent && doorbell.worker.compare_exchange_strong(seen, kAwake)) {
+    return true;
+  }
+  return seen == kNotWatching;
+}
+
 }  // namespace
 
 uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
   const Lock lock(tables);
   Mapping& mapped = ring_chunks[place.chunk];
   if (!mapped) mapped = Mapping(chunk.get(), place.chunk_bytes);
-  return mapped ? mapped.data() + place.offset : nullptr;
+  return mapped ? mapped.data() + place.offset : null_with(refuse_for_mapping());
 }
 
 Bell Context::bell_for(uint32_t worker, uint32_t slot, Fd wake) {
@@ -114,9 +135,14 @@ void Context::explain_refused_class(const ibv_ah_attr& vector) const {
       vector.grh.traffic_class, dscp, info.name.data());
 }
 
-void Bell::wake_worker() const {
-  std::atomic<uint32_t>& asleep = doorbell->worker_asleep;
-  if (asleep.load() != 0 && asleep.exchange(0) != 0) eventfd_write(wake_fd, 1);
+void Bell::ring_for_sends() const {
+  doorbell->ring(slot);
+  if (must_signal(*doorbell, true)) eventfd_write(wake_fd, 1);
+}
+
+void Bell::ring_for_receives(const channel::QueueHeader& queue) const {
+  doorbell->ring(slot);
+  if (must_signal(*doorbell, queue.receive_wanted.load() != 0)) eventfd_write(wake_fd, 1);
 }
 
 }  // namespace braid::shim
@@ -147,7 +173,8 @@ void ibv_free_device_list(ibv_device** list) { std::free(static_cast<void*>(list
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
-int ibv_get_device_index(ibv_device* device) { return static_cast<int>(Device::of(device).index); }
+// The index is the kernel's, for netlink, and the kernel does not know the device.
+int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
 
 __be64 ibv_get_device_guid(ibv_device* device) { return Device::of(device).info.guid; }
 
@@ -171,6 +198,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
   install_srq_operations(verbs);
   install_posting(verbs);
   install_extensions(verbs);
+  install_refusals(verbs);
   return &context.release()->verbs.context;
 }
 

@@ -25,16 +25,14 @@ struct Device {
 
   ibv_device verbs;
   channel::DeviceInfo info;
-  uint32_t index;
   std::array<char, channel::kMaxSocketPath + 1> socket;
 };
 
 /// How a QP or an SRQ tells its worker of new entries.
 struct Bell {
-  void ring() const { doorbell->ring(slot); }
-
-  /// Makes a system call only if the worker is asleep.
-  void wake_worker() const;
+  // Each makes a system call only if the worker would not otherwise come in time.
+  void ring_for_sends() const;
+  void ring_for_receives(const channel::QueueHeader& queue) const;
 
   channel::Doorbell* doorbell = nullptr;
   uint32_t slot = 0;
@@ -50,7 +48,7 @@ struct Context {
 
   // Each takes a descriptor that came with the daemon's reply, and needs it only the first time.
 
-  /// Null when the chunk cannot be mapped.
+  /// Null, having said why, when the chunk cannot be mapped.
   uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
   Bell bell_for(uint32_t worker, uint32_t slot, Fd wake);
 
@@ -117,6 +115,7 @@ void install_qp_operations(verbs_context& verbs);
 void install_srq_operations(verbs_context& verbs);
 void install_posting(verbs_context& verbs);
 void install_extensions(verbs_context& verbs);
+void install_refusals(verbs_context& verbs);
 
 /// Blocks until the program has acknowledged as many events as it was given.
 template <class Object>

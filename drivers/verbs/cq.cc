@@ -37,12 +37,19 @@ int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
   return 0;
 }
 
+// Verbs promises an event only for a completion that comes after this call. Mellanox's NICs also
+// raise one for a completion that came between the last poll and this call, and UCX depends on
+// that: it polls, arms and sleeps. So this device does too. Only the daemon can write to the
+// channel.
 int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   using channel::CqHeader;
   Cq& cq = Cq::of(verbs);
   const Lock lock(cq.arming);
   cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!cq.context->orphaned && cq.has_missed_event(solicited_only != 0)) {
+    cq.context->daemon.call(channel::RaiseCqEvent{verbs->handle});
+  }
   if (cq.context->orphaned && cq.has_news()) cq.raise_event();
   return 0;
 }
@@ -62,7 +69,20 @@ bool Cq::find_entry() {
   return false;
 }
 
+bool Cq::has_missed_event(bool solicited_only) const {
+  if (extended.channel == nullptr || poll_is_due) return false;
+  for (uint32_t left = workers; left != 0; left &= left - 1) {
+    const uint32_t worker = std::countr_zero(left);
+    channel::CqRing& own = ring(worker);
+    for (uint32_t position = own.consumed; has_entry(worker, position); ++position) {
+      if (!solicited_only || own.entry(position, depth).solicited != 0) return true;
+    }
+  }
+  return false;
+}
+
 bool Cq::pop(ibv_wc& completion) {
+  if (poll_is_due.load(std::memory_order_relaxed)) poll_is_due = false;
   const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
   if (!find_entry()) return orphaned && flush_next(completion);
   channel::CqRing& from = ring(turn);
@@ -159,7 +179,7 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   made->handle = created.reply.handle;
   if (const int error = made->events.open(std::move(created.fds[0]))) {
     owner.daemon.destroy<channel::DestroyChannel>(made->handle);
-    return null_with(error);
+    return null_with(refuse_for_descriptors(error));
   }
   made->verbs = {context, made->events.fd(), 0};
   const Lock lock(owner.tables);
@@ -173,7 +193,9 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   if (context.daemon.is_inherited()) return 0;
   const NoCancellation uninterrupted;
   const Lock lock(context.tables);
-  if (channel->refcnt > 0) return result(EBUSY);  // A daemon that has gone cannot say so.
+  if (channel->refcnt > 0) {  // A daemon that has gone cannot say so.
+    return refuse(EBUSY, "the completion channel is still in use; first destroy its CQs");
+  }
   const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
   if (error == 0) Dispose()(&own);
   return result(error);
@@ -181,8 +203,11 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
                       int comp_vector) {
-  if (comp_vector != 0 || (channel != nullptr && channel->context != context)) {
-    return null_with(EINVAL);
+  if (comp_vector != 0) {
+    return null_with(refuse(EINVAL, "the device has one completion vector; set comp_vector to 0"));
+  }
+  if (channel != nullptr && channel->context != context) {
+    return null_with(refuse(EINVAL, "the CQ's channel is another context's; make both on one"));
   }
   Context& owner = Context::of(context);
   Owned<Cq> cq = make<Cq>();
@@ -243,7 +268,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
-    if (own.qps > 0) return result(EBUSY);
+    if (own.qps > 0) return refuse(EBUSY, "the CQ is still in use; first destroy its QPs");
     if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
       return result(error);
     }

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <cinttypes>
+#include <cstdio>
 
 #include "drivers/memory/sliced_advice.h"
 #include "drivers/verbs/backing_file.h"
@@ -44,21 +46,21 @@ const char* fault_in(uint64_t address, uint64_t length, bool writable) {
     return "part of it is read-only; make it writable, or leave out IBV_ACCESS_LOCAL_WRITE";
   }
   return "part of it is PROT_NONE, or is the memory of a device such as a GPU; register host "
-         "memory "
-         "that the program can read";
+         "memory that the program can read";
 }
 
 /// Null, or what is wrong with these arguments of ibv_rereg_mr.
 const char* check_change(const ibv_mr& mr, int flags, const ibv_pd* pd, const void* address,
                          size_t length, int access) {
   if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0) {
-    return "the flags must be one or more of IBV_REREG_MR_CHANGE_TRANSLATION, _PD and _ACCESS";
+    return "ibv_rereg_mr's flags must be one or more of IBV_REREG_MR_CHANGE_TRANSLATION, _PD and "
+           "_ACCESS";
   }
   if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0)) {
     return "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length that are not zero";
   }
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0 && access != 0) {
-    return "the access flags must be zero without IBV_REREG_MR_CHANGE_ACCESS";
+    return "ibv_rereg_mr's access must be zero without IBV_REREG_MR_CHANGE_ACCESS";
   }
   if ((flags & IBV_REREG_MR_CHANGE_PD) != 0 && (pd == nullptr || pd->context != mr.context)) {
     return "IBV_REREG_MR_CHANGE_PD needs a protection domain of the region's own open device";
@@ -66,10 +68,12 @@ const char* check_change(const ibv_mr& mr, int flags, const ibv_pd* pd, const vo
   return nullptr;
 }
 
-/// Says why the request is refused, and returns `error`.
+/// Says why the request is refused, once for each cause, and returns `error`.
 int refuse_region(const channel::Register& request, int error, const char* why) {
-  complain("cannot register %" PRIu64 " bytes at %#" PRIx64 ": %s", request.length, request.address,
-           why);
+  std::array<char, 256> line;
+  snprintf(line.data(), line.size(), "cannot register a range of %" PRIu64 " bytes: %s",
+           request.length, why);
+  explain_once(line.data());
   return error;
 }
 
@@ -162,7 +166,7 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
 // NCCL and UCX pass a descriptor of -1 to learn whether the call is offered, and expect silence.
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
                           int fd, int /*access*/) {
-  if (fd >= 0) complain("the device cannot register a dma-buf; give host memory to ibv_reg_mr");
+  if (fd >= 0) explain_once("the device cannot register a dma-buf; give host memory to ibv_reg_mr");
   return null_with(EOPNOTSUPP);
 }
 
@@ -170,7 +174,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   static_assert(IBV_REREG_MR_ERR_INPUT == -1);
   if (const char* why = check_change(*mr, flags, pd, addr, length, access)) {
-    complain("ibv_rereg_mr: %s", why);
+    explain_once(why);
     return minus_one_with(EINVAL);
   }
   Mr& own = Mr::of(mr);

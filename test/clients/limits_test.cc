@@ -48,7 +48,7 @@ TEST_F(Clients, SizesAndCountsBeyondTheStatedLimitsAreRefused) {
   }
   EXPECT_EQ(count_until_refused([&] { return client.ask(CreateSrq{client.domain, 1, 1}); }),
             kMaxSrqs);
-  EXPECT_EQ(client.reason(), "an open device has at most 4096 SRQs");
+  EXPECT_THAT(client.reason(), HasSubstr("an open device has at most 4096 SRQs; destroy some"));
 }
 
 class SmallShares : public Clients {
@@ -80,17 +80,20 @@ TEST_F(SmallShares, DeepQueuesAreRefusedBeforeTheyCanTakeTheMemory) {
   EXPECT_EQ(greedy.ask(deep), 0);
 }
 
-// Each would be 32 messages in the daemon.
-TEST_F(SmallShares, AndSoAreQueuesFullOfTheLongestRequests) {
+// It would be 32 messages in the daemon.
+TEST_F(SmallShares, AndSoIsARequestInMorePartsThanTheClientCanAfford) {
   RawClient greedy(lab.socket(0));
   greedy.open();
   const uint32_t key = greedy.call(Register{0, kMaxRequestBytes, 0, greedy.domain}).handle;
   const RawClient::Queue queue = greedy.create_queue({4096, 1, 1, 1});
   greedy.loop_back(queue);
-  count_until_refused([&] { return greedy.ask(CreateCq{1 << 16}); });
+  for (const uint32_t depth : {1 << 16, 1 << 10, 1}) {
+    count_until_refused([&] { return greedy.ask(CreateCq{depth}); });
+  }
   greedy.post(queue, {.operation = Operation::kWrite, .count = 1}, {0, kMaxRequestBytes, key});
   ASSERT_TRUE(eventually([&] { return queue.completion(0).sequence == 1; }));
   EXPECT_EQ(queue.completion(0).completion.status, IBV_WC_LOC_QP_OP_ERR);
+  EXPECT_TRUE(eventually([&] { return lab.log(0).find("user_share") != std::string::npos; }));
 }
 
 TEST_F(SmallShares, ChannelsAndIdsAreRefused) {
@@ -288,8 +291,8 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
   EXPECT_THAT(run({built("braidd"), "--check", "--config", file}).err, HasSubstr("no such group"));
 }
 
-// What shims of version 2 were built with. To change any of it, add a version and keep this one.
-static_assert(kOldestVersion <= 2);
+// What shims of version 3 are built with. To change any of it, take a new version.
+static_assert(kOldestVersion == 3);
 static_assert(sizeof(SendEntry) == 48 && offsetof(SendEntry, rkey) == 32 &&
               offsetof(SendEntry, operation) == 40 && offsetof(SendEntry, count) == 42);
 static_assert(sizeof(QueueHeader) == 192 && offsetof(QueueHeader, state) == 64 &&
@@ -326,7 +329,7 @@ TEST_F(Clients, OlderAndNewerShimsAreServedInTheNewestCommonVersion) {
   EXPECT_EQ(QueueLayout({5, 3, 2, 3, 100}).bytes(), 192 + 8 * 192 + 4 * 64);
   RawClient client(lab.socket(0));
   EXPECT_EQ(client.ask(DescribeDevice{}), EPROTO);
-  EXPECT_EQ(client.call(ShortHello{1, 2}).version, 2);
+  EXPECT_EQ(client.call(ShortHello{1, 3}).version, 3);
   EXPECT_EQ(client.call(LongHello{{2, 1000}}).version, kNewestVersion);
 
   // It knows nothing of anchors, so it gets the route that needs none.

@@ -8,7 +8,9 @@ test(
   executable(
     'clients_test',
     '../host/two_devices.cc',
+    'charges_test.cc',
     'fixture.cc',
+    'idle_test.cc',
     'limits_test.cc',
     'processes_test.cc',
     'requests_test.cc',

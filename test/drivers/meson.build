@@ -2,6 +2,7 @@ test(
   'drivers',
   executable(
     'drivers_test',
+    'cm_burst_test.cc',
     'cm_test.cc',
     'config_test.cc',
     'cores_test.cc',
@@ -11,6 +12,7 @@ test(
     'net_test.cc',
     'poller_waker_test.cc',
     'process_memory_test.cc',
+    'watch_list_test.cc',
     'workers_test.cc',
     cpp_pch: precompiled / 'engine_tests.h',
     dependencies: [test_support, daemon_config],

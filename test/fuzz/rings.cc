@@ -56,7 +56,7 @@ struct Queue {
   std::unique_ptr<WorkQueue> daemons_end;  // Null once it has been destroyed.
 };
 
-class Client {
+class Client final : QueueHost {
  public:
   explicit Client(Input& input) : input_(input) {
     host_.set_time(now_);
@@ -146,12 +146,17 @@ class Client {
                            .send_cq = *cqs_[0].daemons_end,
                            .receive_cq = *cqs_[1].daemons_end,
                            .srq = srq,
-                           .owner = owner_};
+                           .owner = owner_,
+                           .host = *this};
     rings.memory = parts.memory.data();
     queues_.push_back({rings, peer_qp,
                        std::make_unique<Kind>(queues_.size(), std::move(parts),
                                               std::forward<Arguments>(arguments)...)});
   }
+
+  void on_completion() override {}
+  void revisit(const WorkQueue& /*queue*/) override {}  // Each pass visits every queue.
+  RequestBudget& budget() override { return budget_; }
 
   static void unless_refused(auto request) {
     try {
@@ -169,7 +174,8 @@ class Client {
   void pass() {
     srq_->take_work();
     for (Queue& queue : queues_) {
-      if (queue.daemons_end != nullptr) queue.daemons_end->take_all_work();
+      uint32_t allowance = UINT32_MAX;
+      if (queue.daemons_end != nullptr) queue.daemons_end->take_work(allowance);
     }
     std::vector<Packet> packets = host_.transmit();
     if (!packets.empty() && input_.rarely()) packets.erase(packets.begin());
@@ -239,6 +245,9 @@ class Client {
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
   const Owner owner_{"fuzzer", events_, 0, pollers_};
+  // Either without limit, or with nothing beyond each queue's reserve.
+  RequestBudget budget_{
+      input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};
   Domain domain_{1, Program::kDomain};
   const AddressHandle address_{kAddressHandle, domain_, vector_to(host_.address(0)), settings_};
   SlotIndex<const AddressHandle> addresses_;

@@ -77,7 +77,7 @@ TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
     EXPECT_THAT(pair.requester.sends, SizeIs(fails ? 1 : 0));
     pair.tamper = {};
     ASSERT_TRUE(pair.await_sends(pair.requester, 1));
-    EXPECT_EQ(pair.requester.sends[0].status, fails ? Status::kRetryExceeded : Status::kSuccess);
+    EXPECT_EQ(pair.requester.sends[0].status, fails ? Status::kRemoteOperation : Status::kSuccess);
   }
 }
 

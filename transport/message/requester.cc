@@ -206,6 +206,11 @@ bool Requester::fail_read(uint16_t msn) {
   return message != nullptr;
 }
 
+void Requester::fail_unanswered_read() {
+  OutboundMessage* read = awaiting_.front();
+  if (read != nullptr && read->acknowledged > 0) fail(*read, Status::kRemoteOperation);
+}
+
 void Requester::doom_from(OutboundMessage* first) {
   for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
     if (std::exchange(message->doomed, true)) break;

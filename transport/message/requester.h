@@ -43,6 +43,9 @@ class Requester {
   /// The responder could not fetch the data. False when no such read awaits its response.
   bool fail_read(uint16_t msn);
 
+  /// The responder's tag is in error. Fails the oldest read or atomic that it has acknowledged.
+  void fail_unanswered_read();
+
   /// Whether a CDMSN could have come from the peer.
   bool has_sent(uint16_t msn) const;
 

@@ -9,7 +9,9 @@ namespace {
 // than its end an outage is seen to be over.
 constexpr int kEchoesPerSilence = 128;
 
-// With no packet overdue, this many echoes fit into the second half of the patience.
+// With no packet overdue, the first echo follows this much silence, and at least this many fit into
+// the second half of the patience.
+constexpr Nanos kFirstPause = 100ms;
 constexpr int kLastEchoes = 16;
 
 }  // namespace
@@ -38,9 +40,13 @@ Nanos PeerWatch::echo_deadline(Nanos host_heard_at) const {
     const Nanos silence = wait_.echoed_at - wait_.echoes_began_at;
     return wait_.echoed_at + std::max(wait_.echo_interval, silence / kEchoesPerSilence);
   }
-  if (patience_ == 0ns || !is_excusable()) return kNever;
-  return std::max(quiet_since(host_heard_at) + patience_ / 2,
-                  wait_.echoed_at + patience_ / (2 * kLastEchoes));
+  if (!is_excusable()) return kNever;
+  // The pause doubles with each sign of life, but always leaves time for the last echoes.
+  const Nanos longest_pause = (patience_ > 0ns ? patience_ : kNever) / 2;
+  const Nanos quiet = quiet_since(host_heard_at);
+  const Nanos pause = std::min(std::max(quiet - wait_.since, kFirstPause), longest_pause);
+  return std::max(quiet + pause,
+                  wait_.echoed_at + std::min(longest_pause / kLastEchoes, kFirstPause));
 }
 
 Nanos PeerWatch::give_up_deadline(Nanos host_heard_at) const {

@@ -41,6 +41,7 @@ class PeerWatch {
   /// Echoes are due from now until one is answered.
   void probe_every(Nanos interval) { wait_.echo_interval = interval; }
 
+  bool has_waited_since(Nanos time) const { return wait_.since <= time; }
   void on_hrnr() { wait_.refused = true; }
 
   /// When the next echo is due, and when the QP fails. `host_heard_at` is when the peer's host last

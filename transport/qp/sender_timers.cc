@@ -198,6 +198,12 @@ void Sender::on_peer_probe_answered(const wire::Echo& echo) {
   const Nanos sent_at = time_of(echo.timestamp);
   host_.heard_at = host_.probed_until = now;
   if (sent_at < now) host_.throttle.on_unloaded_rtt(now - sent_at);
+  // The NAK for a read that was already acknowledged is sent only once, and may have been lost.
+  if (Tag* tag = tags_.find(echo.tag); tag != nullptr &&
+                                       echo.state == wire::EchoState::kUnknownTag &&
+                                       outstanding_ == 0 && peer_watch_.has_waited_since(sent_at)) {
+    tag->fail_unanswered_read();
+  }
   const bool well = echo.state == wire::EchoState::kNoError;
   if (!peer_watch_.on_echo_answered(sent_at, well, now) || requests_held_) return;
   for (TxFlow* flow : flows_) {
