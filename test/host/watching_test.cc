@@ -107,7 +107,7 @@ TEST_F(Watching, AFailedQpIsLoggedWithItsProgramPeerAndCause) {
   EXPECT_EQ(qp.next_send().status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_TRUE(
       comes_to_log(format("host_test (pid {}) on braid0: QP {:#x}, to QP 0x1234 at {}, failed: the "
-                          "peer stopped answering",
+                          "peer never answered",
                           getpid(), qp.qp->qp_num, address(2))));
 }
 

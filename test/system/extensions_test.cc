@@ -126,6 +126,9 @@ TEST_F(ExtensionsTest, AnUnorderedQueueLetsAWriteOvertakeUnlessItIsFenced) {
   ASSERT_EQ(braid_set_qp_options(b.qp.get(), &unordered), 0);
   connect(a, b);
   EXPECT_EQ(braid_set_qp_options(a.qp.get(), &unordered), EINVAL);
+  // Nothing overtakes a QP's first message.
+  ASSERT_EQ(a.post(IBV_WR_RDMA_WRITE, memory_a.piece(0, 8), memory_b.whole()), 0);
+  ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
 
   // Posted as one list, so that the writes are on their way before the send is refused.
   ibv_sge piece = memory_a.piece(0, 64);

@@ -206,7 +206,7 @@ TEST(RefusedRegistration, SaysWhatIsWrongWithTheMemory) {
   const PrivatePages no_access(kPage, PROT_NONE);
   const Fd empty(memfd_create("test", MFD_CLOEXEC));
   const Mapping beyond_the_end(empty.get(), kPage);
-  expect_refusal(EFAULT, "8 bytes at 0: part of it is not mapped", nullptr, 8);
+  expect_refusal(EFAULT, "8 bytes: part of it is not mapped", nullptr, 8);
   expect_refusal(EFAULT, "is not mapped", read_only.data, SIZE_MAX);
   expect_refusal(EFAULT, "leave out IBV_ACCESS_LOCAL_WRITE", read_only.data, 8);
   expect_refusal(EFAULT, "PROT_NONE", no_access.data, 8);
@@ -242,8 +242,8 @@ TEST(RefusedRegistration, AChangeGetsTheChecksOfLibibverbs) {
   expect_bad_input("and a length", kTranslation, &word, 0, 0);
   expect_bad_input("zero without IBV_REREG_MR_CHANGE_ACCESS", kTranslation, &word, 4,
                    IBV_ACCESS_LOCAL_WRITE);
-  expect_bad_input("the flags must be", 0, nullptr, 0, 0);
-  expect_bad_input("the flags must be", IBV_REREG_MR_FLAGS_SUPPORTED + 1, nullptr, 0, 0);
+  expect_bad_input("flags must be one", 0, nullptr, 0, 0);
+  expect_bad_input("flags must be one", IBV_REREG_MR_FLAGS_SUPPORTED + 1, nullptr, 0, 0);
   expect_bad_input("needs a protection domain", IBV_REREG_MR_CHANGE_PD, nullptr, 0, 0);
 }
 

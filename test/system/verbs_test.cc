@@ -61,6 +61,8 @@ TEST_F(VerbsTest, AWritePastTheRegionTouchesNothing) {
 
 TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
   connect(a, b);
+  ASSERT_EQ(write(8), 0);  // Nothing overtakes a QP's first message.
+  ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
   ibv_sge piece = memory_a.piece(0, 64);
   ibv_send_wr arrives{.sg_list = &piece,
                       .num_sge = 1,
@@ -71,7 +73,7 @@ TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
   ASSERT_EQ(ibv_post_send(a.qp.get(), &waits, &bad), 0);
   braid_flow_info flow{};
   ASSERT_TRUE(eventually(
-      [&] { return braid_query_flow(a.qp.get(), 0, &flow) == 0 && flow.delivered > 0; }));
+      [&] { return braid_query_flow(a.qp.get(), 0, &flow) == 0 && flow.delivered > 1; }));
   ASSERT_EQ(a.move_to(IBV_QPS_ERR), 0);
   EXPECT_EQ(a.next_send().vendor_err, 0);
   EXPECT_EQ(a.next_send().vendor_err, BRAID_VENDOR_ERR_EXECUTED);
@@ -166,8 +168,7 @@ TEST_F(VerbsTest, ADestroyedPeerBecomesRetryExceededAndIsLogged) {
   b.qp.reset();
   ASSERT_EQ(write(8), 0);
   EXPECT_EQ(a.next_send().status, IBV_WC_RETRY_EXC_ERR);
-  EXPECT_TRUE(
-      eventually([&] { return lab.log(0).find("stopped answering") != std::string::npos; }));
+  EXPECT_TRUE(eventually([&] { return lab.log(0).find("its QP is gone") != std::string::npos; }));
 }
 
 TEST_F(VerbsTest, AKilledProgramBecomesRetryExceededAndLeavesNothingInItsDaemon) {

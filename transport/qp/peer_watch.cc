@@ -72,8 +72,8 @@ bool PeerWatch::on_echo_answered(Nanos sent_at, bool peer_is_well, Nanos now) {
 const char* PeerWatch::diagnosis() const {
   if (wait_.refused && ever_progressed_) return "the peer's QP is gone, or no longer ready";
   if (wait_.refused) {
-    return "the peer refuses the first message: its QP is not at RTR, or its rq_psn is not this "
-           "QP's sq_psn";
+    return "the peer refuses the first message: its QP is gone or not at RTR, or its rq_psn is not "
+           "this QP's sq_psn";
   }
   if (wait_.answered_at > 0ns && wait_.attempts == kMaxAttempts) {
     return "the peer answers echoes but not data: a link or its port has too small an MTU for "
