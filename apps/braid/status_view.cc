@@ -49,7 +49,7 @@ std::string describe_faults(const Json& faults) {
     if (probability > 0) described += format(" {} {:g}%", kind, 100 * probability);
   }
   const Burst burst{Nanos(faults.value("burst_ns", 0)), faults.value("burst", 1.0)};
-  if (faults.at("loss") > 0 && !burst.is_independent()) described += " burst " + burst.to_string();
+  if (!burst.is_independent()) described += " burst " + burst.to_string();
   if (count(faults, "delay_ns") > 0) described += " delay " + time(faults, "delay_ns");
   if (const double gbps = faults.at("rate_gbps"); gbps > 0)
     described += format(" rate {:g}G", gbps);

@@ -129,10 +129,12 @@ Json describe(const PortFacts& facts) {
           {"numa_node", facts.numa_node ? Json(*facts.numa_node) : Json()}};
 }
 
+// A port without faults has only zeros here.
 Json describe(const FaultSettings& faults) {
+  const Burst burst = faults.loss > 0 ? faults.burst : Burst{.packets = 0};
   return {{"loss", faults.loss},
-          {"burst", faults.burst.packets},
-          {"burst_ns", faults.burst.time.count()},
+          {"burst", burst.packets},
+          {"burst_ns", burst.time.count()},
           {"reorder", faults.reorder},
           {"duplicate", faults.duplicate},
           {"corrupt", faults.corrupt},

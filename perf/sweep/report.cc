@@ -78,7 +78,6 @@ Document summary_of(const Row& row, const Row* lossless, const Method& method) {
                 {"size_bytes", point.size},
                 {"delay_us", point.delay / 1.0us},
                 {"burst", point.burst.packets},
-                {"burst_us", point.burst.time / 1.0us},
                 {"loss_percent", point.loss_percent},
                 {"outcome", row.stalled ? "nothing moved" : "measured"},
                 {"repeats", row.samples.size()}};
@@ -96,6 +95,7 @@ Document summary_of(const Row& row, const Row* lossless, const Method& method) {
   json["depth"] = point.is_kernel_tcp() ? Document() : Document(trial.depth());
   json["flows_used"] = unless_empty(total.flows_used);
   json["verified_bytes"] = total.verified_bytes;
+  json["burst_us"] = point.burst.time / 1.0us;
   json["samples"] = Document::array();
   for (const Sample& sample : row.samples) json["samples"].push_back(summary_of(sample));
   return json;

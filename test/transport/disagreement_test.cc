@@ -98,6 +98,17 @@ TEST(Disagreement, OnlyTheFirstMessageAndTheFirstLongSendWaitForAnAcknowledgment
   EXPECT_THAT(rest, ElementsAre(0, 1, 0, 1, 2));
 }
 
+TEST(Disagreement, TheWaitForTheFirstMessageDoesNotEndFastStart) {
+  Pair pair(strangers());
+  for (int count = 0; count < 65; ++count) pair.write_packets(1);
+  const std::vector<Sent> first = pair.take_data();
+  ASSERT_THAT(first, SizeIs(1));
+  pair.skip(8us);
+  wire::Ack ack = pair.ack_through(first[0]);
+  ack.cdmsn = 0;
+  EXPECT_THAT(pair.answer(ack), SizeIs(64));
+}
+
 TEST(SendEnd, FullPacketsThatFillTheReceiveEndASendFromAPeerWithoutSendLast) {
   Pair pair(strangers());
   pair.responder.receive(pair.remote.segment(0, 2 * kMtu));

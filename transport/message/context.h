@@ -75,6 +75,10 @@ class Carrier {
   bool peer_marks_sends = false;
   bool marking_shown = false;
 
+  // The backlog has waited for the acknowledgment in hand, and not for window, so fast start goes
+  // on.
+  bool backlog_released = false;
+
  protected:
   ~Carrier() = default;
 };

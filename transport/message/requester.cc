@@ -17,6 +17,13 @@ bool is_executed(const OutboundMessage& message) {
 
 bool is_finished(const OutboundMessage& message) { return !message.doomed && is_executed(message); }
 
+bool fits_some_mtu(const wire::DataPacket& packet, uint32_t message_bytes) {
+  for (uint32_t mtu = wire::kMinMtu; mtu <= wire::kMaxMtu; mtu *= 2) {
+    if (exact_payload(packet, message_bytes, mtu)) return true;
+  }
+  return false;
+}
+
 /// The first message from `message` on that needs the wire or stops the queue.
 OutboundMessage* skip_local(OutboundMessage* message) {
   while (message != nullptr && message->packets == 0 && message->status == Status::kSuccess &&
@@ -169,6 +176,7 @@ void Requester::on_acknowledged(OutboundMessage& message) {
   if (++message.acknowledged == 1 && (psn_ == Psn::kOffered || message.ends_first)) {
     psn_ = Psn::kAccepted;
     carrier_.marking_shown |= message.ends_first;
+    carrier_.backlog_released = true;
     carrier_.on_tag_ready(tag_);
   }
   hold_.on_acknowledged(message);
@@ -293,6 +301,7 @@ Verdict Requester::reject_response(OutboundMessage& read, const wire::DataPacket
   const bool withdrawn = packet.retransmission && packet.payload.empty() &&
                          packet.posn < packets_for(read.length, carrier_.mtu);
   if (withdrawn && read.response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
+  if (!withdrawn && !fits_some_mtu(packet, read.length)) return {Verdict::Kind::kUnmatched};
   fail(read, withdrawn ? Status::kRemoteAccess : Status::kBadResponse);
   return Verdict::rejected(wire::AckStatus::kOperationalError);
 }

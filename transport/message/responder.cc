@@ -109,8 +109,9 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
 
 Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   const int position = window_.position_of(packet.msn);
-  if (position == 0 && has_wrong_csn(operation, packet.csn))
+  if (position == 0 && has_wrong_csn(operation, packet.csn)) {
     return reject({.msn = packet.msn, .cause = kWrongCsn});
+  }
   if (const std::optional<Fault> fault = check(packet, operation)) {
     return reject_unopened(*fault, packet, operation);
   }
@@ -198,15 +199,11 @@ std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
 Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& packet) {
   const uint64_t capacity = send.receive->segments.bytes();
   const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
-  Bytes payload = packet.payload;
-  const uint64_t end = offset + payload.size();
+  const bool fills_receive = offset + packet.payload.size() >= capacity;
   carrier_.peer_marks_sends |= shows_marking(packet);
   const SendPart part =
-      part_of_send(packet, carrier_.mtu, end >= capacity, carrier_.peer_marks_sends);
-  const bool last = part != SendPart::kMiddle;
-  const bool contradicts =
-      packet.posn >= send.packets || (last && packet.posn + 1U < send.posn_end);
-  if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && contradicts)) {
+      part_of_send(packet, carrier_.mtu, fills_receive, carrier_.peer_marks_sends);
+  if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && send.posn_end > 1)) {
     return reject_send(send, Status::kLocalLength, kWrongMtu);
   }
   // The HRNR is cancelled at once. By the time that the packet is back, any others have come too.
@@ -215,19 +212,29 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
     tag_.unsettle();
     return {Verdict::Kind::kBusy};
   }
+  return place_part_of_send(send, packet, part != SendPart::kMiddle);
+}
 
+Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPacket& packet,
+                                      bool last) {
+  const uint64_t capacity = send.receive->segments.bytes();
+  const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
+  Bytes payload = packet.payload;
+  const uint64_t end = offset + payload.size();
   if (end > capacity && last && packet.padding == 0 && offset < capacity && end <= capacity + 3) {
     payload = payload.first(capacity - offset);  // Undisclosed padding (5.2.5).
-  } else if (end > capacity && packet.posn > 0 && send.posn_end == 0 && shows_marking(packet)) {
+  } else if (end > capacity && packet.posn > 0 && send.posn_end == 0 &&
+             has_padding_that_shows_marking(packet)) {
     send.overruns = true;  // The next packet shows whether the length or the MTU is to blame.
     return {};
   } else if (end > capacity || send.overruns) {
     return reject_send(send, Status::kLocalLength, kSendTooLong);
   }
 
-  if (packet.posn < send.packets && send.arrived.contains(packet.posn))
-    return {Verdict::Kind::kRepeated};
-  if (contradicts) return reject_send(send, Status::kLocalOperation, nullptr);
+  if (packet.posn >= send.packets) return reject_send(send, Status::kLocalOperation, nullptr);
+  if (send.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
+  if (last && packet.posn < send.posn_end)
+    return reject_send(send, Status::kLocalOperation, nullptr);
   const bool carried = last && packet.posn == 0 && carry_send(send, payload);
   if (!carried && !scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
                            receives_.domain_or(carrier_.domain), context_)) {

@@ -60,6 +60,7 @@ class Responder {
   std::optional<Fault> check(const wire::DataPacket& packet, Operation operation) const;
   Verdict reject_unopened(Fault fault, const wire::DataPacket& packet, Operation operation);
   Verdict place_send(InboundMessage& send, const wire::DataPacket& packet);
+  Verdict place_part_of_send(InboundMessage& send, const wire::DataPacket& packet, bool last);
   Verdict reject_send(const InboundMessage& send, Status status, const char* cause);
   bool carry_send(const InboundMessage& send, Bytes payload);
   Verdict place_write(InboundMessage& write, const wire::DataPacket& packet);

@@ -39,9 +39,12 @@ constexpr uint8_t padding_that_shows_marking(uint32_t payload_bytes) {
          payload_bytes;
 }
 
+inline bool has_padding_that_shows_marking(const wire::DataPacket& packet) {
+  return packet.padding >= 4 && packet.payload.size() + packet.padding >= kBeyondLeastFrame;
+}
+
 inline bool shows_marking(const wire::DataPacket& packet) {
-  return packet.opcode == wire::Opcode::kSendLast ||
-         (packet.padding >= 4 && packet.payload.size() + packet.padding >= kBeyondLeastFrame);
+  return packet.opcode == wire::Opcode::kSendLast || has_padding_that_shows_marking(packet);
 }
 
 /// Whether the packet would be a full one, not its message's last, at some other MTU.

@@ -16,9 +16,10 @@ constexpr int kLastEchoes = 16;
 
 }  // namespace
 
-void PeerWatch::on_local_stall(Nanos stall, Nanos now) {
+void PeerWatch::on_local_stall(Nanos stall, Nanos host_heard_at, Nanos now) {
+  const Nanos last_sign = std::max(wait_.answered_at, host_heard_at);
+  if (last_sign > wait_.since) wait_.answered_at = std::min(now, last_sign + stall);
   wait_.since = std::min(now, wait_.since + stall);
-  if (wait_.answered_at > 0ns) wait_.answered_at = std::min(now, wait_.answered_at + stall);
 }
 
 // Flows that lose their packets together have made one attempt between them.

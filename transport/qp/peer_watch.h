@@ -32,7 +32,7 @@ class PeerWatch {
   }
 
   /// Time in which this host was not running is not held against the peer.
-  void on_local_stall(Nanos stall, Nanos now);
+  void on_local_stall(Nanos stall, Nanos host_heard_at, Nanos now);
 
   /// Nothing has come of the packet that was sent at `sent_at`. Returns whether the whole QP has
   /// been without progress for long enough to suspect an outage.
@@ -63,7 +63,7 @@ class PeerWatch {
   struct Wait {
     Nanos since{};
     Nanos attempt_ended_at{};
-    Nanos answered_at{};      // By an echo that found the peer's QP well.
+    Nanos answered_at{};      // The last sign of life that is on record.
     Nanos echoed_at{};        // The last echo.
     Nanos echoes_began_at{};  // The first of those that are unanswered; zero for none.
     Nanos echo_interval{};    // Zero unless a packet is overdue.

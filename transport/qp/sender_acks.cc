@@ -99,13 +99,14 @@ void Sender::on_ack(const wire::Ack& ack) {
   }
 
   const uint32_t hint = ack.permitted_gbps != 0 ? ack.permitted_gbps : context_.link_gbps;
-  const Feedback feedback{.delivered = outcome.delivered,
-                          .marked = ack.ce_count,
-                          .lost = outcome.lost,
-                          .target_gbps = std::min(hint, context_.link_gbps),
-                          .rtt = rtt,
-                          .window_limited = window_limited,
-                          .data_pending = carrier_.backlog > 0};
+  const Feedback feedback{
+      .delivered = outcome.delivered,
+      .marked = ack.ce_count,
+      .lost = outcome.lost,
+      .target_gbps = std::min(hint, context_.link_gbps),
+      .rtt = rtt,
+      .window_limited = window_limited,
+      .data_pending = !std::exchange(carrier_.backlog_released, false) && carrier_.backlog > 0};
   if (flow.is_short()) {
     on_short_feedback(flow, feedback);
   } else {

@@ -35,7 +35,9 @@ Nanos Sender::host_heard_at() const {
 
 void Sender::on_timer() {
   const Nanos now = context_.now;
-  peer_watch_.on_local_stall(std::max(now - timer_.deadline() - 1ms, 0ns), now);
+  if (const Nanos stall = now - timer_.deadline() - 1ms; stall > 0ns) {
+    peer_watch_.on_local_stall(stall, host_heard_at(), now);
+  }
   // A read behind a message that waits out a BRNR cannot be answered yet.
   if (outstanding_ == 0 && carrier_.held_tags > 0) peer_watch_.restart(now);
   if (is_waiting() && peer_watch_.give_up_deadline(host_heard_at()) <= now) {
@@ -199,11 +201,9 @@ void Sender::on_peer_probe_answered(const wire::Echo& echo) {
   host_.heard_at = host_.probed_until = now;
   if (sent_at < now) host_.throttle.on_unloaded_rtt(now - sent_at);
   // The NAK for a read that was already acknowledged is sent only once, and may have been lost.
-  if (Tag* tag = tags_.find(echo.tag); tag != nullptr &&
-                                       echo.state == wire::EchoState::kUnknownTag &&
-                                       outstanding_ == 0 && peer_watch_.has_waited_since(sent_at)) {
-    tag->fail_unanswered_read();
-  }
+  const bool in_vain = echo.state == wire::EchoState::kUnknownTag && outstanding_ == 0 &&
+                       peer_watch_.has_waited_since(sent_at);
+  if (Tag* tag = tags_.find(echo.tag); tag != nullptr && in_vain) tag->fail_unanswered_read();
   const bool well = echo.state == wire::EchoState::kNoError;
   if (!peer_watch_.on_echo_answered(sent_at, well, now) || requests_held_) return;
   for (TxFlow* flow : flows_) {
