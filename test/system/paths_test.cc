@@ -95,6 +95,22 @@ TEST(Paths, BurstsOfLossFailNoQp) {
   EXPECT_GT(counts.bursts, 5);
 }
 
+TEST(Paths, DuplicatesAreCountedAsNothingWorse) {
+  Lab lab;
+  TwoNodes nodes(lab);
+  connect(nodes.a, nodes.b);
+  lab.set({"--duplicate=100"});
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+    for (int count = 0; count < 50; ++count) {
+      ASSERT_EQ(nodes.a.post(opcode, nodes.memory_a.piece(0, 8), nodes.memory_b.whole()), 0);
+      ASSERT_EQ(nodes.a.next_send().status, IBV_WC_SUCCESS);
+    }
+  }
+  EXPECT_GT(lab.counter(1, "rx_duplicates"), 0);
+  EXPECT_EQ(lab.counter(1, "rx_repeated_posns"), 0);
+  EXPECT_EQ(lab.counter(0, "rx_unmatched_responses"), 0);
+}
+
 TEST(Paths, ALabTakesBurstsInPacketsOrInTime) {
   const Lab lab;
   lab.set({"--loss=1", "--burst=20"});

@@ -216,6 +216,20 @@ TEST_F(BadPackets, UnasThatGoRoundTheFsnSpaceInOneBurstHarmNothing) {
   EXPECT_TRUE(holds_source(64));
 }
 
+TEST_F(BadPackets, ASendWithoutSendLastEndsWhenItFillsItsReceive) {  // 8.8.3
+  Target to = target();
+  to.receive(piece(2 * kMtu));
+  for (const uint16_t posn : {0, 1}) {
+    wire::DataPacket packet = write(to, 0, 2 * kMtu, posn);
+    packet.opcode = Opcode::kSend;
+    exchange({sealed(packet)});
+  }
+  const ibv_wc completion = to.next_receive();
+  EXPECT_EQ(completion.status, IBV_WC_SUCCESS);
+  EXPECT_EQ(completion.byte_len, 2 * kMtu);
+  EXPECT_TRUE(holds_source(2 * kMtu));
+}
+
 TEST_F(BadPackets, OnePosnUnderTwoFsnsLeavesNoHole) {
   constexpr uint32_t kBytes = 3 * kMtu;
   const std::vector<std::pair<Opcode, Opcode>> kinds{
