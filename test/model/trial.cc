@@ -1,6 +1,7 @@
 #include "test/model/trial.h"
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
 
 #include <algorithm>
 #include <deque>
@@ -152,7 +153,7 @@ class Trial {
       }
     }
     if (schedule_.mismatch != Mismatch::kNone && total.queue_failures > 0) {
-      require(is_named(schedule_.mismatch), "no error names the setting that differs");
+      require_named(schedule_.mismatch);
       return;
     }
     require(bed_.a.engine.messages_in_use() + bed_.b.engine.messages_in_use() == 0,
@@ -164,16 +165,16 @@ class Trial {
             "an engine sent what its peer found impossible");
   }
 
-  bool is_named(Mismatch mismatch) const {
-    const char* word = mismatch == Mismatch::kMtu   ? "MTU"
-                       : mismatch == Mismatch::kPsn ? "psn"
-                                                    : "encapsulation";
-    const auto names_it = [&](const Failure& failure) {
-      return absl::StrContains(describe(failure), word);
-    };
-    return std::ranges::any_of(endpoints_, [&](const Endpoint* each) {
-      return std::ranges::any_of(each->failures, names_it);
-    });
+  void require_named(Mismatch mismatch) {
+    const std::string word = mismatch == Mismatch::kMtu   ? "MTU"
+                             : mismatch == Mismatch::kPsn ? "psn"
+                                                          : "encapsulation";
+    std::string causes;
+    for (const Endpoint* each : endpoints_) {
+      for (const Failure& failure : each->failures)
+        absl::StrAppend(&causes, "; ", describe(failure));
+    }
+    require(absl::StrContains(causes, word), ("no error names the " + word + causes).c_str());
   }
 
   void require(bool holds, const char* otherwise) {
