@@ -97,6 +97,11 @@ bool Session::serve() {
   channel::Message request;
   const int failure = channel::receive_message(socket(), request);
   if (failure == EAGAIN) return true;
+  if (failure == 0 && static_cast<Type>(request.code) == Type::kRaiseCqEvent) {
+    if (client_ != nullptr)
+      client_->raise_cq_event(request.body_as<channel::RaiseCqEvent>().handle);
+    return true;
+  }
   if (owes_reply_ || has_unread_reply()) return false;
   if (failure == EMFILE)
     return refuse(socket(), failure, "the daemon cannot take those descriptors");

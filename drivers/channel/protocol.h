@@ -204,10 +204,10 @@ struct CreateCq {
   uint32_t channel;  // Zero for none.
 };
 
-/// Disarms a CQ and raises its event, unless it has been disarmed already.
+/// Disarms a CQ and raises its event, unless it has been disarmed already. It alone has no reply,
+/// and may be sent while another request waits for one.
 struct RaiseCqEvent {
   static constexpr Type kType = Type::kRaiseCqEvent;
-  using Reply = Nothing;
 
   uint32_t handle;
 };

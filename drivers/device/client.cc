@@ -117,6 +117,10 @@ void Client::on_each_worker(absl::FunctionRef<void(Attachment&)> task) {
   for (Attachment& each : attachments_) each.worker().call([&] { task(each); });
 }
 
+void Client::raise_cq_event(uint32_t handle) {
+  if (CompletionQueue* cq = cqs_.find(handle)) cq->raise_event();
+}
+
 Answer Client::serve(const channel::Message& request) {
   const uint32_t handle = request.body_as<channel::Handle>().handle;
   switch (static_cast<Type>(request.code)) {
@@ -143,9 +147,6 @@ Answer Client::serve(const channel::Message& request) {
       return create_cq(request.body_as<channel::CreateCq>());
     case Type::kSwapCqRings:
       swap_cq_rings(request.body_as<channel::SwapCqRings>());
-      return {};
-    case Type::kRaiseCqEvent:
-      cqs_.at(handle).raise_event();
       return {};
     case Type::kDestroyCq:
       destroy_unused(cqs_, handle, "the CQ is still in use; first destroy its QPs");

@@ -60,6 +60,9 @@ class Client {
   /// Throws a Refusal, or a std::system_error when the daemon lacks a resource.
   Answer serve(const channel::Message& request);
 
+  /// See channel::RaiseCqEvent. An unknown handle is ignored.
+  void raise_cq_event(uint32_t handle);
+
   /// The unmapping of every mapped region, to be run once this Client has been destroyed.
   PageWork final_page_work() const;
 

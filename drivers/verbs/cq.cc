@@ -48,7 +48,7 @@ int req_notify_cq(ibv_cq* verbs, int solicited_only) {
   cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (!cq.context->orphaned && cq.has_missed_event(solicited_only != 0)) {
-    cq.context->daemon.call(channel::RaiseCqEvent{verbs->handle});
+    cq.context->daemon.raise_cq_event(verbs->handle);
   }
   if (cq.context->orphaned && cq.has_news()) cq.raise_event();
   return 0;

@@ -65,6 +65,23 @@ bool Daemon::has_hung_up() const {
   return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
 }
 
+// Only requests that have no reply can fill the socket.
+int Daemon::send(Type type, Bytes request, int fd) const {
+  for (;;) {
+    const int error =
+        channel::send_message(socket_.get(), static_cast<uint32_t>(type), request, {fd});
+    if (error != EAGAIN) return error;
+    pollfd room{socket_.get(), POLLOUT, 0};
+    poll(&room, 1, -1);
+  }
+}
+
+void Daemon::raise_cq_event(uint32_t handle) const {
+  const NoCancellation uninterrupted;
+  channel::RaiseCqEvent request{handle};
+  if (!is_inherited()) send(channel::RaiseCqEvent::kType, bytes_of(request));
+}
+
 int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::Message& answer) {
   if (is_inherited()) {
     if (!creates_something(type)) return EIO;
@@ -75,7 +92,7 @@ int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::M
   int error = 0;
   {
     const Lock lock(mutex_);
-    error = channel::send_message(socket_.get(), static_cast<uint32_t>(type), request, {fd});
+    error = send(type, request, fd);
     // A daemon that has turned us away has said why.
     if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
   }

@@ -50,6 +50,9 @@ class Daemon {
     return call(request, -1, false);
   }
 
+  /// Waits neither for the daemon nor for another thread's call, which may be a long registration.
+  void raise_cq_event(uint32_t handle) const;
+
   /// What cannot be reached no longer needs destroying, so that a program can always clean up.
   template <class Request>
   int destroy(uint32_t handle) {
@@ -58,6 +61,7 @@ class Daemon {
   }
 
  private:
+  int send(channel::Type type, Bytes request, int fd = -1) const;
   int exchange(channel::Type type, Bytes request, int fd, bool explains, channel::Message& answer);
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;

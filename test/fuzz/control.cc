@@ -147,6 +147,7 @@ class Connection {
       session_.reset();
       return false;
     }
+    if (type == Type::kRaiseCqEvent) return false;
     check(receive_message(socket_.get(), reply_) == 0, "every request is answered");
     check(reply_.code == 0 || reply_.size > 0, "a refusal says why");
     return reply_.code == 0;

@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <csignal>
+#include <future>
+
 #include "drivers/os/system.h"
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
@@ -31,6 +34,7 @@ class ArmingTest : public testing::Test, public TwoNodes {
   /// Arms the CQ, and takes the events that this raises at once.
   int events_on_arming(bool solicited_only = false) {
     EXPECT_EQ(ibv_req_notify_cq(cq.get(), solicited_only), 0);
+    a.state();  // The daemon serves requests in order.
     return take_events();
   }
 
@@ -62,6 +66,16 @@ TEST_F(ArmingTest, ACompletionThatCameFirstRaisesOneEventAndDisarms) {
   EXPECT_EQ(events_on_arming(), 1);  // For the one that is left.
   RcQp::next_completion(cq.get());
   EXPECT_EQ(events_on_arming(), 0);
+}
+
+TEST_F(ArmingTest, ArmingDoesNotWaitForTheDaemon) {
+  complete_a_write();
+  ASSERT_EQ(kill(lab.pid(0), SIGSTOP), 0);
+  auto armed = std::async(std::launch::async, [&] { return ibv_req_notify_cq(cq.get(), 0); });
+  EXPECT_EQ(armed.wait_for(kPatience), std::future_status::ready);
+  ASSERT_EQ(kill(lab.pid(0), SIGCONT), 0);
+  EXPECT_TRUE(await_readable(channel->fd, kPatience));
+  EXPECT_EQ(take_events(), 1);
 }
 
 TEST_F(ArmingTest, ArmingBetweenAnEventAndItsPollRaisesNoOther) {
