@@ -12,17 +12,20 @@ namespace {
 
 constexpr int kNone = -1;
 
-/// Calls `visit` with each descriptor of a regular file, and its FileId. False if it cannot.
+/// Calls `visit` with each descriptor of a regular file, and its FileId. Returns the number of
+/// descriptors of any kind, or nullopt if it cannot list them.
 template <class Visit>
-bool scan_descriptors(Visit visit) {
+std::optional<size_t> scan_descriptors(Visit visit) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir("/proc/self/fd"), closedir);
-  if (listing == nullptr) return false;
+  if (listing == nullptr) return std::nullopt;
+  size_t count = 0;
   while (const dirent* entry = readdir(listing.get())) {
     if (entry->d_name[0] == '.') continue;
     const auto fd = static_cast<int>(strtol(entry->d_name, nullptr, 10));
     if (const std::optional<FileId> file = FileId::of(fd)) visit(fd, *file);
+    ++count;
   }
-  return true;
+  return count;
 }
 
 /// Where each file was last seen. The program may close or reuse any descriptor at any time, so an
@@ -37,9 +40,15 @@ class DescriptorIndex {
     int fd = guess(file);
     const bool known_absent = known != nullptr && known->fd == kNone;
     if (fd == kNone && !known_absent) {
-      if (!add_all()) return kNone;
+      if (scans_to_skip_ > 0) {
+        --scans_to_skip_;
+        return kNone;
+      }
+      const std::optional<size_t> scanned = add_all();
+      if (!scanned) return kNone;
       known = entry_for(file);
       if (known != nullptr && FileId::of(known->fd) == file) fd = known->fd;
+      if (fd == kNone) scans_to_skip_ = *scanned / kDescriptorsPerSearch;
     }
     remember(file, fd);
     if (fd != kNone) last_found_ = fd;
@@ -64,6 +73,9 @@ class DescriptorIndex {
   };
 
   static constexpr int kGuesses = 8;  // In each of two places.
+  // Many programs close each file once it is mapped. After a scan in vain, searches go without one
+  // until they have averaged this many descriptors each.
+  static constexpr size_t kDescriptorsPerSearch = 64;
   static constexpr size_t kSpareEntries = 4096;
 
   static int compare(const void* left, const void* right) {
@@ -85,9 +97,10 @@ class DescriptorIndex {
   }
 
   // Of several descriptors for one file, the index keeps the first that it meets.
-  bool add_all() {
+  // Returns how many descriptors there are.
+  std::optional<size_t> add_all() {
     size_t files = 0;
-    const bool scanned = scan_descriptors([&](int fd, FileId file) {
+    const std::optional<size_t> scanned = scan_descriptors([&](int fd, FileId file) {
       const Entry* known = entry_for(file);
       if (known == nullptr || (known->fd != fd && FileId::of(known->fd) != file))
         remember(file, fd);
@@ -124,6 +137,7 @@ class DescriptorIndex {
   // Entries outlive their files, so the tree is emptied at this size. It is over twice the number
   // of open files, so the scan that fills the tree again is repaid by as many lookups.
   size_t most_entries_ = kSpareEntries;
+  size_t scans_to_skip_ = 0;
   int last_found_ = 0;
 };
 

@@ -8,8 +8,8 @@
 namespace braid::shim {
 
 /// A descriptor for the file, or -1. It scans only for a file that is neither where it was last
-/// seen nor among the descriptors opened last. A file that a scan has not found is never the cause
-/// of another, so a descriptor that the program opens for that file later may be missed.
+/// seen nor among the descriptors opened last. A scan that finds nothing makes scans rarer, and
+/// that file is never the cause of another, so a descriptor may be missed.
 int find_descriptor(FileId file);
 
 /// Whether the process has a descriptor other than `fd` for the file of `fd`. It always scans,

@@ -184,6 +184,24 @@ TEST_F(Registration, OfAClosedFileScansOnceAndDropsNoLockThatIsTakenLater) {
   EXPECT_EQ(lock.l_type, F_WRLCK);
 }
 
+// In a child, since the scans that it leaves to be skipped would change later tests.
+TEST_F(Registration, OfManyClosedFilesScansTheDescriptorsSeldom) {
+  const std::string socket = Lab::shared().socket(0);
+  const auto exit_with_scans = [&] {
+    const Hca own(socket);
+    while (files.size() < 3 * kFiles) files.emplace_back("open", kPage);
+    const Scans scans("/proc/self/fd");
+    for (int count = 0; count < 50; ++count) {
+      SharedMemory& closed = files.emplace_back("closed", kPage);
+      closed.fd = Fd();
+      if (ibv_reg_mr(own.pd.get(), closed.mapping.data(), kPage, kFullAccess) == nullptr) abort();
+    }
+    _exit(static_cast<int>(scans.count()));
+  };
+  const auto seldom = [](int status) { return WIFEXITED(status) && WEXITSTATUS(status) <= 6; };
+  EXPECT_EXIT(exit_with_scans(), seldom, "");
+}
+
 /// `succeeds` runs in a new process, where it must fail with `error` and print `reason`.
 void expect_refusal(int error, const testing::Matcher<const std::string&>& reason,
                     const std::function<bool(ibv_pd*)>& succeeds) {
