@@ -65,6 +65,31 @@ TEST(Patience, APathThatPassesOnlySmallPacketsFailsTheQpAndIsNamed) {
   EXPECT_THAT(describe(pair.requester.failures[0]), HasSubstr("too small an MTU"));
 }
 
+TEST(Patience, AShortMessageDoesNotWaitBehindAThrottledCrowd) {
+  constexpr Nanos kPacketTime = 10us;
+  Pair pair({.limits = {.timeout = 1s}});
+  Nanos free_at{};  // Of a slow link with room for 50 packets.
+  pair.tamper = [&](Flight& flight) {
+    if (!is_data(flight)) return;
+    flight.delay = std::max(free_at - pair.now, 0ns);
+    flight.dropped = flight.delay > 50 * kPacketTime;
+    if (!flight.dropped) free_at = pair.now + flight.delay + kPacketTime;
+  };
+  for (int count = 0; count < 1000; ++count) {
+    Endpoint& end = pair.a.add_qp();
+    pair.connect(end, pair.b.add_qp());
+    end.write(pair.local.segment(0, 16 * kMtu), pair.remote.whole());
+  }
+  pair.run_for(3000 * kPacketTime);
+  ASSERT_GT(pair.counted_by_a().tx_throttled_packets, 1000);
+  const Nanos began = pair.now;
+  for (size_t count = 1; count <= 5; ++count) {
+    pair.requester.write(pair.local.segment(0, 8), pair.remote.whole());
+    ASSERT_TRUE(pair.await_sends(pair.requester, count));
+  }
+  EXPECT_LT(pair.now - began, 1000 * kPacketTime);
+}
+
 TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
   for (const bool fails : {false, true}) {
     Pair pair;

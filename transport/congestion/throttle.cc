@@ -23,13 +23,13 @@ constexpr double kLongestGapRtts = 16;
 
 }  // namespace
 
-bool Throttle::takes_turn(Member& member) {
+bool Throttle::takes_turn(Member& member, bool short_message) {
   if (std::exchange(member.has_turn_, false)) return true;
-  if (waiting_.empty() && next_turn_at() <= now_) {
+  if (!has_waiting() && next_turn_at() <= now_) {
     spend_turn();
     return true;
   }
-  waiting_.enlist(member.link_);
+  (short_message ? short_waiting_ : long_waiting_).enlist(member.link_);
   round_.waited = true;
   timers_.arm_by(timer_, next_turn_at());
   return false;
@@ -46,13 +46,14 @@ void Throttle::spend_turn() {
 }
 
 void Throttle::give_turns() {
-  while (!waiting_.empty() && next_turn_at() <= now_) {
+  while (has_waiting() && next_turn_at() <= now_) {
     spend_turn();
-    Member& member = *waiting_.pop_front();
+    short_went_last_ = long_waiting_.empty() || (!short_waiting_.empty() && !short_went_last_);
+    Member& member = *(short_went_last_ ? short_waiting_ : long_waiting_).pop_front();
     member.has_turn_ = true;
     member.on_turn();
   }
-  if (!waiting_.empty()) timers_.arm(timer_, next_turn_at());
+  if (has_waiting()) timers_.arm(timer_, next_turn_at());
 }
 
 void Throttle::on_feedback(const Feedback& feedback, Nanos omega) {
@@ -75,11 +76,11 @@ void Throttle::end_round() {
     packets_per_ns_ = std::clamp(delivery, least, 1.0);
     clear_rounds_ = 0;
     last_turn_at_ = now_;
-  } else if (!round.waited && waiting_.empty()) {
+  } else if (!round.waited && !has_waiting()) {
     packets_per_ns_ = 0;
   } else {
     packets_per_ns_ = std::clamp(next_rate(round, delivery, least), least, 1.0);
-    if (!waiting_.empty()) timers_.arm(timer_, next_turn_at());
+    if (has_waiting()) timers_.arm(timer_, next_turn_at());
   }
 }
 

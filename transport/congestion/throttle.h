@@ -46,8 +46,8 @@ class Throttle {
   const RttEstimate& rtt() const { return rtt_; }
 
   /// The member has a packet ready. Unless it may send that now, it is queued for `on_turn`.
-  bool admits(Member& member, bool retransmission) {
-    if (is_on() && !takes_turn(member)) return false;
+  bool admits(Member& member, bool retransmission, bool short_message) {
+    if (is_on() && !takes_turn(member, short_message)) return false;
     if (std::exchange(member.sent_in_round_, round_.number) != round_.number) ++round_.senders;
     if (round_.sent++ == 0 && round_.began_at == 0ns) round_.began_at = now_;
     round_.resent += retransmission ? 1 : 0;
@@ -75,7 +75,8 @@ class Throttle {
     bool waited = false;
   };
 
-  bool takes_turn(Member& member);
+  bool takes_turn(Member& member, bool short_message);
+  bool has_waiting() const { return !long_waiting_.empty() || !short_waiting_.empty(); }
   Nanos next_turn_at() const;
   void give_turns();
   void spend_turn();
@@ -96,7 +97,11 @@ class Throttle {
   double packets_per_ns_ = 0;  // Zero while the throttle is off.
   int clear_rounds_ = 0;       // In a row, with no marks, no overflow and no growing queue.
   Nanos last_turn_at_{};
-  List<Member> waiting_;
+
+  // The two lines take turns, so that a short message does not wait behind thousands of long ones.
+  List<Member> long_waiting_;
+  List<Member> short_waiting_;
+  bool short_went_last_ = false;
   Timer timer_ = Timer::calling<&Throttle::give_turns>(this);
 };
 

@@ -75,8 +75,8 @@ class Carrier {
   bool peer_marks_sends = false;
   bool marking_shown = false;
 
-  // The backlog has waited for the acknowledgment in hand, and not for window, so fast start goes
-  // on.
+  // The acknowledgment that is being applied has ended a wait for the first message or first long
+  // send. The backlog was then not waiting for window, so it is no reason to end fast start.
   bool backlog_released = false;
 
  protected:

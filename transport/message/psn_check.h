@@ -27,6 +27,9 @@ class PsnCheck {
     return !first_csn_;
   }
 
+  /// Whether a message with this CSN may have been matched with the wrong receive.
+  bool doubts(uint16_t csn) const { return first_csn_ && csn != first_csn_; }
+
  private:
   bool awaits_first_msn_ = true;
   std::optional<uint16_t> first_csn_;  // Until a message has had it.

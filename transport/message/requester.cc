@@ -302,6 +302,7 @@ Verdict Requester::reject_response(OutboundMessage& read, const wire::DataPacket
                          packet.posn < packets_for(read.length, carrier_.mtu);
   if (withdrawn && read.response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (!withdrawn && !fits_some_mtu(packet, read.length)) return {Verdict::Kind::kUnmatched};
+  if (!withdrawn) tag_.note_cause(describe(Status::kBadResponse));
   fail(read, withdrawn ? Status::kRemoteAccess : Status::kBadResponse);
   return Verdict::rejected(wire::AckStatus::kOperationalError);
 }

@@ -19,6 +19,9 @@ constexpr const char* kWrongMtu = "the peer's QP has another path MTU";
 constexpr const char* kWrongCsn =
     "the peer's first CSN is not the expected one: its sq_psn is not this QP's rq_psn";
 constexpr const char* kSendTooLong = "a send is longer than its receive";
+constexpr const char* kSendTooLongOrMisplaced =
+    "a send is longer than its receive, or has met the wrong one because the peer's sq_psn is not "
+    "this QP's rq_psn";
 
 /// A send is known to carry an immediate only from its last packet.
 std::optional<Operation> operation_of(Opcode opcode) {
@@ -206,7 +209,8 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && send.posn_end > 1)) {
     return reject_send(send, Status::kLocalLength, kWrongMtu);
   }
-  // The HRNR is cancelled at once. By the time that the packet is back, any others have come too.
+  // Refuses the packet once. Settling the tag cancels the HRNR, so the packet is back in a round
+  // trip, by when any further packets of the send have come too.
   if (part == SendPart::kLastOrWrongMtu && !std::exchange(send.doubted, true)) {
     carrier_.peer_held = true;
     tag_.unsettle();
@@ -228,7 +232,8 @@ Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPack
     send.overruns = true;  // The next packet shows whether the length or the MTU is to blame.
     return {};
   } else if (end > capacity || send.overruns) {
-    return reject_send(send, Status::kLocalLength, kSendTooLong);
+    return reject_send(send, Status::kLocalLength,
+                       psn_.doubts(send.csn) ? kSendTooLongOrMisplaced : kSendTooLong);
   }
 
   if (packet.posn >= send.packets) return reject_send(send, Status::kLocalOperation, nullptr);
@@ -375,6 +380,7 @@ void Responder::collect_faults() {
 
 Verdict Responder::reject(const Fault& fault) {
   if (!fault_ || before(fault.msn, fault_->msn)) fault_ = fault;
+  tag_.note_cause(fault.cause);
   tag_.unsettle();
   return Verdict::rejected(fault.nak);
 }

@@ -160,8 +160,7 @@ void Tag::settle() {
   if (unsendable) {
     fail({*unsendable});
   } else if (fault) {
-    const Failure failure{
-        .status = status_of(fault->nak), .by_peer_request = true, .cause = fault->cause};
+    const Failure failure{.status = status_of(fault->nak), .by_peer_request = true};
     fail(failure, fault->receive, fault->receive_status);
     if (fault->fatal_to_qp) carrier_.fail_all_tags(failure);
   } else if (unanswerable) {
@@ -196,6 +195,7 @@ void Tag::fail(Failure failure, const Receive* culprit, Status culprit_status) {
   const bool blames_request = !failure.by_peer_request;
   const bool had_request = requester_.flush(blames_request ? failure.status : Status::kFlushed);
   receives_.flush(culprit, culprit_status);
+  if (cause_ != nullptr) failure.cause = cause_;
   failure.completed = (blames_request && had_request) || culprit != nullptr;
   if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
   listener_.on_failure(failure);

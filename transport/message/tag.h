@@ -77,6 +77,10 @@ class Tag {
     unsettle();
   }
 
+  /// An error has been found, and waits for its turn. The peer may fail meanwhile, and take this
+  /// tag with it; the failure then still names this cause.
+  void note_cause(const char* cause) { cause_ = cause_ != nullptr ? cause_ : cause; }
+
   /// Asks to enter the error state at the next `settle`.
   void fail_soon(const Failure& failure);
 
@@ -107,6 +111,7 @@ class Tag {
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
   std::optional<Failure> ordered_failure_;
+  const char* cause_ = nullptr;
   uint8_t number_;
   bool failed_ = false;
   bool awaits_psn_ = false;

@@ -158,7 +158,7 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
       watch(*flow);
       continue;
     }
-    if (is_throttled(true)) {
+    if (is_throttled(*flow, *packet->message, true)) {
       lane.resending.push_front(flow->resend_link);
       return nullptr;
     }
@@ -191,7 +191,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_t
   }
   TxFlow* flow = profile_.shortest_first ? choose_by_urgency(lane, tag) : open_flow(lane);
   if (flow == nullptr) return nullptr;
-  if (is_throttled(false)) {
+  if (is_throttled(*flow, tag->next_message(requests_held_), false)) {
     enlist(*flow);  // Fast start may just have opened it.
     watch(*flow);
     return nullptr;
@@ -271,8 +271,9 @@ TxFlow* Sender::widen(TxFlow& flow) {
   return flow.is_open() ? &flow : nullptr;
 }
 
-bool Sender::is_throttled(bool retransmission) {
-  return profile_.throttle && !host_.throttle.admits(*this, retransmission);
+bool Sender::is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission) {
+  const bool is_short = message.packets == 1 || flow.is_short();
+  return profile_.throttle && !host_.throttle.admits(*this, retransmission, is_short);
 }
 
 bool Sender::is_paced() {

@@ -84,7 +84,7 @@ class Sender final : private FlowSupply, private Throttle::Member {
   bool missed_first_flight(const Lane& lane) const;
   TxFlow* fast_start_flow(Lane& lane);
   TxFlow* widen(TxFlow& flow);
-  bool is_throttled(bool retransmission);
+  bool is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission);
   bool is_paced();
   void pace(uint32_t bytes);
   uint32_t desired_gbps() const;

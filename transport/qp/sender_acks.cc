@@ -107,10 +107,10 @@ void Sender::on_ack(const wire::Ack& ack) {
       .rtt = rtt,
       .window_limited = window_limited,
       .data_pending = !std::exchange(carrier_.backlog_released, false) && carrier_.backlog > 0};
+  if (profile_.throttle) host_.throttle.on_feedback(feedback, profile_.omega);
   if (flow.is_short()) {
     on_short_feedback(flow, feedback);
   } else {
-    if (profile_.throttle) host_.throttle.on_feedback(feedback, profile_.omega);
     window_.on_feedback(flow, feedback, now);
     if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
   }
