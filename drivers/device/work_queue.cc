@@ -51,8 +51,8 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
 
 bool WorkQueue::take_work(uint32_t& allowance) {
   if (state_ == IBV_QPS_RESET) return true;
-  // A packet must find every receive that was posted before it, and only packets make room for
-  // more.
+  // A packet must find every receive that was posted before it, so receives have no allowance. That
+  // is bounded: a full receive queue takes no more until packets have consumed some.
   uint32_t all = UINT32_MAX;
   if (!take_receives(state_ == IBV_QPS_ERR ? allowance : all)) return false;
   return (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) || take_sends(allowance);
@@ -102,6 +102,10 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
   return sends_.taken == posted || sends_wait_;
 }
 
+// Charges for this request and for the next, so that the next can always be taken. If the client's
+// memory limit does not allow that, later sends wait in their ring until this one completes. It
+// must then report its completion to this queue, which hides that from a program that asked for
+// none.
 void WorkQueue::make_room_after(SendRequest& request) {
   sends_wait_ = !send_room_.resize(sends_.held() + 2, bytes_per_send());
   if (!sends_wait_ || request.signaled) return;

@@ -12,8 +12,9 @@ namespace braid {
 
 std::optional<Burst> Burst::parse(std::string_view text) {
   const std::optional<double> packets = parse_number(text);
-  const Burst burst{packets ? 0ns : parse_time(text).value_or(0ns), packets.value_or(1)};
-  const bool named = packets ? *packets >= 1 : burst.time > 0ns;
+  const Burst burst{packets ? 0ns : parse_time(text).value_or(0ns),
+                    std::max(packets.value_or(1), 1.0)};
+  const bool named = packets ? *packets == 0 || *packets >= 1 : burst.time > 0ns;
   return named && burst.is_valid() ? std::optional(burst) : std::nullopt;
 }
 

@@ -154,7 +154,10 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 
 ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
   ibv_qp_ex& extended = Qp::of(qp).extended;
-  return extended.wr_start != nullptr ? &extended : null_with(EOPNOTSUPP);
+  if (extended.wr_start != nullptr) return &extended;
+  return null_with(refuse(EOPNOTSUPP,
+                          "the QP has no ibv_qp_ex; make it with ibv_create_qp_ex and "
+                          "IBV_QP_INIT_ATTR_SEND_OPS_FLAGS"));
 }
 
 // Programs built before `rate_limit` was added have a shorter structure.

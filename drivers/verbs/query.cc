@@ -179,7 +179,9 @@ int ibv_query_pkey(ibv_context* /*context*/, uint8_t port_num, int index, __be16
 }
 
 int ibv_get_pkey_index(ibv_context* /*context*/, uint8_t port_num, __be16 pkey) {
-  return port_num == 1 && pkey == kDefaultPkey ? 0 : minus_one_with(ENOENT);
+  if (port_num == 1 && pkey == kDefaultPkey) return 0;
+  return minus_one_with(
+      refuse(ENOENT, "the device has only the P_Key 0xffff, on port 1; use that"));
 }
 
 extern "C" const char* ibv_get_sysfs_path() { return "/sys"; }
