@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -117,6 +118,10 @@ TEST(Shipped, EveryContenderOfEveryScenarioStartsToMoveData) {
     Scenario scenario = Scenario::load(file);
     scenario.warmup = 0ns;
     scenario.duration = 3 * scenario.fabric.round_trip;
+    for (const Fault& fault : scenario.faults) {
+      if (fault.gbps)
+        scenario.duration += Nanos(std::lround(8 * scenario.fabric.mtu / *fault.gbps));
+    }
     const Metrics metrics = simulate(scenario).metrics;
     EXPECT_GT(metrics["goodput_gbps"], 0) << file;
     for (const Contender& each : scenario.contenders) {
