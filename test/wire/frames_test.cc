@@ -60,6 +60,8 @@ class Link {
     gateway.bytes.back() = 1;
     played.bytes.back() = 77;
     EXPECT_TRUE(witness.others_go_on());  // The node now depends on its gateway's address.
+    // That QP sent echoes while the routers resolved addresses, which may have filled the socket.
+    synchronise();
   }
 
   Frame ip(uint8_t protocol, Frame payload, const IpAddress& from, const IpAddress& to,
@@ -278,12 +280,7 @@ TEST_P(Frames, InAFloodDrawFewAnswersAndCostNoMemory) {
     return answered < (asked += 500);
   }));
   EXPECT_LE(answered, allowed(1000, 64));
-  // Answers cross the veth on whichever core the worker has, so a few may come after the last mark.
-  const uint64_t suppressed = link.witness.counted()["tx_control_suppressed"];
-  EXPECT_TRUE(eventually([&] {
-    answered += link.exchange({link.udp(link.played)});
-    return suppressed + answered >= asked;
-  }));
+  EXPECT_GE(link.witness.counted()["tx_control_suppressed"], asked - answered);
 
   uint16_t strangers = 0;
   const auto flood = [&](size_t count) {
