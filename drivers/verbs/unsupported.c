@@ -31,15 +31,17 @@ RETURNS_ERRNO(ibv_dealloc_dmah)
 RETURNS_ERRNO(ibv_detach_mcast)
 RETURNS_ERRNO(ibv_set_ece)
 
-/* NCCL and UCX ask this of every device, and do without. So it prints nothing. */
-int ibv_query_ece(void) { return errno = EOPNOTSUPP; }
+/* NCCL, UCX and ibv_devinfo ask these of every device, and do without. So they print nothing. */
+#define ANSWERS_NO(name) \
+  int name(void) { return errno = EOPNOTSUPP; }
+ANSWERS_NO(ibv_query_ece)
+ANSWERS_NO(_ibv_query_comp_cntr_caps)
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
 RETURNS_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 RETURNS_MINUS_ONE(ibv_resolve_eth_l2_from_gid)
 
 RETURNS_NULL(ibv_create_comp_cntr)
-RETURNS_ERRNO(_ibv_query_comp_cntr_caps)
 RETURNS_ERRNO(ibv_destroy_comp_cntr)
 RETURNS_ERRNO(ibv_inc_comp_cntr)
 RETURNS_ERRNO(ibv_inc_err_comp_cntr)
