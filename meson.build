@@ -66,7 +66,7 @@ verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true
 cpp.has_header('infiniband/verbs.h', dependencies: verbs_headers, required: true)
 
 # The shims, which need nothing else.
-subdir('drivers/verbs')
+subdir('drivers/shim')
 if get_option('shims_only')
   subdir_done()
 endif

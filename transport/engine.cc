@@ -26,10 +26,10 @@ void empty_if_resent(Datagram& datagram) {
 
 Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
 
-QueuePair* Engine::create_qp(uint32_t number, uint64_t protection_domain) {
+QueuePair* Engine::create_qp(uint32_t number, uint64_t pd_id) {
   const auto [entry, added] = qps_.try_emplace(number);
   if (!added) return nullptr;
-  entry->second = std::make_unique<QueuePair>(number, protection_domain, context_);
+  entry->second = std::make_unique<QueuePair>(number, pd_id, context_);
   return entry->second.get();
 }
 

@@ -58,7 +58,7 @@ class Engine {
   bool is_unsettled() const { return !context_.unsettled.empty() || ud_.is_unsettled(); }
 
   /// The QP has no tag yet. Null when the number is taken.
-  QueuePair* create_qp(uint32_t number, uint64_t protection_domain);
+  QueuePair* create_qp(uint32_t number, uint64_t pd_id);
 
   /// Its tags go at once. Its number may stay taken for EngineSettings::linger.
   void destroy_qp(QueuePair& qp);
@@ -72,7 +72,7 @@ class Engine {
 
   UdService& ud() { return ud_; }
   Pool<Receive>& receive_pool() { return context_.receives; }
-  RegionTable& regions() { return context_.regions; }
+  MrTable& mrs() { return context_.mrs; }
   const Counters& counters() const { return context_.counters; }
 
   /// Messages and packets that are being tracked: zero once all work has ended.

@@ -9,9 +9,9 @@
 #include <csignal>
 
 #include "apps/braidd/reload.h"
-#include "apps/braidd/server.h"
-#include "apps/program.h"
-#include "drivers/device/shutdown.h"
+#include "apps/braidd/server/server.h"
+#include "apps/common/program.h"
+#include "drivers/common/shutdown.h"
 #include "drivers/os/signals.h"
 
 namespace braid::daemon {

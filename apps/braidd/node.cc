@@ -1,10 +1,10 @@
 #include "apps/braidd/node.h"
 
-#include "apps/braidd/cores.h"
-#include "apps/braidd/host.h"
-#include "drivers/dpdk/dpdk_port.h"
+#include "drivers/config/cores.h"
 #include "drivers/os/error.h"
-#include "drivers/udp/udp_port.h"
+#include "drivers/os/host.h"
+#include "drivers/port/dpdk/dpdk_port.h"
+#include "drivers/port/udp/udp_port.h"
 
 namespace braid::daemon {
 namespace {
@@ -50,9 +50,9 @@ Node::Node(Config settings, OpenPort open_port)
     }
     devices.emplace_back(device, std::move(ports));
   }
-  const device::Amounts capacity = device::Ledger::capacity_of_process();
+  const device::Amounts capacity = device::UserAccounts::capacity_of_process();
   if (capacity.descriptors == 0) throw_errno("no descriptors are left for programs", EMFILE);
-  ledger = {capacity, config.user_share};
+  accounts = {capacity, config.user_share};
 }
 
 }  // namespace braid::daemon

@@ -3,11 +3,11 @@
 #include <deque>
 #include <optional>
 
-#include "apps/braidd/config.h"
-#include "apps/braidd/metrics.h"
-#include "drivers/cm/manager.h"
-#include "drivers/device/client.h"
-#include "drivers/device/ledger.h"
+#include "apps/braidd/admin/metrics.h"
+#include "drivers/common/user_accounts.h"
+#include "drivers/config/daemon_config.h"
+#include "drivers/control/client.h"
+#include "drivers/control/cm/manager.h"
 
 namespace braid::daemon {
 
@@ -26,7 +26,7 @@ struct Node {
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
   cm::Manager connections;
-  device::Ledger ledger;
+  device::UserAccounts accounts;
   std::vector<const device::Client*> clients;  // Their sessions own them.
 };
 

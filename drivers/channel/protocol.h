@@ -23,9 +23,9 @@ inline constexpr uint32_t kMaxQueues = 65536;
 inline constexpr uint32_t kMaxSrqs = 4096;
 inline constexpr uint32_t kMaxAddresses = 65536;
 inline constexpr uint32_t kMaxCqs = 65536;
-inline constexpr uint32_t kMaxDomains = 65536;
-inline constexpr uint32_t kMaxRegions = 1 << 20;
-inline constexpr uint32_t kMaxMappedRegions = 1024;  // Any more are reached as ordinary memory is.
+inline constexpr uint32_t kMaxPds = 65536;
+inline constexpr uint32_t kMaxMrs = 1 << 20;
+inline constexpr uint32_t kMaxMappedMrs = 1024;  // Any more are reached as ordinary memory is.
 inline constexpr uint32_t kMaxChannels = 1024;
 inline constexpr uint32_t kMaxQueueDepth = 16384;
 inline constexpr uint32_t kMaxCqDepth = 1 << 20;
@@ -44,8 +44,8 @@ enum class Type : uint32_t {
   kCommand = 2,  // The body is JSON, and so is the content of the reply's first descriptor.
   kDescribeDevice = 3,
   kOpenDevice = 4,
-  kCreateDomain = 5,
-  kDestroyDomain = 6,
+  kCreatePd = 5,
+  kDestroyPd = 6,
   kRegister = 7,
   kDeregister = 8,
   kCreateChannel = 9,
@@ -151,8 +151,8 @@ struct Destroy {
   uint32_t handle;
 };
 
-struct CreateDomain {
-  static constexpr Type kType = Type::kCreateDomain;
+struct CreatePd {
+  static constexpr Type kType = Type::kCreatePd;
   using Reply = Handle;
 };
 
@@ -164,7 +164,7 @@ struct Register {
   uint64_t address;
   uint64_t length;
   uint64_t iova;
-  uint32_t domain;
+  uint32_t pd;
   uint32_t access;
   uint32_t replaces;  // Unless zero, the region whose key this one takes over.
   uint64_t file_offset;
@@ -233,7 +233,7 @@ struct CreateQp {
     RingPlace place;
   };
 
-  uint32_t domain;
+  uint32_t pd;
   uint32_t send_cq;
   uint32_t receive_cq;
   ibv_qp_cap capacity;
@@ -271,7 +271,7 @@ struct CreateAddress {
   static constexpr Type kType = Type::kCreateAddress;
   using Reply = Handle;
 
-  uint32_t domain;
+  uint32_t pd;
   ibv_ah_attr attributes;
 };
 
@@ -284,11 +284,11 @@ struct CreateSrq {
     RingPlace place;
   };
 
-  ibv_qp_cap capacity() const { return {.max_recv_wr = depth, .max_recv_sge = segments}; }
+  ibv_qp_cap capacity() const { return {.max_recv_wr = depth, .max_recv_sge = sges}; }
 
-  uint32_t domain;
+  uint32_t pd;
   uint32_t depth;
-  uint32_t segments;
+  uint32_t sges;
 };
 
 struct ArmSrq {
@@ -351,7 +351,7 @@ struct QueryQpFaults {
   uint32_t handle;
 };
 
-using DestroyDomain = Destroy<Type::kDestroyDomain>;
+using DestroyPd = Destroy<Type::kDestroyPd>;
 using Deregister = Destroy<Type::kDeregister>;
 using DestroyChannel = Destroy<Type::kDestroyChannel>;
 using DestroyCq = Destroy<Type::kDestroyCq>;

@@ -79,8 +79,8 @@ struct alignas(kCacheLine) ClientHeader {
   std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
 };
 
-/// Followed by its Segments or its inline data.
-struct SendEntry {
+/// Followed by its Sges or its inline data.
+struct SendWqe {
   static constexpr uint8_t kSignaled = 1;
   static constexpr uint8_t kFenced = 2;
   static constexpr uint8_t kInline = 4;
@@ -109,8 +109,8 @@ struct SendEntry {
   uint32_t reserved;
 };
 
-/// Followed by its Segments.
-struct ReceiveEntry {
+/// Followed by its Sges.
+struct ReceiveWqe {
   static constexpr uint32_t kCompletionFenced = 1;
   static constexpr uint32_t kMayCarry = 2;
 
@@ -119,9 +119,8 @@ struct ReceiveEntry {
   uint32_t flags;
 };
 
-static_assert(sizeof(SendEntry) + sizeof(Segment) == kCacheLine && sizeof(ReceiveEntry) == 16);
-static_assert(sizeof(Segment) == sizeof(ibv_sge) &&
-              offsetof(Segment, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(SendWqe) + sizeof(Sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
+static_assert(sizeof(Sge) == sizeof(ibv_sge) && offsetof(Sge, key) == offsetof(ibv_sge, lkey));
 
 struct QueueHeader {
   // Written by the client: how many entries it has ever posted.
@@ -144,12 +143,12 @@ class QueueLayout {
       : send_mask_(std::bit_ceil(capacity.max_send_wr) - 1),
         receive_mask_(std::bit_ceil(capacity.max_recv_wr) - 1),
         send_stride_(send_stride(capacity)),
-        receive_stride_(sizeof(ReceiveEntry) + capacity.max_recv_sge * sizeof(Segment)) {}
+        receive_stride_(sizeof(ReceiveWqe) + capacity.max_recv_sge * sizeof(Sge)) {}
 
   static constexpr uint32_t send_stride(const ibv_qp_cap& capacity) {
     const size_t room =
-        std::max<size_t>(capacity.max_send_sge * sizeof(Segment), capacity.max_inline_data);
-    return (sizeof(SendEntry) + room + kCacheLine - 1) / kCacheLine * kCacheLine;
+        std::max<size_t>(capacity.max_send_sge * sizeof(Sge), capacity.max_inline_data);
+    return (sizeof(SendWqe) + room + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
   size_t send_offset(uint32_t position) const {
@@ -168,10 +167,10 @@ class QueueLayout {
   uint32_t receive_stride_;
 };
 
-struct alignas(kCacheLine) CqEntry {
+struct alignas(kCacheLine) Cqe {
   /// Takes all but the sequence.
-  void copy_from(const CqEntry& other) {
-    std::memmove(static_cast<void*>(this), &other, offsetof(CqEntry, sequence));
+  void copy_from(const Cqe& other) {
+    std::memmove(static_cast<void*>(this), &other, offsetof(Cqe, sequence));
     address = other.address;
     payload = other.payload;
   }
@@ -188,16 +187,14 @@ struct alignas(kCacheLine) CqEntry {
   std::array<uint8_t, kMaxCarriedBytes> payload;
 };
 static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");
-static_assert(offsetof(CqEntry, address) == kCacheLine && sizeof(CqEntry) == 3 * kCacheLine);
+static_assert(offsetof(Cqe, address) == kCacheLine && sizeof(Cqe) == 3 * kCacheLine);
 
 /// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
 struct CqRing {
-  static constexpr size_t bytes_for(uint32_t depth) {
-    return sizeof(CqRing) + depth * sizeof(CqEntry);
-  }
+  static constexpr size_t bytes_for(uint32_t depth) { return sizeof(CqRing) + depth * sizeof(Cqe); }
 
-  CqEntry& entry(uint32_t position, uint32_t depth) {
-    return reinterpret_cast<CqEntry*>(this + 1)[position & (depth - 1)];
+  Cqe& entry(uint32_t position, uint32_t depth) {
+    return reinterpret_cast<Cqe*>(this + 1)[position & (depth - 1)];
   }
 
   alignas(kCacheLine) std::atomic<uint32_t> consumed;  // Written by the client.

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "transport/base/bytes.h"
 
 namespace braid::channel {

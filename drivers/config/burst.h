@@ -2,7 +2,7 @@
 
 #include "drivers/config/yaml.h"
 #include "drivers/os/format.h"
-#include "drivers/port/loss_model.h"
+#include "drivers/port/faults/loss_model.h"
 
 namespace braid::yaml {
 

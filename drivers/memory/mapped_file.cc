@@ -8,7 +8,7 @@
 #include <map>
 #include <mutex>
 
-#include "drivers/memory/sliced_advice.h"
+#include "drivers/os/bare/sliced_advice.h"
 
 namespace braid {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "drivers/os/mapping.h"
+#include "drivers/os/bare/mapping.h"
 #include "transport/message/copy.h"
 
 namespace braid {

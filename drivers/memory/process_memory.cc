@@ -24,7 +24,7 @@ constexpr size_t kMaxReducedBytes = 128 << 10;
 
 // A region larger than a core's own cache has left that cache before it is written again. A plain
 // store would then read each line from memory only to overwrite it, and push packet buffers out.
-constexpr size_t kLargestCachedRegion = 2 << 20;
+constexpr size_t kLargestCachedMr = 2 << 20;
 constexpr uint32_t kShortestStreamedStore = 1024;
 static_assert(kShortestStreamedStore > InboundMessage::kMaxTailBytes,
               "a tail must not be streamed, or it could become visible before its body");
@@ -35,7 +35,7 @@ constexpr size_t kShortestStreamedRun = 8;
 
 bool may_stream(const Copy& copy) {
   return copy.length >= kShortestStreamedStore && copy.kind == Copy::Kind::kStore &&
-         copy.view != nullptr && copy.view->bytes > kLargestCachedRegion;
+         copy.view != nullptr && copy.view->bytes > kLargestCachedMr;
 }
 
 bool begins_streamed_run(std::span<const Copy> copies) {

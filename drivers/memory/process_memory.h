@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "transport/message/copy.h"
 
 namespace braid {

@@ -27,7 +27,7 @@ fs::path locate(const fs::path& in_build_tree, const fs::path& from_bin) {
 
 fs::path program_directory() { return locate("apps", BRAID_BIN_TO_PROGRAMS); }
 
-fs::path library_directory() { return locate("drivers/verbs", BRAID_BIN_TO_LIBRARIES); }
+fs::path library_directory() { return locate("drivers/shim", BRAID_BIN_TO_LIBRARIES); }
 
 fs::path sweep_directory() { return locate("perf/sweep", BRAID_BIN_TO_LIBRARIES); }
 

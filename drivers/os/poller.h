@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <span>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "transport/base/time.h"
 
 namespace braid {

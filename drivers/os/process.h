@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "transport/base/time.h"
 
 namespace braid {

@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "drivers/os/fd.h"
-#include "drivers/os/mapping.h"
+#include "drivers/os/bare/fd.h"
+#include "drivers/os/bare/mapping.h"
 #include "transport/base/bytes.h"
 #include "transport/base/time.h"
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "drivers/device/settings.h"
+#include "drivers/common/settings.h"
 #include "transport/engine.h"
 
 namespace braid::micro {
@@ -15,10 +15,10 @@ class BareHost final : private TagListener, private MemorySpace {
   /// With `copies` off, no payload is touched.
   BareHost(const EngineSettings& settings, const IpAddress& peer, MutableBytes buffer, bool copies)
       : engine(settings), buffer_(buffer), copies_(copies) {
-    engine.regions().add(kKey, {.space = this,
-                                .address = reinterpret_cast<uint64_t>(buffer.data()),
-                                .length = buffer.size(),
-                                .access = kLocalWrite | kRemoteWrite});
+    engine.mrs().add(kKey, {.space = this,
+                            .address = reinterpret_cast<uint64_t>(buffer.data()),
+                            .length = buffer.size(),
+                            .access = kLocalWrite | kRemoteWrite});
     QueuePair& qp = *engine.create_qp(kQpNumber, 0);
     tag_ = qp.add_tag(0, *this);
     tag_->start_sending_at(0);
@@ -30,8 +30,8 @@ class BareHost final : private TagListener, private MemorySpace {
   void write(uint32_t bytes) { post(Operation::kWrite, bytes); }
   void send(uint32_t bytes) { post(Operation::kSend, bytes); }
   void post_receive() {
-    const Segment whole{0, static_cast<uint32_t>(buffer_.size()), kKey};
-    tag_->post(ReceiveRequest{.segments = {&whole, 1}});
+    const Sge whole{0, static_cast<uint32_t>(buffer_.size()), kKey};
+    tag_->post(ReceiveRequest{.sges = {&whole, 1}});
   }
 
   Engine engine;
@@ -46,8 +46,8 @@ class BareHost final : private TagListener, private MemorySpace {
       *builtin_profile("default", device::timing_of(device::Idle::kSpin));
 
   void post(Operation operation, uint32_t bytes) {
-    const Segment source{0, bytes, kKey};
-    tag_->post(SendRequest{.operation = operation, .rkey = kKey, .segments = {&source, 1}});
+    const Sge source{0, bytes, kKey};
+    tag_->post(SendRequest{.operation = operation, .rkey = kKey, .sges = {&source, 1}});
   }
 
   size_t perform(std::span<const Copy> copies) override {

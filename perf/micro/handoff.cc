@@ -6,7 +6,7 @@
 // cost of looking. The payload's move between the caches is not included, since a NIC's packets
 // start in neither.
 
-#include "drivers/device/handoff.h"
+#include "drivers/worker/handoff.h"
 
 #include <benchmark/benchmark.h>
 
@@ -23,8 +23,8 @@ constexpr size_t kBuffers = 512;  // Fewer than a ring holds, so that none is dr
 /// Times the exchanges of one worker that move any packet.
 class alignas(channel::kCacheLine) Side {
  public:
-  Side(HandoffMesh& mesh, std::span<Alarm> alarms, uint32_t worker)
-      : handoff_(mesh, alarms, worker, queue_, counters) {}
+  Side(HandoffMesh& mesh, std::span<Wakeup> wakeups, uint32_t worker)
+      : handoff_(mesh, wakeups, worker, queue_, counters) {}
 
   size_t exchange(size_t arrived) {
     const Nanos start = monotonic_now();
@@ -57,9 +57,9 @@ void handoff(benchmark::State& state, uint8_t owner) {
   };
   std::vector<Header> headers(kBuffers);
   HandoffMesh mesh(2);
-  std::array<Alarm, 2> alarms;
-  Side passing(mesh, alarms, 0);
-  Side taking(mesh, alarms, 1);
+  std::array<Wakeup, 2> wakeups;
+  Side passing(mesh, wakeups, 0);
+  Side taking(mesh, wakeups, 1);
   alignas(channel::kCacheLine) std::atomic<size_t> taken = 0;
   std::jthread taker([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {

@@ -9,12 +9,12 @@
 #include <cstdio>
 #include <thread>
 
-#include "drivers/dpdk/dpdk_port.h"
-#include "drivers/dpdk/eal.h"
-#include "drivers/dpdk/vhost_wire.h"
 #include "drivers/memory/process_memory.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
+#include "drivers/port/dpdk/dpdk_port.h"
+#include "drivers/port/dpdk/eal.h"
+#include "drivers/port/dpdk/vhost_wire.h"
 #include "perf/micro/bare_host.h"
 #include "perf/micro/round_trips.h"
 #include "perf/micro/slices.h"

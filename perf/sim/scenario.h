@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/port/loss_model.h"
+#include "drivers/port/faults/loss_model.h"
 #include "perf/sim/rivals/parameters.h"
 #include "transport/base/time.h"
 #include "transport/congestion/profile.h"

@@ -17,7 +17,7 @@
 #include <optional>
 #include <string>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "perf/sweep/trial.h"
 
 template <>

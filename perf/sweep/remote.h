@@ -4,7 +4,7 @@
 #include <string>
 
 #include "drivers/os/signals.h"
-#include "drivers/udp/socket.h"
+#include "drivers/port/udp/socket.h"
 #include "perf/sweep/options.h"
 
 namespace braid::sweep {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "drivers/port/loss_model.h"
+#include "drivers/port/faults/loss_model.h"
 #include "transport/base/time.h"
 
 namespace braid::sweep {

@@ -67,10 +67,10 @@ void RawClient::open() {
       call(channel::OpenDevice{{"braid0"}, reinterpret_cast<uint64_t>(this)}, memory.get());
   header = Mapping(reply.fds[0].get(), channel::ClientHeader::bytes_for(opened.workers));
   events = std::move(reply.fds[1]);
-  domain = call(channel::CreateDomain{}).handle;
+  domain = call(channel::CreatePd{}).handle;
 }
 
-uint32_t RawClient::add_region(MutableBytes bytes) {
+uint32_t RawClient::add_mr(MutableBytes bytes) {
   const auto address = reinterpret_cast<uint64_t>(bytes.data());
   return call(channel::Register{address, bytes.size(), address, domain, kFullAccess}).handle;
 }
@@ -112,7 +112,7 @@ void RawClient::loop_back(const Queue& queue) {
                            IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void RawClient::post(const Queue& queue, const channel::SendEntry& entry, Segment local) {
+void RawClient::post(const Queue& queue, const channel::SendWqe& entry, Sge local) {
   store(store(queue.send_entry(queue.header().sends_posted), entry), local);
   ++queue.header().sends_posted;
   ring(queue);

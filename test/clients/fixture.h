@@ -29,7 +29,7 @@ class RawClient {
     uint8_t* send_entry(uint32_t position) const {
       return rings + channel::QueueLayout(qp.capacity).send_offset(position);
     }
-    channel::CqEntry& completion(uint32_t position) const {
+    channel::Cqe& completion(uint32_t position) const {
       return completions->ring(qp.worker, cq.depth).entry(position, cq.depth);
     }
 
@@ -72,7 +72,7 @@ class RawClient {
 
   /// Greets, opens braid0, and makes `domain`.
   void open();
-  uint32_t add_region(MutableBytes bytes);
+  uint32_t add_mr(MutableBytes bytes);
 
   /// An RC QP with a CQ of its own.
   Queue create_queue(ibv_qp_cap capacity = {16, 16, 2, 2});
@@ -80,7 +80,7 @@ class RawClient {
   /// Resets it, and connects it to itself.
   void loop_back(const Queue& queue);
 
-  void post(const Queue& queue, const channel::SendEntry& entry, Segment local);
+  void post(const Queue& queue, const channel::SendWqe& entry, Sge local);
   void ring(const Queue& queue);
 
   Fd socket;

@@ -5,8 +5,8 @@
 
 #include <deque>
 
-#include "drivers/device/watch_list.h"
 #include "drivers/os/format.h"
+#include "drivers/worker/watch_list.h"
 #include "test/clients/fixture.h"
 
 namespace braid::test {

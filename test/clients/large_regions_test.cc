@@ -36,7 +36,7 @@ class LargeRegions : public Clients {
             .needs_mapping = 1};
   }
 
-  uint32_t add_region() { return owner->call(registration(), file.get()).handle; }
+  uint32_t add_mr() { return owner->call(registration(), file.get()).handle; }
 
   /// Of the file, in the daemon.
   int64_t present() const { return ResidentBytes(daemons[1]).shared - shared_at_first; }
@@ -102,7 +102,7 @@ TEST_F(LargeRegions, OnlyTheOwnerWaitsForTheDaemonToPopulateOne) {
 TEST_F(LargeRegions, OnlyTheOwnerWaitsForTheDaemonToUnmapOne) {
   connect_owner();
   EXPECT_TRUE(in_some_attempt([&] {
-    owner->send(channel::Deregister{add_region()});
+    owner->send(channel::Deregister{add_mr()});
     const bool went_on = bystander_goes_on_until_reply();
     EXPECT_FALSE(is_mapped());
     return went_on;
@@ -112,7 +112,7 @@ TEST_F(LargeRegions, OnlyTheOwnerWaitsForTheDaemonToUnmapOne) {
 TEST_F(LargeRegions, NobodyWaitsForThoseOfAClientThatHasGone) {
   EXPECT_TRUE(in_some_attempt([&] {
     connect_owner();
-    add_region();
+    add_mr();
     owner.reset();
     const Nanos give_up_at = monotonic_now() + kPatience;
     const bool went_on = bystander_goes_on_until(
@@ -128,7 +128,7 @@ TEST_F(LargeRegions, AClientThatDoesNotWaitForItsRegionIsCutOff) {
   {
     const Stopped not_serving(daemons[1]);
     owner->send(registration(), file.get());
-    owner->send(channel::CreateDomain{});
+    owner->send(channel::CreatePd{});
   }
   const int first = owner->receive();  // The region's reply may be in time.
   EXPECT_EQ(first == 0 ? owner->receive() : first, ECONNRESET);

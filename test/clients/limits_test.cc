@@ -37,11 +37,11 @@ TEST_F(Clients, SizesAndCountsBeyondTheStatedLimitsAreRefused) {
   for (const uint32_t over : {1U, 1U << 31}) {
     const std::array errors{client.ask(CreateCq{kMaxCqDepth + over}),
                             client.ask(CreateSrq{client.domain, kMaxQueueDepth + over, 1}),
-                            client.ask(CreateSrq{client.domain, 1, kMaxSegments + over}),
+                            client.ask(CreateSrq{client.domain, 1, kMaxSges + over}),
                             qp({.max_send_wr = kMaxQueueDepth + over}),
                             qp({.max_recv_wr = kMaxQueueDepth + over}),
-                            qp({.max_send_sge = kMaxSegments + over}),
-                            qp({.max_recv_sge = kMaxSegments + over}),
+                            qp({.max_send_sge = kMaxSges + over}),
+                            qp({.max_recv_sge = kMaxSges + over}),
                             qp({.max_inline_data = kMaxInlineBytes + over}),
                             client.ask(Register{UINT64_MAX, over, 0, client.domain})};
     EXPECT_THAT(errors, testing::Each(EINVAL));
@@ -186,7 +186,7 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
                    .operand = 1,
                    .rkey = key,
                    .operation = Operation::kFetchAdd,
-                   .flags = SendEntry::kSignaled,
+                   .flags = SendWqe::kSignaled,
                    .count = 1},
                   {reinterpret_cast<uint64_t>(&words[result]), 8, key});
     };
@@ -194,10 +194,9 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
     RawClient quiet(lab.socket(0));
     busy.open();
     quiet.open();
-    const uint32_t busy_key = busy.add_region(bytes_of(words));
-    const uint32_t quiet_key = quiet.add_region(bytes_of(words));
-    const Segment source{reinterpret_cast<uint64_t>(bulk.data()), load.bytes,
-                         busy.add_region(bulk)};
+    const uint32_t busy_key = busy.add_mr(bytes_of(words));
+    const uint32_t quiet_key = quiet.add_mr(bytes_of(words));
+    const Sge source{reinterpret_cast<uint64_t>(bulk.data()), load.bytes, busy.add_mr(bulk)};
     std::vector<RawClient::Queue> queues;
     while (queues.size() < 8)
       busy.loop_back(queues.emplace_back(busy.create_queue({load.requests, 1, 1, 1})));
@@ -205,10 +204,10 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
     quiet.loop_back(own);
     {
       const Stopped stopped(daemons[0]);
-      const SendEntry write{.remote_address = source.address,
-                            .rkey = source.key,
-                            .operation = Operation::kWrite,
-                            .count = 1};
+      const SendWqe write{.remote_address = source.address,
+                          .rkey = source.key,
+                          .operation = Operation::kWrite,
+                          .count = 1};
       for (const RawClient::Queue& queue : queues) {
         for (uint32_t at = 0; at + 1 < load.requests; ++at)
           store(store(queue.send_entry(at), write), source);
@@ -293,13 +292,12 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
 
 // What shims of version 3 are built with. To change any of it, take a new version.
 static_assert(kOldestVersion == 3);
-static_assert(sizeof(SendEntry) == 48 && offsetof(SendEntry, rkey) == 32 &&
-              offsetof(SendEntry, operation) == 40 && offsetof(SendEntry, count) == 42);
+static_assert(sizeof(SendWqe) == 48 && offsetof(SendWqe, rkey) == 32 &&
+              offsetof(SendWqe, operation) == 40 && offsetof(SendWqe, count) == 42);
 static_assert(sizeof(QueueHeader) == 192 && offsetof(QueueHeader, state) == 64 &&
               offsetof(QueueHeader, receives_retired) == 128);
-static_assert(offsetof(CqEntry, queue) == 48 && offsetof(CqEntry, sequence) == 60 &&
-              offsetof(CqEntry, payload) == 72 &&
-              CqHeader::bytes_for(4, 2) == 64 + 2 * (64 + 4 * 192));
+static_assert(offsetof(Cqe, queue) == 48 && offsetof(Cqe, sequence) == 60 &&
+              offsetof(Cqe, payload) == 72 && CqHeader::bytes_for(4, 2) == 64 + 2 * (64 + 4 * 192));
 static_assert(ClientHeader::bytes_for(1) == 64 + 8832 && offsetof(Doorbell, words) == 72 &&
               Doorbell::kFirstSrq == 65536 && Doorbell::kWordsPerGroup == 17);
 static_assert(static_cast<int>(Operation::kWrite) == 2 && static_cast<int>(Operation::kRead) == 4 &&

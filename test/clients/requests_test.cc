@@ -14,7 +14,7 @@
 namespace braid::test {
 namespace {
 
-using channel::SendEntry;
+using channel::SendWqe;
 using testing::Each;
 
 constexpr uint8_t kSecret = 0xee;
@@ -23,18 +23,18 @@ constexpr uint8_t kSecret = 0xee;
 struct GuardedPages {
   static constexpr uint32_t kPage = 4096;
 
-  explicit GuardedPages(RawClient& client) : key(client.add_region(open_part())) {
+  explicit GuardedPages(RawClient& client) : key(client.add_mr(open_part())) {
     std::ranges::fill(open_part(), 0);
   }
 
   MutableBytes open_part() { return MutableBytes(bytes).subspan(kPage, 2 * kPage); }
   uint64_t address(uint32_t page) const { return reinterpret_cast<uint64_t>(&bytes[page * kPage]); }
-  Segment source() const { return {address(1), kPage, key}; }
-  SendEntry request(Operation operation = Operation::kWrite) const {
+  Sge source() const { return {address(1), kPage, key}; }
+  SendWqe request(Operation operation = Operation::kWrite) const {
     return {.remote_address = address(2),
             .rkey = key,
             .operation = operation,
-            .flags = SendEntry::kSignaled,
+            .flags = SendWqe::kSignaled,
             .count = 1};
   }
   void expect_guards_intact() const {
@@ -47,7 +47,7 @@ struct GuardedPages {
 };
 
 ibv_wc_status status_at(const RawClient::Queue& queue, uint32_t position) {
-  const channel::CqEntry& entry = queue.completion(position);
+  const channel::Cqe& entry = queue.completion(position);
   EXPECT_TRUE(eventually([&] { return entry.sequence == position + 1; }));
   return entry.completion.status;
 }
@@ -104,12 +104,12 @@ TEST_F(Clients, ARequestThatChangesWhileItIsReadIsCheckedAsItIsUsed) {
     ASSERT_LT(succeeded + failed, 20'000) << succeeded << " succeeded";
     const RawClient::Queue queue = client.create_queue();
     client.loop_back(queue);
-    auto& entry = *reinterpret_cast<volatile SendEntry*>(queue.send_entry(0));
-    auto& segment = *reinterpret_cast<volatile Segment*>(queue.send_entry(0) + sizeof(SendEntry));
+    auto& entry = *reinterpret_cast<volatile SendWqe*>(queue.send_entry(0));
+    auto& sge = *reinterpret_cast<volatile Sge*>(queue.send_entry(0) + sizeof(SendWqe));
     const auto change = [&] {
       const uint32_t wrong = random() % 8;
-      segment.address = pages.address(wrong == 0 ? 0 : 1);
-      segment.length = GuardedPages::kPage * (wrong == 1 ? 3 : 1);
+      sge.address = pages.address(wrong == 0 ? 0 : 1);
+      sge.length = GuardedPages::kPage * (wrong == 1 ? 3 : 1);
       entry.count = wrong == 2 ? UINT16_MAX : 1;
       entry.remote_address = pages.address(wrong == 3 ? 3 : 2);
     };
@@ -150,7 +150,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
   owner.create_queue();  // Handles count from the same start, so the first are the other's own.
   const RawClient::Queue theirs = owner.create_queue();
   owner.loop_back(theirs);
-  const uint32_t domain = owner.call(channel::CreateDomain{}).handle;
+  const uint32_t domain = owner.call(channel::CreatePd{}).handle;
   const uint32_t srq = owner.call(channel::CreateSrq{domain, 1, 1}).handle;
   const uint32_t events = owner.call(channel::CreateChannel{}).handle;
   const uint32_t cm_events = owner.call(channel::CmCall{Verb::kCreateChannel}).handle;
@@ -172,7 +172,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
       other.ask(channel::DestroyCq{theirs.cq.handle}),
       other.ask(channel::SwapCqRings{cq, theirs.cq.handle}),
       other.ask(channel::DestroySrq{srq}),
-      other.ask(channel::DestroyDomain{domain}),
+      other.ask(channel::DestroyPd{domain}),
       other.ask(channel::CreateCq{1, events}),
       other.ask(channel::CreateQp{domain, cq, cq, capacity}),
       other.ask(channel::CreateQp{other.domain, theirs.cq.handle, cq, capacity}),
@@ -206,7 +206,7 @@ TEST_F(Clients, AnOverflowFailsOnlyTheQpsOfThatCq) {
   const RawClient::Queue other = client.create_queue();
   for (const auto& queue : {full, other}) client.loop_back(queue);
   for (uint32_t request = 0; request <= full.cq.depth; ++request) {
-    SendEntry entry = pages.request();
+    SendWqe entry = pages.request();
     entry.id = request;
     client.post(full, entry, pages.source());
     if (request < full.cq.depth) status_at(full, request);

@@ -1,21 +1,21 @@
 // What is asked of NICs that this machine does not have.
 
-#include "drivers/dpdk/ethdev.h"
+#include "drivers/port/dpdk/ethdev.h"
 
 #include <gmock/gmock.h>
 #include <sched.h>
 
-#include "drivers/dpdk/dpdk_port.h"
-#include "drivers/dpdk/eal.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
+#include "drivers/port/dpdk/dpdk_port.h"
+#include "drivers/port/dpdk/eal.h"
 #include "test/dpdk/fake_nic.h"
 #include "test/support/lab.h"
 
 namespace braid::test {
 namespace {
 
-using dpdk::Attachment;
+using dpdk::Binding;
 using dpdk::Ethdev;
 using testing::Each;
 using testing::ElementsAre;
@@ -23,7 +23,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::ThrowsMessage;
 
-const Attachment kOnPci{Attachment::Kind::kPci, "0000:3b:00.0", ""};
+const Binding kOnPci{Binding::Kind::kPci, "0000:3b:00.0", ""};
 
 PortSettings settings_for(uint32_t queues, const char* address = "10.7.0.5/24") {
   return {.device = "net_fake0",
@@ -194,7 +194,7 @@ TEST_F(EthdevTest, Mlx5TakesOnlyOurUdpPortsFromTheKernel) {
     nic.info.if_index = if_nametoindex("nic");
     PortSettings settings = settings_for(2, address);
     settings.vlan = 7;
-    const Ethdev ethdev(settings, {Attachment::Kind::kPci, kOnPci.devargs, "nic"});
+    const Ethdev ethdev(settings, {Binding::Kind::kPci, kOnPci.devargs, "nic"});
     EXPECT_TRUE(nic.isolated);
     EXPECT_EQ(nic.mtu_set, std::nullopt);
     EXPECT_EQ(ethdev.facts().steering, Steering::kRss);
@@ -218,7 +218,7 @@ TEST_F(EthdevTest, Mlx5AlsoTakesOurEtherTypeForDirectFrames) {
     PortSettings settings = settings_for(2);
     settings.vlan = vlan;
     settings.ether_type = 0x88b6;
-    const Ethdev ethdev(settings, {Attachment::Kind::kPci, kOnPci.devargs, "nic"});
+    const Ethdev ethdev(settings, {Binding::Kind::kPci, kOnPci.devargs, "nic"});
     std::vector<uint8_t> frame = frame_to(settings.address.address, 53, 1, vlan);
     uint8_t* const type = &frame[vlan == 0 ? 12 : 16];
     store(type, Be16(0x88b6));
@@ -283,7 +283,7 @@ TEST_F(EthdevTest, OneQueueAsksForTheLinksStateAndAllKnowIt) {
   EXPECT_EQ(nic.link_queries, 1);
 }
 
-TEST(Attachment, AnInterfaceStandsForItsPciDeviceOnlyIfTheKernelSharesIt) {
+TEST(Binding, AnInterfaceStandsForItsPciDeviceOnlyIfTheKernelSharesIt) {
   namespace fs = std::filesystem;
   const TemporaryDirectory scratch;
   const fs::path sysfs = scratch / "sys";
@@ -297,8 +297,8 @@ TEST(Attachment, AnInterfaceStandsForItsPciDeviceOnlyIfTheKernelSharesIt) {
   add_nic("rail0", "0000:3b:00.0", "mlx5_core");
   add_nic("rail1", "0000:5e:00.0", "ice");
   const auto attach = [&](const char* device) {
-    const Attachment found =
-        dpdk::attachment_of({.device = device, .queues = 2, .descriptors = 64}, sysfs);
+    const Binding found =
+        dpdk::binding_of({.device = device, .queues = 2, .descriptors = 64}, sysfs);
     return found.devargs + " on " + found.interface;
   };
   EXPECT_EQ(attach("rail0,mprq_en=0"), "0000:3b:00.0,mprq_en=0 on rail0");

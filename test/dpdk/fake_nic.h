@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/net/frame.h"
+#include "drivers/port/ip/frame.h"
 
 namespace braid::test {
 

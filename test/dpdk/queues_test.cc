@@ -4,9 +4,9 @@
 
 #include <csignal>
 
-#include "drivers/dpdk/dpdk_port.h"
-#include "drivers/dpdk/eal.h"
 #include "drivers/os/system.h"
+#include "drivers/port/dpdk/dpdk_port.h"
+#include "drivers/port/dpdk/eal.h"
 #include "test/support/lab.h"
 
 namespace braid::test {

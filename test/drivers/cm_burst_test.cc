@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "drivers/cm/manager.h"
+#include "drivers/control/cm/manager.h"
 
 namespace braid::cm {
 namespace {

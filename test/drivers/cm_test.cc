@@ -4,8 +4,8 @@
 
 #include <random>
 
-#include "drivers/cm/manager.h"
-#include "drivers/device/refusal.h"
+#include "drivers/common/refusal.h"
+#include "drivers/control/cm/manager.h"
 
 namespace braid::cm {
 namespace {

@@ -1,12 +1,12 @@
 #include <gmock/gmock.h>
 
-#include "apps/braidd/config.h"
+#include "drivers/config/daemon_config.h"
 #include "drivers/config/units.h"
-#include "drivers/device/paths.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
 #include "drivers/os/system.h"
+#include "drivers/queues/qp/paths.h"
 #include "transport/counters.h"
 
 namespace braid {

@@ -1,10 +1,10 @@
 // The keys that place workers, against a made-up host.
 
-#include "apps/braidd/cores.h"
+#include "drivers/config/cores.h"
 
 #include <gmock/gmock.h>
 
-#include "apps/braidd/config.h"
+#include "drivers/config/daemon_config.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 

@@ -5,11 +5,11 @@
 
 #include <thread>
 
-#include "drivers/device/idle_policy.h"
-#include "drivers/device/worker.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
 #include "drivers/port/null_port.h"
+#include "drivers/worker/idle_policy.h"
+#include "drivers/worker/worker.h"
 
 namespace braid::device {
 namespace {
@@ -113,7 +113,7 @@ class WatchingPort final : public NullPort {
   std::atomic<Nanos> awake_for{-1ns};  // After that packet.
 
  private:
-  Alarm never_;
+  Wakeup never_;
   Nanos polled_at_{};
   Nanos packet_at_{};
 };
@@ -142,9 +142,9 @@ class PromptWorker : public testing::Test {
 
   const DeviceSettings settings_{
       .name = "test", .planes = {{}}, .profiles = {{*builtin_profile("latency", kIdealHost)}}};
-  Crew crew_{settings_, one_port()};
-  WatchingPort& port_ = static_cast<WatchingPort&>(*crew_.planes[0].queues[0]);
-  Worker worker_{settings_, crew_, 0};
+  WorkerGroup group_{settings_, one_port()};
+  WatchingPort& port_ = static_cast<WatchingPort&>(*group_.planes[0].queues[0]);
+  Worker worker_{settings_, group_, 0};
 };
 
 TEST_F(PromptWorker, TakesShorterBursts) {

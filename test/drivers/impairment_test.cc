@@ -1,4 +1,4 @@
-#include "drivers/port/impairment.h"
+#include "drivers/port/faults/impairment.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "drivers/device/device.h"
+#include "drivers/control/device.h"
 
 namespace braid::device {
 namespace {

@@ -4,8 +4,8 @@
 #include <absl/strings/str_replace.h>
 #include <gtest/gtest.h>
 
-#include "drivers/net/interface.h"
 #include "drivers/os/format.h"
+#include "drivers/port/ip/interface.h"
 
 namespace braid::net {
 namespace {

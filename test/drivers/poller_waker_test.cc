@@ -1,6 +1,6 @@
 // Which completions wake a program that sleeps in ibv_poll_cq.
 
-#include "drivers/device/poller_waker.h"
+#include "drivers/queues/poller_waker.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 // Which doorbells a worker polls.
 
-#include "drivers/device/watch_list.h"
+#include "drivers/worker/watch_list.h"
 
 #include <gmock/gmock.h>
 #include <sys/eventfd.h>

@@ -5,11 +5,11 @@
 #include <set>
 #include <thread>
 
-#include "drivers/device/completion_queue.h"
-#include "drivers/device/handoff.h"
-#include "drivers/device/intake.h"
 #include "drivers/port/capture.h"
 #include "drivers/port/null_port.h"
+#include "drivers/queues/completion_queue.h"
+#include "drivers/worker/handoff.h"
+#include "drivers/worker/rate_share.h"
 
 namespace braid::device {
 namespace {
@@ -49,7 +49,7 @@ class HandoffTest : public testing::Test {
 
   HandoffTest() {
     for (uint32_t worker = 0; worker < kWorkers; ++worker) {
-      ends.emplace_back(mesh, alarms, worker, queue, counters[worker]);
+      ends.emplace_back(mesh, wakeups, worker, queue, counters[worker]);
     }
     for (size_t qp = 0; qp < packets.size(); ++qp) packets[qp][kSteeringByte] = qp;
   }
@@ -69,7 +69,7 @@ class HandoffTest : public testing::Test {
 
   std::array<std::array<uint8_t, 12>, 8> packets{};
   HandoffMesh mesh{kWorkers};
-  std::array<Alarm, kWorkers> alarms;
+  std::array<Wakeup, kWorkers> wakeups;
   std::array<HandoffCounters, kWorkers> counters;
   CountingQueue queue;
   std::vector<Handoff> ends;
@@ -90,12 +90,12 @@ TEST_F(HandoffTest, KeepsWhatIsTooShortToNameAQp) {
 }
 
 TEST_F(HandoffTest, WakesOnlyAnOwnerThatSleeps) {
-  alarms[0].set_asleep(true);
-  alarms[2].set_asleep(true);
+  wakeups[0].set_asleep(true);
+  wakeups[2].set_asleep(true);
   arrive(0, {1, 2});
-  EXPECT_FALSE(await_readable(alarms[0].fd(), 0s));
-  EXPECT_FALSE(await_readable(alarms[1].fd(), 0s));
-  EXPECT_TRUE(await_readable(alarms[2].fd(), 0s));
+  EXPECT_FALSE(await_readable(wakeups[0].fd(), 0s));
+  EXPECT_FALSE(await_readable(wakeups[1].fd(), 0s));
+  EXPECT_TRUE(await_readable(wakeups[2].fd(), 0s));
 }
 
 TEST_F(HandoffTest, AFullRingDropsAndCountsAndStarvesNoOther) {
@@ -113,16 +113,17 @@ TEST_F(HandoffTest, AFullRingDropsAndCountsAndStarvesNoOther) {
 
 std::vector<uint32_t> parts(uint32_t link_gbps, uint32_t worker_gbps,
                             const std::vector<uint32_t>& senders) {
-  Intake intake(senders.size(), worker_gbps);
-  for (size_t worker = 0; worker < senders.size(); ++worker) intake.report(worker, senders[worker]);
+  RateShare rate_share(senders.size(), worker_gbps);
+  for (size_t worker = 0; worker < senders.size(); ++worker)
+    rate_share.report(worker, senders[worker]);
   std::vector<uint32_t> gbps(senders.size());
   for (size_t worker = 0; worker < senders.size(); ++worker) {
-    gbps[worker] = intake.gbps_for(worker, link_gbps);
+    gbps[worker] = rate_share.gbps_for(worker, link_gbps);
   }
   return gbps;
 }
 
-TEST(Intake, GivesEverySenderTheSameUnlessItsWorkerIsFull) {
+TEST(RateShare, GivesEverySenderTheSameUnlessItsWorkerIsFull) {
   EXPECT_THAT(parts(100, 400, {1, 3, 6}), ElementsAre(10, 30, 60));
   EXPECT_THAT(parts(400, 50, {1, 3, 6}), ElementsAre(50, 50, 50));
   EXPECT_THAT(parts(100, 50, {1, 4, 95}), ElementsAre(10, 40, 50));
@@ -173,9 +174,9 @@ class SharedCqTest : public testing::Test {
   }
 
   RingArena arena;
-  EventCourier courier;
-  AsyncEvents events{courier, Account::unlimited()};
-  CompletionChannel completion_channel{1, courier, Account::unlimited()};
+  EventFlusher event_flusher;
+  AsyncEvents events{event_flusher, Account::unlimited()};
+  CompletionChannel completion_channel{1, event_flusher, Account::unlimited()};
   const Fd async_reader = events.take_reader();
   const Fd channel_reader = completion_channel.cqs.take_reader();
   RingMemory memory = arena.allocate(channel::CqHeader::bytes_for(kDepth, kWorkers));
@@ -189,7 +190,7 @@ TEST_F(SharedCqTest, EachWorkersCompletionsArriveInOrderWithOneEventForAnArming)
   std::vector<std::jthread> threads = push_from_all(kDepth);
   for (uint32_t position = 0; position < kDepth; ++position) {
     for (uint32_t worker = 0; worker < kWorkers; ++worker) {
-      const channel::CqEntry& entry = header.ring(worker, kDepth).entry(position, kDepth);
+      const channel::Cqe& entry = header.ring(worker, kDepth).entry(position, kDepth);
       while (entry.sequence != position + 1) std::this_thread::yield();
       ASSERT_EQ(entry.completion.wr_id, position);
       ASSERT_EQ(entry.queue, worker);

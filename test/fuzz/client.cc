@@ -12,8 +12,8 @@ uint32_t some_length(Input& input) { return input.one_of({8U, 0U, 1U, 100U, 256U
 ibv_qp_cap some_capacity(Input& input) {
   return {.max_send_wr = input.one_of({8U, 1U, 3U, 0U}),
           .max_recv_wr = input.one_of({8U, 1U, 3U, 0U}),
-          .max_send_sge = input.one_of({1U, 2U, kMaxSegments, 0U}),
-          .max_recv_sge = input.one_of({1U, 2U, kMaxSegments, 0U}),
+          .max_send_sge = input.one_of({1U, 2U, kMaxSges, 0U}),
+          .max_recv_sge = input.one_of({1U, 2U, kMaxSges, 0U}),
           .max_inline_data = input.one_of({0U, kMaxInlineBytes})};
 }
 
@@ -51,20 +51,20 @@ channel::ModifyQp move_to(ibv_qp_state state, bool is_ud, const IpAddress& peer,
                          .rnr_retry = 2}};
 }
 
-void Rings::post_send(Input& input, channel::SendEntry entry, const SomeRange& some_range) const {
+void Rings::post_send(Input& input, channel::SendWqe entry, const SomeRange& some_range) const {
   const uint32_t position = header().sends_posted;
   uint8_t* const first = memory + channel::QueueLayout(capacity).send_offset(position);
   entry.operation = static_cast<Operation>(input.below(8));
-  entry.flags = input.byte() ^ channel::SendEntry::kSignaled;
+  entry.flags = input.byte() ^ channel::SendWqe::kSignaled;
   const uint32_t length = is_atomic(entry.operation) ? kAtomicBytes : some_length(input);
   if (!is_send(entry.operation)) {
-    const Segment remote = some_range(length);
+    const Sge remote = some_range(length);
     entry.remote_address = remote.address;
     entry.rkey = remote.key;
   }
 
   uint8_t* end = first + sizeof entry;
-  if ((entry.flags & channel::SendEntry::kInline) != 0) {
+  if ((entry.flags & channel::SendWqe::kInline) != 0) {
     entry.count = length;
   } else {
     entry.count = std::min(1 + input.below(3), capacity.max_send_sge);
@@ -79,7 +79,7 @@ void Rings::post_receive(Input& input, const SomeRange& some_range) const {
   const uint32_t position = header().receives_posted;
   uint8_t* const first = memory + channel::QueueLayout(capacity).receive_offset(position);
   const uint32_t count = std::min(1 + input.below(3), capacity.max_recv_sge);
-  uint8_t* end = store(first, channel::ReceiveEntry{position, count, input.byte()});
+  uint8_t* end = store(first, channel::ReceiveWqe{position, count, input.byte()});
   for (uint32_t i = 0; i < count; ++i) end = store(end, some_range(some_length(input)));
   input.spoil(MutableBytes(first, end));
   header().receives_posted = position + 1;

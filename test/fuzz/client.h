@@ -21,13 +21,13 @@ channel::ModifyQp move_to(ibv_qp_state state, bool is_ud, const IpAddress& peer,
 
 /// The memory of a QP or an SRQ, as its client writes it.
 struct Rings {
-  using SomeRange = std::function<Segment(uint32_t length)>;
+  using SomeRange = std::function<Sge(uint32_t length)>;
 
   channel::QueueHeader& header() const { return *reinterpret_cast<channel::QueueHeader*>(memory); }
   MutableBytes bytes() const { return {memory, channel::QueueLayout(capacity).bytes()}; }
 
   /// Each spoils the entry as the input says, and pays no heed to whether the ring is full.
-  void post_send(Input& input, channel::SendEntry entry, const SomeRange& some_range) const;
+  void post_send(Input& input, channel::SendWqe entry, const SomeRange& some_range) const;
   void post_receive(Input& input, const SomeRange& some_range) const;
 
   uint8_t* memory = nullptr;

@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "drivers/cm/manager.h"
-#include "drivers/device/refusal.h"
+#include "drivers/common/refusal.h"
+#include "drivers/control/cm/manager.h"
 #include "test/fuzz/input.h"
 
 namespace braid::fuzz {

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "apps/braidd/session.h"
+#include "apps/braidd/server/session.h"
 #include "drivers/channel/anchor.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/memory_port.h"
@@ -167,15 +167,15 @@ class Connection {
   }
 
   void create(uint32_t kind) {
-    const uint32_t domain = input_.one_of(domains_);
+    const uint32_t pd = input_.one_of(pds_);
     switch (kind) {
       case 0:
-        return keep(domains_, ask(CreateDomain{}));
+        return keep(pds_, ask(CreatePd{}));
       case 1:
         return keep(cqs_, ask(CreateCq{input_.one_of({16U, 1U}), input_.one_of(channels_)}));
       case 2: {
         const uint32_t replaces = input_.rarely() ? input_.one_of(keys_) : 0;
-        const Register request{address(), kMemoryBytes, address(), domain, 0xf, replaces};
+        const Register request{address(), kMemoryBytes, address(), pd, 0xf, replaces};
         keep(keys_, ask(request, input_.flag() ? memory_file_.get() : -1));
         if (input_.rarely())
           ask(AddReduceKey{input_.one_of(keys_), input_.below(5), input_.below(5)});
@@ -184,9 +184,9 @@ class Connection {
       case 3:
         return keep(channels_, ask(CreateChannel{}));
       case 4:
-        return keep(addresses_, ask(CreateAddress{domain, vector_to(kSelf)}));
+        return keep(addresses_, ask(CreateAddress{pd, vector_to(kSelf)}));
       case 5:
-        return keep(srqs_, ask(CreateSrq{domain, 4, 1}));
+        return keep(srqs_, ask(CreateSrq{pd, 4, 1}));
       default:
         create_qp(input_.rarely());
     }
@@ -200,7 +200,7 @@ class Connection {
          {Type::kDestroySrq, input_.one_of(srqs_)},
          {Type::kDestroyCq, input_.one_of(cqs_)},
          {Type::kDestroyChannel, input_.one_of(channels_)},
-         {Type::kDestroyDomain, input_.one_of(domains_)}});
+         {Type::kDestroyPd, input_.one_of(pds_)}});
     std::vector<uint8_t> body(sizeof handle);
     store(body.data(), handle);
     exchange(type, std::move(body));
@@ -208,7 +208,7 @@ class Connection {
 
   Queue create_qp(bool is_ud) {
     const uint32_t cq = input_.one_of(cqs_);
-    CreateQp request{input_.one_of(domains_), cq, cq, some_capacity(input_)};
+    CreateQp request{input_.one_of(pds_), cq, cq, some_capacity(input_)};
     request.is_ud = is_ud;
     if (input_.rarely()) request.srq = input_.one_of(srqs_);
     if (input_.rarely()) {
@@ -260,10 +260,10 @@ class Connection {
     const Queue queue = input_.one_of(queues_);
     if (queue.handle == 0) return;
     const auto some_range = [&](uint32_t length) {
-      return Segment{address() + (input_.flag() ? kMemoryBytes - length : 0), length,
-                     input_.one_of(keys_)};
+      return Sge{address() + (input_.flag() ? kMemoryBytes - length : 0), length,
+                 input_.one_of(keys_)};
     };
-    SendEntry entry{};
+    SendWqe entry{};
     entry.set_destination(input_.one_of(addresses_), input_.one_of(queues_).number, kQkey);
     input_.flag() ? queue.rings.post_receive(input_, some_range)
                   : queue.rings.post_send(input_, entry, some_range);
@@ -345,14 +345,14 @@ class Connection {
   Mapping header_;
   std::vector<Mapping> chunks_;
   std::vector<Queue> queues_;
-  std::vector<uint32_t> all_handles_, domains_, keys_, channels_, cqs_, addresses_, srqs_;
+  std::vector<uint32_t> all_handles_, pds_, keys_, channels_, cqs_, addresses_, srqs_;
 };
 
 void check_nothing_is_left(daemon::Node& node) {
   check(node.clients.empty(), "a client ends with its connection");
   for (device::Worker& worker : node.devices[0].workers()) {
     worker.call([&] {
-      check(worker.load.qps + worker.load.srqs == 0 && worker.engine().regions().size() == 0 &&
+      check(worker.load.qps + worker.load.srqs == 0 && worker.engine().mrs().size() == 0 &&
                 worker.engine().messages_in_use() == 0,
             "all that a client held is freed");
     });

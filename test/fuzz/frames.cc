@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "drivers/net/interface.h"
+#include "drivers/port/ip/interface.h"
 #include "test/fuzz/input.h"
 
 namespace braid::fuzz {

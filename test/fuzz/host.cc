@@ -11,21 +11,21 @@ constexpr size_t kShortestRoce = 12 + roce::kIcrcBytes;
 
 }  // namespace
 
-Program::Program(RegionTable& regions) : regions_(regions) {
+Program::Program(MrTable& mrs) : mrs_(mrs) {
   const auto add = [&](Key key, uint8_t access) {
     Part& part = parts_[key];
     part = {std::vector<uint8_t>(kRegionBytes), key != kForeign,
             (access & (kLocalWrite | kRemoteWrite)) != 0};
-    regions.add(key, {.space = this,
-                      .domain = key == kForeign ? kDomain + 1 : kDomain,
-                      .iova = address_of(key),
-                      .address = address_of(key),
-                      .length = kRegionBytes,
-                      .access = access,
-                      .relaxed_ordering = key == kMapped,
-                      .view = key == kMapped ? &view_ : nullptr,
-                      .reduction = {key == kSumming ? Reduction::Operator::kSum
-                                                    : Reduction::Operator::kNone}});
+    mrs.add(key, {.space = this,
+                  .pd = key == kForeign ? kPd + 1 : kPd,
+                  .iova = address_of(key),
+                  .address = address_of(key),
+                  .length = kRegionBytes,
+                  .access = access,
+                  .relaxed_ordering = key == kMapped,
+                  .view = key == kMapped ? &view_ : nullptr,
+                  .reduction = {key == kSumming ? Reduction::Operator::kSum
+                                                : Reduction::Operator::kNone}});
   };
   add(kOpen, kAllAccess);
   add(kMapped, kAllAccess);
@@ -37,7 +37,7 @@ Program::Program(RegionTable& regions) : regions_(regions) {
   view_.data = parts_[kMapped].bytes.data();
 }
 
-Segment Program::some_range(Input& input, uint32_t length, Key last) {
+Sge Program::some_range(Input& input, uint32_t length, Key last) {
   const uint8_t choice = input.byte();
   const uint32_t key = kOpen + choice / 4 % last;
   const uint32_t room = kRegionBytes - length;
@@ -47,7 +47,7 @@ Segment Program::some_range(Input& input, uint32_t length, Key last) {
 
 // Its bytes are freed, so that AddressSanitizer sees a packet that still borrows them.
 void Program::deregister(Key key) {
-  regions_.remove(key);
+  mrs_.remove(key);
   parts_[key] = {};
 }
 

@@ -23,15 +23,15 @@ enum Key : uint32_t {
 /// Memory at made-up addresses. A copy that its regions do not allow is a finding.
 class Program final : public MemorySpace {
  public:
-  static constexpr uint64_t kDomain = 1;
+  static constexpr uint64_t kPd = 1;
   static constexpr uint32_t kRegionBytes = 4096;
 
-  explicit Program(RegionTable& regions);
+  explicit Program(MrTable& mrs);
 
   static uint64_t address_of(uint32_t key) { return uint64_t{key} << 16; }
 
   /// A range of one of the first regions, often at its very end.
-  static Segment some_range(Input& input, uint32_t length, Key last = kMapped);
+  static Sge some_range(Input& input, uint32_t length, Key last = kMapped);
 
   void deregister(Key key);
 
@@ -51,7 +51,7 @@ class Program final : public MemorySpace {
     bool touched = false;
   };
 
-  RegionTable& regions_;
+  MrTable& mrs_;
   std::array<Part, kForeign + 1> parts_;  // By key.
   MemoryView view_{};
 };
@@ -83,7 +83,7 @@ class Host {
   void receive(std::vector<Packet> packets);
 
   Engine engine;
-  Program program{engine.regions()};
+  Program program{engine.mrs()};
 
  private:
   void repair(Packet& packet) const;

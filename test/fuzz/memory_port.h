@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "drivers/os/fd.h"
+#include "drivers/os/bare/fd.h"
 #include "drivers/port/null_port.h"
 
 namespace braid::fuzz {

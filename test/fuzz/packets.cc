@@ -18,7 +18,7 @@ constexpr uint8_t kTags = 2;
 constexpr size_t kMaxHeld = 64;
 
 /// The requests that have been posted and have not completed.
-class Ledger final : public TagListener, public SharedReceiveQueue::Listener {
+class UserAccounts final : public TagListener, public SharedReceiveQueue::Listener {
  public:
   uint64_t add_send(uint32_t length) { return add(sends, length); }
   uint64_t add_receive(uint32_t length) { return add(receives, length); }
@@ -81,18 +81,18 @@ struct Shape {
 
 struct End {
   End(uint8_t number, const Shape& shape) : host(number, shape.planes, shape.direct_ethernet) {
-    for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, ledger);
+    for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, accounts);
     bystander.add_tag(0, bystanders_ledger);
     ud.qkey = kQkey;
   }
 
-  Ledger ledger;
-  Ledger bystanders_ledger;
+  UserAccounts accounts;
+  UserAccounts bystanders_ledger;
   Host host;
-  SharedReceiveQueue srq{host.engine.receive_pool(), Program::kDomain, ledger};
-  QueuePair& qp = *host.engine.create_qp(kQp, Program::kDomain);
-  QueuePair& bystander = *host.engine.create_qp(kBystanderQp, Program::kDomain);
-  UdQp ud{host.engine.ud(), kUdQp, Program::kDomain, ledger};
+  SharedReceiveQueue srq{host.engine.receive_pool(), Program::kPd, accounts};
+  QueuePair& qp = *host.engine.create_qp(kQp, Program::kPd);
+  QueuePair& bystander = *host.engine.create_qp(kBystanderQp, Program::kPd);
+  UdQp ud{host.engine.ud(), kUdQp, Program::kPd, accounts};
   std::deque<Packet> held;  // What it has sent, and the network has not let go of.
 };
 
@@ -159,8 +159,8 @@ class Network {
       end->qp.fail_all_tags({});
       end->ud.fail_soon({});
       end->host.engine.settle();
-      check(end->ledger.sends.empty(), "every request completes");
-      check(end->ledger.receives.size() == end->srq.size(), "every receive completes");
+      check(end->accounts.sends.empty(), "every request completes");
+      check(end->accounts.receives.size() == end->srq.size(), "every receive completes");
       check(end->host.engine.messages_in_use() == 0, "a failed QP holds nothing");
       for (uint8_t plane = 0; plane < shape_.planes; ++plane)
         end->host.engine.set_link(plane, true);
@@ -201,30 +201,29 @@ class Network {
     const uint8_t flags = input_.byte();
     const std::array local{Program::some_range(input_, length / 2),
                            Program::some_range(input_, length - length / 2)};
-    const Segment whole = Program::some_range(input_, length);
-    const Segment remote =
-        Program::some_range(input_, length, input_.rarely() ? kForeign : kMapped);
-    some_tag(end).post({.id = end.ledger.add_send(length),
+    const Sge whole = Program::some_range(input_, length);
+    const Sge remote = Program::some_range(input_, length, input_.rarely() ? kForeign : kMapped);
+    some_tag(end).post({.id = end.accounts.add_send(length),
                         .operation = operation,
                         .fenced = (flags & 3) == 3,
                         .is_inline = (flags & 4) != 0 && length <= kInline.size(),
                         .may_carry = (flags & 8) != 0,
                         .rkey = remote.key,
                         .remote_address = remote.address,
-                        .segments = (flags & 16) != 0 ? std::span(local) : std::span(&whole, 1),
+                        .sges = (flags & 16) != 0 ? std::span(local) : std::span(&whole, 1),
                         .inline_data = Bytes(kInline).first(std::min<size_t>(length, 65))});
   }
 
   /// Enough to fill windows.
   void post_many(End& end) {
-    const Segment range = Program::some_range(input_, Program::kRegionBytes);
+    const Sge range = Program::some_range(input_, Program::kRegionBytes);
     const Operation operation = input_.one_of({Operation::kWrite, Operation::kRead});
     for (uint32_t left = 2 + input_.below(6); left > 0; --left) {
-      end.qp.tags().find(0)->post({.id = end.ledger.add_send(range.length),
+      end.qp.tags().find(0)->post({.id = end.accounts.add_send(range.length),
                                    .operation = operation,
                                    .rkey = range.key,
                                    .remote_address = range.address,
-                                   .segments = {&range, 1}});
+                                   .sges = {&range, 1}});
     }
   }
 
@@ -241,24 +240,23 @@ class Network {
   }
 
   void post_receive(End& end) {
-    const std::array segments{Program::some_range(input_, some_length()),
-                              Program::some_range(input_, some_length())};
-    const ReceiveRequest request{
-        .id = end.ledger.add_receive(segments[0].length + segments[1].length),
-        .segments = segments,
-        .may_carry = input_.flag()};
+    const std::array sges{Program::some_range(input_, some_length()),
+                          Program::some_range(input_, some_length())};
+    const ReceiveRequest request{.id = end.accounts.add_receive(sges[0].length + sges[1].length),
+                                 .sges = sges,
+                                 .may_carry = input_.flag()};
     shape_.shares_receives ? end.srq.post(request) : some_tag(end).post(request);
   }
 
   void use_ud(End& end) {
-    const Segment segment = Program::some_range(input_, some_length());
+    const Sge sge = Program::some_range(input_, some_length());
     if (input_.flag()) {
-      end.ud.post(ReceiveRequest{end.ledger.add_receive(segment.length), {&segment, 1}});
+      end.ud.post(ReceiveRequest{end.accounts.add_receive(sge.length), {&sge, 1}});
       return;
     }
-    end.ud.post({.id = end.ledger.add_send(segment.length),
+    end.ud.post({.id = end.accounts.add_send(sge.length),
                  .operation = input_.one_of({Operation::kSend, Operation::kSendImmediate}),
-                 .segments = {&segment, 1}},
+                 .sges = {&sge, 1}},
                 {other(end).host.address(0), kUdQp, kQkey});
   }
 

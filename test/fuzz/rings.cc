@@ -4,9 +4,9 @@
 #include <sanitizer/asan_interface.h>
 #include <spdlog/spdlog.h>
 
-#include "drivers/device/qp.h"
-#include "drivers/device/refusal.h"
-#include "drivers/device/ud_queue.h"
+#include "drivers/common/refusal.h"
+#include "drivers/queues/qp/rc_qp.h"
+#include "drivers/queues/ud_queue.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/host.h"
 
@@ -64,14 +64,14 @@ class Client final : QueueHost {
     for (Cq& cq : cqs_) cq = make_cq();
     RingMemory memory = arena_.allocate(srq_rings_.bytes().size());
     srq_rings_.memory = memory.data();
-    srq_.emplace(1, host_.engine, domain_, std::move(memory), srq_rings_.capacity, owner_);
+    srq_.emplace(1, host_.engine, pd_, std::move(memory), srq_rings_.capacity, owner_);
 
     const uint8_t tags = input.rarely() ? 2 : 1;
     for (const uint32_t number : {kFirstQp, kFirstQp + 1}) {
-      const auto qp = std::make_shared<Qp>(number, host_.engine, settings_, domain_);
+      const auto qp = std::make_shared<Qp>(number, host_.engine, settings_, pd_);
       for (uint8_t tag = 0; tag < tags; ++tag) add_queue<TagQueue>(number ^ 1, qp, tag);
     }
-    add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, domain_, addresses_);
+    add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, pd_, addresses_);
     const braid_qp_options options{.flags = input.rarely() ? input.below(4) : 0};
     for (Queue& queue : queues_) {
       unless_refused([&] { queue.daemons_end->set_options(options); });
@@ -96,7 +96,7 @@ class Client final : QueueHost {
     if (queue.daemons_end == nullptr) return;
     switch (step) {
       case Step::kPostSend: {
-        channel::SendEntry entry{};
+        channel::SendWqe entry{};
         entry.set_destination(kAddressHandle, kUdQp, kQkey);
         return queue.rings.post_send(input_, entry, some_range_);
       }
@@ -239,17 +239,17 @@ class Client final : QueueHost {
                                  .profiles = {{*builtin_profile("default", kIdealHost)}}};
   Host host_{1, 1};  // After the settings, since a lingering QP still points to its profile.
   GuardedArena arena_;
-  EventCourier courier_;
-  const AsyncEvents events_{courier_, Account::unlimited()};
-  CompletionChannel channel_{1, courier_, Account::unlimited()};
+  EventFlusher event_flusher_;
+  const AsyncEvents events_{event_flusher_, Account::unlimited()};
+  CompletionChannel channel_{1, event_flusher_, Account::unlimited()};
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
   const Owner owner_{"fuzzer", events_, 0, pollers_};
   // Either without limit, or with nothing beyond each queue's reserve.
   RequestBudget budget_{
       input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};
-  Domain domain_{1, Program::kDomain};
-  const AddressHandle address_{kAddressHandle, domain_, vector_to(host_.address(0)), settings_};
+  Pd pd_{1, Program::kPd};
+  const AddressHandle address_{kAddressHandle, pd_, vector_to(host_.address(0)), settings_};
   SlotIndex<const AddressHandle> addresses_;
   std::array<Cq, 2> cqs_;
   std::vector<Cq> spares_;

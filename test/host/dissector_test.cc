@@ -3,7 +3,7 @@
 #include <absl/strings/str_split.h>
 #include <pcap/pcap.h>
 
-#include "drivers/net/frame.h"
+#include "drivers/port/ip/frame.h"
 #include "test/host/two_devices.h"
 #include "transport/wire/codec.h"
 #include "transport/wire/ethernet.h"

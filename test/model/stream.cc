@@ -12,13 +12,13 @@ constexpr uint32_t kScrapBytes = 16;
 // RC shows successes, then one error, and then flushes.
 constexpr std::array kBadEnding{Status::kRemoteAccess, Status::kFlushed, Status::kFlushed};
 
-std::vector<Segment> segments_of(const std::vector<Extent>& extents, const Buffer& buffer) {
-  std::vector<Segment> segments;
-  segments.reserve(extents.size());
+std::vector<Sge> sges_of(const std::vector<Extent>& extents, const Buffer& buffer) {
+  std::vector<Sge> sges;
+  sges.reserve(extents.size());
   for (const Extent& extent : extents) {
-    segments.push_back(buffer.segment(extent.offset, extent.length));
+    sges.push_back(buffer.sge(extent.offset, extent.length));
   }
-  return segments;
+  return sges;
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ EngineStream::EngineStream(const StreamPlan& plan, End from, End to, std::string
   if (plan.shared_receives) {
     Listener& listener = *this;
     responder_.tag->draw_from(
-        &shared_.emplace(to.host.engine.receive_pool(), FakeHost::kDomain, listener));
+        &shared_.emplace(to.host.engine.receive_pool(), FakeHost::kPd, listener));
   }
   for (size_t index = 0; index < workload_.steps().size(); ++index) {
     const Step& step = workload_.steps()[index];
@@ -63,7 +63,7 @@ void EngineStream::post_sends() {
 }
 
 void EngineStream::post_step(const Step& step) {
-  const std::vector<Segment> segments = segments_of(step.local, local_);
+  const std::vector<Sge> sges = sges_of(step.local, local_);
   std::vector<uint8_t> inline_data;
   for (const Extent& extent : step.is_inline ? step.local : std::vector<Extent>()) {
     const Bytes piece = Bytes(local_.bytes).subspan(extent.offset, extent.length);
@@ -81,24 +81,23 @@ void EngineStream::post_step(const Step& step) {
       .remote_address = remote_.address(step.remote[0].offset),
       .operand = step.operand,
       .compare = step.compare,
-      .segments = step.is_inline ? std::span<const Segment>() : segments,
+      .sges = step.is_inline ? std::span<const Sge>() : sges,
       .inline_data = inline_data,
   });
 }
 
 // The first write ends one byte beyond the region, and must leave all of it alone.
 void EngineStream::post_bad_ending() {
-  const Segment source = local_.segment(0, kScrapBytes);
+  const Sge source = local_.sge(0, kScrapBytes);
   for (const Status status : kBadEnding) {
-    const Segment target =
-        status == Status::kFlushed
-            ? scrap_.whole()
-            : remote_.segment(remote_.bytes.size() - kScrapBytes + 1, kScrapBytes);
+    const Sge target = status == Status::kFlushed
+                           ? scrap_.whole()
+                           : remote_.sge(remote_.bytes.size() - kScrapBytes + 1, kScrapBytes);
     requester_.tag->post(SendRequest{.id = sent_++,
                                      .operation = Operation::kWrite,
                                      .rkey = target.key,
                                      .remote_address = target.address,
-                                     .segments = {&source, 1}});
+                                     .sges = {&source, 1}});
   }
 }
 
@@ -108,9 +107,9 @@ bool EngineStream::post_receives() {
   for (; received_ < steps.size() && left > 0; ++received_) {
     const Step& step = steps[received_];
     if (!consumes_receive(step.operation)) continue;
-    const std::vector<Segment> segments =
-        is_send(step.operation) ? segments_of(step.remote, remote_) : std::vector<Segment>();
-    const ReceiveRequest request{received_, segments};
+    const std::vector<Sge> sges =
+        is_send(step.operation) ? sges_of(step.remote, remote_) : std::vector<Sge>();
+    const ReceiveRequest request{received_, sges};
     shared_ ? shared_->post(request) : responder_.tag->post(request);
     --left;
   }

@@ -49,14 +49,14 @@ void Endpoint::on_receive_completion(const Completion& completion) {
   if (on_receive) on_receive(completion);
 }
 
-uint64_t Endpoint::post(SendRequest request, Segment local) {
+uint64_t Endpoint::post(SendRequest request, Sge local) {
   request.id = next_send_id_++;
-  request.segments = {&local, 1};
+  request.sges = {&local, 1};
   tag->post(request);
   return request.id;
 }
 
-uint64_t Endpoint::access(Operation operation, Segment local, Segment remote, uint64_t operand) {
+uint64_t Endpoint::access(Operation operation, Sge local, Sge remote, uint64_t operand) {
   return post({.operation = operation,
                .rkey = remote.key,
                .remote_address = remote.address,
@@ -64,8 +64,8 @@ uint64_t Endpoint::access(Operation operation, Segment local, Segment remote, ui
               local);
 }
 
-uint64_t Endpoint::receive(Segment into) {
-  tag->post(ReceiveRequest{.id = next_receive_id_, .segments = {&into, 1}});
+uint64_t Endpoint::receive(Sge into) {
+  tag->post(ReceiveRequest{.id = next_receive_id_, .sges = {&into, 1}});
   return next_receive_id_++;
 }
 
@@ -77,8 +77,8 @@ Buffer& FakeHost::add_buffer(size_t bytes, uint8_t access, bool relaxed_ordering
   buffer.bytes.resize(bytes);
   buffer.key = 0x1000 * number_ + buffers_.size();
   fill_random(buffer.bytes, buffer.key);
-  engine.regions().add(buffer.key, {&memory, kDomain, buffer.address(), buffer.address(), bytes,
-                                    access, relaxed_ordering});
+  engine.mrs().add(buffer.key, {&memory, kPd, buffer.address(), buffer.address(), bytes, access,
+                                relaxed_ordering});
   return buffer;
 }
 
@@ -86,31 +86,31 @@ MemoryView& FakeHost::map(Buffer& buffer) {
   MemoryView& view = views_.emplace_back();
   view.first_address = buffer.address();
   view.data = buffer.bytes.data();
-  Region region = *engine.regions().find(buffer.key, kDomain, buffer.address(), 0, kLocalRead);
+  Mr region = *engine.mrs().find(buffer.key, kPd, buffer.address(), 0, kLocalRead);
   region.view = &view;
-  engine.regions().remove(buffer.key);
-  engine.regions().add(buffer.key, region);
+  engine.mrs().remove(buffer.key);
+  engine.mrs().add(buffer.key, region);
   return view;
 }
 
 uint32_t FakeHost::add_relaxed_key(const Buffer& buffer) {
-  Region region = *engine.regions().find(buffer.key, kDomain, buffer.address(), 0, kLocalRead);
+  Mr region = *engine.mrs().find(buffer.key, kPd, buffer.address(), 0, kLocalRead);
   region.relaxed_ordering = true;
   const uint32_t key = buffer.key | 1U << 30;
-  engine.regions().add(key, region);
+  engine.mrs().add(key, region);
   return key;
 }
 
 uint32_t FakeHost::add_sum_key(const Buffer& buffer) {
-  Region region = *engine.regions().find(buffer.key, kDomain, buffer.address(), 0, kLocalRead);
+  Mr region = *engine.mrs().find(buffer.key, kPd, buffer.address(), 0, kLocalRead);
   region.reduction = {Reduction::Operator::kSum, Reduction::Type::kInt32};
   const uint32_t key = buffer.key | 1U << 31;
-  engine.regions().add(key, region);
+  engine.mrs().add(key, region);
   return key;
 }
 
 Endpoint& FakeHost::add_qp() {
-  QueuePair& qp = *engine.create_qp(0x10000 * number_ + endpoints_.size(), kDomain);
+  QueuePair& qp = *engine.create_qp(0x10000 * number_ + endpoints_.size(), kPd);
   qp.set_access(kAllAccess);
   return add_tag(qp, 0);
 }

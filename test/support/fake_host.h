@@ -24,8 +24,8 @@ struct Buffer {
   uint64_t address(uint64_t offset = 0) const {
     return reinterpret_cast<uint64_t>(bytes.data()) + offset;
   }
-  Segment segment(uint64_t offset, uint32_t length) const { return {address(offset), length, key}; }
-  Segment whole() const { return segment(0, bytes.size()); }
+  Sge sge(uint64_t offset, uint32_t length) const { return {address(offset), length, key}; }
+  Sge whole() const { return sge(0, bytes.size()); }
 
   std::vector<uint8_t> bytes;
   uint32_t key = 0;
@@ -40,12 +40,12 @@ class Endpoint final : public TagListener {
   void on_receive_wanted(bool wanted) override { receive_wanted = wanted; }
 
   /// Each returns the id that it gave the request: 0, 1, 2 and so on for each queue.
-  uint64_t post(SendRequest request, Segment local);
-  uint64_t send(Segment from) { return post({.operation = Operation::kSend}, from); }
-  uint64_t write(Segment from, Segment to) { return access(Operation::kWrite, from, to); }
-  uint64_t read(Segment into, Segment from) { return access(Operation::kRead, into, from); }
-  uint64_t access(Operation operation, Segment local, Segment remote, uint64_t operand = 0);
-  uint64_t receive(Segment into);
+  uint64_t post(SendRequest request, Sge local);
+  uint64_t send(Sge from) { return post({.operation = Operation::kSend}, from); }
+  uint64_t write(Sge from, Sge to) { return access(Operation::kWrite, from, to); }
+  uint64_t read(Sge into, Sge from) { return access(Operation::kRead, into, from); }
+  uint64_t access(Operation operation, Sge local, Sge remote, uint64_t operand = 0);
+  uint64_t receive(Sge into);
 
   std::vector<Status> send_statuses() const;
   std::vector<Status> receive_statuses() const;
@@ -69,7 +69,7 @@ inline constexpr uint8_t kAllAccess = kLocalWrite | kRemoteWrite | kRemoteRead |
 /// An engine with one program on it.
 class FakeHost {
  public:
-  static constexpr uint64_t kDomain = 1;
+  static constexpr uint64_t kPd = 1;
 
   FakeHost(uint8_t host_number, const EngineSettings& settings)
       : engine(settings), number_(host_number) {}

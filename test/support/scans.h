@@ -2,8 +2,8 @@
 
 #include <sys/inotify.h>
 
+#include "drivers/os/bare/fd.h"
 #include "drivers/os/error.h"
-#include "drivers/os/fd.h"
 
 namespace braid::test {
 

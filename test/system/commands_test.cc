@@ -6,10 +6,10 @@
 #include <csignal>
 #include <set>
 
-#include "drivers/net/frame.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
 #include "drivers/os/system.h"
+#include "drivers/port/ip/frame.h"
 #include "test/support/verbs.h"
 #include "transport/wire/codec.h"
 #include "transport/wire/mcrc.h"

@@ -86,7 +86,7 @@ class Registration : public testing::Test {
     return {ibv_reg_mr(hca.pd.get(), data, bytes, kFullAccess), ibv_dereg_mr};
   }
 
-  void add_region(const Mapping& pages) { regions.push_back(registered(pages.data(), kPage)); }
+  void add_mr(const Mapping& pages) { regions.push_back(registered(pages.data(), kPage)); }
 
   size_t mapped_regions() const {
     const nlohmann::json device = Lab::shared().device(0);
@@ -118,7 +118,7 @@ TEST_F(Registration, LeavesTheMappingsAsTheyWere) {
 TEST_F(Registration, DoesNotReadTheListOfMappings) {
   if (!kernel_can_query_mappings()) GTEST_SKIP() << "that needs Linux 6.11";
   const Scans scans("/proc/self/maps");
-  add_region(files.emplace_back("test", kPage).mapping);
+  add_mr(files.emplace_back("test", kPage).mapping);
   EXPECT_EQ(scans.count(), 0);
   EXPECT_EQ(mapped_regions(), 1);
 }
@@ -139,7 +139,7 @@ TEST_F(Registration, ReadsTheListOfMappingsWhereTheKernelHasNoQuery) {
 
 TEST_F(Registration, OfFilesAsTheyAreMadeScansNoDescriptorsForEach) {
   const Scans scans("/proc/self/fd");
-  while (files.size() < kFiles) add_region(files.emplace_back("test", kPage).mapping);
+  while (files.size() < kFiles) add_mr(files.emplace_back("test", kPage).mapping);
   EXPECT_LE(scans.count(), 2);  // Gaps in this process's numbers may hide the first.
   EXPECT_EQ(mapped_regions(), kFiles);
 }
@@ -147,18 +147,18 @@ TEST_F(Registration, OfFilesAsTheyAreMadeScansNoDescriptorsForEach) {
 TEST_F(Registration, OfOlderFilesScansTheDescriptorsOnce) {
   while (files.size() < kFiles) files.emplace_back("test", kPage);
   const Scans scans("/proc/self/fd");
-  for (size_t at = 0; at < kFiles; ++at) add_region(files[at * 77 % kFiles].mapping);
+  for (size_t at = 0; at < kFiles; ++at) add_mr(files[at * 77 % kFiles].mapping);
   EXPECT_EQ(scans.count(), 1);
   EXPECT_EQ(mapped_regions(), kFiles);
 }
 
 TEST_F(Registration, FollowsAFileToAnotherDescriptor) {
   SharedMemory& file = files.emplace_back("test", kPage);
-  add_region(file.mapping);
+  add_mr(file.mapping);
   const Fd moved(fcntl(file.fd.get(), F_DUPFD_CLOEXEC, 700));
   const SharedMemory other("other", kPage);
   ASSERT_EQ(dup2(other.fd.get(), file.fd.get()), file.fd.get());
-  add_region(file.mapping);
+  add_mr(file.mapping);
   EXPECT_EQ(mapped_regions(), 2);
 }
 
@@ -169,14 +169,14 @@ TEST_F(Registration, OfAClosedFileScansOnceAndDropsNoLockThatIsTakenLater) {
   const Mapping pages(file.get(), kPage);
   file = Fd();
   const Scans scans("/proc/self/fd");
-  for (int round = 0; round < 3; ++round) add_region(pages);
+  for (int round = 0; round < 3; ++round) add_mr(pages);
   EXPECT_EQ(scans.count(), 1);
 
   // At a number that the shim would not guess.
   file = Fd(fcntl(Fd(shm_open(name.c_str(), O_RDWR, 0)).get(), F_DUPFD_CLOEXEC, 800));
   struct flock lock{.l_type = F_WRLCK};
   ASSERT_EQ(fcntl(file.get(), F_SETLK, &lock), 0);
-  for (int round = 0; round < 3; ++round) add_region(pages);
+  for (int round = 0; round < 3; ++round) add_mr(pages);
   shm_unlink(name.c_str());
   EXPECT_EQ(scans.count(), 1);
   EXPECT_EQ(mapped_regions(), 6);

@@ -145,9 +145,9 @@ TEST_F(SrqTest, RefusesWhatTheManualForbids) {
   ibv_device_attr device{};
   ASSERT_EQ(ibv_query_device(hca_b.context.get(), &device), 0);
   // Through the table, which newer headers use for every kind of SRQ.
-  const auto refusal = [&](ibv_srq_type type, int depth, int segments) {
+  const auto refusal = [&](ibv_srq_type type, int depth, int sges) {
     ibv_srq_init_attr_ex extended{
-        .attr = {static_cast<uint32_t>(depth), static_cast<uint32_t>(segments)},
+        .attr = {static_cast<uint32_t>(depth), static_cast<uint32_t>(sges)},
         .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
         .srq_type = type,
         .pd = hca_b.pd.get()};

@@ -141,7 +141,7 @@ TEST(IpPrefix, ParsesContainsAndRebases) {
   }
 }
 
-struct Alarm {
+struct Wakeup {
   void ring() {
     ++rings;
     if (then) then();
@@ -149,7 +149,7 @@ struct Alarm {
 
   int rings = 0;
   std::function<void()> then;
-  Timer timer = Timer::calling<&Alarm::ring>(this);
+  Timer timer = Timer::calling<&Wakeup::ring>(this);
 };
 
 TEST(TimerWheel, FiresNeverEarlyAndAtMostATickLate) {
@@ -157,15 +157,15 @@ TEST(TimerWheel, FiresNeverEarlyAndAtMostATickLate) {
   std::mt19937_64 random(1);
   Nanos now = 1000h;
   wheel.advance(now);
-  std::deque<Alarm> alarms(2000);
-  for (Alarm& alarm : alarms) {
+  std::deque<Wakeup> wakeups(2000);
+  for (Wakeup& wakeup : wakeups) {
     const auto arm = [&] {
-      wheel.arm(alarm.timer, now + Nanos(1 + (random() >> (20 + random() % 44))));
+      wheel.arm(wakeup.timer, now + Nanos(1 + (random() >> (20 + random() % 44))));
     };
-    alarm.then = [&, arm] {
-      EXPECT_GE(now, alarm.timer.deadline());
-      EXPECT_LE(now, alarm.timer.deadline() + TimerWheel::kTick);
-      if (alarm.rings == 1) arm();
+    wakeup.then = [&, arm] {
+      EXPECT_GE(now, wakeup.timer.deadline());
+      EXPECT_LE(now, wakeup.timer.deadline() + TimerWheel::kTick);
+      if (wakeup.rings == 1) arm();
     };
     arm();
   }
@@ -174,12 +174,12 @@ TEST(TimerWheel, FiresNeverEarlyAndAtMostATickLate) {
     now = wheel.next_deadline();
     wheel.advance(now);
   }
-  for (const Alarm& alarm : alarms) ASSERT_EQ(alarm.rings, 2);
+  for (const Wakeup& wakeup : wakeups) ASSERT_EQ(wakeup.rings, 2);
 }
 
 TEST(TimerWheel, ALongJumpFiresWhatIsDueAndNothingElse) {
   TimerWheel wheel;
-  Alarm soon, later, beyond;
+  Wakeup soon, later, beyond;
   wheel.arm(soon.timer, 1us);
   wheel.arm(later.timer, 9s);
   wheel.arm(beyond.timer, 10s + 1us);
@@ -193,9 +193,9 @@ TEST(TimerWheel, ALongJumpFiresWhatIsDueAndNothingElse) {
 
 TEST(TimerWheel, CancelledAndDestroyedTimersDoNotFire) {
   TimerWheel wheel;
-  Alarm cancelled, never, first, victim;
-  auto destroyed = std::make_unique<Alarm>();
-  for (Alarm* each : {&cancelled, &never, destroyed.get(), &first, &victim}) {
+  Wakeup cancelled, never, first, victim;
+  auto destroyed = std::make_unique<Wakeup>();
+  for (Wakeup* each : {&cancelled, &never, destroyed.get(), &first, &victim}) {
     wheel.arm(each->timer, 5us);
   }
   cancelled.timer.cancel();
@@ -210,12 +210,12 @@ TEST(TimerWheel, CancelledAndDestroyedTimersDoNotFire) {
 
 TEST(TimerWheel, ArmByOnlyBringsADeadlineForward) {
   TimerWheel wheel;
-  Alarm alarm;
-  wheel.arm_by(alarm.timer, 5ms);
-  wheel.arm_by(alarm.timer, 9ms);
-  EXPECT_EQ(alarm.timer.deadline(), 5ms);
-  wheel.arm_by(alarm.timer, 2ms);
-  EXPECT_EQ(alarm.timer.deadline(), 2ms);
+  Wakeup wakeup;
+  wheel.arm_by(wakeup.timer, 5ms);
+  wheel.arm_by(wakeup.timer, 9ms);
+  EXPECT_EQ(wakeup.timer.deadline(), 5ms);
+  wheel.arm_by(wakeup.timer, 2ms);
+  EXPECT_EQ(wakeup.timer.deadline(), 2ms);
 }
 
 }  // namespace

@@ -38,8 +38,8 @@ TEST(Disagreement, ASendUnderAnotherMtuFailsAtBothEndsAndTheLogSaysWhy) {
         options.mtu_of_b = mtu_of_b;
         options.profile.send_last = send_last;
         Pair pair(options);
-        pair.responder.receive(pair.remote.segment(0, receive_bytes));
-        pair.requester.send(pair.local.segment(0, 4 * kMtu));
+        pair.responder.receive(pair.remote.sge(0, receive_bytes));
+        pair.requester.send(pair.local.sge(0, 4 * kMtu));
         pair.run_for(1ms);
         EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kRemoteInvalidRequest));
         EXPECT_THAT(pair.responder.receive_statuses(), ElementsAre(Status::kLocalLength));
@@ -53,7 +53,7 @@ TEST(Disagreement, AReadUnderAnotherMtuFailsAtOnce) {
   Pair::Options options = strangers();
   options.mtu_of_b = 2 * kMtu;
   Pair pair(options);
-  pair.requester.read(pair.local.segment(0, 4 * kMtu), pair.remote.whole());
+  pair.requester.read(pair.local.sge(0, 4 * kMtu), pair.remote.whole());
   pair.run_for(100us);
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kBadResponse));
   EXPECT_THAT(logged_by(pair.requester), HasSubstr("different path MTUs"));
@@ -68,7 +68,7 @@ TEST(Disagreement, NothingSucceedsWhenThePsnsDiffer) {
     Pair pair(options);
     for (int count = 0; count < 3; ++count) {
       pair.responder.receive(pair.remote.whole());
-      pair.requester.send(pair.local.segment(0, 8));
+      pair.requester.send(pair.local.sge(0, 8));
     }
     ASSERT_TRUE(pair.await_sends(pair.requester, 3)) << psn_of_b;
     EXPECT_THAT(pair.requester.send_statuses(), Not(Contains(Status::kSuccess)));
@@ -80,7 +80,7 @@ TEST(Disagreement, NothingSucceedsWhenThePsnsDiffer) {
 TEST(Disagreement, OnlyTheFirstMessageAndTheFirstLongSendWaitForAnAcknowledgment) {
   Pair pair(strangers());
   pair.write_packets(2);
-  for (int count = 0; count < 2; ++count) pair.requester.send(pair.local.segment(0, 3 * kMtu));
+  for (int count = 0; count < 2; ++count) pair.requester.send(pair.local.sge(0, 3 * kMtu));
   const std::vector<Sent> write = pair.take_data();
   ASSERT_THAT(column(write, &Sent::msn), ElementsAre(0, 0));
   const auto acknowledge = [&](const Sent& packet) {
@@ -111,14 +111,14 @@ TEST(Disagreement, TheWaitForTheFirstMessageDoesNotEndFastStart) {
 
 TEST(SendEnd, FullPacketsThatFillTheReceiveEndASendFromAPeerWithoutSendLast) {
   Pair pair(strangers());
-  pair.responder.receive(pair.remote.segment(0, 2 * kMtu));
+  pair.responder.receive(pair.remote.sge(0, 2 * kMtu));
   pair.offer({plain_send(pair, kMtu, 0), plain_send(pair, kMtu, 1)});
   ASSERT_THAT(pair.responder.receive_statuses(), ElementsAre(Status::kSuccess));
   EXPECT_EQ(pair.responder.receives[0].length, 2 * kMtu);
   EXPECT_TRUE(pair.arrived(2 * kMtu));
 
   // Braid still marks its own.
-  pair.responder.send(pair.remote.segment(0, 8));
+  pair.responder.send(pair.remote.sge(0, 8));
   EXPECT_THAT(pair.take_output(pair.b), Contains(testing::Truly(is_send_last)));
 }
 
@@ -144,8 +144,8 @@ TEST(SendEnd, ASendThatIsTooLongIsNeverCutShortAtAFullReceive) {
       Pair pair(options);
       pair.drop_once(
           [](const Flight& flight) { return flight.data() && flight.data()->posn == 2; });
-      pair.responder.receive(pair.remote.segment(0, 2 * kMtu));
-      pair.requester.post({.operation = operation}, pair.local.segment(0, 2 * kMtu + 1));
+      pair.responder.receive(pair.remote.sge(0, 2 * kMtu));
+      pair.requester.post({.operation = operation}, pair.local.sge(0, 2 * kMtu + 1));
       ASSERT_TRUE(pair.await_sends(pair.requester, 1));
       EXPECT_THAT(pair.responder.receive_statuses(), ElementsAre(Status::kLocalLength));
       EXPECT_THAT(logged_by(pair.responder), HasSubstr("longer than its receive"));
@@ -160,7 +160,7 @@ TEST(SendEnd, WithoutSendLastWholePacketsStillEndASendIntoALargerReceive) {
   pair.tamper = [](const Flight& flight) { EXPECT_FALSE(is_send_last(flight)); };
   for (const uint32_t packets : {1, 2, 3}) {
     pair.responder.receive(pair.remote.whole());
-    pair.requester.send(pair.local.segment(0, packets * kMtu));
+    pair.requester.send(pair.local.sge(0, packets * kMtu));
   }
   ASSERT_TRUE(pair.await_receives(pair.responder, 3));
   EXPECT_THAT(column(pair.responder.receives, &Completion::length),

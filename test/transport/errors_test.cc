@@ -12,8 +12,8 @@ struct TwoTags : Pair {
   TwoTags() : Pair({}, kUnconnected) { connect(); }
 
   testing::AssertionResult other_tag_works() {
-    other_responder.receive(remote.segment(kBufferBytes - 8, 8));
-    other_requester.send(local.segment(0, 8));
+    other_responder.receive(remote.sge(kBufferBytes - 8, 8));
+    other_requester.send(local.sge(0, 8));
     if (await_sends(other_requester, 1) && other_requester.sends[0].status == kSuccess) {
       return testing::AssertionSuccess();
     }
@@ -25,14 +25,13 @@ struct TwoTags : Pair {
 };
 
 TEST(Errors, AWrongKeyRangeOrPermissionIsAnAccessError) {
-  using Spoil = std::function<Segment(Pair&, Access needed)>;
+  using Spoil = std::function<Sge(Pair&, Access needed)>;
   const std::map<std::string, Spoil> spoilers{
-      {"unknown key", [](Pair& pair, Access) { return Segment{pair.remote.address(), 8, 0xbad}; }},
+      {"unknown key", [](Pair& pair, Access) { return Sge{pair.remote.address(), 8, 0xbad}; }},
       {"before the start",
-       [](Pair& pair, Access) { return Segment{pair.remote.address() - 8, 8, pair.remote.key}; }},
-      {"past the end", [](Pair& pair, Access) { return pair.b.add_buffer(15).segment(8, 8); }},
-      {"address wraps",
-       [](Pair& pair, Access) { return Segment{~uint64_t{7}, 8, pair.remote.key}; }},
+       [](Pair& pair, Access) { return Sge{pair.remote.address() - 8, 8, pair.remote.key}; }},
+      {"past the end", [](Pair& pair, Access) { return pair.b.add_buffer(15).sge(8, 8); }},
+      {"address wraps", [](Pair& pair, Access) { return Sge{~uint64_t{7}, 8, pair.remote.key}; }},
       {"region forbids",
        [](Pair& pair, Access needed) {
          return pair.b.add_buffer(8, kAllAccess & ~needed).whole();
@@ -45,9 +44,9 @@ TEST(Errors, AWrongKeyRangeOrPermissionIsAnAccessError) {
       {"other domain",
        [](Pair& pair, Access) {
          const uint64_t address = pair.remote.address();
-         pair.b.engine.regions().add(
-             7, {&pair.b.memory, FakeHost::kDomain + 1, address, address, 8, kAllAccess});
-         return Segment{address, 8, 7};
+         pair.b.engine.mrs().add(
+             7, {&pair.b.memory, FakeHost::kPd + 1, address, address, 8, kAllAccess});
+         return Sge{address, 8, 7};
        }},
   };
   for (const auto& [name, spoil] : spoilers) {
@@ -56,7 +55,7 @@ TEST(Errors, AWrongKeyRangeOrPermissionIsAnAccessError) {
           std::pair(Operation::kFetchAdd, kRemoteAtomic)}) {
       SCOPED_TRACE(name + ", access " + std::to_string(needed));
       TwoTags pair;
-      pair.requester.access(operation, pair.local.segment(0, 8), spoil(pair, needed));
+      pair.requester.access(operation, pair.local.sge(0, 8), spoil(pair, needed));
       ASSERT_TRUE(pair.await_sends(pair.requester, 1));
       EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteAccess));
       EXPECT_EQ(pair.counted_by_b().tx_nak_access_error, 1);
@@ -93,9 +92,9 @@ TEST(Errors, ASendTooLongForItsReceiveIsAnInvalidRequest) {
                                    std::pair(5 * kMtu, 2 * kMtu), std::pair(1U, 0U)}) {
     TwoTags pair;
     const std::vector<uint8_t> before = pair.remote.bytes;
-    pair.responder.receive(pair.remote.segment(0, room));
+    pair.responder.receive(pair.remote.sge(0, room));
     pair.responder.receive(pair.remote.whole());
-    pair.requester.send(pair.local.segment(0, sent));
+    pair.requester.send(pair.local.sge(0, sent));
     ASSERT_TRUE(pair.await_sends(pair.requester, 1));
     EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteInvalidRequest));
     EXPECT_THAT(pair.responder.receive_statuses(), ElementsAre(kLocalLength, kFlushed));
@@ -107,7 +106,7 @@ TEST(Errors, ASendTooLongForItsReceiveIsAnInvalidRequest) {
 TEST(Errors, AReceiveWithAWrongKeyIsAnOperationalError) {
   Pair pair;
   pair.responder.receive(pair.b.add_buffer(8, kRemoteRead).whole());
-  pair.requester.send(pair.local.segment(0, 8));
+  pair.requester.send(pair.local.sge(0, 8));
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteOperation));
   EXPECT_THAT(pair.responder.receive_statuses(), ElementsAre(kLocalProtection));
@@ -174,14 +173,14 @@ TEST(Errors, AnInvalidWorkRequestFailsInItsTurnWithoutBeingSent) {
   };
   EXPECT_EQ(status_of([](Pair& p) { p.requester.send({p.local.address(), 8, 0xbad}); }),
             kLocalProtection);
-  EXPECT_EQ(status_of([](Pair& p) { p.requester.send(p.local.segment(1, Pair::kBufferBytes)); }),
+  EXPECT_EQ(status_of([](Pair& p) { p.requester.send(p.local.sge(1, Pair::kBufferBytes)); }),
             kLocalProtection);
   EXPECT_EQ(status_of([](Pair& p) {
               p.requester.read(p.a.add_buffer(8, kLocalRead).whole(), p.remote.whole());
             }),
             kLocalProtection);
   EXPECT_EQ(status_of([](Pair& p) {
-              p.requester.access(Operation::kFetchAdd, p.local.segment(0, 4), p.remote.whole());
+              p.requester.access(Operation::kFetchAdd, p.local.sge(0, 4), p.remote.whole());
             }),
             kLocalLength);
   EXPECT_EQ(status_of([](Pair& p) {
@@ -195,11 +194,11 @@ TEST(Flush, ProgramsSeeSuccessesThenOneErrorThenFlushesUnderLoss) {
     SCOPED_TRACE(seed);
     Pair pair({.seed = seed});
     pair.faults = {.loss = 0.2, .reorder = 0.2};
-    for (int i = 0; i < 2; ++i) pair.responder.receive(pair.remote.segment(0, 9 * kMtu));
-    pair.requester.send(pair.local.segment(0, 9 * kMtu));
-    pair.requester.read(pair.local.segment(9 * kMtu, 5000), pair.remote.segment(9 * kMtu, 5000));
-    pair.requester.write(pair.local.segment(0, 3 * kMtu), {pair.remote.address(), 0, 0xbad});
-    pair.requester.post({.signaled = false}, pair.local.segment(0, 8));
+    for (int i = 0; i < 2; ++i) pair.responder.receive(pair.remote.sge(0, 9 * kMtu));
+    pair.requester.send(pair.local.sge(0, 9 * kMtu));
+    pair.requester.read(pair.local.sge(9 * kMtu, 5000), pair.remote.sge(9 * kMtu, 5000));
+    pair.requester.write(pair.local.sge(0, 3 * kMtu), {pair.remote.address(), 0, 0xbad});
+    pair.requester.post({.signaled = false}, pair.local.sge(0, 8));
     ASSERT_TRUE(pair.await_sends(pair.requester, 4));
     ASSERT_TRUE(pair.await_receives(pair.responder, 2));
     EXPECT_THAT(pair.requester.send_statuses(),
@@ -242,7 +241,7 @@ TEST(Flush, TellsWhichRequestsWereFullyExecuted) {
   pair.tamper = [](Flight& flight) { flight.dropped = flight.data() && flight.data()->msn != 1; };
   for (int i = 0; i < 3; ++i) {
     pair.responder.receive(pair.remote.whole());
-    pair.requester.send(pair.local.segment(0, 8));
+    pair.requester.send(pair.local.sge(0, 8));
   }
   pair.run_for(100us);
   for (Endpoint* each : {&pair.requester, &pair.responder}) each->qp->fail_all_tags({});
@@ -318,11 +317,11 @@ TEST(FailedCopy, FailsTheRequestAtWhicheverEndItHappens) {
     FakeHost& host = each.at_requester ? pair.a : pair.b;
     const Buffer& buffer = each.at_requester ? pair.local : pair.remote;
     host.memory.unmapped = Bytes(buffer.bytes).subspan(64 * kMtu + bytes / 2, 1);
-    pair.responder.receive(pair.remote.segment(64 * kMtu, bytes));
-    pair.requester.read(pair.local.segment(0, 30 * kMtu), pair.remote.whole());
-    pair.requester.access(each.operation, pair.local.segment(64 * kMtu, bytes),
-                          pair.remote.segment(64 * kMtu, bytes));
-    pair.requester.write(pair.local.segment(0, 8), pair.remote.segment(200 * kMtu, 8));
+    pair.responder.receive(pair.remote.sge(64 * kMtu, bytes));
+    pair.requester.read(pair.local.sge(0, 30 * kMtu), pair.remote.whole());
+    pair.requester.access(each.operation, pair.local.sge(64 * kMtu, bytes),
+                          pair.remote.sge(64 * kMtu, bytes));
+    pair.requester.write(pair.local.sge(0, 8), pair.remote.sge(200 * kMtu, 8));
     ASSERT_TRUE(pair.await_sends(pair.requester, 3));
     EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kSuccess, each.expected, kFlushed));
     EXPECT_GE(host.engine.counters().memory_faults, 1);
@@ -354,9 +353,9 @@ TEST(FailedCopy, MemoryThatGoesAfterItWasReadFailsOnlyAReadThatLacksData) {
         return dropped =
                    data_lost ? flight.from == 1 && flight.data() : flight.from == 0 && flight.ack();
       });
-      pair.requester.read(pair.local.segment(0, 1001), pair.remote.whole());
+      pair.requester.read(pair.local.sge(0, 1001), pair.remote.whole());
       while (!dropped) pair.run_for(1us);
-      if (deregistered) pair.b.engine.regions().remove(pair.remote.key);
+      if (deregistered) pair.b.engine.mrs().remove(pair.remote.key);
       pair.b.memory.unmapped = pair.remote.bytes;
       pair.run_for(1s);
 
@@ -374,7 +373,7 @@ TEST(FailedCopy, AHeldTailThatFailsLetsNoSuccessThrough) {
   pair.b.memory.unmapped = Bytes(pair.remote.bytes).subspan(9 * kMtu, 1);
   pair.drop_once([](const Flight& flight) { return flight.data().has_value(); });
   pair.write_packets(1);
-  pair.requester.write(pair.local.segment(0, 8), pair.remote.segment(9 * kMtu, 8));
+  pair.requester.write(pair.local.sge(0, 8), pair.remote.sge(9 * kMtu, 8));
   ASSERT_TRUE(pair.await_sends(pair.requester, 2));
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteAccess, kFlushed));
 }
@@ -383,7 +382,7 @@ TEST(FailedCopy, MemoryIsLeftAloneOnceItsRegionIsRemoved) {
   Pair pair;
   pair.write_packets(1000);
   pair.run_for(20us);
-  pair.b.engine.regions().remove(pair.remote.key);
+  pair.b.engine.mrs().remove(pair.remote.key);
   const std::vector<uint8_t> before = pair.remote.bytes;
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRemoteAccess));
@@ -456,7 +455,7 @@ TEST(Errors, ARequestThatOutlastsItsTimeLimitFails) {
 TEST(Errors, AWriteWithImmediateAndAWrongKeyFailsItsReceive) {
   Pair pair;
   for (int count = 0; count < 2; ++count) pair.responder.receive(pair.remote.whole());
-  pair.requester.access(Operation::kWriteImmediate, pair.local.segment(0, 3 * kMtu),
+  pair.requester.access(Operation::kWriteImmediate, pair.local.sge(0, 3 * kMtu),
                         {pair.remote.address(), 0, pair.remote.key + 1});
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kRemoteAccess));
@@ -469,7 +468,7 @@ TEST(Errors, OrdinaryDuplicatesAreCountedAsNothingWorse) {
   pair.faults.duplicate = 1;
   for (int count = 0; count < 20; ++count) {
     pair.write_packets(2);
-    pair.requester.read(pair.local.segment(8 * kMtu, 2 * kMtu), pair.remote.whole());
+    pair.requester.read(pair.local.sge(8 * kMtu, 2 * kMtu), pair.remote.whole());
   }
   ASSERT_TRUE(pair.await_sends(pair.requester, 40));
   for (const Counters& counted : {pair.counted_by_a(), pair.counted_by_b()}) {

@@ -23,9 +23,9 @@ class Side {
   Side(FakeHost& host, Endpoint& endpoint)
       : endpoint_(endpoint), buffer_(host.add_buffer(3 * kOpenBytes)), original_(buffer_.bytes) {
     const uint64_t start = buffer_.address(kOpenBytes);
-    host.engine.regions().remove(buffer_.key);
-    host.engine.regions().add(
-        buffer_.key, {&host.memory, FakeHost::kDomain, start, start, kOpenBytes, kAllAccess});
+    host.engine.mrs().remove(buffer_.key);
+    host.engine.mrs().add(buffer_.key,
+                          {&host.memory, FakeHost::kPd, start, start, kOpenBytes, kAllAccess});
   }
 
   void post(const Side& peer, std::mt19937_64& random) {
@@ -41,8 +41,8 @@ class Side {
   }
 
  private:
-  Segment edge(uint32_t length, std::mt19937_64& random) const {
-    return buffer_.segment(random() % 2 == 0 ? kOpenBytes : 2 * kOpenBytes - length, length);
+  Sge edge(uint32_t length, std::mt19937_64& random) const {
+    return buffer_.sge(random() % 2 == 0 ? kOpenBytes : 2 * kOpenBytes - length, length);
   }
 
   Endpoint& endpoint_;

@@ -9,7 +9,7 @@ std::vector<Sent> packets_of(Operation operation, uint32_t bytes, bool send_last
   Pair::Options options = baseline(1);
   options.profile.send_last = send_last;
   Pair pair(options);
-  pair.requester.access(operation, pair.local.segment(0, bytes), pair.remote.whole());
+  pair.requester.access(operation, pair.local.sge(0, bytes), pair.remote.whole());
   return pair.take_data();
 }
 
@@ -34,7 +34,7 @@ TEST(Packets, EachOperationHasItsOpcodes) {
 TEST(Packets, AreFullButTheLastAndRepeatTheSameReth) {
   for (uint32_t mtu = wire::kMinMtu; mtu <= wire::kMaxMtu; mtu *= 2) {
     Pair pair({.mtu = mtu, .profile = baseline(1).profile});
-    pair.requester.write(pair.local.segment(0, 2 * mtu + 5), pair.remote.segment(40, 0));
+    pair.requester.write(pair.local.sge(0, 2 * mtu + 5), pair.remote.sge(40, 0));
     const std::vector<Sent> sent = pair.take_data();
     EXPECT_THAT(column(sent, &Sent::payload_bytes), ElementsAre(mtu, mtu, 5));
     EXPECT_THAT(column(sent, &Sent::padding), ElementsAre(0, 0, 3));
@@ -91,7 +91,7 @@ TEST(Messages, AShortSendReportsItsOwnLength) {
   Pair pair;
   for (const uint32_t bytes : {0U, 1U, kMtu, 2 * kMtu + 3}) {
     pair.responder.receive(pair.remote.whole());
-    pair.requester.send(pair.local.segment(0, bytes));
+    pair.requester.send(pair.local.sge(0, bytes));
   }
   ASSERT_TRUE(pair.await_receives(pair.responder, 4));
   EXPECT_THAT(column(pair.responder.receives, &Completion::length),
@@ -103,9 +103,9 @@ TEST(Messages, WithoutSendLastAShortPacketOrAFullBufferEndsASend) {
   options.profile.send_last = false;
   Pair pair(options);
   pair.responder.receive(pair.remote.whole());
-  pair.responder.receive(pair.remote.segment(0, 2 * kMtu));
-  pair.requester.send(pair.local.segment(0, kMtu + 4));
-  pair.requester.send(pair.local.segment(0, 2 * kMtu));
+  pair.responder.receive(pair.remote.sge(0, 2 * kMtu));
+  pair.requester.send(pair.local.sge(0, kMtu + 4));
+  pair.requester.send(pair.local.sge(0, 2 * kMtu));
   ASSERT_TRUE(pair.await_receives(pair.responder, 2));
   EXPECT_THAT(column(pair.responder.receives, &Completion::length),
               ElementsAre(kMtu + 4, 2 * kMtu));
@@ -120,7 +120,7 @@ TEST(Messages, AtomicsReturnWhatTheyFound) {
                          .remote_address = pair.remote.address(),
                          .operand = operand,
                          .compare = compare},
-                        pair.local.segment(8 * slot, 8));
+                        pair.local.sge(8 * slot, 8));
   };
   pair.tamper = [](const Flight& flight) {
     EXPECT_TRUE(!flight.data() || flight.data()->opcode != Opcode::kFetchAdd ||
@@ -142,7 +142,7 @@ TEST(Messages, OutstandingReadsStayWithinTheirLimit) {
     if (flight.from == 0 && flight.data() && !flight.data()->retransmission) ++requested;
     most = std::max(most, requested - pair.requester.sends.size());
   };
-  for (int i = 0; i < 20; ++i) pair.requester.read(pair.local.segment(0, 100), pair.remote.whole());
+  for (int i = 0; i < 20; ++i) pair.requester.read(pair.local.sge(0, 100), pair.remote.whole());
   ASSERT_TRUE(pair.await_sends(pair.requester, 20));
   EXPECT_EQ(most, 3);
   EXPECT_TRUE(pair.arrived(100));
@@ -156,7 +156,7 @@ TEST(Messages, AReadWithImmediateCompletesAtTheResponderOnceItsDataIsAcknowledge
                        .immediate = 77,
                        .rkey = pair.remote.key,
                        .remote_address = pair.remote.address()},
-                      pair.local.segment(0, 3000));
+                      pair.local.sge(0, 3000));
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   pair.run_for(1ms);
   EXPECT_TRUE(pair.arrived(3000));
@@ -191,8 +191,8 @@ TEST(Tags, All256HaveTheirOwnQueuesAndSequenceNumbers) {
     from->tag->start_sending_at(0x01010101U * from->tag->number());
     to->tag->start_receiving_at(0x01010101U * to->tag->number());
     for (int i = 0; i < 2; ++i, offset += kBytes) {
-      to->receive(pair.remote.segment(offset, kBytes));
-      from->send(pair.local.segment(offset, kBytes));
+      to->receive(pair.remote.sge(offset, kBytes));
+      from->send(pair.local.sge(offset, kBytes));
     }
   }
   for (auto [from, to] : tags) {
@@ -208,7 +208,7 @@ TEST(Tags, ShareOneWindowInTurnAndDoNotWaitForEachOther) {
   pair.b.add_tag(*pair.responder.qp, 9);
   pair.connect();
   pair.write_packets(1000);
-  other.write(pair.local.segment(0, 8), pair.remote.whole());
+  other.write(pair.local.sge(0, 8), pair.remote.whole());
   ASSERT_TRUE(pair.await_sends(other, 1));
   EXPECT_LT(pair.now - pair.options.start, 10us);
   EXPECT_THAT(pair.requester.sends, IsEmpty());

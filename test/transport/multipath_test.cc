@@ -72,7 +72,7 @@ TEST_P(Multipath, AFirstFlightThatFitsOnePlaneDoesNotKeepTheQpThere) {
   pair.connect(sender, pair.b.add_qp());
   const Buffer& from = pair.a.add_buffer(4 << 20);
   const Buffer& to = pair.b.add_buffer(4 << 20);
-  sender.write(from.segment(0, 16 * 4096), to.whole());
+  sender.write(from.sge(0, 16 * 4096), to.whole());
   std::vector<uint8_t> room(2 * wire::kMaxMtu);
   std::vector<Datagram> burst(32, {.data = room.data()});
   ASSERT_EQ(pair.a.engine.transmit(0, burst), 16);
@@ -130,7 +130,7 @@ TEST_P(Multipath, QpsTakeTurnsHoweverManyFlowsTheyHave) {
   other.tag->start_sending_at(0);
   other.qp->connect({77, pair.options.mtu, {{0, pair.b.address(0)}}, &narrow});
   pair.write_packets(8);
-  other.write(pair.local.segment(0, 8 * pair.options.mtu), pair.remote.whole());
+  other.write(pair.local.sge(0, 8 * pair.options.mtu), pair.remote.whole());
   const std::vector<Sent> sent = pair.take_data();
   ASSERT_THAT(sent, SizeIs(16));
   for (size_t i = 1; i < sent.size(); ++i) {

@@ -30,11 +30,11 @@ TEST(Completions, ASendEndsBeforeAReplyThatComesWithItsAcknowledgment) {
   pair.requester.on_send = [&](const Completion&) { order += "send "; };
   pair.requester.on_receive = [&](const Completion&) { order += "reply "; };
   pair.responder.on_receive = [&](const Completion&) {
-    pair.responder.send(pair.remote.segment(0, 8));
+    pair.responder.send(pair.remote.sge(0, 8));
   };
-  pair.requester.receive(pair.local.segment(8, 8));
-  pair.responder.receive(pair.remote.segment(0, 8));
-  pair.requester.send(pair.local.segment(0, 8));
+  pair.requester.receive(pair.local.sge(8, 8));
+  pair.responder.receive(pair.remote.sge(0, 8));
+  pair.requester.send(pair.local.sge(0, 8));
   ASSERT_TRUE(pair.await_receives(pair.requester, 1));
   EXPECT_EQ(order, "send reply ");
 }
@@ -175,7 +175,7 @@ TEST(Ordering, AReadAndAnAtomicSeeEarlierWrites) {
     Buffer& target = pair.b.add_buffer(kMtu, kAllAccess, /*relaxed_ordering=*/true);
     const Buffer& result = pair.a.add_buffer(8);
     lose_start_of_first_message(pair);
-    pair.requester.write(pair.local.segment(0, kMtu), target.whole());
+    pair.requester.write(pair.local.sge(0, kMtu), target.whole());
     pair.requester.access(operation, result.whole(), target.whole(), 5);
     ASSERT_TRUE(pair.await_sends(pair.requester, 2));
 
@@ -199,8 +199,8 @@ TEST(Ordering, AWriteWithImmediateCompletesAfterEarlierWrites) {
 
 TEST(Ordering, ReorderedSendsMatchTheirOwnReceivesAndCompleteInOrder) {
   Pair pair;
-  pair.responder.receive(pair.remote.segment(0, 100));
-  pair.responder.receive(pair.remote.segment(100, 100));
+  pair.responder.receive(pair.remote.sge(0, 100));
+  pair.responder.receive(pair.remote.sge(100, 100));
   const wire::DataPacket first = pair.send_packet(0, 0, 10);
   wire::DataPacket write = pair.write_packet(1, 500, 8);
   write.csn = 1;  // Means nothing on a plain write.
@@ -231,9 +231,9 @@ auto completion_orders(bool unordered_sends, bool unordered_receives, bool fence
   lose_start_of_first_message(pair);
   for (uint64_t id = 0; id < 3; ++id) {
     const bool fenced = fence_second && id == 1;
-    const Segment into = pair.remote.segment(100 * id, 100);
+    const Sge into = pair.remote.sge(100 * id, 100);
     pair.responder.tag->post(ReceiveRequest{id, {&into, 1}, fenced});
-    pair.requester.post({.completion_fenced = fenced}, pair.local.segment(100 * id, 100));
+    pair.requester.post({.completion_fenced = fenced}, pair.local.sge(100 * id, 100));
   }
   EXPECT_TRUE(pair.await_sends(pair.requester, 3));
   EXPECT_TRUE(pair.arrived(300));
@@ -265,8 +265,8 @@ TEST(Unordered, EverySendCompletesOnceUnderFaults) {
   };
   std::vector<uint64_t> all;
   for (uint32_t i = 0; i < kCount; ++i) {
-    pair.responder.receive(pair.remote.segment(i * kBytes, kBytes));
-    all.push_back(pair.requester.send(pair.local.segment(i * kBytes, kBytes)));
+    pair.responder.receive(pair.remote.sge(i * kBytes, kBytes));
+    all.push_back(pair.requester.send(pair.local.sge(i * kBytes, kBytes)));
   }
   ASSERT_TRUE(pair.await_sends(pair.requester, kCount));
   pair.run_for(1ms);

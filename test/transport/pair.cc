@@ -29,7 +29,7 @@ Pair::Pair(Options pair_options, Start start)
 }
 
 void Pair::write_packets(uint32_t count) {
-  requester.write(local.segment(0, count * options.mtu), remote.whole());
+  requester.write(local.sge(0, count * options.mtu), remote.whole());
 }
 
 std::vector<Sent> Pair::stream_for(Nanos time) {

@@ -45,7 +45,7 @@ TEST(Patience, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
   for (int count = 0; count < 100; ++count) {
     ends.push_back(&pair.a.add_qp());
     pair.connect(*ends.back(), pair.b.add_qp());
-    ends.back()->write(pair.local.segment(0, 8), pair.remote.whole());
+    ends.back()->write(pair.local.sge(0, 8), pair.remote.whole());
   }
   pair.faults.loss = 1;
   pair.run_for(kPatience + 1ms);
@@ -78,13 +78,13 @@ TEST(Patience, AShortMessageDoesNotWaitBehindAThrottledCrowd) {
   for (int count = 0; count < 1000; ++count) {
     Endpoint& end = pair.a.add_qp();
     pair.connect(end, pair.b.add_qp());
-    end.write(pair.local.segment(0, 16 * kMtu), pair.remote.whole());
+    end.write(pair.local.sge(0, 16 * kMtu), pair.remote.whole());
   }
   pair.run_for(3000 * kPacketTime);
   ASSERT_GT(pair.counted_by_a().tx_throttled_packets, 1000);
   const Nanos began = pair.now;
   for (size_t count = 1; count <= 5; ++count) {
-    pair.requester.write(pair.local.segment(0, 8), pair.remote.whole());
+    pair.requester.write(pair.local.sge(0, 8), pair.remote.whole());
     ASSERT_TRUE(pair.await_sends(pair.requester, count));
   }
   EXPECT_LT(pair.now - began, 1000 * kPacketTime);
@@ -95,7 +95,7 @@ TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
     Pair pair;
     pair.responder.qp->set_retry_limits({});
     pair.tamper = [](Flight& flight) { flight.dropped = flight.from == 1 && is_data(flight); };
-    pair.requester.read(pair.local.segment(0, 8), pair.remote.whole());
+    pair.requester.read(pair.local.sge(0, 8), pair.remote.whole());
     pair.run_for(1ms);
     if (fails) pair.responder.tag->fail_soon({});
     pair.run_for(2 * kPatience);

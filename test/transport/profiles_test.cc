@@ -28,7 +28,7 @@ struct Second {
   }
 
   void write(uint32_t bytes) const {
-    requester.write(pair.local.segment(0, bytes), pair.remote.segment(0, bytes));
+    requester.write(pair.local.sge(0, bytes), pair.remote.sge(0, bytes));
   }
 
   Endpoint& requester;
@@ -94,7 +94,7 @@ TEST(Latency, EachClassHasItsDscpAndFlowsOfItsOwn) {
   };
   size_t posted = 0;
   for (const uint32_t bytes : {1, 4096, 4097, 32768, 65537, 1 << 20}) {
-    pair.requester.write(pair.local.segment(0, bytes), pair.remote.segment(0, bytes));
+    pair.requester.write(pair.local.sge(0, bytes), pair.remote.sge(0, bytes));
     ASSERT_TRUE(pair.await_sends(pair.requester, ++posted));
   }
   EXPECT_EQ(by_length, (decltype(by_length){{0, {48}},
@@ -119,7 +119,7 @@ TEST(Latency, OvertakingByAHigherClassIsNotTakenForLoss) {
 TEST(Latency, ShortMessagesBeyondTheirOwnWindowTakeTheOrdinaryFlows) {
   Pair pair(with("latency"));
   for (int count = 0; count < 50; ++count) {
-    pair.requester.write(pair.local.segment(0, 8), pair.remote.segment(0, 8));
+    pair.requester.write(pair.local.sge(0, 8), pair.remote.sge(0, 8));
   }
   const std::vector<uint8_t> classes = column(pair.take_data(), dscp_of);
   EXPECT_EQ(std::ranges::count(classes, 40), 32);

@@ -60,7 +60,7 @@ TEST(Validation, CutsOffUpToThreeBytesOfUndisclosedPadding) {
   }
 
   Pair pair;
-  pair.responder.receive(pair.remote.segment(0, 5));
+  pair.responder.receive(pair.remote.sge(0, 5));
   pair.offer({pair.send_packet(0, 0, 8)});
   ASSERT_THAT(pair.responder.receive_statuses(), ElementsAre(Status::kSuccess));
   EXPECT_EQ(pair.responder.receives[0].length, 5);

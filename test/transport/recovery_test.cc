@@ -49,7 +49,7 @@ TEST(AckRequest, LeavesNoFlowWaitingAtTheEndOfAMessage) {
   Pair pair(baseline());
   std::mt19937 random(1);
   for (size_t i = 1; i <= 60; ++i) {
-    pair.requester.write(pair.local.segment(0, 1 + random() % (500 * kMtu)), pair.remote.whole());
+    pair.requester.write(pair.local.sge(0, 1 + random() % (500 * kMtu)), pair.remote.whole());
     ASSERT_TRUE(pair.await_sends(pair.requester, i));
   }
   EXPECT_EQ(pair.counted_by_a().tx_retransmits, 0);
@@ -62,7 +62,7 @@ TEST(AckRequest, LeavesNoFlowWaitingAtTheEndOfATurnAndSparesMostOfIt) {
   Pair pair(options);
   Endpoint& other = pair.a.add_qp();
   pair.connect(other, pair.b.add_qp());
-  for (int i = 0; i < 100; ++i) other.write(pair.local.segment(0, 500 * kMtu), pair.remote.whole());
+  for (int i = 0; i < 100; ++i) other.write(pair.local.sge(0, 500 * kMtu), pair.remote.whole());
   pair.stream_for(500us);
   const std::vector<Sent> sent = pair.stream_for(500us);
 
@@ -83,7 +83,7 @@ TEST(AckRequest, IsSetOnDataThatWasRefused) {
   Pair::Options options = baseline(1);
   options.profile.initial_qwnd = 64;
   Pair pair(options);
-  pair.requester.send(pair.local.segment(0, 64 * kMtu));
+  pair.requester.send(pair.local.sge(0, 64 * kMtu));
   pair.requester.send({});
   for (const Sent& sent : pair.take_data()) pair.answer(pair.nak(sent, AckStatus::kBrnr, 10us));
   const std::vector<Sent> probe = pair.await_data();

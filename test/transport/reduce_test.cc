@@ -120,7 +120,7 @@ class RemoteReduce : public Pair {
   using Pair::Pair;
 
   void add(uint32_t offset, uint32_t bytes) {
-    requester.write(local.segment(offset, bytes), {remote.address(offset), bytes, sum_key});
+    requester.write(local.sge(offset, bytes), {remote.address(offset), bytes, sum_key});
     for (uint32_t at = offset; at + 4 <= offset + bytes; at += 4) {
       store(&expected[at], load<uint32_t>(&expected[at]) + load<uint32_t>(&local.bytes[at]));
     }
@@ -170,7 +170,7 @@ TEST(Reduce, AFlagWrittenAfterItWaitsForIt) {
     EXPECT_FALSE(flagged);
     flagged = copy.kind != Copy::Kind::kReduce;
   };
-  pair.requester.write(pair.local.segment(0, 8), pair.remote.segment(100'000, 8));
+  pair.requester.write(pair.local.sge(0, 8), pair.remote.sge(100'000, 8));
   ASSERT_TRUE(pair.await_sends(pair.requester, 2));
   EXPECT_TRUE(flagged);
 }

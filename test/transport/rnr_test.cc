@@ -67,7 +67,7 @@ TEST(Brnr, RefusesNoMoreOfAMessageOnceItsReceiveIsPosted) {
 
 TEST(Brnr, AProbeInTheMiddleOfAWideWindowAsksForItsAcknowledgment) {
   Pair pair(baseline(1));
-  pair.requester.send(pair.local.segment(0, 32 * kMtu));
+  pair.requester.send(pair.local.sge(0, 32 * kMtu));
   const std::vector<Sent> first = pair.take_data();
   pair.skip(8us);
   pair.requester.send({});
@@ -77,7 +77,7 @@ TEST(Brnr, AProbeInTheMiddleOfAWideWindowAsksForItsAcknowledgment) {
 
 TEST(Brnr, HoldsTheTagAndThenProbesUnderANewFsn) {
   Pair pair(baseline(1));
-  pair.requester.send(pair.local.segment(0, 3 * kMtu));
+  pair.requester.send(pair.local.sge(0, 3 * kMtu));
   const std::vector<Sent> first = pair.take_data();
   pair.skip(8us);
   for (const Sent& each : first) pair.answer(pair.nak(each, AckStatus::kBrnr, 640us));
@@ -101,7 +101,7 @@ TEST(Brnr, HoldsTheTagAndThenProbesUnderANewFsn) {
 TEST(Brnr, ANewBackoffReplacesTheOldOne) {
   for (const Nanos second : {20us, 5120us}) {
     Pair pair(baseline(1));
-    pair.requester.send(pair.local.segment(0, 2 * kMtu));
+    pair.requester.send(pair.local.sge(0, 2 * kMtu));
     const std::vector<Sent> sent = pair.take_data();
     pair.answer(pair.nak(sent.at(0), AckStatus::kBrnr, 640us));
     pair.answer(pair.nak(sent.at(1), AckStatus::kBrnr, second));
@@ -112,7 +112,7 @@ TEST(Brnr, ANewBackoffReplacesTheOldOne) {
 
 TEST(Brnr, AnAcceptedPacketOfTheMessageEndsTheHold) {
   Pair pair(baseline(1));
-  pair.requester.send(pair.local.segment(0, 2 * kMtu));
+  pair.requester.send(pair.local.sge(0, 2 * kMtu));
   const std::vector<Sent> sent = pair.take_data();
   EXPECT_THAT(pair.answer(pair.nak(sent.at(0), AckStatus::kBrnr, 100ms)), IsEmpty());
   EXPECT_THAT(column(pair.answer(pair.sack(sent.at(1), 0xffff, {1})), &Sent::posn), ElementsAre(0));
@@ -128,7 +128,7 @@ TEST(Brnr, HoldsNeitherOtherTagsNorResponses) {
   pair.run_for(100us);
 
   other.write(pair.local.whole(), pair.remote.whole());
-  pair.responder.read(pair.remote.segment(0, 5000), pair.local.whole());
+  pair.responder.read(pair.remote.sge(0, 5000), pair.local.whole());
   pair.run_for(1ms);
   EXPECT_THAT(other.send_statuses(), ElementsAre(Status::kSuccess));
   EXPECT_THAT(pair.responder.send_statuses(), ElementsAre(Status::kSuccess));
@@ -138,7 +138,7 @@ TEST(Brnr, HoldsNeitherOtherTagsNorResponses) {
 TEST(Brnr, FailsTheRequestAfterItsRetriesOrNever) {
   for (const uint8_t retries : {0, 3, 7}) {
     Pair pair({.limits = {.timeout = 1ms, .rnr_retry = retries}});
-    pair.requester.send(pair.local.segment(0, 20 * kMtu));
+    pair.requester.send(pair.local.sge(0, 20 * kMtu));
     pair.requester.send({});
     pair.run_for(1s);
     if (retries == 7) {
@@ -193,7 +193,7 @@ TEST(RnrCancel, SavesTheBackoffButMayBeLost) {
     pair.tamper = [&](Flight& flight) {
       flight.dropped = lost && flight.kind() == wire::Kind::kRnrCancel;
     };
-    pair.requester.send(pair.local.segment(0, 5000));
+    pair.requester.send(pair.local.sge(0, 5000));
     pair.run_for(120us);
     pair.responder.receive(pair.remote.whole());
     const Nanos posted_at = pair.now;
@@ -228,7 +228,7 @@ TEST(Hrnr, HoldsRequestsForItsBackoffButNotAcknowledgmentsOrResponses) {
   pair.answer(pair.nak(pair.take_data().at(0), AckStatus::kHrnr, 1280us));
   pair.write_packets(1);
 
-  pair.responder.read(pair.remote.segment(0, 8), pair.local.whole());
+  pair.responder.read(pair.remote.sge(0, 8), pair.local.whole());
   pair.run_for(1270us);
   EXPECT_THAT(pair.responder.send_statuses(), ElementsAre(Status::kSuccess));
   EXPECT_EQ(pair.counted_by_b().rx_payload_bytes, 8);
@@ -242,7 +242,7 @@ TEST(Hrnr, ALostResponseBehindAHeldRequestIsResentByItsFirstTimeout) {
   pair.write_packets(1);
   pair.answer(pair.nak(pair.take_data().at(0), AckStatus::kHrnr, 20ms));
   pair.drop_once([](const Flight& flight) { return flight.from == 0 && flight.data(); });
-  pair.responder.read(pair.remote.segment(0, 8), pair.local.whole());
+  pair.responder.read(pair.remote.sge(0, 8), pair.local.whole());
   pair.run_for(10ms);
   EXPECT_THAT(pair.responder.send_statuses(), ElementsAre(Status::kSuccess));
   EXPECT_EQ(pair.counted_by_a().entropy_changes, 1);
@@ -254,7 +254,7 @@ TEST(Hrnr, OneCancelRestartsEveryTagWhenTheQpIsConnected) {
   pair.b.add_tag(*pair.responder.qp, 1);
   pair.connect(pair.a, *pair.requester.qp, pair.responder.qp->number());
   pair.write_packets(10);
-  other.write(pair.local.segment(0, 8), pair.remote.whole());
+  other.write(pair.local.sge(0, 8), pair.remote.whole());
   pair.run_for(100us);
   EXPECT_GT(pair.counted_by_a().rx_hrnr, 0);
 
@@ -284,7 +284,7 @@ TEST(Hrnr, IsCancelledOnceTheResponsesHaveDrained) {
   pair.connect();
   for (int i = 0; i < 700; ++i) {
     for (Endpoint* each : {&pair.requester, &other}) {
-      each->read(pair.local.segment(0, 4 * kMtu), pair.remote.whole());
+      each->read(pair.local.sge(0, 4 * kMtu), pair.remote.whole());
     }
   }
   ASSERT_TRUE(pair.await_sends(pair.requester, 700) && pair.await_sends(other, 700));

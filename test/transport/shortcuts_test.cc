@@ -20,29 +20,29 @@ class Lending : public testing::Test, public Pair {
 TEST_F(Lending, LongPayloadsInMappedMemoryAreLentAndArriveIntact) {
   a.map(local);
   constexpr uint32_t kBytes = 5 * 4096 + 1027;
-  EXPECT_EQ(lent_by([&] { requester.write(local.segment(0, kBytes), remote.whole()); }), 6);
+  EXPECT_EQ(lent_by([&] { requester.write(local.sge(0, kBytes), remote.whole()); }), 6);
   EXPECT_TRUE(arrived(kBytes));
   EXPECT_EQ(counted_by_b().rx_bad_mcrc, 0);
-  EXPECT_EQ(lent_by([&] { requester.write(local.segment(0, 1023), remote.whole()); }), 0);
+  EXPECT_EQ(lent_by([&] { requester.write(local.sge(0, 1023), remote.whole()); }), 0);
 }
 
 TEST_F(Lending, AReadResponseIsCopiedSinceItsOwnerMayChangeIt) {
   b.map(remote);
-  EXPECT_EQ(lent_by([&] { requester.read(local.segment(0, 8192), remote.whole()); }), 0);
+  EXPECT_EQ(lent_by([&] { requester.read(local.sge(0, 8192), remote.whole()); }), 0);
   EXPECT_TRUE(arrived(8192));
 }
 
 TEST_F(Lending, ARetransmissionIsCopied) {
   a.map(local);
   drop_once([](const Flight& flight) { return flight.data().has_value(); });
-  EXPECT_EQ(lent_by([&] { requester.write(local.segment(0, 4096), remote.whole()); }), 1);
+  EXPECT_EQ(lent_by([&] { requester.write(local.sge(0, 4096), remote.whole()); }), 1);
   EXPECT_EQ(counted_by_b().rx_needed_retransmits, 1);
   EXPECT_TRUE(arrived(4096));
 }
 
 TEST_F(Lending, NothingIsSentFromAViewThatHasBroken) {
   a.map(local).broken = true;
-  EXPECT_EQ(lent_by([&] { requester.write(local.segment(0, 8192), remote.whole()); }), 0);
+  EXPECT_EQ(lent_by([&] { requester.write(local.sge(0, 8192), remote.whole()); }), 0);
   EXPECT_THAT(requester.send_statuses(), ElementsAre(Status::kLocalProtection));
   EXPECT_EQ(counted_by_b().rx_data_packets, 0);
 }
@@ -58,8 +58,8 @@ class Carrying : public testing::Test, public Pair {
   }
 
   void receive(const Buffer& buffer, uint32_t offset) {
-    const Segment into = buffer.segment(offset, 2 * kMtu);
-    responder.tag->post(ReceiveRequest{.segments = {&into, 1}, .may_carry = true});
+    const Sge into = buffer.sge(offset, 2 * kMtu);
+    responder.tag->post(ReceiveRequest{.sges = {&into, 1}, .may_carry = true});
   }
 
   void read(uint32_t bytes) {
@@ -67,7 +67,7 @@ class Carrying : public testing::Test, public Pair {
                     .may_carry = true,
                     .rkey = remote.key,
                     .remote_address = remote.address()},
-                   private_to_a.segment(0, bytes));
+                   private_to_a.sge(0, bytes));
   }
 
   static std::vector<uint8_t> start_of(const Buffer& buffer, size_t bytes) {

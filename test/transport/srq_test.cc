@@ -13,8 +13,8 @@ class SharedPair : public Pair, private SharedReceiveQueue::Listener {
  public:
   static constexpr uint32_t kSlotBytes = 8 * kMtu;
 
-  explicit SharedPair(Options pair_options = {}, uint64_t domain = FakeHost::kDomain)
-      : Pair(std::move(pair_options)), shared(b.engine.receive_pool(), domain, *this) {
+  explicit SharedPair(Options pair_options = {}, uint64_t pd = FakeHost::kPd)
+      : Pair(std::move(pair_options)), shared(b.engine.receive_pool(), pd, *this) {
     join(responder);
   }
   SharedPair(const SharedPair&) = delete;
@@ -33,7 +33,7 @@ class SharedPair : public Pair, private SharedReceiveQueue::Listener {
   }
 
   void post(uint64_t slot) {
-    const Segment into = remote.segment(slot * kSlotBytes, kSlotBytes);
+    const Sge into = remote.sge(slot * kSlotBytes, kSlotBytes);
     shared.post({slot, {&into, 1}});
   }
   void post_slots(uint64_t count) {
@@ -71,7 +71,7 @@ TEST(Srq, ReceivesOfSkippedMessagesAreKeptFromOtherQps) {
   pair.post_slots(2);
   const wire::DataPacket first = pair.send_packet(0, 0, 8);
   pair.offer({pair.send_packet(1, 1, 9)});
-  other.send(pair.local.segment(0, 8));
+  other.send(pair.local.sge(0, 8));
   pair.run_for(1ms);
   EXPECT_THAT(other_responder.receives, IsEmpty());
 
@@ -93,7 +93,7 @@ TEST(Srq, EachNewReceiveWakesOneHeldPeerInTurn) {
   pair.responder.qp->set_brnr_backoff(100ms);
   other_responder.qp->set_brnr_backoff(100ms);
   for (Endpoint* each : {&other, &pair.requester}) {
-    each->send(pair.local.segment(0, 8));
+    each->send(pair.local.sge(0, 8));
     pair.run_for(1ms);
   }
 
@@ -112,7 +112,7 @@ TEST(Srq, EachNewReceiveWakesOneHeldPeerInTurn) {
 
 TEST(Srq, APeerThatGaveUpPinsNoReceive) {
   SharedPair pair({.limits = {.timeout = 10ms, .rnr_retry = 1}});
-  pair.requester.send(pair.local.segment(0, 8));
+  pair.requester.send(pair.local.sge(0, 8));
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kRnrRetryExceeded));
   pair.post(0);
@@ -148,7 +148,7 @@ TEST(Srq, AResetQpGivesEverythingBackToThoseThatWait) {
   other_responder.qp->set_brnr_backoff(100ms);
   pair.post_slots(2);
   pair.offer({pair.send_packet(1, 1, 8)});
-  for (int i = 0; i < 2; ++i) other.send(pair.local.segment(0, 16));
+  for (int i = 0; i < 2; ++i) other.send(pair.local.sge(0, 16));
   pair.run_for(1ms);
   pair.responder.qp->reset();
   pair.run_for(1ms);
@@ -156,7 +156,7 @@ TEST(Srq, AResetQpGivesEverythingBackToThoseThatWait) {
 }
 
 TEST(Srq, KeysBelongToTheSharedQueuesDomain) {
-  SharedPair pair({}, FakeHost::kDomain + 1);
+  SharedPair pair({}, FakeHost::kPd + 1);
   pair.post(0);
   pair.offer({pair.send_packet(0, 0, 8)});
   EXPECT_THAT(pair.responder.receive_statuses(), ElementsAre(kLocalProtection));
@@ -185,10 +185,9 @@ void run_bounded_pool(uint64_t seed) {
       const Extent extent{random() % 4096,
                           static_cast<uint32_t>(random() % SharedPair::kSlotBytes)};
       sent.push_back(extent);
-      if (random() % 4 == 0)
-        from.write(pair.local.segment(0, 3000), pair.remote.segment(1 << 19, 3000));
+      if (random() % 4 == 0) from.write(pair.local.sge(0, 3000), pair.remote.sge(1 << 19, 3000));
       from.post({.operation = Operation::kSendImmediate, .immediate = n},
-                pair.local.segment(extent.offset, extent.length));
+                pair.local.sge(extent.offset, extent.length));
     }
     to.on_receive = [&, next = first](const Completion& completion) mutable {
       ASSERT_EQ(completion.status, kSuccess);

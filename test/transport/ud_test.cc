@@ -58,11 +58,11 @@ class UdTest : public testing::Test, public TestBed {
     sender.qkey = receiver.qkey = kQkey;
   }
 
-  void send(Segment from, SendRequest request = {}, uint32_t qkey = kQkey) {
-    request.segments = {&from, 1};
+  void send(Sge from, SendRequest request = {}, uint32_t qkey = kQkey) {
+    request.sges = {&from, 1};
     sender.post(request, {b.address(0), receiver.number(), qkey});
   }
-  void receive(Segment into) { receiver.post(ReceiveRequest{.segments = {&into, 1}}); }
+  void receive(Sge into) { receiver.post(ReceiveRequest{.sges = {&into, 1}}); }
 
   void offer(std::vector<uint8_t> packet, uint16_t source_port = kRoceUdpPort,
              uint32_t fragment_word = kUnnumbered) {
@@ -78,8 +78,8 @@ class UdTest : public testing::Test, public TestBed {
   const Counters& counted = b.engine.counters();
   Endpoint on_a;
   Endpoint on_b;
-  UdQp sender{a.engine.ud(), 0x654321, FakeHost::kDomain, on_a};
-  UdQp receiver{b.engine.ud(), 0x123456, FakeHost::kDomain, on_b};
+  UdQp sender{a.engine.ud(), 0x654321, FakeHost::kPd, on_a};
+  UdQp receiver{b.engine.ud(), 0x123456, FakeHost::kPd, on_b};
 };
 
 TEST_F(UdTest, TakesANumberedPacketAndShowsItsIpHeader) {
@@ -121,8 +121,8 @@ TEST_F(UdTest, DropsEveryTruncationAndEveryWrongBit) {
 
 TEST_F(UdTest, CarriesEveryPaddingUpToTheMtu) {
   for (const uint32_t length : {0, 1, 2, 3, 4, 4095, 4096}) {
-    receive(remote.segment(0, roce::kGrhBytes + length));
-    send(local.segment(length, length));
+    receive(remote.sge(0, roce::kGrhBytes + length));
+    send(local.sge(length, length));
     ASSERT_TRUE(await_receives(on_b, on_b.receives.size() + 1));
     EXPECT_EQ(on_b.receives.back().length, roce::kGrhBytes + length);
     EXPECT_TRUE(same_bytes(Bytes(remote.bytes).subspan(roce::kGrhBytes, length),
@@ -132,13 +132,13 @@ TEST_F(UdTest, CarriesEveryPaddingUpToTheMtu) {
 }
 
 TEST_F(UdTest, CountsWhatItCannotDeliverAndKeepsTheReceive) {
-  send(local.segment(0, 8));
+  send(local.sge(0, 8));
   run_for(1s);
   EXPECT_EQ(counted.rx_ud_no_receive, 1);
 
-  receive(remote.segment(0, roce::kGrhBytes + 8));
-  send(local.segment(0, 9));
-  send(local.segment(0, 8), {}, kQkey + 1);
+  receive(remote.sge(0, roce::kGrhBytes + 8));
+  send(local.sge(0, 9));
+  send(local.sge(0, 8), {}, kQkey + 1);
   sender.post({}, {b.address(0), 77, kQkey});
   run_for(1ms);
   EXPECT_EQ(counted.rx_ud_too_long, 1);
@@ -146,15 +146,15 @@ TEST_F(UdTest, CountsWhatItCannotDeliverAndKeepsTheReceive) {
   EXPECT_EQ(counted.rx_ud_unknown_qp, 1);
   EXPECT_THAT(on_b.receives, IsEmpty());
 
-  send(local.segment(0, 8), {}, roce::kControlledQkey);  // Stands for the sender's own.
+  send(local.sge(0, 8), {}, roce::kControlledQkey);  // Stands for the sender's own.
   ASSERT_TRUE(await_receives(on_b, 1));
 }
 
 TEST_F(UdTest, AFailedSendFlushesTheRestOfItsBurst) {
   a.memory.unmapped = Bytes(local.bytes).subspan(100, 1);
-  send(local.segment(0, 8), {.signaled = false});
-  send(local.segment(96, 8), {.signaled = false});
-  send(local.segment(0, 8), {.signaled = false});
+  send(local.sge(0, 8), {.signaled = false});
+  send(local.sge(96, 8), {.signaled = false});
+  send(local.sge(0, 8), {.signaled = false});
   EXPECT_THAT(take_output(a), SizeIs(1));
   EXPECT_THAT(on_a.send_statuses(), ElementsAre(kLocalProtection, kFlushed));
   EXPECT_EQ(on_a.sends[0].requests, 2);
@@ -162,7 +162,7 @@ TEST_F(UdTest, AFailedSendFlushesTheRestOfItsBurst) {
 }
 
 TEST_F(UdTest, ASendAboveTheMtuIsALengthError) {
-  send(local.segment(0, roce::kMaxMtu + 1));
+  send(local.sge(0, roce::kMaxMtu + 1));
   EXPECT_THAT(take_output(a), IsEmpty());
   EXPECT_THAT(on_a.send_statuses(), ElementsAre(kLocalLength));
 }
@@ -172,7 +172,7 @@ TEST_F(UdTest, AnUnregisteredReceiveFailsTheQp) {
   receive(remote.whole());
   receive({remote.address(), 64, remote.key + 1});
   receive(remote.whole());
-  for (int i = 0; i < 3; ++i) send(local.segment(0, 8));
+  for (int i = 0; i < 3; ++i) send(local.sge(0, 8));
   ASSERT_TRUE(await_receives(on_b, 3));
   EXPECT_THAT(on_b.receive_statuses(), ElementsAre(kSuccess, kLocalProtection, kFlushed));
 }
@@ -180,8 +180,8 @@ TEST_F(UdTest, AnUnregisteredReceiveFailsTheQp) {
 TEST_F(UdTest, AFloodLeavesRoomForConnections) {
   Endpoint& requester = a.add_qp();
   connect(requester, b.add_qp());
-  for (int i = 0; i < 1000; ++i) send(local.segment(0, 8));
-  requester.write(local.segment(0, 8), remote.segment(0, 8));
+  for (int i = 0; i < 1000; ++i) send(local.sge(0, 8));
+  requester.write(local.sge(0, 8), remote.sge(0, 8));
   const std::vector<Flight> flights = take_output(a);
   const auto write = std::ranges::find(flights, Service::kMetaRoce,
                                        [](const Flight& each) { return each.envelope.service; });

@@ -7,10 +7,10 @@
 #include <numeric>
 #include <set>
 
-#include "drivers/net/frame.h"
 #include "drivers/os/format.h"
 #include "drivers/port/capture.h"
-#include "drivers/udp/udp_port.h"
+#include "drivers/port/ip/frame.h"
+#include "drivers/port/udp/udp_port.h"
 #include "test/support/verbs.h"
 
 namespace braid::test {

@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "drivers/net/interface.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
+#include "drivers/port/ip/interface.h"
 #include "test/wire/witness.h"
 
 namespace braid::test {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "drivers/udp/socket.h"
+#include "drivers/port/udp/socket.h"
 #include "test/support/test_bed.h"
 #include "test/support/workload.h"
 #include "test/wire/witness.h"

@@ -8,7 +8,7 @@
 #include "transport/counters.h"
 #include "transport/message/copy.h"
 #include "transport/message/messages.h"
-#include "transport/message/regions.h"
+#include "transport/message/mr_table.h"
 
 namespace braid {
 
@@ -18,7 +18,7 @@ struct MessageContext {
   uint64_t burst = 0;  // Counts the bursts received.
   Counters counters;
   TimerWheel timers;
-  RegionTable regions;
+  MrTable mrs;
   CopyBatch copies;
   Pool<PosnSet::Block> posn_blocks;
   Pool<OutboundMessage> outbound;
@@ -31,7 +31,7 @@ struct MessageContext {
 };
 
 /// The QP as its tags see it: what they share (table 10.1), and the flows that carry them.
-class Carrier {
+class TagOwner {
  public:
   /// The tag may have a packet to send.
   virtual void on_tag_ready(Tag& tag) = 0;
@@ -56,7 +56,7 @@ class Carrier {
 
   static constexpr uint8_t kRetryForever = 7;
 
-  uint64_t domain = 0;
+  uint64_t pd = 0;
   uint32_t mtu = 1024;
   uint8_t access = 0;  // What the peer may do.
   uint8_t rnr_retry = kRetryForever;
@@ -80,7 +80,7 @@ class Carrier {
   bool backlog_released = false;
 
  protected:
-  ~Carrier() = default;
+  ~TagOwner() = default;
 };
 
 }  // namespace braid

@@ -9,7 +9,7 @@
 #include "transport/base/list.h"
 #include "transport/message/copy.h"
 #include "transport/message/posn_set.h"
-#include "transport/message/segment_list.h"
+#include "transport/message/sge_list.h"
 #include "transport/message/work.h"
 #include "transport/wire/packet.h"
 
@@ -75,7 +75,7 @@ struct OutboundMessage {
   struct Receive* receive = nullptr;  // Completes when this response is acknowledged.
   Carried carried;
   PosnSet response;
-  SegmentList segments;
+  SgeList sges;
   std::array<uint8_t, kMaxInlineBytes> inline_data;
 };
 
@@ -87,7 +87,7 @@ struct Receive {
   bool done = false;
   bool completion_fenced = false;
   bool may_carry = false;
-  SegmentList segments;
+  SgeList sges;
 };
 
 /// A request from the peer, from its first packet until all before it are delivered too.

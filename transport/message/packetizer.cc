@@ -43,23 +43,23 @@ Access access_for(const OutboundMessage& message) {
   return is_response(message.operation) ? kRemoteRead : kLocalRead;
 }
 
-uint64_t offset_of(const Fragment& fragment, const Carrier& carrier) {
-  return fragment.message->offset + uint64_t{fragment.posn} * carrier.mtu;
+uint64_t offset_of(const Fragment& fragment, const TagOwner& qp) {
+  return fragment.message->offset + uint64_t{fragment.posn} * qp.mtu;
 }
 
 /// Where a range of a local buffer is, if it is in one piece.
 struct Whereabouts {
-  const Region* region = nullptr;
+  const Mr* mr = nullptr;
   uint64_t address = 0;
 };
 
-Whereabouts locate(const SegmentList& segments, uint64_t offset, uint64_t length, Access access,
-                   uint64_t domain, const MessageContext& context) {
+Whereabouts locate(const SgeList& sges, uint64_t offset, uint64_t length, Access access,
+                   uint64_t pd, const MessageContext& context) {
   Whereabouts found;
-  segments.for_each_piece(offset, length, [&](const Segment& piece) {
+  sges.for_each_piece(offset, length, [&](const Sge& piece) {
     if (piece.length < length) return false;
-    found.region = context.regions.find(piece.key, domain, piece.address, piece.length, access);
-    if (found.region != nullptr) found.address = found.region->translate(piece.address);
+    found.mr = context.mrs.find(piece.key, pd, piece.address, piece.length, access);
+    if (found.mr != nullptr) found.address = found.mr->translate(piece.address);
     return false;
   });
   return found;
@@ -67,16 +67,15 @@ Whereabouts locate(const SegmentList& segments, uint64_t offset, uint64_t length
 
 }  // namespace
 
-bool name_copies(const Copy& whole, const SegmentList& segments, uint64_t offset, Access access,
-                 uint64_t domain, MessageContext& context) {
+bool name_copies(const Copy& whole, const SgeList& sges, uint64_t offset, Access access,
+                 uint64_t pd, MessageContext& context) {
   uint8_t* buffer = whole.buffer;
-  return segments.for_each_piece(offset, whole.length, [&](const Segment& piece) {
-    const Region* region =
-        context.regions.find(piece.key, domain, piece.address, piece.length, access);
-    if (region == nullptr) return false;
-    context.copies.add({.space = region->space,
-                        .view = region->view,
-                        .address = region->translate(piece.address),
+  return sges.for_each_piece(offset, whole.length, [&](const Sge& piece) {
+    const Mr* mr = context.mrs.find(piece.key, pd, piece.address, piece.length, access);
+    if (mr == nullptr) return false;
+    context.copies.add({.space = mr->space,
+                        .view = mr->view,
+                        .address = mr->translate(piece.address),
                         .buffer = buffer,
                         .length = piece.length,
                         .kind = whole.kind,
@@ -87,11 +86,10 @@ bool name_copies(const Copy& whole, const SegmentList& segments, uint64_t offset
   });
 }
 
-uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
-                           wire::DataPacket& packet) {
+uint32_t describe_fragment(const Fragment& fragment, const TagOwner& qp, wire::DataPacket& packet) {
   const OutboundMessage& message = *fragment.message;
   const bool last = fragment.posn + 1U == message.packets;
-  packet.opcode = opcode_for(message.operation, last, carrier.send_last);
+  packet.opcode = opcode_for(message.operation, last, qp.send_last);
   packet.posn = fragment.posn;
   packet.csn = message.csn;
   packet.msn = message.msn;
@@ -103,7 +101,7 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
   packet.compare = message.compare;
   if (expects_response(message.operation)) return 0;
 
-  const uint32_t size = last ? message.length - fragment.posn * carrier.mtu : carrier.mtu;
+  const uint32_t size = last ? message.length - fragment.posn * qp.mtu : qp.mtu;
   packet.padding = wire::padding_for(size);
   if (last && is_send(message.operation)) {
     packet.padding = message.ends_first ? padding_that_shows_marking(size) : padding_of_last(size);
@@ -111,10 +109,10 @@ uint32_t describe_fragment(const Fragment& fragment, const Carrier& carrier,
   return size;
 }
 
-void gather(const Fragment& fragment, bool resent, MutableBytes payload, const Carrier& carrier,
+void gather(const Fragment& fragment, bool resent, MutableBytes payload, const TagOwner& qp,
             MessageContext& context) {
   OutboundMessage& message = *fragment.message;
-  const uint64_t offset = offset_of(fragment, carrier);
+  const uint64_t offset = offset_of(fragment, qp);
   if (message.is_inline) {
     std::copy_n(message.inline_data.data() + offset, payload.size(), payload.data());
     return;
@@ -125,24 +123,24 @@ void gather(const Fragment& fragment, bool resent, MutableBytes payload, const C
                   .kind = Copy::Kind::kLoad,
                   .owner = message.tag,
                   .failed = &failed};
-  if (!name_copies(copy, message.segments, offset, access_for(message), carrier.domain, context)) {
+  if (!name_copies(copy, message.sges, offset, access_for(message), qp.pd, context)) {
     failed = true;
   }
 }
 
-bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const Carrier& carrier,
+bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const TagOwner& qp,
           MessageContext& context) {
   OutboundMessage& message = *fragment.message;
   // A program may change memory that its peer is reading, and the mCRC would then be wrong.
   if (payload.size() < kShortestLoan || is_response(message.operation)) return false;
-  const auto [region, address] = locate(message.segments, offset_of(fragment, carrier),
-                                        payload.size(), kLocalRead, carrier.domain, context);
-  if (region == nullptr || region->view == nullptr) return false;
-  out.payload = region->view->at(address);
+  const auto [mr, address] =
+      locate(message.sges, offset_of(fragment, qp), payload.size(), kLocalRead, qp.pd, context);
+  if (mr == nullptr || mr->view == nullptr) return false;
+  out.payload = mr->view->at(address);
   out.payload_offset = payload.data() - out.data;
   out.payload_bytes = payload.size();
-  context.copies.add({.space = region->space,
-                      .view = region->view,
+  context.copies.add({.space = mr->space,
+                      .view = mr->view,
                       .address = address,
                       .buffer = payload.data(),
                       .length = 0,
@@ -153,23 +151,23 @@ bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const C
   return true;
 }
 
-bool carry(Bytes payload, const SegmentList& segments, uint64_t domain,
-           const MessageContext& context, Carried& carried) {
+bool carry(Bytes payload, const SgeList& sges, uint64_t pd, const MessageContext& context,
+           Carried& carried) {
   if (payload.size() > kMaxCarriedBytes) return false;
-  const auto [region, address] = locate(segments, 0, payload.size(), kLocalWrite, domain, context);
-  if (region == nullptr || region->view != nullptr || region->access != kLocalWrite) return false;
+  const auto [mr, address] = locate(sges, 0, payload.size(), kLocalWrite, pd, context);
+  if (mr == nullptr || mr->view != nullptr || mr->access != kLocalWrite) return false;
   carried = {payload, address};
   return true;
 }
 
-bool scatter(Bytes payload, const SegmentList& segments, uint64_t offset, bool& faulted,
-             const void* owner, uint64_t domain, MessageContext& context) {
+bool scatter(Bytes payload, const SgeList& sges, uint64_t offset, bool& faulted, const void* owner,
+             uint64_t pd, MessageContext& context) {
   const Copy copy{.buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                   .length = static_cast<uint32_t>(payload.size()),
                   .kind = Copy::Kind::kStore,
                   .owner = owner,
                   .failed = &faulted};
-  return name_copies(copy, segments, offset, kLocalWrite, domain, context);
+  return name_copies(copy, sges, offset, kLocalWrite, pd, context);
 }
 
 }  // namespace braid

@@ -26,7 +26,7 @@ class ReceiveQueue {
   SharedReceiveQueue* shared() const { return shared_; }
 
   /// The protection domain of the buffers' keys, given the QP's.
-  uint64_t domain_or(uint64_t own) const { return shared_ != nullptr ? shared_->domain() : own; }
+  uint64_t pd_or(uint64_t own) const { return shared_ != nullptr ? shared_->pd() : own; }
 
   void post(const ReceiveRequest& request) { append(acquire_receive(pool_, request)); }
 

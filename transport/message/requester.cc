@@ -35,12 +35,8 @@ OutboundMessage* skip_local(OutboundMessage* message) {
 
 }  // namespace
 
-Requester::Requester(Tag& tag, Carrier& carrier, MessageContext& context, TagListener& listener)
-    : tag_(tag),
-      carrier_(carrier),
-      context_(context),
-      listener_(listener),
-      hold_(tag, carrier, context) {}
+Requester::Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener)
+    : tag_(tag), qp_(qp), context_(context), listener_(listener), hold_(tag, qp, context) {}
 
 Requester::~Requester() {
   while (OutboundMessage* message = queue_.pop_front()) context_.outbound.release(message);
@@ -54,14 +50,14 @@ void Requester::start_at(uint32_t psn) {
 
 void Requester::post(const SendRequest& request) {
   OutboundMessage* const first = &enqueue(request);
-  const uint64_t bytes = request.is_inline ? request.inline_data.size() : first->segments.bytes();
-  first->status = validate(request, first->segments, bytes);
+  const uint64_t bytes = request.is_inline ? request.inline_data.size() : first->sges.bytes();
+  first->status = validate(request, first->sges, bytes);
 
   // The wire forbids an empty plain write, so it only waits for its turn to complete.
   const bool empty_write = request.operation == Operation::kWrite && bytes == 0;
   if (first->status == Status::kSuccess && !empty_write) {
     std::ranges::copy(request.inline_data, first->inline_data.begin());
-    const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * carrier_.mtu;
+    const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_.mtu;
     OutboundMessage* part = first;
     for (uint64_t offset = 0;; offset += longest) {
       part->offset = offset;
@@ -80,7 +76,7 @@ void Requester::post(const SendRequest& request) {
   if (unsent_ == nullptr) unsent_ = skip_local(first);
   if (doomed_msn_) doom_from(first);
   if (first->packets == 0) tag_.unsettle();
-  carrier_.on_tag_ready(tag_);
+  qp_.on_tag_ready(tag_);
 }
 
 OutboundMessage& Requester::enqueue(const SendRequest& request) {
@@ -99,40 +95,36 @@ OutboundMessage& Requester::enqueue(const SendRequest& request) {
   message.remote_address = request.remote_address;
   message.operand = request.operand;
   message.compare = request.operation == Operation::kCompareSwap ? request.compare : 0;
-  if (request.segments.size() <= kMaxSegments) message.segments.assign(request.segments);
+  if (request.sges.size() <= kMaxSges) message.sges.assign(request.sges);
   queue_.push_back(message.queue_link);
   return message;
 }
 
-Status Requester::validate(const SendRequest& request, const SegmentList& segments,
-                           uint64_t bytes) const {
+Status Requester::validate(const SendRequest& request, const SgeList& sges, uint64_t bytes) const {
   const Operation operation = request.operation;
-  if (!numbered_ || is_response(operation) || request.segments.size() > kMaxSegments ||
+  if (!numbered_ || is_response(operation) || request.sges.size() > kMaxSges ||
       (request.is_inline && expects_response(operation))) {
     return Status::kLocalOperation;
   }
   const bool splits = operation == Operation::kWrite || operation == Operation::kRead;
   if (bytes > kMaxRequestBytes || request.inline_data.size() > kMaxInlineBytes ||
-      (!splits && packets_for(bytes, carrier_.mtu) > wire::kMaxPacketsPerMessage) ||
+      (!splits && packets_for(bytes, qp_.mtu) > wire::kMaxPacketsPerMessage) ||
       (is_atomic(operation) && bytes != kAtomicBytes)) {
     return Status::kLocalLength;
   }
   const Access access = expects_response(operation) ? kLocalWrite : kLocalRead;
-  const auto registered = [&](const Segment& piece) {
-    return context_.regions.find(piece.key, carrier_.domain, piece.address, piece.length, access) !=
-           nullptr;
+  const auto registered = [&](const Sge& piece) {
+    return context_.mrs.find(piece.key, qp_.pd, piece.address, piece.length, access) != nullptr;
   };
-  return request.is_inline || segments.for_each_piece(0, bytes, registered)
-             ? Status::kSuccess
-             : Status::kLocalProtection;
+  return request.is_inline || sges.for_each_piece(0, bytes, registered) ? Status::kSuccess
+                                                                        : Status::kLocalProtection;
 }
 
 void Requester::number(OutboundMessage& message) {
-  message.packets =
-      expects_response(message.operation) ? 1 : packets_for(message.length, carrier_.mtu);
+  message.packets = expects_response(message.operation) ? 1 : packets_for(message.length, qp_.mtu);
   message.msn = next_msn_++;
   if (consumes_receive(message.operation)) message.csn = next_csn_++;
-  carrier_.backlog += message.packets;
+  qp_.backlog += message.packets;
 }
 
 bool Requester::may_advance() const {
@@ -143,7 +135,7 @@ bool Requester::may_advance() const {
   const OutboundMessage& oldest = *queue_.front();
   return (!unsent_->fenced || unsent_ == &oldest) &&
          unsent_->ordinal - oldest.ordinal < kMessageWindow &&
-         (!expects_response(unsent_->operation) || carrier_.reads < carrier_.max_reads);
+         (!expects_response(unsent_->operation) || qp_.reads < qp_.max_reads);
 }
 
 Fragment Requester::take_fragment() {
@@ -154,7 +146,7 @@ Fragment Requester::take_fragment() {
   const uint32_t index = message.sent++;
   const uint32_t posn = !message.ends_first ? index : (index == 0 ? message.packets : index) - 1;
   const Fragment fragment{&message, static_cast<uint16_t>(posn)};
-  --carrier_.backlog;
+  --qp_.backlog;
   if (message.sent == message.packets) unsent_ = skip_local(message.queue_link.next());
   return fragment;
 }
@@ -162,12 +154,12 @@ Fragment Requester::take_fragment() {
 void Requester::start(OutboundMessage& message) {
   sent_msn_end_ = message.msn + 1;
   message.started_at = context_.now;
-  message.ends_first = is_send(message.operation) && message.packets > 1 && !carrier_.marking_shown;
-  if (psn_ == Psn::kUntried) psn_ = carrier_.vouched ? Psn::kAccepted : Psn::kOffered;
+  message.ends_first = is_send(message.operation) && message.packets > 1 && !qp_.marking_shown;
+  if (psn_ == Psn::kUntried) psn_ = qp_.vouched ? Psn::kAccepted : Psn::kOffered;
   if (expects_response(message.operation)) {
-    message.response.reserve(packets_for(message.length, carrier_.mtu), context_.posn_blocks);
+    message.response.reserve(packets_for(message.length, qp_.mtu), context_.posn_blocks);
     awaiting_.push_back(message.pending_link);
-    ++carrier_.reads;
+    ++qp_.reads;
   }
   watch_oldest();
 }
@@ -175,9 +167,9 @@ void Requester::start(OutboundMessage& message) {
 void Requester::on_acknowledged(OutboundMessage& message) {
   if (++message.acknowledged == 1 && (psn_ == Psn::kOffered || message.ends_first)) {
     psn_ = Psn::kAccepted;
-    carrier_.marking_shown |= message.ends_first;
-    carrier_.backlog_released = true;
-    carrier_.on_tag_ready(tag_);
+    qp_.marking_shown |= message.ends_first;
+    qp_.backlog_released = true;
+    qp_.on_tag_ready(tag_);
   }
   hold_.on_acknowledged(message);
   on_progress(message);
@@ -225,7 +217,7 @@ void Requester::doom_from(OutboundMessage* first) {
     if (message->packets > 0 && (!doomed_msn_ || before(message->msn, *doomed_msn_))) {
       doomed_msn_ = message->msn;
     }
-    carrier_.backlog -= message->packets - message->sent;
+    qp_.backlog -= message->packets - message->sent;
     if (expects_response(message->operation) && message->sent > 0 && !message->answered) {
       free_read_slot(*message);
     }
@@ -238,7 +230,7 @@ void Requester::doom_from(OutboundMessage* first) {
 
 void Requester::free_read_slot(OutboundMessage& message) {
   message.pending_link.unlink();
-  if (carrier_.reads-- >= carrier_.max_reads) carrier_.on_read_slot_free();
+  if (qp_.reads-- >= qp_.max_reads) qp_.on_read_slot_free();
 }
 
 bool Requester::has_sent(uint16_t msn) const { return !numbered_ || before(msn, sent_msn_end_); }
@@ -262,7 +254,7 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   const bool answers_read = packet.opcode == wire::Opcode::kReadResponse;
   if (message != nullptr && answers_read != is_read(message->operation)) message = nullptr;
   if (message != nullptr && answers_read) {
-    payload = exact_payload(packet, message->length, carrier_.mtu);
+    payload = exact_payload(packet, message->length, qp_.mtu);
     if (!payload) return reject_response(*message, packet);
   } else if (message != nullptr && packet.posn == 0) {
     // The request may yet be sent again, but only as a duplicate that the responder discards.
@@ -272,22 +264,21 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (!payload) return {Verdict::Kind::kUnmatched};
   if (message->response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
 
-  const uint64_t offset = message->offset + uint64_t{packet.posn} * carrier_.mtu;
+  const uint64_t offset = message->offset + uint64_t{packet.posn} * qp_.mtu;
   // The packet lasts only as long as this burst, so its arrival must be all that is waited for.
   const bool completes_now = message == queue_.front() &&
                              message->acknowledged == message->packets &&
-                             payload->size() == message->segments.bytes();
-  const bool carried =
-      message->may_carry && completes_now &&
-      carry(*payload, message->segments, carrier_.domain, context_, message->carried);
-  if (!carried && !scatter(*payload, message->segments, offset, message->faulted, &tag_,
-                           carrier_.domain, context_)) {
+                             payload->size() == message->sges.bytes();
+  const bool carried = message->may_carry && completes_now &&
+                       carry(*payload, message->sges, qp_.pd, context_, message->carried);
+  if (!carried &&
+      !scatter(*payload, message->sges, offset, message->faulted, &tag_, qp_.pd, context_)) {
     fail(*message, Status::kLocalProtection);
     return Verdict::rejected(wire::AckStatus::kOperationalError);
   }
   message->response.insert(packet.posn);
   tag_.unsettle();
-  if (message->response.count() == packets_for(message->length, carrier_.mtu)) {
+  if (message->response.count() == packets_for(message->length, qp_.mtu)) {
     message->answered = true;
     free_read_slot(*message);
     on_progress(*message);
@@ -299,7 +290,7 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
 // never got here whole.
 Verdict Requester::reject_response(OutboundMessage& read, const wire::DataPacket& packet) {
   const bool withdrawn = packet.retransmission && packet.payload.empty() &&
-                         packet.posn < packets_for(read.length, carrier_.mtu);
+                         packet.posn < packets_for(read.length, qp_.mtu);
   if (withdrawn && read.response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (!withdrawn && !fits_some_mtu(packet, read.length)) return {Verdict::Kind::kUnmatched};
   if (!withdrawn) tag_.note_cause(describe(Status::kBadResponse));
@@ -329,7 +320,7 @@ std::optional<Status> Requester::settle() {
   if (oldest->status != Status::kSuccess) return oldest->status;
   if (oldest != oldest_before) {
     watch_oldest();
-    carrier_.on_tag_ready(tag_);  // A fence or the message window may have opened.
+    qp_.on_tag_ready(tag_);  // A fence or the message window may have opened.
   }
   return std::nullopt;
 }
@@ -365,15 +356,15 @@ void Requester::retire(OutboundMessage& message, Status status) {
 
 void Requester::watch_oldest() {
   const OutboundMessage& oldest = *queue_.front();
-  if (carrier_.request_timeout > 0ns && oldest.started_at > 0ns) {
-    context_.timers.arm(request_timer_, oldest.started_at + carrier_.request_timeout);
+  if (qp_.request_timeout > 0ns && oldest.started_at > 0ns) {
+    context_.timers.arm(request_timer_, oldest.started_at + qp_.request_timeout);
   }
 }
 
 void Requester::on_request_timeout() {
   OutboundMessage* oldest = queue_.front();
   if (oldest != nullptr && oldest->sent > 0 &&
-      context_.now >= oldest->started_at + carrier_.request_timeout) {
+      context_.now >= oldest->started_at + qp_.request_timeout) {
     fail(*oldest, Status::kResponseTimeout);
   }
 }

@@ -15,7 +15,7 @@ namespace braid {
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
 class Requester {
  public:
-  Requester(Tag& tag, Carrier& carrier, MessageContext& context, TagListener& listener);
+  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener);
   Requester(const Requester&) = delete;
   Requester& operator=(const Requester&) = delete;
   ~Requester();
@@ -74,7 +74,7 @@ class Requester {
   /// Whether the peer has accepted a packet of the first message, and so the first MSN.
   enum class Psn : uint8_t { kUntried, kOffered, kAccepted };
 
-  Status validate(const SendRequest& request, const SegmentList& segments, uint64_t bytes) const;
+  Status validate(const SendRequest& request, const SgeList& sges, uint64_t bytes) const;
   OutboundMessage& enqueue(const SendRequest& request);
   void number(OutboundMessage& message);
   bool may_advance() const;
@@ -89,7 +89,7 @@ class Requester {
   void on_request_timeout();
 
   Tag& tag_;
-  Carrier& carrier_;
+  TagOwner& qp_;
   MessageContext& context_;
   TagListener& listener_;
   List<OutboundMessage> queue_;

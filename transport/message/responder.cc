@@ -55,7 +55,7 @@ Access access_for(Operation operation) {
 
 /// The most packets that a send into this buffer can have.
 uint32_t packet_limit(const Receive& receive, uint32_t mtu) {
-  return std::min<uint64_t>(receive.segments.bytes() / mtu + 1, wire::kMaxPacketsPerMessage);
+  return std::min<uint64_t>(receive.sges.bytes() / mtu + 1, wire::kMaxPacketsPerMessage);
 }
 
 Responder::Fault memory_fault(const InboundMessage& message) {
@@ -67,15 +67,15 @@ Responder::Fault memory_fault(const InboundMessage& message) {
 
 }  // namespace
 
-Responder::Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, Carrier& carrier,
+Responder::Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, TagOwner& qp,
                      MessageContext& context)
     : tag_(tag),
       receives_(receives),
       responses_(responses),
-      carrier_(carrier),
+      qp_(qp),
       context_(context),
       window_(context.inbound),
-      placer_(tag, window_, carrier, context) {}
+      placer_(tag, window_, qp, context) {}
 
 Verdict Responder::accept(const wire::DataPacket& packet) {
   if (const Verdict verdict = confirm(packet.msn); verdict.kind != Verdict::Kind::kAccepted) {
@@ -83,7 +83,7 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   }
   const int position = window_.position_of(packet.msn);
   if (position < 0 || position >= kMessageWindow ||
-      !(carrier_.vouched || psn_.admits_message_at(position))) {
+      !(qp_.vouched || psn_.admits_message_at(position))) {
     // It is from an earlier connection, or the PSNs differ. A BRNR would let its FSN and UNA into
     // the flow, which would then acknowledge packets of this connection that never came.
     ++context_.counters.rx_msn_out_of_range;
@@ -118,8 +118,8 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   if (const std::optional<Fault> fault = check(packet, operation)) {
     return reject_unopened(*fault, packet, operation);
   }
-  if (expects_response(operation) && carrier_.responses >= Responses::kMaxPerQp) {
-    carrier_.peer_held = true;
+  if (expects_response(operation) && qp_.responses >= Responses::kMaxPerQp) {
+    qp_.peer_held = true;
     return {Verdict::Kind::kBusy};
   }
   Receive* receive = nullptr;
@@ -134,8 +134,8 @@ Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   }
   uint32_t packets = 1;
   // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): a send has claimed a receive.
-  if (is_send(operation)) packets = packet_limit(*receive, carrier_.mtu);
-  if (is_write(operation)) packets = packets_for(packet.length, carrier_.mtu);
+  if (is_send(operation)) packets = packet_limit(*receive, qp_.mtu);
+  if (is_write(operation)) packets = packets_for(packet.length, qp_.mtu);
   const bool needs_block = packets > PosnSet::kInlinePackets;
   if (needs_block && blocks_ >= kMaxBlocks && packet.msn != window_.first_msn()) {
     return {Verdict::Kind::kNoBuffer};
@@ -180,39 +180,37 @@ std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
   if (is_atomic(operation) && packet.address % kAtomicBytes != 0) {
     return Fault{.msn = packet.msn, .fatal_to_qp = true};
   }
-  if (packets_for(packet.length, carrier_.mtu) > wire::kMaxPacketsPerMessage ||
+  if (packets_for(packet.length, qp_.mtu) > wire::kMaxPacketsPerMessage ||
       (expects_response(operation) && packet.posn != 0)) {
     return Fault{packet.msn};
   }
   const Access access = access_for(operation);
   const uint32_t length = is_atomic(operation) ? kAtomicBytes : packet.length;
   if (length == 0) return std::nullopt;
-  const Region* region =
-      context_.regions.find(packet.rkey, carrier_.domain, packet.address, length, access);
-  if ((carrier_.access & access) == 0 || region == nullptr) {
+  const Mr* mr = context_.mrs.find(packet.rkey, qp_.pd, packet.address, length, access);
+  if ((qp_.access & access) == 0 || mr == nullptr) {
     return Fault{packet.msn, AckStatus::kAccessError};
   }
-  if (region->reduction &&
-      (region->translate(packet.address) | length) % region->reduction.element_bytes() != 0) {
+  if (mr->reduction &&
+      (mr->translate(packet.address) | length) % mr->reduction.element_bytes() != 0) {
     return Fault{packet.msn};
   }
   return std::nullopt;
 }
 
 Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& packet) {
-  const uint64_t capacity = send.receive->segments.bytes();
-  const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
+  const uint64_t capacity = send.receive->sges.bytes();
+  const uint64_t offset = uint64_t{packet.posn} * qp_.mtu;
   const bool fills_receive = offset + packet.payload.size() >= capacity;
-  carrier_.peer_marks_sends |= shows_marking(packet);
-  const SendPart part =
-      part_of_send(packet, carrier_.mtu, fills_receive, carrier_.peer_marks_sends);
+  qp_.peer_marks_sends |= shows_marking(packet);
+  const SendPart part = part_of_send(packet, qp_.mtu, fills_receive, qp_.peer_marks_sends);
   if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && send.posn_end > 1)) {
     return reject_send(send, Status::kLocalLength, kWrongMtu);
   }
   // Refuses the packet once. Settling the tag cancels the HRNR, so the packet is back in a round
   // trip, by when any further packets of the send have come too.
   if (part == SendPart::kLastOrWrongMtu && !std::exchange(send.doubted, true)) {
-    carrier_.peer_held = true;
+    qp_.peer_held = true;
     tag_.unsettle();
     return {Verdict::Kind::kBusy};
   }
@@ -221,8 +219,8 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
 
 Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPacket& packet,
                                       bool last) {
-  const uint64_t capacity = send.receive->segments.bytes();
-  const uint64_t offset = uint64_t{packet.posn} * carrier_.mtu;
+  const uint64_t capacity = send.receive->sges.bytes();
+  const uint64_t offset = uint64_t{packet.posn} * qp_.mtu;
   Bytes payload = packet.payload;
   const uint64_t end = offset + payload.size();
   if (end > capacity && last && packet.padding == 0 && offset < capacity && end <= capacity + 3) {
@@ -241,8 +239,8 @@ Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPack
   if (last && packet.posn < send.posn_end)
     return reject_send(send, Status::kLocalOperation, nullptr);
   const bool carried = last && packet.posn == 0 && carry_send(send, payload);
-  if (!carried && !scatter(payload, send.receive->segments, offset, send.faulted, &tag_,
-                           receives_.domain_or(carrier_.domain), context_)) {
+  if (!carried && !scatter(payload, send.receive->sges, offset, send.faulted, &tag_,
+                           receives_.pd_or(qp_.pd), context_)) {
     return reject(memory_fault(send));
   }
   if (last) {
@@ -264,16 +262,16 @@ Verdict Responder::reject_send(const InboundMessage& send, Status status, const 
 // it: every message and receive before this one must be carried too.
 bool Responder::carry_send(const InboundMessage& send, Bytes payload) {
   Receive& receive = *send.receive;
-  const bool carried = receive.may_carry && window_.position_of(send.msn) == carried_ &&
-                       receives_.position_of(receive) == carried_ &&
-                       carry(payload, receive.segments, receives_.domain_or(carrier_.domain),
-                             context_, receive.completion.carried);
+  const bool carried =
+      receive.may_carry && window_.position_of(send.msn) == carried_ &&
+      receives_.position_of(receive) == carried_ &&
+      carry(payload, receive.sges, receives_.pd_or(qp_.pd), context_, receive.completion.carried);
   if (carried) ++carried_;
   return carried;
 }
 
 Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& packet) {
-  const std::optional<Bytes> payload = exact_payload(packet, write.length, carrier_.mtu);
+  const std::optional<Bytes> payload = exact_payload(packet, write.length, qp_.mtu);
   const bool last = packet.posn + 1U == write.packets;
   const bool with_immediate = packet.opcode == Opcode::kWriteImmediateLast;
   if (!payload) return reject({.msn = write.msn, .cause = kWrongMtu});
@@ -284,10 +282,10 @@ Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& pa
   }
   if (write.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (write.length > 0) {
-    const Region* region = region_of(write);
-    if (region == nullptr) return reject(memory_fault(write));
-    if (write.arrived.count() == 0) WritePlacer::begin(write, *region);
-    placer_.place(write, *region, packet.posn * carrier_.mtu, *payload);
+    const Mr* mr = mr_of(write);
+    if (mr == nullptr) return reject(memory_fault(write));
+    if (write.arrived.count() == 0) WritePlacer::begin(write, *mr);
+    placer_.place(write, *mr, packet.posn * qp_.mtu, *payload);
   }
   if (with_immediate) write.immediate = packet.immediate;
   on_placed(write, packet);
@@ -305,17 +303,16 @@ void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packe
 }
 
 // The key must still name the memory that the write began in, not a newer region with that key.
-const Region* Responder::region_of(const InboundMessage& message) const {
-  const Region* region =
-      context_.regions.find(message.rkey, carrier_.domain, message.remote_address, message.length,
-                            access_for(message.operation));
-  const bool moved = region != nullptr && message.address != 0 &&
-                     region->translate(message.remote_address) != message.address;
-  return moved ? nullptr : region;
+const Mr* Responder::mr_of(const InboundMessage& message) const {
+  const Mr* mr = context_.mrs.find(message.rkey, qp_.pd, message.remote_address, message.length,
+                                   access_for(message.operation));
+  const bool moved = mr != nullptr && message.address != 0 &&
+                     mr->translate(message.remote_address) != message.address;
+  return moved ? nullptr : mr;
 }
 
 bool Responder::has_wrong_csn(Operation operation, uint16_t csn) {
-  return consumes_receive(operation) && !carrier_.vouched && !psn_.admits_csn(csn);
+  return consumes_receive(operation) && !qp_.vouched && !psn_.admits_csn(csn);
 }
 
 bool Responder::may_overtake(const InboundMessage& message) const {
@@ -343,17 +340,17 @@ void Responder::execute(InboundMessage& message) {
   if (message.executed || confirm(message.msn).kind != Verdict::Kind::kAccepted) return;
   const bool atomic = is_atomic(message.operation);
   if (atomic || message.tail_bytes > 0) {
-    const Region* region = region_of(message);
-    if (region == nullptr) {
+    const Mr* mr = mr_of(message);
+    if (mr == nullptr) {
       message.faulted = true;
       collect_faults();
       return;
     }
     if (atomic) {
       const bool adds = message.operation == Operation::kFetchAdd;
-      context_.copies.add({.space = region->space,
-                           .view = region->view,
-                           .address = region->translate(message.remote_address),
+      context_.copies.add({.space = mr->space,
+                           .view = mr->view,
+                           .address = mr->translate(message.remote_address),
                            .buffer = bytes_of(message.atomic).data(),
                            .length = kAtomicBytes,
                            .kind = adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap,
@@ -361,7 +358,7 @@ void Responder::execute(InboundMessage& message) {
                            .owner = &tag_,
                            .failed = &message.faulted});
     } else {
-      placer_.store_tail(message, *region);
+      placer_.store_tail(message, *mr);
     }
   }
   message.executed = true;

@@ -34,7 +34,7 @@ class Responder {
     const char* cause = nullptr;  // As in Failure.
   };
 
-  Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, Carrier& carrier,
+  Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, TagOwner& qp,
             MessageContext& context);
 
   void start_at(uint16_t msn, uint16_t csn) {
@@ -69,13 +69,13 @@ class Responder {
   void deliver(InboundMessage& message);
   bool has_wrong_csn(Operation operation, uint16_t csn);
   bool may_overtake(const InboundMessage& message) const;
-  const Region* region_of(const InboundMessage& message) const;
+  const Mr* mr_of(const InboundMessage& message) const;
   Verdict reject(const Fault& fault);
 
   Tag& tag_;
   ReceiveQueue& receives_;
   Responses& responses_;
-  Carrier& carrier_;
+  TagOwner& qp_;
   MessageContext& context_;
   InboundWindow window_;
   WritePlacer placer_;

@@ -10,26 +10,26 @@ void Responses::answer(const InboundMessage& request) {
   response.msn = request.msn;
   response.receive = request.receive;
   if (is_read(request.operation)) {
-    const Segment source{request.remote_address, request.length, request.rkey};
+    const Sge source{request.remote_address, request.length, request.rkey};
     response.operation = Operation::kReadResponse;
     response.length = request.length;
-    response.segments.assign({&source, 1});
+    response.sges.assign({&source, 1});
   } else {
     response.operation = Operation::kAtomicResponse;
     response.operand = request.atomic.original;
   }
-  response.packets = packets_for(response.length, carrier_.mtu);
+  response.packets = packets_for(response.length, qp_.mtu);
   all_.push_back(response.queue_link);
   unsent_.push_back(response.pending_link);
-  carrier_.backlog += response.packets;
-  ++carrier_.responses;
-  carrier_.on_tag_ready(tag_);
+  qp_.backlog += response.packets;
+  ++qp_.responses;
+  qp_.on_tag_ready(tag_);
 }
 
 Fragment Responses::take_fragment() {
   OutboundMessage& response = *unsent_.front();
   const Fragment fragment{&response, static_cast<uint16_t>(response.sent++)};
-  --carrier_.backlog;
+  --qp_.backlog;
   if (response.sent == response.packets) response.pending_link.unlink();
   return fragment;
 }
@@ -42,7 +42,7 @@ void Responses::on_acknowledged(OutboundMessage& response) {
 
 void Responses::drop(OutboundMessage& response) {
   if (std::exchange(response.doomed, true)) return;
-  carrier_.backlog -= response.packets - response.sent;
+  qp_.backlog -= response.packets - response.sent;
   ended_.push_back(response.pending_link);
   tag_.on_doomed();
 }
@@ -66,7 +66,7 @@ std::optional<Status> Responses::settle() {
     release(*response);
   }
   if (all_.empty() || !all_.front()->faulted) return std::nullopt;
-  carrier_.reject_read(tag_.number(), all_.front()->msn);
+  qp_.reject_read(tag_.number(), all_.front()->msn);
   return Status::kRemoteAccess;
 }
 
@@ -75,7 +75,7 @@ void Responses::clear() {
 }
 
 void Responses::release(OutboundMessage& response) {
-  --carrier_.responses;
+  --qp_.responses;
   context_.outbound.release(&response);
 }
 

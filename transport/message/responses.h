@@ -13,8 +13,8 @@ class Responses {
   /// so this is well above the most that a requester may be given as `max_rd_atomic`.
   static constexpr uint32_t kMaxPerQp = 1024;
 
-  Responses(Tag& tag, ReceiveQueue& receives, Carrier& carrier, MessageContext& context)
-      : tag_(tag), receives_(receives), carrier_(carrier), context_(context) {}
+  Responses(Tag& tag, ReceiveQueue& receives, TagOwner& qp, MessageContext& context)
+      : tag_(tag), receives_(receives), qp_(qp), context_(context) {}
   Responses(const Responses&) = delete;
   Responses& operator=(const Responses&) = delete;
   ~Responses() { clear(); }
@@ -44,7 +44,7 @@ class Responses {
 
   Tag& tag_;
   ReceiveQueue& receives_;
-  Carrier& carrier_;
+  TagOwner& qp_;
   MessageContext& context_;
   List<OutboundMessage> all_;
   List<OutboundMessage> unsent_;

@@ -43,8 +43,7 @@ OutboundMessage* RnrHold::on_refused(Fragment fragment, Nanos backoff) {
   } else if (state_ == State::kOpen || state_ == State::kProbeSent) {
     ++attempts_;
   }
-  if (carrier_.rnr_retry != Carrier::kRetryForever && attempts_ > carrier_.rnr_retry)
-    return &oldest;
+  if (qp_.rnr_retry != TagOwner::kRetryForever && attempts_ > qp_.rnr_retry) return &oldest;
 
   enter(State::kHeld);
   context_.timers.arm(backoff_, context_.now + backoff);
@@ -54,7 +53,7 @@ OutboundMessage* RnrHold::on_refused(Fragment fragment, Nanos backoff) {
 void RnrHold::resume() {
   backoff_.cancel();
   enter(State::kOpen);
-  carrier_.on_tag_ready(tag_);
+  qp_.on_tag_ready(tag_);
 }
 
 void RnrHold::drop_doomed() {
@@ -63,14 +62,14 @@ void RnrHold::drop_doomed() {
 }
 
 void RnrHold::enter(State state) {
-  if (state_ == State::kHeld) --carrier_.held_tags;
-  if (state == State::kHeld) ++carrier_.held_tags;
+  if (state_ == State::kHeld) --qp_.held_tags;
+  if (state == State::kHeld) ++qp_.held_tags;
   state_ = state;
 }
 
 void RnrHold::on_backoff_over() {
   enter(State::kProbeDue);
-  carrier_.on_tag_ready(tag_);
+  qp_.on_tag_ready(tag_);
 }
 
 }  // namespace braid

@@ -12,8 +12,8 @@ namespace braid {
 /// sends one packet as a probe, and resumes when that is accepted or the hold is cancelled.
 class RnrHold {
  public:
-  RnrHold(Tag& tag, Carrier& carrier, MessageContext& context)
-      : tag_(tag), carrier_(carrier), context_(context) {}
+  RnrHold(Tag& tag, TagOwner& qp, MessageContext& context)
+      : tag_(tag), qp_(qp), context_(context) {}
   RnrHold(const RnrHold&) = delete;
   RnrHold& operator=(const RnrHold&) = delete;
   ~RnrHold() { enter(State::kOpen); }
@@ -45,7 +45,7 @@ class RnrHold {
   void on_backoff_over();
 
   Tag& tag_;
-  Carrier& carrier_;
+  TagOwner& qp_;
   MessageContext& context_;
   State state_ = State::kOpen;
   uint16_t probe_posn_ = 0;

@@ -9,7 +9,7 @@ Receive& acquire_receive(Pool<Receive>& pool, const ReceiveRequest& request) {
   receive.completion.id = request.id;
   receive.completion_fenced = request.completion_fenced;
   receive.may_carry = request.may_carry;
-  receive.segments.assign(request.segments);
+  receive.sges.assign(request.sges);
   return receive;
 }
 

@@ -24,13 +24,13 @@ class SharedReceiveQueue {
     ~Listener() = default;
   };
 
-  SharedReceiveQueue(Pool<Receive>& pool, uint64_t protection_domain, Listener& listener)
-      : pool_(pool), listener_(listener), domain_(protection_domain) {}
+  SharedReceiveQueue(Pool<Receive>& pool, uint64_t pd_id, Listener& listener)
+      : pool_(pool), listener_(listener), pd_(pd_id) {}
   SharedReceiveQueue(const SharedReceiveQueue&) = delete;
   SharedReceiveQueue& operator=(const SharedReceiveQueue&) = delete;
   ~SharedReceiveQueue();
 
-  uint64_t domain() const { return domain_; }
+  uint64_t pd() const { return pd_; }
   size_t size() const { return receives_.size(); }
 
   void post(const ReceiveRequest& request) { add(acquire_receive(pool_, request)); }
@@ -54,7 +54,7 @@ class SharedReceiveQueue {
 
   Pool<Receive>& pool_;
   Listener& listener_;
-  const uint64_t domain_;
+  const uint64_t pd_;
   Ring<Receive*> receives_;
   List<Tag> starved_;
   bool wanted_ = false;

@@ -12,14 +12,14 @@ Status status_of(wire::AckStatus nak) {
 
 }  // namespace
 
-Tag::Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener& listener)
-    : carrier_(carrier),
+Tag::Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener)
+    : qp_(qp),
       context_(context),
       listener_(listener),
       receives_(context.receives, listener),
-      responses_(*this, receives_, carrier, context),
-      responder_(*this, receives_, responses_, carrier, context),
-      requester_(*this, carrier, context, listener),
+      responses_(*this, receives_, qp, context),
+      responder_(*this, receives_, responses_, qp, context),
+      requester_(*this, qp, context, listener),
       number_(number) {}
 
 void Tag::start_receiving_at(uint32_t psn) {
@@ -81,7 +81,7 @@ void Tag::on_returned(const Fragment& fragment) {
   if (fragment.message->doomed) return;
   fragment.message->returned = true;
   returned_.push_back(fragment);
-  carrier_.on_tag_ready(*this);
+  qp_.on_tag_ready(*this);
 }
 
 void Tag::on_rejected(OutboundMessage& message, wire::AckStatus nak) {
@@ -134,7 +134,7 @@ void Tag::cancel_rnr_if_posted() {
   starved_link_.unlink();
   wanted_csn_.reset();
   listener_.on_receive_wanted(false);
-  carrier_.send_rnr_cancel(number_, posted_csn());
+  qp_.send_rnr_cancel(number_, posted_csn());
 }
 
 void Tag::fail_soon(const Failure& failure) {
@@ -155,14 +155,14 @@ void Tag::settle() {
   const std::optional<Status> unsendable = requester_.settle();
   const uint16_t old_cdmsn = cdmsn();
   const std::optional<Responder::Fault> fault = responder_.deliver();
-  if (cdmsn() != old_cdmsn) carrier_.on_delivered(*this);
+  if (cdmsn() != old_cdmsn) qp_.on_delivered(*this);
 
   if (unsendable) {
     fail({*unsendable});
   } else if (fault) {
     const Failure failure{.status = status_of(fault->nak), .by_peer_request = true};
     fail(failure, fault->receive, fault->receive_status);
-    if (fault->fatal_to_qp) carrier_.fail_all_tags(failure);
+    if (fault->fatal_to_qp) qp_.fail_all_tags(failure);
   } else if (unanswerable) {
     fail({.status = *unanswerable, .by_peer_request = true});
   } else if (ordered_failure_) {
@@ -170,13 +170,13 @@ void Tag::settle() {
   } else {
     cancel_rnr_if_posted();
   }
-  if (carrier_.peer_held && carrier_.responses <= Responses::kMaxPerQp / 2) carrier_.cancel_hrnr();
+  if (qp_.peer_held && qp_.responses <= Responses::kMaxPerQp / 2) qp_.cancel_hrnr();
 }
 
 void Tag::abandon_doomed() {
   if (!std::exchange(has_doomed_packets_, false)) return;
   returned_.erase_if([](const Fragment& fragment) { return fragment.message->doomed; });
-  carrier_.abandon_doomed();
+  qp_.abandon_doomed();
 }
 
 void Tag::abandon_everything() {

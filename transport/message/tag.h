@@ -15,7 +15,7 @@ namespace braid {
 /// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6).
 class Tag {
  public:
-  Tag(uint8_t number, Carrier& carrier, MessageContext& context, TagListener& listener);
+  Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener);
 
   uint8_t number() const { return number_; }
   bool failed() const { return failed_; }
@@ -100,7 +100,7 @@ class Tag {
   void abandon_doomed();
   void cancel_rnr_if_posted();
 
-  Carrier& carrier_;
+  TagOwner& qp_;
   MessageContext& context_;
   TagListener& listener_;
   ReceiveQueue receives_;

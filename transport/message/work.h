@@ -8,7 +8,7 @@
 
 namespace braid {
 
-inline constexpr uint32_t kMaxSegments = 16;
+inline constexpr uint32_t kMaxSges = 16;
 inline constexpr uint32_t kMaxInlineBytes = 512;
 inline constexpr uint32_t kMaxCarriedBytes = 120;
 inline constexpr uint64_t kMaxRequestBytes = uint64_t{1} << 31;
@@ -68,7 +68,7 @@ enum class Status : uint8_t {
 const char* describe(Status status);
 
 /// One scatter/gather element.
-struct Segment {
+struct Sge {
   uint64_t address;
   uint32_t length;
   uint32_t key;
@@ -88,13 +88,13 @@ struct SendRequest {
   uint64_t remote_address = 0;
   uint64_t operand = 0;
   uint64_t compare = 0;
-  std::span<const Segment> segments;
+  std::span<const Sge> sges;
   Bytes inline_data;
 };
 
 struct ReceiveRequest {
   uint64_t id = 0;
-  std::span<const Segment> segments;
+  std::span<const Sge> sges;
   bool completion_fenced = false;
   bool may_carry = false;  // Its completion may carry the message.
 };

@@ -45,11 +45,11 @@ Copy part_of(Copy copy, uint32_t from, uint32_t to) {
 
 }  // namespace
 
-void WritePlacer::begin(InboundMessage& write, const Region& region) {
-  write.address = region.translate(write.remote_address);
-  write.reduces = static_cast<bool>(region.reduction);
+void WritePlacer::begin(InboundMessage& write, const Mr& mr) {
+  write.address = mr.translate(write.remote_address);
+  write.reduces = static_cast<bool>(mr.reduction);
   if (write.reduces) return;
-  write.strict = !region.relaxed_ordering;
+  write.strict = !mr.relaxed_ordering;
   write.tail_bytes = write.strict && write.length <= InboundMessage::kMaxTailBytes
                          ? write.length
                          : end_from_word(write, kCacheLineBytes);
@@ -65,8 +65,7 @@ inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
   }
 }
 
-void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t offset,
-                        Bytes payload) {
+void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes payload) {
   const uint32_t tail_offset = write.length - write.tail_bytes;
   const auto size = static_cast<uint32_t>(payload.size());
   const uint32_t body = std::clamp(tail_offset, offset, offset + size) - offset;
@@ -74,20 +73,20 @@ void WritePlacer::place(InboundMessage& write, const Region& region, uint32_t of
     std::ranges::copy(payload.subspan(body), &write.tail[offset + body - tail_offset]);
   }
   if (body == 0) return;
-  store(write, {.space = region.space,
-                .view = region.view,
+  store(write, {.space = mr.space,
+                .view = mr.view,
                 .address = write.address + offset,
                 .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                 .length = body,
                 .kind = write.reduces ? Copy::Kind::kReduce : Copy::Kind::kStore,
-                .reduction = region.reduction,
+                .reduction = mr.reduction,
                 .owner = &tag_,
                 .failed = &write.faulted});
 }
 
-void WritePlacer::store_tail(InboundMessage& write, const Region& region) {
-  const Copy tail{.space = region.space,
-                  .view = region.view,
+void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
+  const Copy tail{.space = mr.space,
+                  .view = mr.view,
                   .address = write.address + write.length - write.tail_bytes,
                   .buffer = write.tail.data(),
                   .length = write.tail_bytes,
@@ -113,7 +112,7 @@ void WritePlacer::store_around_newer(Copy copy, int position) {
   for (int later = position + 1; later < strict_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
     if (newer != nullptr && is_write(newer->operation) && newer->strict) {
-      mark_placed(*newer, copy, carrier_.mtu, overwritten);
+      mark_placed(*newer, copy, qp_.mtu, overwritten);
     }
   }
   if (!overwritten) {

@@ -18,15 +18,15 @@ namespace braid {
 /// The Responder decides when a tail may be stored.
 class WritePlacer {
  public:
-  WritePlacer(const Tag& tag, const InboundWindow& window, const Carrier& carrier,
+  WritePlacer(const Tag& tag, const InboundWindow& window, const TagOwner& qp,
               MessageContext& context)
-      : tag_(tag), window_(window), carrier_(carrier), context_(context) {}
+      : tag_(tag), window_(window), qp_(qp), context_(context) {}
 
   /// Fixes where the write goes and how much of it is tail.
-  static void begin(InboundMessage& write, const Region& region);
+  static void begin(InboundMessage& write, const Mr& mr);
 
-  void place(InboundMessage& write, const Region& region, uint32_t offset, Bytes payload);
-  void store_tail(InboundMessage& write, const Region& region);
+  void place(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes payload);
+  void store_tail(InboundMessage& write, const Mr& mr);
 
   /// The window has moved on by one message.
   void on_pop() { strict_end_ -= strict_end_ > 0 ? 1 : 0; }
@@ -37,7 +37,7 @@ class WritePlacer {
 
   const Tag& tag_;
   const InboundWindow& window_;
-  const Carrier& carrier_;
+  const TagOwner& qp_;
   MessageContext& context_;
   int strict_end_ = 0;  // No strict write from this position in the window on has placed a byte.
 };

@@ -6,9 +6,9 @@
 
 namespace braid {
 
-QueuePair::QueuePair(uint32_t number, uint64_t protection_domain, EngineContext& context)
+QueuePair::QueuePair(uint32_t number, uint64_t pd_id, EngineContext& context)
     : context_(context), number_(number), brnr_backoff_(context.settings.brnr_backoff) {
-  domain = protection_domain;
+  pd = pd_id;
 }
 
 QueuePair::~QueuePair() {
@@ -17,8 +17,8 @@ QueuePair::~QueuePair() {
 
 Tag* QueuePair::add_tag(uint8_t number, TagListener& listener) {
   if (tags_.find(number) != nullptr) return nullptr;
-  Carrier& carrier = *this;
-  return &tags_.add(std::make_unique<Tag>(number, carrier, context_, listener));
+  TagOwner& qp = *this;
+  return &tags_.add(std::make_unique<Tag>(number, qp, context_, listener));
 }
 
 void QueuePair::remove_tag(Tag& tag) {
@@ -58,8 +58,8 @@ void QueuePair::connect(const Peer& peer) {
   send_last = peer.profile->send_last;
   vouched = peer_marks_sends = marking_shown = peer.vouched;
   request_timeout = peer.profile->request_timeout;
-  Carrier& carrier = *this;
-  sender_.emplace(number_, peer, tags_, carrier, context_);
+  TagOwner& qp = *this;
+  sender_.emplace(number_, peer, tags_, qp, context_);
   Receiver& receiver = receiver_.emplace(number_, peer, tags_, context_);
   receiver.set_brnr_backoff(brnr_backoff_);
 

@@ -12,9 +12,9 @@ namespace braid {
 
 /// One end of a connection: its tags and, once it has a peer, the flows that they share. The caller
 /// keeps the verbs state machine; here a QP is only connected or not, and each tag failed or not.
-class QueuePair final : private Carrier {
+class QueuePair final : private TagOwner {
  public:
-  QueuePair(uint32_t number, uint64_t protection_domain, EngineContext& context);
+  QueuePair(uint32_t number, uint64_t pd_id, EngineContext& context);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();

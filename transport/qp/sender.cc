@@ -26,10 +26,10 @@ uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
 
 }  // namespace
 
-Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
+Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp,
                EngineContext& context)
     : tags_(tags),
-      carrier_(carrier),
+      qp_(qp),
       context_(context),
       profile_(*peer.profile),
       local_qp_(local_qp),
@@ -139,7 +139,7 @@ OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, uint32_t rest_o
   OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
   if (message == nullptr) message = write_new(lane, out, rest_of_turn);
   if (message != nullptr) pace(out.size);
-  if (message == nullptr && carrier_.backlog == 0) lane.turn_packets = 0;
+  if (message == nullptr && qp_.backlog == 0) lane.turn_packets = 0;
   return message;
 }
 
@@ -187,7 +187,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_t
   if (tag == nullptr) return nullptr;
   if (outstanding_ == 0) {
     window_.on_flight_begins(context_.now);
-    if (carrier_.reads == 0 || carrier_.held_tags > 0) peer_watch_.restart(context_.now);
+    if (qp_.reads == 0 || qp_.held_tags > 0) peer_watch_.restart(context_.now);
   }
   TxFlow* flow = profile_.shortest_first ? choose_by_urgency(lane, tag) : open_flow(lane);
   if (flow == nullptr) return nullptr;
@@ -215,7 +215,7 @@ OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_t
 
   // A turn is an MTU's worth, so that a run of small messages shares one acknowledgment.
   lane.turn_bytes += payload_bytes + wire::kMaxOverheadBytes;
-  if (lane.turn_bytes >= carrier_.mtu || !flow->is_open()) {
+  if (lane.turn_bytes >= qp_.mtu || !flow->is_open()) {
     lane.turn_bytes = 0;
     delist(*flow);
     enlist(*flow);
@@ -254,7 +254,7 @@ TxFlow* Sender::fast_start_flow(Lane& lane) {
     for (Lane& each : lanes_.all()) each.fast_start_step = each.fast_start_packets = 0;
   }
   // Lone packets keep to flow 0, or every QP's would take the plane that is served first.
-  const bool needs_window = outstanding_ + carrier_.backlog > std::max(window_.qwnd(), 1U);
+  const bool needs_window = outstanding_ + qp_.backlog > std::max(window_.qwnd(), 1U);
   if (first != short_flows_ && !needs_window && lanes_.home_of(0).usable) return nullptr;
   // A port that takes a long burst must leave the other planes their part of the first flight.
   const uint32_t sharers = std::min(lanes_.usable_count(), flow_limit_);
@@ -292,9 +292,9 @@ void Sender::pace(uint32_t bytes) {
 }
 
 uint32_t Sender::desired_gbps() const {
-  if (carrier_.backlog < std::max(window_.qwnd(), 1U)) return 0;
+  if (qp_.backlog < std::max(window_.qwnd(), 1U)) return 0;
   if (window_.was_in_fast_start() || !window_.rtt().known()) return context_.link_gbps;
-  const uint64_t bits = uint64_t{window_.qwnd()} * 8 * carrier_.mtu;
+  const uint64_t bits = uint64_t{window_.qwnd()} * 8 * qp_.mtu;
   return std::clamp<uint64_t>(bits / (window_.rtt().smoothed().count() + 1), 1,
                               std::max(context_.link_gbps, 1U));
 }
@@ -309,17 +309,17 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
                           .una = flow.tracker.una(),
                           .desired_gbps = desired_gbps(),
                           .timestamp = static_cast<uint32_t>(sent.sent_at.count())};
-  const uint32_t payload_bytes = describe_fragment(sent.fragment(), carrier_, packet);
+  const uint32_t payload_bytes = describe_fragment(sent.fragment(), qp_, packet);
   const size_t header_bytes = wire::encode_headers(packet, out.data);
   const MutableBytes payload(out.data + header_bytes, payload_bytes);
   // The padding; the mCRC's place takes the rest.
   store(payload.data() + payload_bytes, uint32_t{0});
   out.size = header_bytes + payload_bytes + packet.padding + wire::kMcrcBytes;
   if (context_.settings.lends_payloads && !packet.retransmission &&
-      lend(sent.fragment(), payload, out, carrier_, context_)) {
+      lend(sent.fragment(), payload, out, qp_, context_)) {
     wire::seal_around(out);
   } else {
-    gather(sent.fragment(), packet.retransmission, payload, carrier_, context_);
+    gather(sent.fragment(), packet.retransmission, payload, qp_, context_);
   }
   out.envelope = {flow.lane->path.peer, flow.source_port, flow.dscp};
   if (ack_request) flow.unrequested = 0;

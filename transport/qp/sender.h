@@ -20,8 +20,7 @@ namespace braid {
 /// sender_urgency.cc how short messages go first.
 class Sender final : private FlowSupply, private Throttle::Member {
  public:
-  Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, Carrier& carrier,
-         EngineContext& context);
+  Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context);
   Sender(const Sender&) = delete;
   Sender& operator=(const Sender&) = delete;
   ~Sender();
@@ -117,7 +116,7 @@ class Sender final : private FlowSupply, private Throttle::Member {
   void on_flow_timer(TxFlow& flow);
   void force_timeout(TxFlow& flow);
   Nanos own_deadline() const;
-  bool is_waiting() const { return outstanding_ > 0 || carrier_.reads > 0 || awaits_turn(); }
+  bool is_waiting() const { return outstanding_ > 0 || qp_.reads > 0 || awaits_turn(); }
   Nanos host_heard_at() const;
   void probe_peer();
   void on_peer_probe_answered(const wire::Echo& echo);
@@ -130,7 +129,7 @@ class Sender final : private FlowSupply, private Throttle::Member {
   void send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier, uint8_t tag = 0);
 
   TagSet& tags_;
-  Carrier& carrier_;
+  TagOwner& qp_;
   EngineContext& context_;
   const Profile& profile_;
   const uint32_t local_qp_;

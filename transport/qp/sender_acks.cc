@@ -106,13 +106,13 @@ void Sender::on_ack(const wire::Ack& ack) {
       .target_gbps = std::min(hint, context_.link_gbps),
       .rtt = rtt,
       .window_limited = window_limited,
-      .data_pending = !std::exchange(carrier_.backlog_released, false) && carrier_.backlog > 0};
+      .data_pending = !std::exchange(qp_.backlog_released, false) && qp_.backlog > 0};
   if (profile_.throttle) host_.throttle.on_feedback(feedback, profile_.omega);
   if (flow.is_short()) {
     on_short_feedback(flow, feedback);
   } else {
     window_.on_feedback(flow, feedback, now);
-    if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, carrier_.backlog);
+    if (window_.evaluation_due(now)) window_.evaluate(now, outstanding_, qp_.backlog);
   }
   recovery_.on_acknowledgment(outcome, now);
   if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome.delivered, outcome.lost,

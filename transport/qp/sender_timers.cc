@@ -39,9 +39,9 @@ void Sender::on_timer() {
     peer_watch_.on_local_stall(stall, host_heard_at(), now);
   }
   // A read behind a message that waits out a BRNR cannot be answered yet.
-  if (outstanding_ == 0 && carrier_.held_tags > 0) peer_watch_.restart(now);
+  if (outstanding_ == 0 && qp_.held_tags > 0) peer_watch_.restart(now);
   if (is_waiting() && peer_watch_.give_up_deadline(host_heard_at()) <= now) {
-    carrier_.fail_all_tags({.status = Status::kRetryExceeded, .cause = peer_watch_.diagnosis()});
+    qp_.fail_all_tags({.status = Status::kRetryExceeded, .cause = peer_watch_.diagnosis()});
     return;
   }
 
@@ -50,7 +50,7 @@ void Sender::on_timer() {
     if (recovery_.deadline_of(*flows_[id]) <= now) on_flow_timer(*flows_[id]);
   }
   if (is_waiting() && peer_watch_.echo_deadline(host_heard_at()) <= now) probe_peer();
-  if (window_.evaluation_deadline() <= now) window_.evaluate(now, outstanding_, carrier_.backlog);
+  if (window_.evaluation_deadline() <= now) window_.evaluate(now, outstanding_, qp_.backlog);
   Nanos next = own_deadline();
   for (const TxFlow* flow : flows_) next = std::min(next, recovery_.deadline_of(*flow));
   context_.timers.arm(timer_, next);

@@ -7,12 +7,12 @@
 
 namespace braid {
 
-UdQp::UdQp(UdService& service, uint32_t number, uint64_t protection_domain, TagListener& listener)
+UdQp::UdQp(UdService& service, uint32_t number, uint64_t pd_id, TagListener& listener)
     : service_(service),
       context_(service.context_),
       listener_(listener),
       number_(number),
-      domain_(protection_domain),
+      pd_(pd_id),
       receives_(context_.receives, listener) {
   service_.qps_.emplace(number, this);
 }
@@ -27,9 +27,9 @@ void UdQp::post(const SendRequest& request, const UdTarget& target) {
   send.target = target;
   send.signaled = request.signaled;
   send.is_inline = request.is_inline;
-  send.segments.assign(request.segments);
+  send.sges.assign(request.sges);
   std::ranges::copy(request.inline_data, send.inline_data.begin());
-  const uint64_t length = send.is_inline ? request.inline_data.size() : send.segments.bytes();
+  const uint64_t length = send.is_inline ? request.inline_data.size() : send.sges.bytes();
   send.completion = {.id = request.id,
                      .operation = request.operation,
                      .length = static_cast<uint32_t>(length),
@@ -72,7 +72,7 @@ void UdQp::write(Datagram& out) {
                   .kind = Copy::Kind::kLoad,
                   .owner = this,
                   .failed = &send.faulted};
-  if (!name_copies(copy, send.segments, 0, kLocalRead, domain_, context_)) send.faulted = true;
+  if (!name_copies(copy, send.sges, 0, kLocalRead, pd_, context_)) send.faulted = true;
 }
 
 bool UdQp::finish_send() {
@@ -101,7 +101,7 @@ Receive* UdQp::match(const roce::UdPacket& packet) {
   const SharedReceiveQueue* shared = receives_.shared();
   const Receive* next = shared != nullptr ? shared->oldest() : receives_.find(next_receive_);
   const auto length = static_cast<uint32_t>(roce::kGrhBytes + packet.payload.size());
-  if (next == nullptr || length > next->segments.bytes()) {
+  if (next == nullptr || length > next->sges.bytes()) {
     ++(next == nullptr ? context_.counters.rx_ud_no_receive : context_.counters.rx_ud_too_long);
 
     return nullptr;

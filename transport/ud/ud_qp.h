@@ -26,7 +26,7 @@ struct UdSend {
   bool signaled = false;
   bool is_inline = false;
   bool faulted = false;  // Its payload could not be read.
-  SegmentList segments;
+  SgeList sges;
   std::array<uint8_t, kMaxInlineBytes> inline_data;
 };
 
@@ -34,7 +34,7 @@ struct UdSend {
 class UdQp {
  public:
   /// No UD QP of the service has that number. The QP takes no packet until `qkey` is set.
-  UdQp(UdService& service, uint32_t number, uint64_t protection_domain, TagListener& listener);
+  UdQp(UdService& service, uint32_t number, uint64_t pd_id, TagListener& listener);
   UdQp(const UdQp&) = delete;
   UdQp& operator=(const UdQp&) = delete;
   ~UdQp();
@@ -78,7 +78,7 @@ class UdQp {
   MessageContext& context_;
   TagListener& listener_;
   const uint32_t number_;
-  const uint64_t domain_;
+  const uint64_t pd_;
   Link<UdQp> ready_link_{this};
   Link<UdQp> unsettled_link_{this};
   ReceiveQueue receives_;

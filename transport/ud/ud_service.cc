@@ -39,8 +39,8 @@ void UdService::accept(uint8_t plane, const Datagram& datagram) {
   arrival = {qp, receive, false,
              roce::grh_of(route_from(envelope), envelope.traffic_class(), datagram.size)};
   const auto place = [&](Bytes bytes, uint64_t offset) {
-    return scatter(bytes, receive->segments, offset, arrival.faulted, qp,
-                   qp->receives_.domain_or(qp->domain_), context_);
+    return scatter(bytes, receive->sges, offset, arrival.faulted, qp, qp->receives_.pd_or(qp->pd_),
+                   context_);
   };
   if (!place(arrival.grh, 0) || !place(packet->payload, roce::kGrhBytes)) arrival.faulted = true;
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr Nanos kEpoch = 1s;
 
 constexpr uint32_t kKey = 1;
-constexpr uint64_t kDomain = 1;
+constexpr uint64_t kPd = 1;
 
 // The id of a write is its message and then its tag.
 constexpr uint64_t kTags = 256;
@@ -35,7 +35,7 @@ uint32_t host_at(const IpAddress& address) { return address.v4()[2] << 8 | addre
 }  // namespace
 
 EngineHost::End::End(EngineHost& host, ConnectionId connection)
-    : host_(host), qp_(*host.engine_->create_qp(connection, kDomain)) {
+    : host_(host), qp_(*host.engine_->create_qp(connection, kPd)) {
   qp_.set_access(kRemoteWrite);
   tag_at(0);
 }
@@ -70,14 +70,14 @@ void EngineHost::End::post_receive(uint8_t tag, uint64_t message) {
 }
 
 void EngineHost::End::post_write(uint8_t tag, uint64_t message, uint32_t bytes) {
-  const Segment source{0, bytes, kKey};
+  const Sge source{0, bytes, kKey};
   host_.set_time();
   Tag& chosen = tag_at(tag);
   ++outstanding_[tag];
   chosen.post(SendRequest{.id = message * kTags + tag,
                           .operation = Operation::kWriteImmediate,
                           .rkey = kKey,
-                          .segments = {&source, 1}});
+                          .sges = {&source, 1}});
   host_.wake_at(host_.medium_.events.now());
 }
 
@@ -112,11 +112,11 @@ EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
     nic.link = &fabric.attach(index, plane, nic);
   }
   set_time();
-  engine_->regions().add(kKey, {.space = this,
-                                .domain = kDomain,
-                                .length = kMaxRequestBytes,
-                                .access = kLocalWrite | kRemoteWrite,
-                                .relaxed_ordering = true});
+  engine_->mrs().add(kKey, {.space = this,
+                            .pd = kPd,
+                            .length = kMaxRequestBytes,
+                            .access = kLocalWrite | kRemoteWrite,
+                            .relaxed_ordering = true});
 }
 
 void EngineHost::set_time() { engine_->set_time(kEpoch + medium_.events.now()); }

@@ -8,7 +8,7 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
-#include "drivers/udp/socket.h"
+#include "drivers/port/udp/socket.h"
 #include "perf/sweep/end/end.h"
 
 namespace braid::sweep {

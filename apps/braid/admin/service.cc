@@ -1,0 +1,54 @@
+#include "apps/braid/admin/service.h"
+
+#include <absl/strings/str_join.h>
+
+#include "apps/braid/admin/control.h"
+#include "drivers/os/format.h"
+#include "drivers/os/system.h"
+
+namespace braid::cli {
+namespace {
+
+// It closes its connections before its ports, so only the end of the process says that another can
+// start. One outside our PID namespace cannot be watched.
+void await_end(Control& daemon, const Fd& process) {
+  while (!await_readable(daemon.fd(), 1s)) {
+    bool retiring = true;
+    try {
+      retiring = daemon.status().at("retiring");
+    } catch (const std::system_error&) {
+      if (!await_readable(daemon.fd(), 0s)) throw;
+    }
+    if (!retiring) throw std::runtime_error("the retirement was cancelled");
+  }
+  while (process && !await_readable(process.get(), 1s)) {
+  }
+}
+
+}  // namespace
+
+void reload() {
+  const Json outcome = Control().call({{"command", "reload"}});
+  const std::vector<std::string> applied = outcome.at("applied");
+  const std::vector<std::string> left = outcome.at("need_restart");
+  fmt::print("changed: {}\n", applied.empty() ? "nothing" : absl::StrJoin(applied, ", "));
+  std::fflush(stdout);
+  if (!left.empty())
+    throw std::runtime_error("only a restart can change " + absl::StrJoin(left, ", "));
+}
+
+void retire(const RetireOptions& options) {
+  Control daemon;
+  const Fd process = open_process(daemon_at(channel::socket_path()));
+  const size_t clients =
+      daemon.call({{"command", "retire"}, {"retiring", !options.cancel}}).at("clients");
+  if (options.cancel) {
+    fmt::print("braidd takes new programs\n");
+    return;
+  }
+  fmt::print("braidd refuses new programs, and ends when idle; clients now: {}\n", clients);
+  std::fflush(stdout);
+  if (options.wait) await_end(daemon, process);
+}
+
+}  // namespace braid::cli

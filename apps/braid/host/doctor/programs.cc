@@ -1,0 +1,184 @@
+// Whether programs can reach the daemon, and it them.
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <fstream>
+
+#include "apps/braid/host/doctor/checks.h"
+#include "apps/braid/run/run.h"
+#include "drivers/channel/socket.h"
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "drivers/os/layout.h"
+#include "drivers/os/system.h"
+
+namespace braid::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kVerbs = "libibverbs.so.1";
+constexpr Nanos kLoaderLimit = 60s;
+
+fs::path find_program(const std::string& name) {
+  if (absl::StrContains(name, '/')) {
+    return access(name.c_str(), X_OK) == 0 && !fs::is_directory(name) ? name : "";
+  }
+  const char* search = std::getenv("PATH");
+  for (const absl::string_view directory : absl::StrSplit(search != nullptr ? search : "", ':')) {
+    fs::path candidate = fs::path(std::string(directory)) / name;
+    if (access(candidate.c_str(), X_OK) == 0 && !is_directory(candidate)) return candidate;
+  }
+  return {};
+}
+
+/// For a script, its interpreter.
+fs::path executable_of(const fs::path& program) {
+  std::array<char, 256> start{};
+  std::ifstream(program).get(start.data(), start.size());
+  if (!absl::StartsWith(start.data(), "#!")) return program;
+  const std::vector<std::string> words =
+      absl::StrSplit(start.data() + 2, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+  for (const std::string& word : words) {
+    if (!word.ends_with("/env") && !word.starts_with('-')) return find_program(word);
+  }
+  return program;
+}
+
+bool gains_privilege(const fs::path& program) {
+  struct stat status{};
+  checked(stat(program.c_str(), &status), "stat");
+  return (status.st_mode & (S_ISUID | S_ISGID)) != 0 ||
+         getxattr(program.c_str(), "security.capability", nullptr, 0) > 0;
+}
+
+std::vector<std::string> ask_loader(const fs::path& program, Environment environment) {
+  environment["LC_ALL"] = "C";
+  const Fd output(checked(memfd_create("ldd", MFD_CLOEXEC), "memfd_create"));
+  Process({"ldd", fs::canonical(program)}, {environment, output.get(), output.get()})
+      .wait(kLoaderLimit);
+  lseek(output.get(), 0, SEEK_SET);
+  return absl::StrSplit(read_all(output.get()), absl::ByAnyChar("\t\n"), absl::SkipEmpty());
+}
+
+// A line is "NAME => PATH (ADDRESS)", or "PATH (ADDRESS)" for a library that is preloaded by path.
+fs::path library_in(const std::vector<std::string>& lines, const std::string& name) {
+  for (const std::string& line : lines) {
+    absl::string_view path = absl::string_view(line).substr(0, line.rfind(" (0x"));
+    absl::ConsumePrefix(&path, name + " => ");
+    if (absl::StartsWith(path, "/") && absl::EndsWith(path, '/' + name)) {
+      return fs::weakly_canonical(std::string(path));
+    }
+  }
+  return {};
+}
+
+void check_loading(const fs::path& program, Findings& findings) {
+  const std::string name = program.string();
+  const std::vector<std::string> lines =
+      ask_loader(program, shim_environment(channel::socket_path(), {}));
+  if (library_in(lines, kVerbs).empty()) {
+    findings.fail("shim", format("{} is not linked dynamically, so it cannot load the shim", name),
+                  "cc ... -libverbs   # link it again, without -static");
+    return;
+  }
+  for (const char* library : {kVerbs, "librdmacm.so.1"}) {
+    const fs::path loaded = library_in(lines, library);
+    if (loaded.empty() || loaded.parent_path() == library_directory()) continue;
+    findings.fail("shim", format("{} has a DT_RPATH, and would load {}", name, loaded.string()),
+                  "meson configure build --prefix=/opt/braid   # LD_PRELOAD cannot hold a space");
+    return;
+  }
+  for (const std::string& line : lines) {
+    if (!absl::StrContains(line, "' not found") ||
+        !absl::StrContains(line, library_directory().string()))
+      continue;
+    findings.fail(
+        "shim", line,
+        "meson configure build -Dimitate=ITS_OWN/libibverbs.so.1 && sudo meson install -C build");
+    return;
+  }
+  findings.pass("shim", format("{} would load {}", name, library_in(lines, kVerbs).string()));
+}
+
+// There it would hide real RDMA NICs from every program, and from DPDK's mlx5 driver.
+void check_not_system_wide(Findings& findings) {
+  // Preloading it by name searches as any program's loader would.
+  const fs::path loaded = library_in(
+      ask_loader("/bin/sh", {{"LD_LIBRARY_PATH", std::nullopt}, {"LD_PRELOAD", kVerbs}}), kVerbs);
+  if (loaded.parent_path() != library_directory()) return;
+  findings.fail(
+      "shim", format("every program on this host loads {}", loaded.string()),
+      format("sudo sed -i '\\|{}|d' /etc/ld.so.conf /etc/ld.so.conf.d/*.conf && sudo ldconfig",
+             library_directory().string()));
+}
+
+}  // namespace
+
+void check_ptrace_policy(const Host& host, Findings& findings) {
+  const std::string scope = host.read("/proc/sys/kernel/yama/ptrace_scope");
+  if (scope.empty() || scope == "0" || scope == "1") {
+    findings.pass("ptrace", "braidd may take the fast route to its own user's memory");
+    return;
+  }
+  // The highest cannot be lowered until the next boot.
+  findings.warn(
+      "ptrace",
+      format("Yama's ptrace_scope is {}, so all programs take the slower memory route", scope),
+      format("echo kernel.yama.ptrace_scope=1 | sudo tee /etc/sysctl.d/99-braid.conf && {}",
+             scope == "3" ? "sudo reboot" : "sudo sysctl --system"));
+}
+
+void check_socket_permissions(const fs::path& socket, Findings& findings) {
+  const size_t before = findings.all.size();
+  fs::path path;
+  for (const fs::path& part : fs::absolute(socket).lexically_normal()) {
+    path /= part;
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) return;  // The daemon's check has reported it.
+    const bool directory = S_ISDIR(status.st_mode);
+    if (directory && (status.st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH) {
+      findings.fail("socket", format("any user can put another socket in {}", path.string()),
+                    format("sudo chmod o-w {}", path.string()));
+    }
+    if ((status.st_mode & (directory ? S_IXOTH : S_IWOTH)) != 0) continue;
+    const std::string fix = format("sudo chmod a+{} {}", directory ? "x" : "rw", path.string());
+    if (access(path.c_str(), directory ? X_OK : W_OK) != 0) {
+      findings.fail("socket", format("{} is closed to you", path.string()), fix);
+    } else {
+      findings.warn("socket", format("{} is closed to other users", path.string()), fix);
+    }
+  }
+  if (findings.all.size() == before)
+    findings.pass("socket", "every user can reach it, and none can replace it");
+}
+
+void check_shim(const std::string& program, Findings& findings) {
+  if (!exists(library_directory() / kVerbs)) {
+    findings.fail("shim", format("{} has no {}", library_directory().string(), kVerbs),
+                  "sudo apt-get install --reinstall braid");
+    return;
+  }
+  check_not_system_wide(findings);
+  const fs::path found = program.empty() ? "/bin/sh" : find_program(program);
+  if (found.empty() && absl::StrContains(program, '/') && access(program.c_str(), F_OK) == 0) {
+    throw UsageError(format("{} is not executable", program));
+  }
+  const fs::path executable = executable_of(found);
+  if (executable.empty()) throw UsageError(format("cannot find {}, or its interpreter", program));
+  if (gains_privilege(executable)) {
+    const std::string name = executable.string();
+    findings.fail("shim",
+                  format("{} gains privileges, so the loader ignores LD_LIBRARY_PATH", name),
+                  format("cp {} . && braid run -- ./{}", name, executable.filename().string()));
+    return;
+  }
+  check_loading(executable, findings);
+}
+
+}  // namespace braid::cli

@@ -1,0 +1,137 @@
+#include "apps/braid/lab/namespaces.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+
+#include <array>
+#include <csignal>
+#include <sstream>
+
+#include "drivers/os/error.h"
+#include "drivers/os/format.h"
+#include "drivers/os/scheduling.h"
+#include "drivers/os/system.h"
+
+namespace braid::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kReady = "ready";
+
+// A lock dies with its process, so it names the keeper where a pid in a file could name a stranger.
+struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+
+// Root needs none, and its daemons then reach their clients' memory by the faster route.
+void gain_privileges() {
+  if (unshare(CLONE_NEWNET) == 0) return;
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  if (unshare(CLONE_NEWUSER) != 0) {
+    throw_errno("the routed wire needs root or a user namespace, which this kernel refuses");
+  }
+  write_file("/proc/self/setgroups", "deny");
+  write_file("/proc/self/uid_map", format("0 {} 1", user));
+  write_file("/proc/self/gid_map", format("0 {} 1", group));
+}
+
+// The descriptors are left open, which is the purpose.
+void make_namespaces(const fs::path& list, const std::vector<std::string>& names) {
+  const int file = checked(open(list.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), list.c_str());
+  struct flock lock = whole_file();
+  checked(fcntl(file, F_SETLK, &lock), "fcntl");
+  gain_privileges();
+  for (const std::string& name : names) {
+    checked(unshare(CLONE_NEWNET), "cannot make a network namespace");
+    write_all(file, format("{} {}\n", name, checked(open("/proc/self/ns/net", O_RDONLY), "open")));
+  }
+}
+
+// It keeps none of its parent's descriptors, so that nobody waits on it for the end of a pipe.
+[[noreturn]] void keep(const fs::path& list, const std::vector<std::string>& names,
+                       std::optional<pid_t> owner, int report) {
+  setsid();
+  name_this_thread("braid-lab");
+  dup2(report, STDOUT_FILENO);
+  close_range(STDERR_FILENO + 1, ~0U, 0);
+  const int nothing = open("/dev/null", O_RDWR);
+  dup2(nothing, STDIN_FILENO);
+  dup2(nothing, STDERR_FILENO);
+  try {
+    const Fd owner_handle = owner ? open_process(*owner) : Fd();
+    if (owner && !owner_handle) throw std::runtime_error(format("there is no process {}", *owner));
+    make_namespaces(list, names);
+    fs::current_path("/");
+    write_all(STDOUT_FILENO, kReady);
+    dup2(nothing, STDOUT_FILENO);
+    pollfd ended{owner_handle.get(), POLLIN, 0};
+    TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+  } catch (const std::exception& error) {
+    dprintf(STDOUT_FILENO, "%s", error.what());
+  }
+  _exit(0);
+}
+
+std::vector<std::pair<std::string, int>> read_list(const fs::path& list) {
+  std::vector<std::pair<std::string, int>> entries;
+  std::istringstream lines(exists(list) ? read_file(list) : "");
+  for (std::pair<std::string, int> entry; lines >> entry.first >> entry.second;) {
+    entries.push_back(entry);
+  }
+  return entries;
+}
+
+}  // namespace
+
+void LabNamespaces::create(const std::vector<std::string>& names,
+                           std::optional<pid_t> owner) const {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "pipe");
+  const Fd reader(ends[0]);
+  Fd writer(ends[1]);
+  if (checked(fork(), "fork") == 0) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    keep(list_, names, owner, writer.get());
+  }
+  writer = Fd();
+  if (const std::string report = read_all(reader.get()); report != kReady) {
+    throw std::runtime_error(report.empty() ? "the lab's namespaces could not be made" : report);
+  }
+}
+
+pid_t LabNamespaces::keeper() const {
+  const Fd file(open(list_.c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock lock = whole_file();
+  return fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
+}
+
+std::vector<std::string> LabNamespaces::names() const {
+  std::vector<std::string> all;
+  for (const auto& [name, fd] : read_list(list_)) all.push_back(name);
+  return all;
+}
+
+std::string LabNamespaces::path(const std::string& name) const {
+  const pid_t pid = keeper();
+  if (pid == 0) throw std::runtime_error("no routed lab is up; run `braid lab up --wire routed`");
+  for (const auto& [each, fd] : read_list(list_)) {
+    if (each == name) return format("/proc/{}/fd/{}", pid, fd);
+  }
+  throw UsageError(format("the lab has no {}; `braid lab routers` lists its routers", name));
+}
+
+Command LabNamespaces::inside(const std::string& name, const Command& command) const {
+  Command entered{"nsenter", "--net=" + path(name)};
+  const std::string user = format("/proc/{}/ns/user", keeper());
+  if (fs::read_symlink(user) != fs::read_symlink("/proc/self/ns/user")) {
+    entered.insert(entered.end(), {"--user=" + user, "--preserve-credentials"});
+  }
+  entered.emplace_back("--");
+  entered.insert(entered.end(), command.begin(), command.end());
+  return entered;
+}
+
+}  // namespace braid::cli

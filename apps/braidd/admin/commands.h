@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+
+#include "apps/braidd/server/caller.h"
+#include "drivers/port/capture.h"
+
+namespace braid::daemon {
+
+/// What `braid` asks of the daemon over one connection. A capture lasts as long as this does.
+class Commands {
+ public:
+  Commands(Node& node, const Caller& caller) : node_(node), caller_(caller) {}
+  Commands(const Commands&) = delete;
+  Commands& operator=(const Commands&) = delete;
+  ~Commands();
+
+  /// `request` is a JSON object with a "command". Throws a Refusal.
+  device::Answer run(Bytes request);
+
+  /// Throws a Refusal unless this caller may inject faults.
+  void require_faults_allowed() const;
+
+ private:
+  using Json = nlohmann::ordered_json;
+
+  Fd file_holding(const std::string& text);
+  void take_back_reply();
+  Json status() const;
+  device::Device& find_device(const Json& request) const;
+  Json dispatch(const std::string& command, const Json& request);
+  void start_capture(const Json& request);
+  void set_faults(const Json& request);
+  Json drain(const Json& request);
+  Json reload();
+  Json retire(const Json& request);
+  Json send_echoes(const Json& request);
+  Json read_echoes(const Json& request);
+
+  Node& node_;
+  const Caller& caller_;
+  Fd reply_;  // The last one, unless the caller is an administrator.
+  std::unique_ptr<CaptureWriter> capture_;
+  device::Device* captured_ = nullptr;
+};
+
+}  // namespace braid::daemon

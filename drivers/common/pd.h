@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "drivers/common/handle_table.h"
+
+namespace braid::device {
+
+struct Pd : RefCounted {
+  Pd(uint32_t own_handle, uint64_t unique_id) : handle(own_handle), id(unique_id) {}
+
+  uint32_t handle;
+  uint64_t id;  // Among all of the device's clients.
+};
+
+}  // namespace braid::device

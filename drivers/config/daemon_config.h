@@ -1,0 +1,53 @@
+// The daemon's YAML file. docs/configuration.md is its reference.
+#pragma once
+
+#include <spdlog/common.h>
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "drivers/channel/socket.h"
+#include "drivers/common/device_set.h"
+#include "drivers/common/settings.h"
+#include "drivers/config/yaml.h"
+#include "drivers/port/dpdk/eal.h"
+
+namespace braid::daemon {
+
+inline constexpr const char* kDefaultConfig = "/etc/braid/braidd.yaml";
+
+/// A further socket, which offers only some devices and no administrator's commands.
+struct JobSocket {
+  std::string path;
+  DeviceSet devices;
+};
+
+struct MetricsSettings {
+  IpAddress address = IpAddress::from_v4({127, 0, 0, 1});
+  uint16_t port = 0;
+
+  bool operator==(const MetricsSettings&) const = default;
+};
+
+struct Config {
+  std::string file;                            // Absolute; empty when it came from no file.
+  std::map<std::string, std::string> written;  // Each value in the file, by its key's path.
+  std::string socket = channel::kDefaultSocket;
+  spdlog::level::level_enum log_level = spdlog::level::info;
+  bool allow_faults = false;            // Whether an administrator may inject them while it runs.
+  bool trust_users = false;             // Whether other users' memory is reached by ptrace rights.
+  double user_share = 0.5;              // Of what other users have left: see device::Account.
+  std::map<std::string, gid_t> groups;  // By the name of each device that is only for one.
+  std::vector<JobSocket> job_sockets;
+  std::optional<MetricsSettings> metrics;
+  dpdk::EalSettings dpdk;
+  std::vector<device::DeviceSettings> devices;
+};
+
+Config read_config(const yaml::Value& root);
+Config load_config(const std::string& file);
+
+}  // namespace braid::daemon

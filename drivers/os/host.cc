@@ -1,0 +1,129 @@
+#include "drivers/os/host.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "drivers/config/nic_name.h"
+#include "drivers/port/udp/link.h"
+
+namespace braid::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// "pci0000:00", which names a root complex, is not one.
+bool is_pci_directory(const fs::path& directory) {
+  return !full_pci_address(directory.filename()).empty();
+}
+
+std::string link_target(const fs::path& link) {
+  std::error_code absent;
+  return fs::read_symlink(link, absent).filename();
+}
+
+std::string interface_of(const PortSettings& port) {
+  if (port.driver == Driver::kUdp) {
+    try {
+      return port.device.empty() ? udp::Link(port).name() : port.device;
+    } catch (const std::runtime_error&) {
+      return "";
+    }
+  }
+  return NicName(port.device).interface;
+}
+
+}  // namespace
+
+std::string read_attribute(const fs::path& file) {
+  std::ostringstream text;
+  text << std::ifstream(file).rdbuf();
+  return std::string(absl::StripAsciiWhitespace(text.str()));
+}
+
+std::vector<std::string> names_in(const fs::path& directory) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::path& entry : fs::directory_iterator(directory, absent)) {
+    names.push_back(entry.filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string PciDevice::driver() const { return link_target(directory_ / "driver"); }
+
+std::string PciDevice::iommu_group() const { return link_target(directory_ / "iommu_group"); }
+
+std::optional<int> PciDevice::numa_node() const {
+  int node = -1;
+  const bool known = absl::SimpleAtoi(attribute("numa_node"), &node) && node >= 0;
+  return known ? std::optional(node) : std::nullopt;
+}
+
+std::optional<PciDevice> PciDevice::bridge() const {
+  const fs::path above = directory_.parent_path();
+  return is_pci_directory(above) ? std::optional(PciDevice(above)) : std::nullopt;
+}
+
+fs::path Host::path(const std::string& absolute) const {
+  return root_ / fs::path(absolute).relative_path();
+}
+
+std::string Host::cpu_info(const std::string& key) const {
+  std::ifstream file(path("/proc/cpuinfo"));
+  for (std::string line; std::getline(file, line);) {
+    const std::pair<std::string, std::string> entry = absl::StrSplit(line, absl::MaxSplits(':', 1));
+    if (absl::StripAsciiWhitespace(entry.first) == key) {
+      return std::string(absl::StripAsciiWhitespace(entry.second));
+    }
+  }
+  return "";
+}
+
+std::optional<PciDevice> Host::pci_device(const std::string& address) const {
+  std::error_code absent;
+  const fs::path directory = fs::canonical(path("/sys/bus/pci/devices/" + address), absent);
+  return absent ? std::nullopt : std::optional(PciDevice(directory));
+}
+
+// A virtio interface is a level below its PCI device. A VLAN or a bond counts as its first member.
+std::optional<PciDevice> Host::pci_device_under(const fs::path& interface) const {
+  std::error_code absent;
+  for (fs::path directory = fs::canonical(interface / "device", absent);
+       directory.has_relative_path(); directory = directory.parent_path()) {
+    if (is_pci_directory(directory)) return PciDevice(directory);
+  }
+  for (const std::string& name : names_in(interface)) {
+    if (name.starts_with("lower_")) return pci_device_under(interface / name);
+  }
+  return std::nullopt;
+}
+
+// As the dpdk driver has it: the kernel and DPDK share an mlx5 NIC, whichever way it is named.
+Nic Host::nic_of(const PortSettings& port) const {
+  const std::string name = port.device.substr(0, port.device.find(','));
+  Nic nic{.interface = interface_of(port)};
+  if (!nic.interface.empty()) {
+    const fs::path directory = path("/sys/class/net/" + nic.interface);
+    nic.pci = pci_device_under(directory);
+    if (port.driver == Driver::kDpdk && name == nic.interface &&
+        link_target(directory / "device/driver") == kSharedDriver && nic.pci) {
+      nic.pci_address = nic.pci->address();
+    }
+  } else if (port.driver == Driver::kDpdk) {
+    nic.pci_address = full_pci_address(name);
+    if (!nic.pci_address.empty()) nic.pci = pci_device(nic.pci_address);
+    if (nic.pci && nic.pci->driver() == kSharedDriver) {
+      const std::vector<std::string> interfaces = names_in(nic.pci->directory() / "net");
+      if (!interfaces.empty()) nic.interface = interfaces.front();
+    }
+  }
+  return nic;
+}
+
+}  // namespace braid::daemon

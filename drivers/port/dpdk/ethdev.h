@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "drivers/port/dpdk/binding.h"
+#include "drivers/port/dpdk/choices.h"
+#include "drivers/port/dpdk/flow_rules.h"
+#include "drivers/port/dpdk/kernel_sockets.h"
+#include "drivers/port/dpdk/reconnection.h"
+#include "drivers/port/ip/kernel_link.h"
+#include "drivers/port/ip/neighbours.h"
+#include "drivers/port/port.h"
+
+namespace braid::dpdk {
+
+/// A started DPDK port with its queues and their packet pool. Set-up only: the data path is in
+/// DpdkPort. A function that takes a queue is for that queue's thread.
+class Ethdev {
+ public:
+  /// Throws when the device is missing or cannot be used as asked.
+  Ethdev(const PortSettings& settings, Binding binding);
+  Ethdev(const Ethdev&) = delete;
+  Ethdev& operator=(const Ethdev&) = delete;
+  ~Ethdev();
+
+  /// What the device's rings and pool take from DPDK's memory.
+  static size_t memory_bytes(const PortSettings& settings);
+
+  /// Nullopt while the device is away; see Reconnection. It changes only in `link_up`.
+  std::optional<uint16_t> id(uint16_t queue) const;
+
+  rte_mempool* pool() const { return pool_.get(); }
+  net::Station& station() { return station_; }
+  const PortFacts& facts() const { return facts_; }
+
+  /// As Port's.
+  int wake_fd(uint16_t queue) const { return id(queue) ? wake_fds_[queue] : -1; }
+  void set_wakeups(uint16_t queue, bool on) const;
+
+  /// Only queue 0 asks the device, since drivers' control calls are not safe from two threads.
+  bool link_up(uint16_t queue);
+
+  /// As it was at the start. Zero for a virtual device, whose speed is made up, and for a dead
+  /// link.
+  uint32_t link_gbps() const { return link_gbps_; }
+
+  /// The frames that af_packet's ring had no room for since the last call.
+  uint32_t take_drops(uint16_t queue) const;
+
+ private:
+  using Kind = Binding::Kind;
+
+  void open(const PortSettings& settings);
+  void close();
+  bool reopen(const PortSettings& settings);
+  bool ask_link();
+  void probe();
+  void create_pool(const PortSettings& settings);
+  Choices start(const rte_eth_dev_info& info, const PortSettings& settings);
+  int try_to_start(const Choices& choices, const PortSettings& settings);
+  void steer(const rte_eth_dev_info& info, const Choices& choices, const PortSettings& settings);
+  void join_link(const rte_eth_dev_info& info, const PortSettings& settings);
+  void find_wake_fds(const Choices& choices, const PortSettings& settings);
+  uint32_t measure_gbps() const;
+
+  const Binding binding_;
+  uint16_t id_ = RTE_MAX_ETHPORTS;  // So until the device is found.
+  std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_{nullptr, rte_mempool_free};
+  PortFacts facts_;
+  net::Station station_;
+  std::optional<FlowRules> rules_;
+  std::vector<int> wake_fds_;
+  uint32_t link_gbps_ = 0;
+  std::atomic<bool> link_up_ = false;
+  std::optional<Reconnection> reconnection_;
+
+  // These are for a link that the kernel also has.
+  std::optional<net::KernelLink> kernel_link_;
+  std::vector<int> sockets_;  // The af_packet or af_xdp driver's, one for each queue.
+  std::vector<Fd> reserved_ports_;
+  std::optional<ControlTap> tap_;
+};
+
+}  // namespace braid::dpdk

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <random>
+#include <span>
+
+#include "drivers/port/faults/delay_line.h"
+#include "drivers/port/faults/loss_model.h"
+#include "drivers/port/faults/qp_faults.h"
+#include "drivers/port/port.h"
+
+namespace braid {
+
+/// Faults to inject into what a port receives. The first four are probabilities for each packet.
+struct FaultSettings {
+  static constexpr Nanos kMaxDelay = 1s;
+
+  bool any() const { return loss > 0 || corrupt > 0 || holds_packets(); }
+  bool holds_packets() const {
+    return reorder > 0 || duplicate > 0 || delay > 0ns || rate_gbps > 0;
+  }
+
+  double loss = 0;
+  double reorder = 0;
+  double duplicate = 0;
+  double corrupt = 0;
+  Nanos delay{};
+  double rate_gbps = 0;  // Zero for no bottleneck.
+  Burst burst;           // Of the losses.
+};
+
+/// A port's receiving side, as a bad network would make it. The same seed and the same packets give
+/// the same faults.
+class Impairment {
+ public:
+  /// A reordered packet or a duplicate is held for a random time up to this.
+  static constexpr Nanos kMaxLateness = 100us;
+
+  /// The bottleneck marks with a probability that rises from 0 to 1 between the first two depths,
+  /// and drops beyond the third.
+  static constexpr double kMarkFromBytes = 128 << 10;
+  static constexpr double kMarkAllBytes = 512 << 10;
+  static constexpr double kQueueBytes = 2 << 20;
+
+  /// It serves eight priorities, by the top three bits of the DSCP, as a switch would. For each,
+  /// this is when all the packets of that priority and above will have passed.
+  using Bottleneck = std::array<std::atomic<Nanos>, 8>;
+
+  Impairment(Port& port, uint64_t seed) : port_(port), random_(seed) {}
+  Impairment(const Impairment&) = delete;
+  Impairment& operator=(const Impairment&) = delete;
+  ~Impairment();
+
+  const FaultSettings& settings() const { return settings_; }
+  void configure(const FaultSettings& settings) {
+    settings_ = settings;
+    loss_.configure(settings.loss, settings.burst);
+  }
+
+  /// The port's other queues pass the same bottleneck.
+  void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
+
+  /// Passes the first `arrived` of `burst` through the port's faults, and adds those whose time has
+  /// come. Returns how many the burst then holds, which are released to the port as usual.
+  size_t impair(std::span<Datagram> burst, size_t arrived, Nanos now) {
+    return settings_.any() || !held_.empty() ? impair_all(burst, arrived, now) : arrived;
+  }
+
+  /// Like Port::receive.
+  size_t receive(std::span<Datagram> burst, Nanos now) {
+    return impair(burst, port_.receive(burst, now), now);
+  }
+
+  /// Passes the first `arrived` of `burst` through the faults of their QPs, and adds those whose
+  /// delay is over. Returns how many the burst then holds. To be called after every `impair`.
+  size_t apply(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived, Nanos now) {
+    return table.empty() && held_for_qps_.empty() ? arrived
+                                                  : apply_to_qps(table, burst, arrived, now);
+  }
+
+  /// When a held packet is next due.
+  Nanos next_deadline() const {
+    return std::min(held_.next_deadline(), held_for_qps_.next_deadline());
+  }
+
+ private:
+  size_t impair_all(std::span<Datagram> burst, size_t arrived, Nanos now);
+  size_t apply_to_qps(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived,
+                      Nanos now);
+  bool is_full() const { return held_.size() + held_for_qps_.size() >= Port::kMaxHeld; }
+  bool survives(const Datagram& datagram, Nanos now);
+  bool hold(Datagram datagram, Nanos now);
+  std::optional<Nanos> pass_bottleneck(Datagram& datagram, Nanos now);
+  bool chance(double probability);
+  Nanos lateness() { return Nanos(1 + random_() % kMaxLateness.count()); }
+
+  Port& port_;
+  FaultSettings settings_;
+  LossModel loss_;
+  std::mt19937_64 random_;
+  DelayLine held_;
+  DelayLine held_for_qps_;
+  Bottleneck own_bottleneck_{};
+  Bottleneck* bottleneck_ = &own_bottleneck_;
+};
+
+}  // namespace braid

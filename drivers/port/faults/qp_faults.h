@@ -1,0 +1,68 @@
+// Faults for the packets of single QPs, which leave all other traffic alone.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <random>
+
+#include "braid/verbs.h"
+#include "drivers/port/faults/loss_model.h"
+#include "transport/base/time.h"
+#include "transport/wire/datagram.h"
+
+namespace braid {
+
+class QpFaultTable;
+
+inline Burst burst_of(const braid_qp_faults& faults) {
+  return {Nanos(faults.mean_burst_ns), faults.mean_burst};
+}
+
+/// What happens to the packets that arrive for one QP, for as long as this lives.
+class QpFaults {
+ public:
+  QpFaults(QpFaultTable& table, uint32_t qp_number);
+  QpFaults(const QpFaults&) = delete;
+  QpFaults& operator=(const QpFaults&) = delete;
+  ~QpFaults();
+
+  /// The counts go on.
+  void configure(const braid_qp_faults& faults);
+  Nanos delay() const { return delay_; }
+
+  /// Counts a packet, and returns whether it is lost.
+  bool loses(Nanos now) {
+    const bool in_burst = loss_.lost_last();
+    ++counts.packets;
+    if (!loss_.loses(now, random_())) return false;
+    ++counts.dropped;
+    counts.bursts += in_burst ? 0 : 1;
+    return true;
+  }
+
+  braid_fault_counts counts{};
+
+ private:
+  QpFaultTable& table_;
+  const uint32_t qp_number_;
+  LossModel loss_;
+  Nanos delay_{};
+  std::mt19937_64 random_;
+};
+
+/// The QPs of one worker that have faults.
+class QpFaultTable {
+ public:
+  bool empty() const { return by_qp_.empty(); }
+
+  /// Those of the MetaRoCE packet's destination QP, or null.
+  QpFaults* find(const Datagram& datagram) const;
+
+ private:
+  friend class QpFaults;
+
+  absl::flat_hash_map<uint32_t, QpFaults*> by_qp_;
+};
+
+}  // namespace braid

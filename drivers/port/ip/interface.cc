@@ -1,0 +1,181 @@
+#include "drivers/port/ip/interface.h"
+
+#include "drivers/port/ip/icmp.h"
+
+namespace braid::net {
+
+Interface::Interface(const PortSettings& settings, Station& station, PortCounters& counters,
+                     Neighbours::SendFrame send)
+    : address_(settings.address),
+      gateway_(settings.gateway),
+      udp_port_(settings.udp_port),
+      ether_type_(settings.ether_type),
+      vlan_(settings.vlan),
+      mac_(station.mac),
+      checksum_writer_(station.device_checksums ? ChecksumBy::kDevice : ChecksumBy::kSoftware),
+      answers_pings_(!station.kernel_answers),
+      counters_(counters),
+      send_(std::move(send)),
+      neighbours_(address_.address, station, counters,
+                  [this](Bytes frame) { send_control(frame); }) {}
+
+bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, ChecksumBy checker) {
+  if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag) ||
+      !is_one_host(header_at<EthernetHeader>(frame.data()).source)) {
+    ++counters_.rx_malformed_frames;
+    return false;
+  }
+  auto ethernet = load<EthernetHeader>(frame.data());
+  MutableBytes payload = frame.subspan(sizeof ethernet);
+  uint16_t vlan = 0;  // Also that of a tag that carries only a priority.
+  if (ethernet.type == kEtherTypeVlan) {
+    const auto tag = load<VlanTag>(payload.data());
+    vlan = tag.priority_and_id & VlanTag::kIdMask;
+    ethernet.type = tag.type;
+    payload = payload.subspan(sizeof tag);
+  }
+  if (vlan != vlan_) {
+    ++counters_.rx_foreign_frames;
+    return false;
+  }
+
+  if (ether_type_ != 0 && ethernet.type == ether_type_ && ethernet.destination == mac_) {
+    datagram.envelope = {.peer = IpAddress::from_mac(ethernet.source), .ecn = Ecn::kNotCapable};
+    datagram.data = payload.data();
+    datagram.size = payload.size();
+    return true;
+  }
+
+  const bool v4 = address_.address.is_v4();
+  if (ethernet.type == kEtherTypeArp && v4) {
+    if (!neighbours_.on_arp(payload, now)) ++counters_.rx_malformed_frames;
+    return false;
+  }
+  if (ethernet.type != (v4 ? kEtherTypeIpv4 : kEtherTypeIpv6)) {
+    ++counters_.rx_foreign_frames;
+    return false;
+  }
+
+  const std::optional<IpPacket> packet = v4 ? parse_ipv4(payload, checker) : parse_ipv6(payload);
+  if (!packet) {
+    ++counters_.rx_malformed_frames;
+  } else if (packet->protocol == kProtocolUdp && packet->destination == address_.address) {
+    return unwrap_udp(*packet, datagram);
+  } else if (packet->protocol == (v4 ? kProtocolIcmp : kProtocolIcmpv6)) {
+    on_icmp(*packet, ethernet.source, now);
+  } else {
+    ++counters_.rx_foreign_frames;
+  }
+  return false;
+}
+
+// The mCRC or ICRC covers the payload, so the UDP checksum is not checked (4.1).
+bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
+  const UdpHeader udp = packet.payload.size() >= sizeof(UdpHeader)
+                            ? load<UdpHeader>(packet.payload.data())
+                            : UdpHeader{};
+  if (udp.length < sizeof udp || udp.length > packet.payload.size() ||
+      !is_one_host(packet.source)) {
+    ++counters_.rx_malformed_frames;
+    return false;
+  }
+  const MutableBytes payload = packet.payload.first(udp.length).subspan(sizeof udp);
+  const std::optional<Service> service = service_of(udp.destination_port, payload, udp_port_);
+  if (!service || goes_direct({.service = *service})) {
+    ++counters_.rx_foreign_frames;
+    return false;
+  }
+  datagram.envelope = {packet.source,
+                       udp.source_port,
+                       static_cast<uint8_t>(packet.traffic_class >> 2),
+                       static_cast<Ecn>(packet.traffic_class & 3),
+                       *service,
+                       packet.fragment_word};
+  datagram.data = payload.data();
+  datagram.size = payload.size();
+  return true;
+}
+
+void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
+  switch (packet.destination == address_.address ? classify_icmp(packet) : IcmpKind::kOther) {
+    case IcmpKind::kMalformed:
+      ++counters_.rx_malformed_frames;
+      break;
+    case IcmpKind::kEchoRequest:
+      if (answers_pings_) answer_ping(packet, frame_source, now);
+      break;
+    case IcmpKind::kTooBig:
+      ++counters_.rx_too_big;
+      break;
+    case IcmpKind::kOther:
+      if (packet.source.is_v4()) {
+        ++counters_.rx_foreign_frames;
+      } else if (!neighbours_.on_icmpv6(packet, frame_source, now)) {
+        ++counters_.rx_malformed_frames;
+      }
+      break;
+  }
+}
+
+// Back the way it came, which needs neither a route nor a neighbour.
+void Interface::answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now) {
+  if (!pings_.allows(now)) {
+    ++counters_.tx_control_suppressed;
+    return;
+  }
+  ++counters_.rx_pings;
+  send_control(prepend_headers(echo_reply_to(request), mac_, frame_source));
+}
+
+void Interface::send_control(Bytes frame) {
+  if (vlan_ == 0) {
+    send_(frame);
+    return;
+  }
+  tagged_.resize(sizeof(VlanTag));
+  tagged_.insert(tagged_.end(), frame.begin(), frame.end());
+  send_(insert_vlan_tag(MutableBytes(tagged_).subspan(sizeof(VlanTag)), vlan_, 0));
+}
+
+const IpAddress* Interface::next_hop(const IpAddress& peer) const {
+  if (address_.contains(peer)) return &peer;
+  return gateway_ && gateway_->is_v4() == peer.is_v4() ? &*gateway_ : nullptr;
+}
+
+bool Interface::resolve(const IpAddress& peer, Nanos now) {
+  const std::optional<MacAddress> embedded = ether_type_ != 0 ? peer.embedded_mac() : std::nullopt;
+  const MacAddress* mac = embedded ? &*embedded : nullptr;
+  if (const IpAddress* hop = next_hop(peer); mac == nullptr && hop != nullptr) {
+    mac = is_local(*hop) ? &mac_ : neighbours_.resolve(*hop, now);
+  }
+  if (mac == nullptr) return false;
+  last_peer_ = peer;
+  last_mac_ = *mac;
+  last_resolved_at_ = now;
+  return true;
+}
+
+MutableBytes Interface::wrap(const Datagram& datagram, Nanos now) {
+  const Envelope& envelope = datagram.envelope;
+  const bool resolved = now == last_resolved_at_ && envelope.peer == last_peer_;
+  if (!resolved && !resolve(envelope.peer, now)) return {};
+  if (goes_direct(envelope)) {
+    const MutableBytes frame(datagram.data - sizeof(EthernetHeader), datagram.data + datagram.size);
+    build<EthernetHeader>(frame.data(), last_mac_, mac_, ether_type_);
+    return vlan_ == 0 ? frame : insert_vlan_tag(frame, vlan_, envelope.dscp);
+  }
+  if (envelope.peer.is_v4() != address_.address.is_v4()) return {};
+
+  const MutableBytes udp(datagram.data - sizeof(UdpHeader), sizeof(UdpHeader) + datagram.size);
+  build<UdpHeader>(udp.data(), envelope.source_port, udp_port_of(envelope.service, udp_port_),
+                   static_cast<uint16_t>(udp.size()), uint16_t{0});
+
+  const MutableBytes frame = prepend_headers({.source = address_.address,
+                                              .destination = envelope.peer,
+                                              .traffic_class = envelope.traffic_class(),
+                                              .payload = udp},
+                                             mac_, last_mac_, checksum_writer_);
+  return vlan_ == 0 ? frame : insert_vlan_tag(frame, vlan_, envelope.dscp);
+}
+
+}  // namespace braid::net

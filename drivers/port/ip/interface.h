@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "drivers/port/ip/frame.h"
+#include "drivers/port/ip/neighbours.h"
+#include "drivers/port/port.h"
+
+namespace braid::net {
+
+/// As much of an IP stack as two UDP ports on one address need. Each of a port's queues has one.
+///
+/// MetaRoCE may instead go directly in Ethernet frames. Those name their sender only by its MAC
+/// address, so their envelopes have the link-local address that stands for that.
+class Interface {
+ public:
+  /// The most that `wrap` puts before a datagram.
+  static constexpr size_t kMaxHeaderBytes =
+      sizeof(EthernetHeader) + sizeof(VlanTag) + sizeof(Ipv6Header) + sizeof(UdpHeader);
+
+  static constexpr uint32_t kPingsPerSecond = 1000;
+  static constexpr uint32_t kPingBurst = 64;
+
+  Interface(const PortSettings& settings, Station& station, PortCounters& counters,
+            Neighbours::SendFrame send);
+
+  /// Fills in the datagram if the frame holds one for us. Any other frame is dealt with here.
+  bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now,
+              ChecksumBy checker = ChecksumBy::kSoftware);
+
+  bool is_local(const IpAddress& peer) const {
+    return peer == address_.address || (ether_type_ != 0 && peer == IpAddress::from_mac(mac_));
+  }
+
+  bool goes_direct(const Envelope& envelope) const {
+    return ether_type_ != 0 && envelope.service == Service::kMetaRoce;
+  }
+
+  /// The peer itself or the gateway; null when there is no route.
+  const IpAddress* next_hop(const IpAddress& peer) const;
+
+  /// Writes the headers before the datagram and returns the frame. It is empty when there is no
+  /// route, and while the next hop's MAC address is unknown.
+  MutableBytes wrap(const Datagram& datagram, Nanos now);
+
+  Neighbours& neighbours() { return neighbours_; }
+
+ private:
+  bool resolve(const IpAddress& peer, Nanos now);
+  bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
+  void on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
+  void answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now);
+  void send_control(Bytes frame);
+
+  const IpPrefix address_;
+  const std::optional<IpAddress> gateway_;
+  const uint16_t udp_port_;
+  const uint16_t ether_type_;
+  const uint16_t vlan_;
+  const MacAddress mac_;
+  const ChecksumBy checksum_writer_;
+  const bool answers_pings_;
+  PortCounters& counters_;
+  const Neighbours::SendFrame send_;
+  std::vector<uint8_t> tagged_;  // Room for a control frame and its VLAN tag.
+  RateLimit pings_{kPingsPerSecond, kPingBurst};
+  Neighbours neighbours_;
+
+  // A burst mostly goes to one peer, and has one time.
+  IpAddress last_peer_;
+  MacAddress last_mac_{};
+  Nanos last_resolved_at_ = kNever;
+};
+
+}  // namespace braid::net

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "drivers/port/udp/socket.h"
+
+namespace braid::udp {
+
+/// Sends a burst with one system call for each source port in it, and hands the kernel a run of one
+/// flow's datagrams as one message.
+class Outbox {
+ public:
+  /// RoCE leaves from `roce`, which must outlive it, and MetaRoCE from a pool that it opens.
+  Outbox(const PortSettings& settings, const Socket& roce, PortCounters& counters);
+  Outbox(const Outbox&) = delete;
+  Outbox& operator=(const Outbox&) = delete;
+
+  /// The same entropy always gives the same socket, and the next entropy another.
+  const Socket& socket_for(const Envelope& envelope) const {
+    return envelope.service == Service::kRoce ? roce_ : pool_[envelope.source_port % pool_.size()];
+  }
+
+  /// Only while `flush` has nothing left.
+  std::span<Datagram> buffers() { return datagrams_; }
+  void post(size_t count);
+
+  /// True while some remains.
+  bool flush(Nanos now);
+
+ private:
+  // More than a port receives at once, since it is shared out among the pool.
+  static constexpr size_t kBurst = 2 * Port::kBurst;
+
+  /// What a message header points to.
+  struct Run {
+    const Socket* socket;
+    Endpoint to;
+    alignas(cmsghdr) std::array<uint8_t, 2 * CMSG_SPACE(sizeof(int))> control;
+  };
+
+  size_t run_length(std::span<const Datagram* const> datagrams) const;
+  void add_message(const Datagram& first, std::span<iovec> payloads);
+  void drop_message(uint64_t& counter);
+
+  const Socket& roce_;
+  const uint16_t udp_port_;
+  PortCounters& counters_;
+  std::vector<Socket> pool_;
+  bool offload_;
+
+  std::vector<std::array<uint8_t, wire::kMaxPacketBytes>> storage_{kBurst};
+  std::array<Datagram, kBurst> datagrams_;
+  std::array<iovec, kBurst> payloads_;
+  std::array<Run, kBurst> runs_;
+  std::array<mmsghdr, kBurst> messages_;
+  size_t posted_ = 0;  // Messages, of which `sent_` have gone.
+  size_t sent_ = 0;
+  Nanos stalled_since_ = kNever;
+};
+
+}  // namespace braid::udp

@@ -1,0 +1,47 @@
+// How a client hears of things without polling.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "drivers/channel/protocol.h"
+#include "drivers/common/event_socket.h"
+#include "drivers/common/handle_table.h"
+#include "drivers/queues/poller_waker.h"
+
+namespace braid::device {
+
+/// A client that leaves thousands unread loses the later ones.
+template <class Event>
+class EventSink {
+ public:
+  EventSink(EventFlusher& event_flusher, const std::shared_ptr<Account>& account)
+      : socket_(event_flusher, account) {}
+
+  Fd take_reader() { return socket_.take_reader(); }
+  void raise(Event event) const { socket_.send(bytes_of(event)); }
+
+ private:
+  mutable EventSocket socket_;
+};
+
+using AsyncEvents = EventSink<channel::AsyncEvent>;
+
+/// What one client's queues on one worker have in common.
+struct Owner {
+  std::string label;  // For the log.
+  const AsyncEvents& events;
+  uint32_t worker;
+  PollerWaker& pollers;
+};
+
+struct CompletionChannel : RefCounted {
+  CompletionChannel(uint32_t own_handle, EventFlusher& event_flusher,
+                    const std::shared_ptr<Account>& account)
+      : handle(own_handle), cqs(event_flusher, account) {}
+
+  uint32_t handle;
+  EventSink<uint32_t> cqs;
+};
+
+}  // namespace braid::device

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+#include "drivers/channel/rings.h"
+#include "drivers/os/bare/futex.h"
+
+namespace braid::device {
+
+/// Wakes the threads of one client that sleep in ibv_poll_cq, for one worker's completions.
+///
+/// A message under channel::kBulkBytes, or an error, wakes them at once. A bulk message wakes them
+/// only once the client's backlog of sends is running out, or the worker is about to sleep for
+/// lack of work. Until then, each wake-up would cost the worker an interrupt and often its core.
+/// The shim's kSleepInBulk bounds the delay.
+class PollerWaker {
+ public:
+  /// About what a worker sends during the longest sleep.
+  static constexpr uint64_t kAmpleBacklogBytes = 2 << 20;
+
+  /// One send queue's part of the backlog: the bytes of its signaled requests that have not
+  /// completed. Unsignaled requests are left out, since no completion reports their end.
+  class Backlog {
+   public:
+    explicit Backlog(PollerWaker& waker) : total_(waker.backlog_bytes_) {}
+    Backlog(const Backlog&) = delete;
+    Backlog& operator=(const Backlog&) = delete;
+    ~Backlog() { clear(); }
+
+    void add(uint64_t bytes) {
+      bytes_ += bytes;
+      total_ += bytes;
+    }
+
+    void remove(uint64_t bytes) {
+      bytes = std::min(bytes, bytes_);
+      bytes_ -= bytes;
+      total_ -= bytes;
+    }
+
+    /// With no bytes, it does not touch the total, which is the worker's: the control thread
+    /// destroys a queue whose creation has failed.
+    void clear() {
+      if (bytes_ > 0) remove(bytes_);
+    }
+
+   private:
+    uint64_t& total_;
+    uint64_t bytes_ = 0;
+  };
+
+  /// `asleep` is the client's channel::ClientHeader::poller_asleep.
+  explicit PollerWaker(std::atomic<uint32_t>& asleep) : asleep_(asleep) {}
+
+  void on_completion(const ibv_wc& completion) {
+    const bool bulk =
+        completion.status == IBV_WC_SUCCESS && completion.byte_len >= channel::kBulkBytes;
+    news_ = std::max(news_, bulk ? News::kBulk : News::kUrgent);
+  }
+
+  /// Returns whether completions were due, also if no thread was asleep.
+  bool wake_if_due() {
+    const bool can_wait = news_ == News::kBulk && backlog_bytes_ > kAmpleBacklogBytes;
+    return !can_wait && wake_if_any();
+  }
+
+  /// As `wake_if_due`, whatever the backlog. For a worker that has nothing to send.
+  bool wake_if_any() {
+    if (news_ == News::kNone) return false;
+    news_ = News::kNone;
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (asleep_.load() != 0 && asleep_.exchange(0) != 0) futex_wake_all(asleep_);
+    return true;
+  }
+
+ private:
+  enum class News : uint8_t { kNone, kBulk, kUrgent };
+
+  std::atomic<uint32_t>& asleep_;
+  uint64_t backlog_bytes_ = 0;
+  News news_ = News::kNone;  // The most pressing completion since the last wake-up.
+};
+
+}  // namespace braid::device

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <vector>
+
+#include "drivers/common/settings.h"
+#include "transport/multipath/lane.h"
+
+namespace braid::device {
+
+IpAddress address_of(const ibv_gid& gid);
+ibv_gid gid_of(const IpAddress& address);
+
+/// A path on every plane to the peer whose GID is `peer`, as the configuration says.
+std::vector<Path> paths_to(const IpAddress& peer, const DeviceSettings& device);
+
+/// The profile with the longest prefix that holds `peer`.
+const Profile& profile_for(const IpAddress& peer, const DeviceSettings& device);
+
+/// The address vectors that a QP has been given (10.8), in which `sgid_index` names a plane.
+/// Whatever cannot be used is a Refusal.
+class PathList {
+ public:
+  bool empty() const { return pairs_.empty() && planes_.empty() && peers_.empty(); }
+
+  void add(const ibv_ah_attr& vector, const DeviceSettings& device);
+
+  /// The pairs or, if there are pools, every plane in one with every peer in the other.
+  std::vector<Path> paths(const DeviceSettings& device) const;
+
+ private:
+  std::vector<Path> pairs_;
+  std::vector<uint8_t> planes_;
+  std::vector<IpAddress> peers_;
+};
+
+/// The peer that an ordinary address vector names.
+IpAddress peer_of(const ibv_ah_attr& vector, const DeviceSettings& device);
+
+}  // namespace braid::device

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <atomic>
+
+#include "drivers/channel/anchor.h"
+#include "drivers/channel/rings.h"
+#include "drivers/os/bare/mapping.h"
+#include "drivers/shim/common/daemon.h"
+#include "drivers/shim/common/event_source.h"
+#include "drivers/shim/common/support.h"
+#include "transport/base/time.h"
+
+namespace braid::shim {
+
+struct Cq;
+struct Qp;
+struct Srq;
+
+/// Lasts as long as the process, since programs keep the pointer after freeing the list.
+struct Device {
+  static Device& of(ibv_device* device) { return *reinterpret_cast<Device*>(device); }
+
+  ibv_device verbs;
+  channel::DeviceInfo info;
+  std::array<char, channel::kMaxSocketPath + 1> socket;
+};
+
+/// How a QP or an SRQ tells its worker of new entries.
+struct DoorbellBit {
+  // Each makes a system call only if the worker would not otherwise come in time.
+  void ring_for_sends() const;
+  void ring_for_receives(const channel::QueueHeader& queue) const;
+
+  channel::Doorbell* doorbell = nullptr;
+  uint32_t slot = 0;
+  int wake_fd = -1;
+};
+
+struct Context {
+  static Context& of(ibv_context* context) {
+    return *reinterpret_cast<Context*>(verbs_get_ctx(context));
+  }
+
+  const Device& device() const { return Device::of(verbs.context.device); }
+
+  // Each takes a descriptor that came with the daemon's reply, and needs it only the first time.
+
+  /// Null, having said why, when the chunk cannot be mapped.
+  uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
+  DoorbellBit doorbell_bit_for(uint32_t worker, uint32_t slot, Fd wake);
+
+  // Whichever of these two first says yes has the shim take over; see orphan.cc. Neither may be
+  // called under a lock.
+
+  /// Makes a system call only when the workers have shown no sign of life for a while.
+  bool has_lost_daemon();
+  bool finds_daemon_gone();
+
+  /// Says so, once in a process, if the vector asks for a traffic class that it will not get.
+  void explain_refused_class(const ibv_ah_attr& vector) const;
+
+  /// See Cq::unload_within.
+  void unload_within(uint64_t address, uint64_t length);
+
+  /// A thread may still wait for an event when another closes the device.
+  void retain() { references.fetch_add(1); }
+  void release() {
+    if (references.fetch_sub(1) == 1) Dispose()(this);
+  }
+
+  channel::ClientHeader& header() const { return header_memory.as<channel::ClientHeader>(); }
+
+  verbs_context verbs{};
+  Daemon daemon;
+  channel::Anchor anchor;
+  Mapping header_memory;
+  EventSource events;
+  uint32_t index = 0;  // The daemon's number for the device.
+  uint32_t workers = 0;
+  bool shares_cores = false;
+  bool carries = false;                    // Completions may carry short payloads.
+  std::atomic<uint32_t> heartbeat = 0;     // As last seen,
+  std::atomic<Nanos> alive_at = 0ns;       // and the time that it vouches for.
+  std::atomic<bool> orphaned = false;      // The daemon has gone, and the shim has taken over.
+  std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
+  std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
+  std::atomic<bool> in_bulk = false;       // The last completion was part of a bulk transfer.
+  std::atomic<uint32_t> completions = 0;   // Polled so far, where cores are shared.
+  std::atomic<bool> has_tags = false;
+  std::atomic<bool> closed = false;
+  std::atomic<uint32_t> references = 1;
+
+  // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
+  // entry for it, so that polling can look it up without that lock.
+  pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t cq_slots = 0;  // How many have ever been used.
+  std::array<Cq*, channel::kMaxCqs> cqs;
+  std::array<Qp*, channel::kMaxQueues> qps;
+  std::array<Srq*, channel::kMaxSrqs> srqs;
+  List<EventSource> event_sources;
+
+  // Filled in under `tables` as they are first needed, and kept to the end.
+  std::array<Mapping, channel::kMaxRingChunks> ring_chunks;
+  std::array<Fd, channel::kMaxWorkers> wakes;
+};
+
+// Each file fills in its own part of the tables of operations.
+void install_queries(verbs_context& verbs);
+void install_cq_operations(verbs_context& verbs);
+void install_extended_cq(verbs_context& verbs);
+void install_qp_operations(verbs_context& verbs);
+void install_srq_operations(verbs_context& verbs);
+void install_posting(verbs_context& verbs);
+void install_extensions(verbs_context& verbs);
+void install_refusals(verbs_context& verbs);
+
+/// Blocks until the program has acknowledged as many events as it was given.
+template <class Object>
+void await_acknowledgments(Object& object, const uint32_t& acknowledged, uint32_t given) {
+  const Lock lock(object.mutex);
+  while (acknowledged != given) pthread_cond_wait(&object.cond, &object.mutex);
+}
+
+template <class Object>
+void acknowledge(Object& object, uint32_t& acknowledged, uint32_t count) {
+  const Lock lock(object.mutex);
+  acknowledged += count;
+  pthread_cond_broadcast(&object.cond);
+}
+
+}  // namespace braid::shim

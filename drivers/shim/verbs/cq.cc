@@ -1,0 +1,282 @@
+// Completion queues and their channels.
+
+#include "drivers/shim/verbs/cq.h"
+
+#include <sched.h>
+
+#include "drivers/os/bare/futex.h"
+#include "drivers/shim/verbs/qp.h"
+
+namespace braid::shim {
+namespace {
+
+constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is doing other work.
+constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
+constexpr Nanos kLongestSleep = 200us;
+
+// A thread that yields still gets half of its core. After a bulk message, or with this many
+// requests still queued, the workers have better use for it.
+constexpr uint32_t kBulkRequests = 32;
+constexpr Nanos kSleepInBulk = 500us;
+
+int take_completions(Cq& cq, int room, ibv_wc* completions) {
+  const Lock lock(cq.polling);
+  int count = 0;
+  while (count < room && cq.pop(completions[count])) ++count;
+  return count;
+}
+
+int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
+  Cq& cq = Cq::of(verbs);
+  if (const int count = take_completions(cq, room, completions)) return count;
+  if (cq.context->has_lost_daemon()) {
+    if (const int count = take_completions(cq, room, completions)) return count;
+    if (cq.lost_srq) return minus_one_with(EIO);
+  }
+  cq.yield_core();
+  return 0;
+}
+
+// Verbs promises an event only for a completion that comes after this call. Mellanox's NICs also
+// raise one for a completion that came between the last poll and this call, and UCX depends on
+// that: it polls, arms and sleeps. So this device does too. Only the daemon can write to the
+// channel.
+int req_notify_cq(ibv_cq* verbs, int solicited_only) {
+  using channel::CqHeader;
+  Cq& cq = Cq::of(verbs);
+  const Lock lock(cq.arming);
+  cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!cq.context->orphaned && cq.has_missed_event(solicited_only != 0)) {
+    cq.context->daemon.raise_cq_event(verbs->handle);
+  }
+  if (cq.context->orphaned && cq.has_news()) cq.raise_event();
+  return 0;
+}
+
+}  // namespace
+
+bool Cq::find_entry() {
+  static_assert(channel::kMaxWorkers == 32, "`workers` is rotated as one word");
+  const uint32_t first = turn + 1;
+  uint32_t left = std::rotr(workers.load(), static_cast<int>(first));
+  for (; left != 0; left &= left - 1) {
+    const uint32_t worker = (first + std::countr_zero(left)) % channel::kMaxWorkers;
+    if (!has_entry(worker, consumed[worker])) continue;
+    turn = worker;
+    return true;
+  }
+  return false;
+}
+
+bool Cq::has_missed_event(bool solicited_only) const {
+  if (extended.channel == nullptr || poll_is_due) return false;
+  for (uint32_t left = workers; left != 0; left &= left - 1) {
+    const uint32_t worker = std::countr_zero(left);
+    channel::CqRing& own = ring(worker);
+    for (uint32_t position = own.consumed; has_entry(worker, position); ++position) {
+      if (!solicited_only || own.entry(position, depth).solicited != 0) return true;
+    }
+  }
+  return false;
+}
+
+bool Cq::pop(ibv_wc& completion) {
+  if (poll_is_due.load(std::memory_order_relaxed)) poll_is_due = false;
+  const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
+  if (!find_entry()) return orphaned && flush_next(completion);
+  channel::CqRing& from = ring(turn);
+  channel::Cqe& entry = from.entry(consumed[turn], depth);
+  if (entry.carried_bytes.load(std::memory_order_acquire) != 0) unload(entry);
+  completion = entry.completion;
+  Qp& qp = *context->qps[channel::slot_of(entry.queue)];
+  const uint32_t sends = entry.sends_retired;
+  // In this order, or a request posted to the freed place could overflow the CQ.
+  from.consumed.store(++consumed[turn], std::memory_order_release);
+  sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
+  if (context->shares_cores) {
+    context->polled_at.store(0ns, std::memory_order_relaxed);
+    // Only a change in the count matters, so one that is lost between two threads does no harm.
+    context->completions.store(context->completions.load(std::memory_order_relaxed) + 1,
+                               std::memory_order_relaxed);
+    const uint32_t backlog =
+        qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
+    context->in_bulk.store(
+        completion.byte_len >= channel::kBulkBytes || (sends > 0 && backlog >= kBulkRequests),
+        std::memory_order_relaxed);
+  }
+  return true;
+}
+
+// Yielding is not enough where cores are shared: the scheduler still counts the thread as load, and
+// leaves both workers on the other core. So a thread that does nothing but poll goes to sleep until
+// its next completion. It may be waiting for something else too, so the sleep is short beside the
+// time that it has already waited.
+void Cq::yield_core() {
+  if (!context->shares_cores) return;
+  const Nanos now = read_clock(CLOCK_MONOTONIC);
+  if (now - context->polled_at.load(std::memory_order_relaxed) > kLongestGapInPolling) {
+    context->waiting_since.store(now, std::memory_order_relaxed);
+  }
+  const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
+  if (context->in_bulk.load(std::memory_order_relaxed)) {
+    // The program may have other CQs to poll, and requests to post. It has nothing else to do only
+    // if it finds this CQ empty twice, with no completion on this device in between.
+    const uint32_t completions = context->completions.load(std::memory_order_relaxed);
+    if (found_empty_at.exchange(completions, std::memory_order_relaxed) != completions) return;
+    context->in_bulk.store(false, std::memory_order_relaxed);
+    sleep_until_completion(kSleepInBulk);
+  } else if (waited < kPollingBeforeSleep) {
+    sched_yield();
+  } else {
+    sleep_until_completion(std::min(waited / 2, kLongestSleep));
+  }
+  context->polled_at.store(read_clock(CLOCK_MONOTONIC), std::memory_order_relaxed);
+}
+
+void Cq::sleep_until_completion(Nanos limit) {
+  std::atomic<uint32_t>& asleep = context->header().poller_asleep;
+  asleep.store(1);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (const Lock lock(polling); find_entry()) return;
+  futex_wait(asleep, 1, limit);
+}
+
+// The others close up towards the newest, so that the room is free again without a poll.
+void Cq::discard(Qp& qp) {
+  const Lock lock(polling);
+  const Lock no_unloading(arming);
+  if (qp.verbs().send_cq == &verbs()) qp.sends.flush_link.unlink();
+  if (qp.verbs().recv_cq == &verbs()) qp.receives.flush_link.unlink();
+  const uint32_t worker = qp.worker;
+  channel::CqRing& own = ring(worker);
+  uint32_t oldest_kept = consumed[worker];
+  while (has_entry(worker, oldest_kept)) ++oldest_kept;
+  for (uint32_t position = oldest_kept; position-- != consumed[worker];) {
+    const channel::Cqe& entry = own.entry(position, depth);
+    if (entry.queue != qp.verbs().handle) own.entry(--oldest_kept, depth).copy_from(entry);
+  }
+  consumed[worker] = oldest_kept;
+  own.consumed.store(oldest_kept, std::memory_order_release);
+}
+
+void install_cq_operations(verbs_context& verbs) {
+  verbs.context.ops.poll_cq = poll_cq;
+  verbs.context.ops.req_notify_cq = req_notify_cq;
+}
+
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  Owned<CompletionChannel> made = make<CompletionChannel>();
+  if (made == nullptr) return null_with(ENOMEM);
+  Context& owner = Context::of(context);
+  auto created = owner.daemon.call(channel::CreateChannel{});
+  if (created.error != 0) return null_with(created.error);
+  made->handle = created.reply.handle;
+  if (const int error = made->events.open(std::move(created.fds[0]))) {
+    owner.daemon.destroy<channel::DestroyChannel>(made->handle);
+    return null_with(refuse_for_descriptors(error));
+  }
+  made->verbs = {context, made->events.fd(), 0};
+  const Lock lock(owner.tables);
+  owner.event_sources.push_back(made->events.link);
+  return &made.release()->verbs;
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  CompletionChannel& own = CompletionChannel::of(channel);
+  Context& context = Context::of(channel->context);
+  if (context.daemon.is_inherited()) return 0;
+  const NoCancellation uninterrupted;
+  const Lock lock(context.tables);
+  if (channel->refcnt > 0) {  // A daemon that has gone cannot say so.
+    return refuse(EBUSY, "the completion channel is still in use; first destroy its CQs");
+  }
+  const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
+  if (error == 0) Dispose()(&own);
+  return result(error);
+}
+
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int comp_vector) {
+  if (comp_vector != 0) {
+    return null_with(refuse(EINVAL, "the device has one completion vector; set comp_vector to 0"));
+  }
+  if (channel != nullptr && channel->context != context) {
+    return null_with(refuse(EINVAL, "the CQ's channel is another context's; make both on one"));
+  }
+  Context& owner = Context::of(context);
+  Owned<Cq> cq = make<Cq>();
+  if (cq == nullptr) return null_with(ENOMEM);
+  const auto created = owner.daemon.call(channel::CreateCq{
+      static_cast<uint32_t>(cqe), channel != nullptr ? CompletionChannel::of(channel).handle : 0});
+  if (created.error != 0) return null_with(created.error);
+
+  const auto [handle, depth, place] = created.reply;
+  cq->memory = owner.find_rings(place, created.fds[0]);
+  if (cq->memory == nullptr) {
+    owner.daemon.destroy<channel::DestroyCq>(handle);
+    return null_with(ENOMEM);
+  }
+  cq->context = &owner;
+  cq->depth = depth;
+  cq->verbs() = {context,
+                 channel,
+                 cq_context,
+                 handle,
+                 static_cast<int>(depth),
+                 PTHREAD_MUTEX_INITIALIZER,
+                 PTHREAD_COND_INITIALIZER};
+
+  const Lock lock(owner.tables);
+  if (channel != nullptr) ++channel->refcnt;
+  owner.cqs[channel::slot_of(handle)] = cq.get();
+  owner.cq_slots = std::max(owner.cq_slots, channel::slot_of(handle) + 1);
+  return &cq.release()->verbs();
+}
+
+// A spare CQ brings the new rings, so that whatever can fail has done so before anything moves.
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  ibv_cq* made = ibv_create_cq(cq->context, cqe, nullptr, nullptr, 0);
+  if (made == nullptr) return errno;
+  Cq& own = Cq::of(cq);
+  Cq& spare = Cq::of(made);
+  int error = 0;
+  {
+    const Lock polling(own.polling);
+    const Lock arming(own.arming);
+    const channel::SwapCqRings request{cq->handle, made->handle, static_cast<uint32_t>(cqe)};
+    error = own.context->daemon.call(request).error;
+    if (error == 0) {
+      std::swap(own.memory, spare.memory);
+      own.depth = spare.depth;
+      cq->cqe = made->cqe;
+    }
+  }
+  ibv_destroy_cq(made);
+  return result(error);
+}
+
+int ibv_destroy_cq(ibv_cq* cq) {
+  Cq& own = Cq::of(cq);
+  Context& context = *own.context;
+  if (context.daemon.is_inherited()) return 0;
+  {
+    // Held across the call, since another thread may be given the slot as soon as it is free.
+    const Lock lock(context.tables);
+    if (own.qps > 0) return refuse(EBUSY, "the CQ is still in use; first destroy its QPs");
+    if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
+      return result(error);
+    }
+    context.cqs[channel::slot_of(cq->handle)] = nullptr;
+    if (cq->channel != nullptr) --cq->channel->refcnt;
+  }
+  await_acknowledgments(*cq, cq->comp_events_completed, own.completion_events);
+  await_acknowledgments(*cq, cq->async_events_completed, own.async_events);
+  Dispose()(&own);
+  return 0;
+}

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "drivers/shim/verbs/context.h"
+
+namespace braid::shim {
+
+struct CompletionChannel {
+  static CompletionChannel& of(ibv_comp_channel* channel) {
+    return *reinterpret_cast<CompletionChannel*>(channel);
+  }
+
+  ibv_comp_channel verbs;
+  uint32_t handle;
+  EventSource events;
+};
+
+struct Cq {
+  static Cq& of(ibv_cq* cq) { return *reinterpret_cast<Cq*>(cq); }
+  static Cq& of(ibv_cq_ex* cq) { return *reinterpret_cast<Cq*>(cq); }
+
+  ibv_cq& verbs() { return *ibv_cq_ex_to_cq(&extended); }
+  channel::CqHeader& header() const { return *reinterpret_cast<channel::CqHeader*>(memory); }
+  channel::CqRing& ring(uint32_t worker) const { return header().ring(worker, depth); }
+
+  bool has_entry(uint32_t worker, uint32_t position) const {
+    const channel::Cqe& entry = ring(worker).entry(position, depth);
+    return entry.sequence.load(std::memory_order_acquire) == position + 1;
+  }
+
+  /// Moves `turn` on to the next ring that has a completion, if any has. The caller holds
+  /// `polling`.
+  bool find_entry();
+
+  /// Whether a completion waits that would have raised an event, had the CQ been armed in time. The
+  /// caller holds `arming`.
+  bool has_missed_event(bool solicited_only) const;
+
+  /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
+  bool pop(ibv_wc& completion);
+
+  /// Stores the payload that the entry carries.
+  void unload(channel::Cqe& entry);
+
+  /// The same for every entry whose payload is for that memory. It does not need `polling`.
+  void unload_within(uint64_t address, uint64_t length);
+
+  /// Called after a poll that found nothing, without `polling`.
+  void yield_core();
+  void sleep_until_completion(Nanos limit);
+
+  /// Drops the completions of a QP that has been reset or destroyed.
+  void discard(Qp& qp);
+
+  // For an orphaned context; see orphan.cc.
+
+  /// As `pop`, once the rings are empty.
+  bool flush_next(ibv_wc& completion);
+
+  /// Whether a poll would find something. It and `raise_event` need `arming`.
+  bool has_news();
+  void raise_event();
+
+  ibv_cq_ex extended{};
+  Context* context = nullptr;
+  uint8_t* memory = nullptr;
+  uint32_t depth = 0;
+  std::atomic<uint32_t> workers = 0;  // A bit for each that has had a QP on it.
+
+  // The context's count of `completions` when a poll in a bulk transfer last found nothing here.
+  std::atomic<uint32_t> found_empty_at = 0;
+
+  // The program has taken an event and has not polled since. Its next poll will find whatever is
+  // here, so arming the CQ before that poll need not raise another event.
+  std::atomic<bool> poll_is_due = false;
+
+  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`. Carried
+  // payloads are stored under `arming`.
+  pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
+  uint32_t turn = 0;  // The worker whose ring was read last.
+  std::array<uint32_t, channel::kMaxWorkers> consumed{};
+  ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.
+
+  // Under `arming`, and empty until the context is orphaned.
+  List<Qp> unflushed_sends;
+  List<Qp> unflushed_receives;
+
+  // Only the daemon knew which of an SRQ's receives were left, so polling fails instead.
+  std::atomic<bool> lost_srq = false;
+
+  // Events given to the program, under the context's `tables`.
+  uint32_t completion_events = 0;
+  uint32_t async_events = 0;
+
+  uint32_t qps = 0;  // That use it, under the same lock. A daemon that has gone cannot say EBUSY.
+};
+
+}  // namespace braid::shim

@@ -1,0 +1,123 @@
+// Waiting for completion events and asynchronous events.
+
+#include "drivers/shim/verbs/cq.h"
+#include "drivers/shim/verbs/qp.h"
+#include "drivers/shim/verbs/srq.h"
+
+namespace braid::shim {
+namespace {
+
+bool concerns_qp(ibv_event_type type) {
+  return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+         type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+}
+
+bool concerns_srq(ibv_event_type type) {
+  return type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED;
+}
+
+template <class Table>
+auto* claim(const Table& table, uint32_t handle) {
+  auto* object = table[channel::slot_of(handle)];
+  const bool alive = object != nullptr && object->verbs().handle == handle;
+  if (alive) ++object->async_events;
+  return alive ? &object->verbs() : nullptr;
+}
+
+/// False when the object has been destroyed meanwhile.
+bool translate(Context& context, const channel::AsyncEvent& raised, ibv_async_event& event) {
+  const Lock lock(context.tables);
+  event = {.event_type = raised.type};
+  if (raised.type == IBV_EVENT_CQ_ERR) {
+    event.element.cq = claim(context.cqs, raised.handle);
+    return event.element.cq != nullptr;
+  }
+  if (concerns_qp(raised.type)) {
+    event.element.qp = claim(context.qps, raised.handle);
+    return event.element.qp != nullptr;
+  }
+  if (concerns_srq(raised.type)) {
+    event.element.srq = claim(context.srqs, raised.handle);
+    return event.element.srq != nullptr;
+  }
+  event.element.port_num = 1;
+  return true;
+}
+
+/// False when the CQ has been destroyed meanwhile.
+bool translate(Context& context, uint32_t handle, ibv_cq*& cq) {
+  const Lock lock(context.tables);
+  Cq* found = context.cqs[channel::slot_of(handle)];
+  if (found == nullptr || found->verbs().handle != handle) return false;
+  ++found->completion_events;
+  found->poll_is_due = true;
+  cq = &found->verbs();
+  return true;
+}
+
+// A pipe also ends when another thread destroys its channel, and then `source` is no more. And a
+// daemon that is stopping closes it before the socket, which the call waits for.
+bool outlives_pipe(Context& context, EventSource* source, int pipe) {
+  if (context.closed) return false;
+  context.daemon.call(channel::DescribeDevice{context.index});
+  if (!context.finds_daemon_gone()) return false;
+  const Lock lock(context.tables);
+  EventSource* each = context.event_sources.front();
+  while (each != nullptr && each != source) each = each->link.next();
+  return each != nullptr && each->move_on_from(pipe);
+}
+
+template <class Raised, class Event>
+int next_event(Context& context, EventSource* source, Event& event) {
+  for (;;) {
+    Raised raised{};
+    const int pipe = source->current_pipe();
+    const ssize_t size = read(pipe, &raised, sizeof raised);
+    if (size < 0) return errno;
+    if (size == 0 && !outlives_pipe(context, source, pipe)) return EIO;
+    if (size > 0 && translate(context, raised, event)) return 0;
+  }
+}
+
+/// Keeps the context while it waits, even if the device is closed or the thread is cancelled.
+template <class Raised, class Event>
+int await_event(Context& context, EventSource& source, Event& event) {
+  int error = 0;
+  context.retain();
+  pthread_cleanup_push([](void* kept) { static_cast<Context*>(kept)->release(); }, &context);
+  error = next_event<Raised>(context, &source, event);
+  pthread_cleanup_pop(1);
+  return error != 0 ? minus_one_with(error) : 0;
+}
+
+}  // namespace
+}  // namespace braid::shim
+
+using namespace braid;
+using namespace braid::shim;
+
+int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  EventSource& source = CompletionChannel::of(channel).events;
+  if (await_event<uint32_t>(Context::of(channel->context), source, *cq) != 0) return -1;
+  *cq_context = (*cq)->cq_context;
+  return 0;
+}
+
+void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
+  acknowledge(*cq, cq->comp_events_completed, nevents);
+}
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  Context& own = Context::of(context);
+  return await_event<channel::AsyncEvent>(own, own.events, *event);
+}
+
+void ibv_ack_async_event(ibv_async_event* event) {
+  if (event->event_type == IBV_EVENT_CQ_ERR) {
+    acknowledge(*event->element.cq, event->element.cq->async_events_completed, 1);
+  } else if (concerns_qp(event->event_type)) {
+    acknowledge(*event->element.qp, event->element.qp->events_completed, 1);
+  } else if (concerns_srq(event->event_type)) {
+    acknowledge(*event->element.srq, event->element.srq->events_completed, 1);
+  }
+}

@@ -1,0 +1,234 @@
+// Posting work requests. Nothing here makes a system call while the worker is awake and watching.
+
+#include <optional>
+
+#include "drivers/shim/verbs/qp.h"
+#include "drivers/shim/verbs/srq.h"
+
+namespace braid::shim {
+namespace {
+
+using channel::ReceiveWqe;
+using channel::SendWqe;
+
+std::optional<Operation> operation_of(ibv_wr_opcode opcode) {
+  switch (opcode) {
+    case IBV_WR_RDMA_WRITE:
+      return Operation::kWrite;
+    case IBV_WR_RDMA_WRITE_WITH_IMM:
+      return Operation::kWriteImmediate;
+    case IBV_WR_SEND:
+      return Operation::kSend;
+    case IBV_WR_SEND_WITH_IMM:
+      return Operation::kSendImmediate;
+    case IBV_WR_RDMA_READ:
+      return Operation::kRead;
+    case BRAID_WR_RDMA_READ_WITH_IMM:
+      return Operation::kReadImmediate;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+      return Operation::kCompareSwap;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+      return Operation::kFetchAdd;
+    default:
+      return std::nullopt;
+  }
+}
+
+void set_target(SendWqe& entry, const ibv_send_wr& request) {
+  entry.immediate = request.imm_data;
+  if (is_atomic(entry.operation)) {
+    const auto& atomic = request.wr.atomic;
+    entry.remote_address = atomic.remote_addr;
+    entry.rkey = atomic.rkey;
+    entry.compare = atomic.compare_add;
+    entry.operand = entry.operation == Operation::kFetchAdd ? atomic.compare_add : atomic.swap;
+  } else if (!is_send(entry.operation)) {
+    entry.remote_address = request.wr.rdma.remote_addr;
+    entry.rkey = request.wr.rdma.rkey;
+  }
+}
+
+int set_payload(const Qp& qp, SendWqe& entry, const ibv_send_wr& request) {
+  const std::span<const ibv_sge> sges(request.sg_list, request.num_sge);
+  // The flag means nothing to a read or an atomic, and programs leave it on.
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || expects_response(entry.operation)) {
+    return qp.set_sges(entry, sges);
+  }
+  for (const ibv_sge& sge : sges) {
+    const auto* data = reinterpret_cast<const void*>(sge.addr);
+    if (const int error = qp.append_inline(entry, data, sge.length)) return error;
+  }
+  return 0;
+}
+
+int write_send(Qp& qp, const ibv_send_wr& request) {
+  const std::optional<Operation> operation = operation_of(request.opcode);
+  if (!operation) {
+    return refuse(EOPNOTSUPP,
+                  "the device does not offer opcode %d; use a send, write, read or atomic",
+                  request.opcode);
+  }
+  if (request.num_sge < 0) return refuse(EINVAL, "num_sge is negative; give the length of sg_list");
+  SendWqe* entry = nullptr;
+  if (const int error = qp.begin_send(*operation, request.wr_id, request.send_flags, entry)) {
+    return error;
+  }
+  set_target(*entry, request);
+  int error = set_payload(qp, *entry, request);
+  if (error == 0 && qp.is_ud()) {
+    const auto& ud = request.wr.ud;
+    error = qp.set_destination(*entry, ud.ah, ud.remote_qpn, ud.remote_qkey);
+  }
+  if (error != 0) --qp.sends.written;
+  return error;
+}
+
+int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad) {
+  Qp& qp = Qp::of(verbs);
+  const Lock lock(qp.sends.posting);
+  int error = 0;
+  while (request != nullptr && (error = write_send(qp, *request)) == 0) request = request->next;
+  qp.publish_sends();
+  if (error != 0 && bad != nullptr) *bad = request;
+  return result(error);
+}
+
+/// Writes and publishes receives on a QP's ring or an SRQ's, whose lock the caller holds. Leaves
+/// `request` at the first that is refused.
+template <class Queue>
+int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>& retired,
+                   ibv_recv_wr*& request, uint32_t flags) {
+  if (Context::of(queue.verbs().context).carries) flags |= ReceiveWqe::kMayCarry;
+  int error = 0;
+  for (; request != nullptr; request = request->next) {
+    const auto count = static_cast<uint32_t>(request->num_sge);
+    if (count > queue.capacity.max_recv_sge) {
+      error = refuse(EINVAL,
+                     "a receive has num_sge %d, and its queue was made for %u; raise max_recv_sge, "
+                     "or an SRQ's max_sge",
+                     request->num_sge, queue.capacity.max_recv_sge);
+    } else if (written - retired.load(std::memory_order_acquire) >= queue.capacity.max_recv_wr) {
+      error = refuse(ENOMEM,
+                     "a receive queue is full at %u requests; poll its completions first, or raise "
+                     "max_recv_wr, or an SRQ's max_wr",
+                     queue.capacity.max_recv_wr);
+    }
+    if (error != 0) break;
+    uint8_t* at = queue.memory + queue.layout.receive_offset(written++);
+    at = store(at, ReceiveWqe{request->wr_id, count, flags});
+    for (const ibv_sge& sge : std::span(request->sg_list, count)) at = store(at, sge);
+  }
+  queue.header().receives_posted.store(written);
+  return error;
+}
+
+int post_srq_recv(ibv_srq* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  Srq& srq = Srq::of(verbs);
+  const Lock lock(srq.posting);
+  const int error = write_receives(srq, srq.written, srq.header().receives_retired, request, 0);
+  srq.doorbell_bit.ring_for_receives(srq.header());
+  if (error != 0 && bad != nullptr) *bad = request;
+  return result(error);
+}
+
+int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
+  return Qp::of(verbs).post_receives(request, bad, 0);
+}
+
+}  // namespace
+
+int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& entry) {
+  if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) {
+    return refuse(EINVAL, "a QP cannot send before RTS; move it there with ibv_modify_qp");
+  }
+  if (is_ud() && !is_send(operation)) {
+    return refuse(EINVAL, "a UD QP only sends; use an RC QP for writes, reads and atomics");
+  }
+  if ((flags & IBV_SEND_IP_CSUM) != 0) {
+    return refuse(EOPNOTSUPP, "the device has no checksum offload; clear IBV_SEND_IP_CSUM");
+  }
+  if (!sends.has_room(capacity.max_send_wr)) {
+    return refuse(ENOMEM,
+                  "a send queue is full at %u requests; signal some and poll their completions "
+                  "first, or raise max_send_wr",
+                  capacity.max_send_wr);
+  }
+  if ((flags & IBV_SEND_FENCE) != 0 && carries_responses) stop_carrying();
+  entry = &send_entry(sends.written++);
+  *entry = {.id = id, .operation = operation};
+  if (carries_responses && expects_response(operation)) {
+    entry->flags |= SendWqe::kMayCarry;
+    has_asked_to_carry = true;
+  }
+  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendWqe::kSignaled;
+  if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendWqe::kFenced;
+  if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendWqe::kSolicited;
+  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) entry->flags |= SendWqe::kCompletionFenced;
+  return 0;
+}
+
+int Qp::set_sges(SendWqe& entry, std::span<const ibv_sge> sges) const {
+  if (sges.size() > capacity.max_send_sge) {
+    return refuse(EINVAL,
+                  "a request has num_sge %zu, and its QP was made for %u; raise max_send_sge",
+                  sges.size(), capacity.max_send_sge);
+  }
+  auto* at = reinterpret_cast<uint8_t*>(&entry + 1);
+  for (const ibv_sge& sge : sges) at = store(at, sge);
+  entry.count = sges.size();
+  return 0;
+}
+
+int Qp::append_inline(SendWqe& entry, const void* data, size_t length) const {
+  if (length > capacity.max_inline_data - entry.count) {
+    return refuse(
+        EINVAL,
+        "a request has over %u bytes inline; clear IBV_SEND_INLINE, or raise max_inline_data",
+        capacity.max_inline_data);
+  }
+  std::copy_n(static_cast<const uint8_t*>(data), length,
+              reinterpret_cast<uint8_t*>(&entry + 1) + entry.count);
+  entry.count += length;
+  entry.flags |= SendWqe::kInline;
+  return 0;
+}
+
+int Qp::set_destination(SendWqe& entry, const ibv_ah* address, uint32_t qp_number,
+                        uint32_t qkey) const {
+  if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) {
+    return refuse(EINVAL,
+                  "only a UD send has a destination; give it an address handle from its QP's pd");
+  }
+  entry.set_destination(address->handle, qp_number, qkey);
+  return 0;
+}
+
+void Qp::publish_sends() {
+  header().sends_posted.store(sends.written);
+  doorbell_bit.ring_for_sends();
+  if (context->orphaned) flush_posted();
+}
+
+int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
+  const Lock lock(receives.posting);
+  int error = 0;
+  if (verbs().srq != nullptr) {
+    error = refuse(EINVAL, "the QP takes its receives from an SRQ; use ibv_post_srq_recv");
+  } else if (header().state.load(std::memory_order_relaxed) == IBV_QPS_RESET) {
+    error = refuse(EINVAL, "a QP takes no receives in RESET; first move it to INIT");
+  } else {
+    error = write_receives(*this, receives.written, receives.retired, first, flags);
+  }
+  doorbell_bit.ring_for_receives(header());
+  if (context->orphaned) flush_posted();
+  if (error != 0 && bad != nullptr) *bad = first;
+  return result(error);
+}
+
+void install_posting(verbs_context& verbs) {
+  verbs.context.ops.post_send = post_send;
+  verbs.context.ops.post_recv = post_recv;
+  verbs.context.ops.post_srq_recv = post_srq_recv;
+}
+
+}  // namespace braid::shim

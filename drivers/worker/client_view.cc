@@ -1,0 +1,92 @@
+#include "drivers/worker/client_view.h"
+
+#include <sys/eventfd.h>
+
+#include "drivers/os/error.h"
+
+namespace braid::device {
+
+ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
+                       std::unique_ptr<ProcessMemory> memory, std::string label,
+                       const AsyncEvents& events, std::shared_ptr<Account> account)
+    : WorkSource(shared, worker.index()),
+      worker_(worker),
+      memory_(std::move(memory)),
+      wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
+      owner_{std::move(label), events, worker.index(), pollers},
+      budget_(std::move(account), owner_.label) {
+  wake_fd = wake_.get();
+  worker_.call([this] { worker_.sources().add(*this); });
+}
+
+ClientView::~ClientView() {
+  worker_.call([this] { worker_.sources().remove(*this); });
+}
+
+Fd ClientView::wake_file() const { return duplicate(wake_.get()); }
+
+void ClientView::add(WorkQueue& queue) {
+  queues_.add(queue.handle(), queue);
+  add_load();
+  ++worker_.load.qps;
+}
+
+void ClientView::add(Srq& srq) {
+  srqs_.add(srq.handle(), srq);
+  add_load();
+  ++worker_.load.srqs;
+}
+
+void ClientView::remove_queue(uint32_t handle) {
+  queues_.remove(handle);
+  remove_load();
+  --worker_.load.qps;
+}
+
+void ClientView::remove(const Srq& srq) {
+  srqs_.remove(srq.handle());
+  remove_load();
+  --worker_.load.srqs;
+}
+
+void ClientView::add_load() {
+  ++load_;
+  worker_.sources().watch(*this);
+}
+
+void ClientView::remove_load() {
+  if (--load_ > 0) return;
+  worker_.sources().set_unused(*this);
+  budget_.clear();
+}
+
+void ClientView::revisit(const WorkQueue& queue) {
+  worker_.sources().watch(*this);
+  doorbell->ring(channel::slot_of(queue.handle()));
+}
+
+// A queue that is left with work rings its own bell, and the next turn begins after the queue at
+// which this one ran out.
+void ClientView::take_work() {
+  constexpr uint32_t kEntriesPerTurn = 1024;
+  const uint32_t first = std::exchange(next_slot_, 0);
+  uint32_t allowance = kEntriesPerTurn;
+  uint32_t none = 0;
+  doorbell->collect([&](uint32_t slot) {
+    if (slot < channel::Doorbell::kFirstSrq) {
+      WorkQueue* queue = queues_.in_slot(slot);
+      const bool has_turn = slot >= first && allowance > 0;
+      if (queue == nullptr || queue->take_work(has_turn ? allowance : none)) return;
+      if (slot >= first && next_slot_ == 0) next_slot_ = has_turn ? slot + 1 : slot;
+      doorbell->ring(slot);
+    } else if (Srq* srq = srqs_.in_slot(slot - channel::Doorbell::kFirstSrq)) {
+      srq->take_work();
+    }
+  });
+}
+
+void ClientView::on_memory_fault() {
+  if (memory_->is_gone()) queues_.for_each([](WorkQueue& queue) { queue.silence(); });
+}
+
+}  // namespace braid::device

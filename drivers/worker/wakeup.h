@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <atomic>
+
+#include "drivers/channel/rings.h"
+#include "drivers/os/bare/fd.h"
+#include "drivers/os/error.h"
+
+namespace braid::device {
+
+/// Wakes one worker from any thread of the daemon.
+///
+/// The worker says that it is asleep, fences, and looks for work once more; the other thread
+/// publishes the work, fences, and calls `wake_if_asleep`. So one sees the other.
+class alignas(channel::kCacheLine) Wakeup {
+ public:
+  /// To be waited for edge-triggered, since nothing reads it.
+  int fd() const { return event_.get(); }
+
+  void set_asleep(bool asleep) { asleep_.store(asleep, std::memory_order_relaxed); }
+
+  void wake() const { eventfd_write(event_.get(), 1); }
+  void wake_if_asleep() {
+    if (asleep_.load(std::memory_order_relaxed) && asleep_.exchange(false)) wake();
+  }
+
+ private:
+  const Fd event_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")};
+  std::atomic<bool> asleep_ = false;
+};
+
+}  // namespace braid::device
