@@ -269,7 +269,7 @@ void Worker::pass_time() {
 
 void Worker::yield_core() {
   if (idle_.yields_freely(now_, engine_.has_prompt_qps())) {
-    idle_.on_yield(now_, yield_core());
+    idle_.on_yield(now_, braid::yield_core());
   } else {
     std::this_thread::yield();
   }
