@@ -4,8 +4,8 @@
 #include <array>
 
 #include "transport/wire/codec.h"
-#include "transport/wire/ethernet.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/ethernet.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "transport/engine.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid {
 namespace {

@@ -13,7 +13,7 @@
 #include <cstring>
 
 #include "drivers/channel/protocol.h"
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::channel {
 

@@ -11,7 +11,7 @@
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"
 #include "drivers/port/ip/frame.h"
-#include "transport/wire/ethernet.h"
+#include "transport/framing/ethernet.h"
 
 namespace braid::daemon {
 namespace {

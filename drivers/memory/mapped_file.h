@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "drivers/os/bare/mapping.h"
-#include "transport/message/copy.h"
+#include "transport/copy/copy.h"
 
 namespace braid {
 

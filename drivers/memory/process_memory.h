@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "drivers/os/bare/fd.h"
-#include "transport/message/copy.h"
+#include "transport/copy/copy.h"
 
 namespace braid {
 

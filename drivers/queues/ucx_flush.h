@@ -12,7 +12,7 @@
 
 #include <cstdint>
 
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::device {
 

@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "transport/base/time.h"
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::device {
 

@@ -18,7 +18,7 @@
 #include "perf/micro/bare_host.h"
 #include "perf/micro/round_trips.h"
 #include "perf/micro/slices.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::micro {
 namespace {

@@ -14,7 +14,7 @@
 #include "perf/sim/metrics.h"
 #include "perf/sim/placement.h"
 #include "perf/sim/sizes.h"
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::sim {
 namespace {

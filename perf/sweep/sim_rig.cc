@@ -7,7 +7,7 @@
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "perf/sim/simulation.h"
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::sweep {
 namespace {

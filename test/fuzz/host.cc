@@ -1,6 +1,6 @@
 #include "test/fuzz/host.h"
 
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::fuzz {
 namespace {

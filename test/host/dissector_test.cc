@@ -6,8 +6,8 @@
 #include "drivers/port/ip/frame.h"
 #include "test/host/two_devices.h"
 #include "transport/wire/codec.h"
-#include "transport/wire/ethernet.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/ethernet.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

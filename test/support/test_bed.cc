@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid::test {
 

@@ -12,7 +12,7 @@
 #include "drivers/port/ip/frame.h"
 #include "test/support/verbs.h"
 #include "transport/wire/codec.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

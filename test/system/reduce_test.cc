@@ -7,7 +7,7 @@
 
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
-#include "transport/message/reduction.h"
+#include "transport/copy/reduction.h"
 
 namespace braid::test {
 namespace {

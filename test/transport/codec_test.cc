@@ -12,8 +12,8 @@
 #include <tuple>
 
 #include "test/transport/pair.h"
-#include "transport/wire/ethernet.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/ethernet.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

@@ -1,7 +1,7 @@
 // Packets that are wrong in random ways, yet carry a correct mCRC.
 
 #include "test/transport/pair.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

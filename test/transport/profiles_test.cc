@@ -5,7 +5,7 @@
 #include <set>
 
 #include "test/transport/pair.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/system.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid::test {
 namespace {

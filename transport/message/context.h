@@ -6,9 +6,9 @@
 #include "transport/base/pool.h"
 #include "transport/base/timer_wheel.h"
 #include "transport/counters.h"
-#include "transport/message/copy.h"
+#include "transport/copy/copy.h"
 #include "transport/message/messages.h"
-#include "transport/message/mr_table.h"
+#include "transport/copy/mr_table.h"
 
 namespace braid {
 

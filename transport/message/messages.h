@@ -7,10 +7,10 @@
 #include <optional>
 
 #include "transport/base/list.h"
-#include "transport/message/copy.h"
+#include "transport/copy/copy.h"
 #include "transport/message/posn_set.h"
-#include "transport/message/sge_list.h"
-#include "transport/message/work.h"
+#include "transport/work/sge_list.h"
+#include "transport/work/work.h"
 #include "transport/wire/packet.h"
 
 namespace braid {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "transport/message/packetizer.h"
-#include "transport/wire/mcrc.h"
+#include "transport/framing/mcrc.h"
 
 namespace braid {
 namespace {

@@ -1,4 +1,4 @@
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid {
 

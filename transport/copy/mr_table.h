@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "transport/message/copy.h"
+#include "transport/copy/copy.h"
 
 namespace braid {
 

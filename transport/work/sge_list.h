@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "transport/message/work.h"
+#include "transport/work/work.h"
 
 namespace braid {
 

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "transport/copy/copy_runner.h"
+
+namespace braid {
+
+class BatchQueue;
+
+/// The batches of one engine, and the queues that have any.
+struct BatchPool {
+  /// Half of what a port lets its caller hold. Beyond this, every client whose batches are late is
+  /// held back, however few buffers are its own.
+  static constexpr size_t kMaxBuffers = 2048;
+
+  // Of the burst that is being planned.
+  Batch::Direction direction = Batch::Direction::kReceive;
+  uint8_t plane = 0;
+  List<BatchQueue> planning;
+
+  List<BatchQueue> in_flight;
+  size_t buffers = 0;     // In the batches that are in flight.
+  std::deque<Batch> all;  // Grows only at a new high-water mark.
+  List<Batch> spare;
+};
+
+/// One client's batches on one engine. They are numbered from 1, and retire in that order. Clients
+/// have a queue each, so that none waits for another's movers.
+///
+/// The queue must be idle whenever one of the client's QPs, tags or MRs is destroyed or reset.
+class BatchQueue {
+ public:
+  /// With this many buffers in flight the queue is full, until it has half as many. The burst that
+  /// fills the queue may go beyond the limit.
+  static constexpr size_t kMaxBuffers = 512;
+
+  /// Something that cannot go on until a batch has retired.
+  class Waiter {
+   public:
+    /// Must not plan or complete anything, and only asks for that to be done.
+    virtual void on_batch_retired() = 0;
+
+   protected:
+    ~Waiter() = default;
+
+   private:
+    friend class BatchQueue;
+    Link<Waiter> link_{this};
+  };
+
+  explicit BatchQueue(BatchPool& pool) : pool_(pool) {}
+  BatchQueue(const BatchQueue&) = delete;
+  BatchQueue& operator=(const BatchQueue&) = delete;
+  ~BatchQueue();
+
+  /// The batch that is being planned, and its number.
+  Batch& open_batch() { return open_ != nullptr ? *open_ : open(); }
+  uint64_t open_number() const { return submitted_ + 1; }
+
+  /// Puts the open batch in flight, unless it is empty.
+  void submit();
+
+  /// Lets the movers work.
+  void run_copies() { runner_.run(batches_); }
+
+  /// The oldest batch if all its copies have their results, and otherwise null.
+  Batch* finished_batch() const;
+
+  /// The oldest batch has retired, and has given up its buffers.
+  void pop();
+
+  bool has_retired(uint64_t number) const { return number <= retired_; }
+  bool is_idle() const { return retired_ == submitted_; }
+
+  /// While the queue is full or paused, no packet of its client is accepted or transmitted.
+  bool has_room() const { return !full_ && !paused_; }
+
+  /// A paused queue becomes idle as soon as its movers have caught up.
+  void set_paused(bool paused);
+
+  /// Each calls the waiter once: when the next batch retires, or when the queue has room again.
+  void await_batch(Waiter& waiter) { batch_waiters_.enlist(waiter.link_); }
+  void await_room(Waiter& waiter) { room_waiters_.enlist(waiter.link_); }
+
+  Link<BatchQueue> planning_link{this};
+  Link<BatchQueue> in_flight_link{this};
+
+ private:
+  Batch& open();
+  void recycle(Batch& batch);
+  void wake_if_room();
+
+  BatchPool& pool_;
+  Batch* open_ = nullptr;
+  List<Batch> batches_;  // In flight, oldest first.
+  uint64_t submitted_ = 0;
+  uint64_t retired_ = 0;
+  size_t buffers_ = 0;
+  bool full_ = false;
+  bool paused_ = false;
+  List<Waiter> batch_waiters_;
+  List<Waiter> room_waiters_;
+  CopyRunner runner_;
+};
+
+}  // namespace braid

@@ -1,0 +1,73 @@
+#include "transport/copy/copy_runner.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "transport/base/serial.h"
+
+namespace braid {
+
+void CopyRunner::run(List<Batch>& batches) {
+  start(batches);
+  while (running_ > 0 && collect(batches)) start(batches);
+}
+
+void CopyRunner::start(List<Batch>& batches) {
+  for (Batch* batch = batches.front(); batch != nullptr; batch = batch->link.next()) {
+    while (batch->started < batch->copies.size()) {
+      const std::span<const Copy> rest = std::span(batch->copies).subspan(batch->started);
+      Mover* const mover = mover_for(rest.front());
+      if (running_ > 0 && mover != mover_) return;
+      if (mover == nullptr) {
+        fail_next(*batch);
+        continue;
+      }
+      const auto is_for_another = [&](const Copy& copy) { return mover_for(copy) != mover; };
+      const size_t count = std::ranges::find_if(rest, is_for_another) - rest.begin();
+      mover_ = mover;
+      running_ += count;
+      batch->started += count;
+      mover->start(rest.first(count));
+    }
+  }
+}
+
+// Returns whether the mover has finished with all its copies.
+bool CopyRunner::collect(List<Batch>& batches) {
+  auto [succeeded, failed] = mover_->poll();
+  assert(succeeded + failed <= running_);
+  running_ -= succeeded;
+  Batch* batch = batches.front();
+  for (; batch != nullptr; batch = batch->link.next()) {
+    const size_t count = std::min(succeeded, batch->started - batch->finished);
+    batch->finished += count;
+    succeeded -= count;
+    if (batch->finished < batch->started) break;
+  }
+  if (!failed) return running_ == 0;
+
+  // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): the failed copy was running.
+  fail_next(*batch);
+  // The mover has dropped the later copies. They start again, unless they depend on the failed one.
+  for (; batch != nullptr; batch = batch->link.next()) batch->started = batch->finished;
+  running_ = 0;
+  return true;
+}
+
+// Null for a copy that must fail without being tried.
+inline Mover* CopyRunner::mover_for(const Copy& copy) const {
+  if (first_failures_.empty() || !copy.dependent) return copy.mover;
+  const auto failure = first_failures_.find(copy.owner);
+  const bool cancelled = failure != first_failures_.end() && !before(copy.sequence, failure->second);
+  return cancelled ? nullptr : copy.mover;
+}
+
+void CopyRunner::fail_next(Batch& batch) {
+  Copy& copy = batch.copies[batch.finished++];
+  batch.started = batch.finished;
+  copy.failed = batch.has_failures = true;
+  uint16_t& first = first_failures_.try_emplace(copy.owner, copy.sequence).first->second;
+  if (before(copy.sequence, first)) first = copy.sequence;
+}
+
+}  // namespace braid

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include "transport/copy/batch.h"
+#include "transport/copy/mover.h"
+
+namespace braid {
+
+/// Takes one client's copies through their movers, in the order in which they were planned.
+///
+/// One mover may have the copies of many batches at once. A copy for another mover waits until
+/// those have finished, so that a flag in one kind of memory never passes its data in another.
+class CopyRunner {
+ public:
+  /// Starts what copies it can, and records the results that have come. Never waits.
+  void run(List<Batch>& batches);
+
+  /// Every batch has retired, so the owners of failed copies know of them, and may be destroyed.
+  void forget_failures() {
+    if (!first_failures_.empty()) first_failures_.clear();
+  }
+
+ private:
+  void start(List<Batch>& batches);
+  bool collect(List<Batch>& batches);
+  Mover* mover_for(const Copy& copy) const;
+  void fail_next(Batch& batch);
+
+  Mover* mover_ = nullptr;  // Has all the copies that are started and not finished,
+  size_t running_ = 0;      // of which there are so many.
+  absl::flat_hash_map<const CopyOwner*, uint16_t> first_failures_;  // The earliest `sequence`.
+};
+
+}  // namespace braid

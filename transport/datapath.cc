@@ -1,0 +1,69 @@
+#include "transport/datapath.h"
+
+#include <cassert>
+
+namespace braid {
+namespace {
+
+EngineSettings under(const Framing& framing, EngineSettings settings) {
+  assert(framing.overhead_bytes() <= wire::kMaxFramingBytes);
+  settings.framing_bytes = framing.overhead_bytes();
+  settings.has_ip_header = framing.has_ip_header();
+  return settings;
+}
+
+}  // namespace
+
+Datapath::Datapath(const EngineSettings& settings, std::unique_ptr<Framing> framing)
+    : framing_(std::move(framing)),
+      icrc_(settings.ud_address),
+      engine_(under(*framing_, settings)),
+      planes_(settings.plane_gbps.size()) {}
+
+void Datapath::receive(uint8_t plane, std::span<Datagram> burst) {
+  assert(burst.size() <= Engine::kMaxBurst);
+  engine_.begin_burst(plane);
+  for (Datagram& packet : burst) {
+    const uint8_t* upcoming = &packet != &burst.back() ? std::next(&packet)->data : nullptr;
+    const bool in_batch =
+        framing_of(packet).open(packet, upcoming, engine_.counters()) && engine_.accept(packet);
+    if (!in_batch) spent(plane).push_back(packet);
+  }
+  engine_.end_burst();
+  poll();
+}
+
+size_t Datapath::transmit(uint8_t plane, std::span<Datagram> buffers) {
+  const size_t taken = engine_.plan(plane, buffers);
+  poll();
+  return taken;
+}
+
+bool Datapath::poll() {
+  bool any = false;
+  BatchQueue* next = engine_.batch_pool().in_flight.front();
+  while (BatchQueue* queue = next) {
+    next = queue->in_flight_link.next();
+    queue->run_copies();
+    for (; Batch* batch = queue->finished_batch(); queue->pop()) {
+      retire(*batch);
+      any = true;
+    }
+  }
+  engine_.settle();
+  return any;
+}
+
+void Datapath::retire(Batch& batch) {
+  engine_.retire(batch);
+  const bool transmits = batch.direction == Batch::Direction::kTransmit;
+  if (transmits) {
+    for (Datagram& packet : batch.datagrams) {
+      if (packet.size > 0) framing_of(packet).seal(packet);
+    }
+  }
+  std::vector<Datagram>& taker = transmits ? outgoing(batch.plane) : spent(batch.plane);
+  taker.insert(taker.end(), batch.datagrams.begin(), batch.datagrams.end());
+}
+
+}  // namespace braid
