@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "drivers/port/faults/impairment.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 #include "drivers/worker/idle_policy.h"
 #include "transport/congestion/profile.h"
 

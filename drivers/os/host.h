@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::daemon {
 

@@ -7,6 +7,7 @@
 #include <deque>
 
 #include "drivers/port/null_port.h"
+#include "transport/wire/format.h"
 
 namespace braid {
 namespace {

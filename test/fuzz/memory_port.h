@@ -7,6 +7,7 @@
 
 #include "drivers/os/bare/fd.h"
 #include "drivers/port/null_port.h"
+#include "transport/wire/format.h"
 
 namespace braid::fuzz {
 

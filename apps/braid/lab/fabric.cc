@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "drivers/os/format.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 #include "transport/congestion/profile.h"
 
 namespace braid::cli {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::dpdk {
 

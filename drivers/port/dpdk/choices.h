@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::dpdk {
 

@@ -14,6 +14,7 @@
 #include "drivers/port/ip/kernel_link.h"
 #include "drivers/port/ip/neighbours.h"
 #include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::dpdk {
 

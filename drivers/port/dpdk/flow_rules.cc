@@ -15,6 +15,7 @@
 
 #include "drivers/os/format.h"
 #include "drivers/port/ip/frame.h"
+#include "transport/wire/datagram.h"
 
 namespace braid::dpdk {
 namespace {

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
+#include "drivers/port/steering.h"
 
 namespace braid::dpdk {
 

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "drivers/os/bare/fd.h"
+#include "drivers/port/counters.h"
 #include "drivers/port/ip/interface.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::dpdk {
 

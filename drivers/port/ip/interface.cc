@@ -1,5 +1,6 @@
 #include "drivers/port/ip/interface.h"
 
+#include "drivers/port/demux.h"
 #include "drivers/port/ip/icmp.h"
 
 namespace braid::net {

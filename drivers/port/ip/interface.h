@@ -4,9 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "drivers/port/counters.h"
 #include "drivers/port/ip/frame.h"
 #include "drivers/port/ip/neighbours.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
+#include "transport/base/time.h"
+#include "transport/wire/datagram.h"
 
 namespace braid::net {
 

@@ -6,10 +6,11 @@
 #include <functional>
 #include <utility>
 
+#include "drivers/port/counters.h"
 #include "drivers/port/ip/frame.h"
 #include "drivers/port/ip/neighbour_table.h"
-#include "drivers/port/port.h"
 #include "transport/base/rate_limit.h"
+#include "transport/base/time.h"
 
 namespace braid::net {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "drivers/port/ip/kernel_link.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::udp {
 

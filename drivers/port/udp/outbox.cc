@@ -6,6 +6,7 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
+#include "drivers/port/demux.h"
 #include "transport/multipath/entropy.h"
 
 namespace braid::udp {

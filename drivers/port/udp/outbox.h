@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "drivers/port/port.h"
 #include "drivers/port/udp/socket.h"
 
 namespace braid::udp {

@@ -9,6 +9,7 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
+#include "drivers/port/steering.h"
 
 namespace braid::udp {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "drivers/os/bare/fd.h"
-#include "drivers/port/port.h"
+#include "drivers/port/settings.h"
 
 namespace braid::udp {
 

@@ -9,6 +9,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/poller.h"
 #include "drivers/port/capture.h"
+#include "drivers/port/demux.h"
 #include "drivers/port/ip/interface.h"
 #include "drivers/port/udp/inbox.h"
 #include "drivers/port/udp/link.h"
