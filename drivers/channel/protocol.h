@@ -13,8 +13,8 @@
 
 namespace braid::channel {
 
-inline constexpr uint32_t kOldestVersion = 3;
-inline constexpr uint32_t kNewestVersion = 3;
+inline constexpr uint32_t kOldestVersion = 4;
+inline constexpr uint32_t kNewestVersion = 4;
 
 inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 
@@ -72,7 +72,6 @@ enum class Type : uint32_t {
   kSetQpFaults = 30,
   kQueryQpFaults = 31,
   kRaiseCqEvent = 32,
-  kStopCarrying = 40,
   kAddReduceKey = 41,
 };
 
@@ -255,14 +254,6 @@ struct ModifyQp {
 struct QueryQp {
   static constexpr Type kType = Type::kQueryQp;
   using Reply = ibv_qp_attr;
-
-  uint32_t handle;
-};
-
-/// After the reply, no response to a request posted so far will be put in a completion.
-struct StopCarrying {
-  static constexpr Type kType = Type::kStopCarrying;
-  using Reply = Nothing;
 
   uint32_t handle;
 };

@@ -86,7 +86,6 @@ struct SendWqe {
   static constexpr uint8_t kInline = 4;
   static constexpr uint8_t kCompletionFenced = 8;
   static constexpr uint8_t kSolicited = 16;
-  static constexpr uint8_t kMayCarry = 32;
 
   // A UD send has its destination where other requests have their remote memory.
   void set_destination(uint32_t address_handle, uint32_t qp_number, uint32_t qkey) {
@@ -112,7 +111,6 @@ struct SendWqe {
 /// Followed by its Sges.
 struct ReceiveWqe {
   static constexpr uint32_t kCompletionFenced = 1;
-  static constexpr uint32_t kMayCarry = 2;
 
   uint64_t id;
   uint32_t count;
@@ -171,23 +169,16 @@ struct alignas(kCacheLine) Cqe {
   /// Takes all but the sequence.
   void copy_from(const Cqe& other) {
     std::memmove(static_cast<void*>(this), &other, offsetof(Cqe, sequence));
-    address = other.address;
-    payload = other.payload;
   }
 
   ibv_wc completion;
-  uint32_t queue;                       // Its handle.
-  uint16_t sends_retired;               // How many send entries it frees; zero for a receive.
-  uint16_t solicited;                   // It counts for a CQ that is armed for solicited events.
-  std::atomic<uint32_t> carried_bytes;  // Of `payload`, which the client has yet to store.
-  std::atomic<uint32_t> sequence;       // Its position plus one, stored last.
-
-  // Most entries never touch these lines.
-  uint64_t address;
-  std::array<uint8_t, kMaxCarriedBytes> payload;
+  uint32_t queue;                  // Its handle.
+  uint16_t sends_retired;          // How many send entries it frees; zero for a receive.
+  uint16_t solicited;              // It counts for a CQ that is armed for solicited events.
+  std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
 };
 static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");
-static_assert(offsetof(Cqe, address) == kCacheLine && sizeof(Cqe) == 3 * kCacheLine);
+static_assert(sizeof(Cqe) == kCacheLine);
 
 /// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
 struct CqRing {

@@ -170,7 +170,6 @@ Answer Client::serve(const channel::Message& request) {
     case Type::kSetQpOptions:
     case Type::kSetQpFaults:
     case Type::kQueryQpFaults:
-    case Type::kStopCarrying:
     case Type::kQueryQpTelemetry:
     case Type::kQueryFlow:
       return serve_qp(request);

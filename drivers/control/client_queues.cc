@@ -66,9 +66,6 @@ Answer serve_on_worker(const channel::Message& request, WorkQueue& queue, Worker
     case Type::kSetQpOptions:
       queue.set_options(request.body_as<channel::SetQpOptions>().options);
       return {};
-    case Type::kStopCarrying:
-      queue.stop_carrying();
-      return {};
     case Type::kSetQpFaults:
       rc_qp_of(queue).set_faults(worker.qp_faults(),
                                  request.body_as<channel::SetQpFaults>().faults);

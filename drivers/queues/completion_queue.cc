@@ -12,8 +12,8 @@ CompletionQueue::CompletionQueue(uint32_t handle, RingMemory memory, uint32_t de
   }
 }
 
-bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Carried& carried,
-                           uint32_t queue, uint32_t sends_retired, bool solicited) {
+bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, uint32_t queue,
+                           uint32_t sends_retired, bool solicited) {
   Producer& producer = producers_[worker];
   if (!has_room(producer)) return false;
   solicited |= completion.status != IBV_WC_SUCCESS;
@@ -22,11 +22,6 @@ bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Carr
   entry.queue = queue;
   entry.sends_retired = sends_retired;
   entry.solicited = solicited ? 1 : 0;
-  entry.carried_bytes.store(carried.payload.size(), std::memory_order_release);
-  if (!carried.payload.empty()) {
-    entry.address = carried.address;
-    std::ranges::copy(carried.payload, entry.payload.begin());
-  }
   entry.sequence.store(++producer.produced, std::memory_order_release);
   if (channel_) notify(solicited);
   return true;

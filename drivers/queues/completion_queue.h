@@ -29,8 +29,8 @@ class CompletionQueue : public RefCounted {
   uint32_t handle() const { return handle_; }
 
   /// For that worker's thread. False when any ring has overflowed, which is for good.
-  bool push(uint32_t worker, const ibv_wc& completion, const Carried& carried, uint32_t queue,
-            uint32_t sends_retired, bool solicited);
+  bool push(uint32_t worker, const ibv_wc& completion, uint32_t queue, uint32_t sends_retired,
+            bool solicited);
 
   /// Disarms the CQ and raises its event, if it is armed. Of several threads that call it at once,
   /// only one raises the event.

@@ -24,8 +24,7 @@ inline ReceiveRequest read_receive(const uint8_t* at, uint32_t max_sges, Sges& s
   const uint32_t count = std::min(entry.count, max_sges);
   snapshot(sges.data(), at + sizeof entry, count * sizeof(Sge));
   return {entry.id, std::span(sges).first(count),
-          (entry.flags & channel::ReceiveWqe::kCompletionFenced) != 0,
-          (entry.flags & channel::ReceiveWqe::kMayCarry) != 0};
+          (entry.flags & channel::ReceiveWqe::kCompletionFenced) != 0};
 }
 
 /// How far the daemon has come in one ring. The totals wrap.

@@ -19,11 +19,6 @@ ibv_qp_attr TagQueue::query() const { return qp_->query(*this); }
 
 void TagQueue::set_options(const braid_qp_options& options) { qp_->set_options(*this, options); }
 
-void TagQueue::stop_carrying() {
-  WorkQueue::stop_carrying();
-  tag_->stop_carrying();
-}
-
 void TagQueue::silence() { qp_->silence(); }
 
 void TagQueue::advance_to(ibv_qp_state to) {

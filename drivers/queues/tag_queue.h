@@ -21,7 +21,6 @@ class TagQueue final : public WorkQueue {
 
   void modify(const ibv_qp_attr& attributes, uint32_t mask) override;
   ibv_qp_attr query() const override;
-  void stop_carrying() override;
   void set_options(const braid_qp_options& options) override;
   Qp* rc_qp() const override { return qp_.get(); }
   void silence() override;

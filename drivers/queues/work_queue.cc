@@ -76,7 +76,6 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
                         .fenced = (entry.flags & SendWqe::kFenced) != 0,
                         .completion_fenced = (entry.flags & SendWqe::kCompletionFenced) != 0,
                         .is_inline = (entry.flags & SendWqe::kInline) != 0,
-                        .may_carry = carries_responses_ && (entry.flags & SendWqe::kMayCarry) != 0,
                         .immediate = entry.immediate,
                         .rkey = entry.rkey,
                         .remote_address = entry.remote_address,
@@ -109,7 +108,6 @@ void WorkQueue::make_room_after(SendRequest& request) {
   sends_wait_ = !send_room_.resize(sends_.held() + 2, bytes_per_send());
   if (!sends_wait_ || request.signaled) return;
   last_send_is_hidden_ = request.signaled = request.completion_fenced = true;
-  request.may_carry = false;
 }
 
 bool WorkQueue::take_receives(uint32_t& allowance) {
@@ -195,7 +193,7 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& co
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
   host_.on_completion();
   owner_.pollers.on_completion(result);
-  if (!cq.push(owner_.worker, result, completion.carried, handle_, sends_retired, solicited)) {
+  if (!cq.push(owner_.worker, result, handle_, sends_retired, solicited)) {
     fail_soon(Status::kLocalOperation);
   }
 }

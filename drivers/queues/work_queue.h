@@ -72,9 +72,6 @@ class WorkQueue : protected TagListener {
   /// Its program has died. See Engine::silence.
   virtual void silence() {}
 
-  /// No response to any request, posted or yet to be, will come in its completion.
-  virtual void stop_carrying() { carries_responses_ = false; }
-
   /// The pages of the rings, for the caller to free off the worker's thread.
   RingMemory take_memory() { return std::move(memory_); }
 
@@ -134,7 +131,6 @@ class WorkQueue : protected TagListener {
   uint32_t messages_per_request_ = 1;  // That have been charged for.
   RingPosition sends_;
   RingPosition receives_;
-  bool carries_responses_ = true;
 
   RequestRoom send_room_;  // For the sends that are held and, unless `sends_wait_`, for one more.
   RequestRoom receive_room_;

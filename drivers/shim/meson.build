@@ -23,7 +23,6 @@ verbs_shim = shared_library(
   '../channel/socket.cc',
   'verbs/address.cc',
   'verbs/mr/backing_file.cc',
-  'verbs/carried.cc',
   'verbs/context.cc',
   'verbs/cq.cc',
   'verbs/cq_extended.cc',

@@ -291,13 +291,13 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
 }
 
 // What shims of version 3 are built with. To change any of it, take a new version.
-static_assert(kOldestVersion == 3);
+static_assert(kOldestVersion == 4);
 static_assert(sizeof(SendWqe) == 48 && offsetof(SendWqe, rkey) == 32 &&
               offsetof(SendWqe, operation) == 40 && offsetof(SendWqe, count) == 42);
 static_assert(sizeof(QueueHeader) == 192 && offsetof(QueueHeader, state) == 64 &&
               offsetof(QueueHeader, receives_retired) == 128);
-static_assert(offsetof(Cqe, queue) == 48 && offsetof(Cqe, sequence) == 60 &&
-              offsetof(Cqe, payload) == 72 && CqHeader::bytes_for(4, 2) == 64 + 2 * (64 + 4 * 192));
+static_assert(offsetof(Cqe, queue) == 48 && offsetof(Cqe, sequence) == 56 &&
+              CqHeader::bytes_for(4, 2) == 64 + 2 * (64 + 4 * 64));
 static_assert(ClientHeader::bytes_for(1) == 64 + 8832 && offsetof(Doorbell, words) == 72 &&
               Doorbell::kFirstSrq == 65536 && Doorbell::kWordsPerGroup == 17);
 static_assert(static_cast<int>(Operation::kWrite) == 2 && static_cast<int>(Operation::kRead) == 4 &&
@@ -327,7 +327,7 @@ TEST_F(Clients, OlderAndNewerShimsAreServedInTheNewestCommonVersion) {
   EXPECT_EQ(QueueLayout({5, 3, 2, 3, 100}).bytes(), 192 + 8 * 192 + 4 * 64);
   RawClient client(lab.socket(0));
   EXPECT_EQ(client.ask(DescribeDevice{}), EPROTO);
-  EXPECT_EQ(client.call(ShortHello{1, 3}).version, 3);
+  EXPECT_EQ(client.call(ShortHello{1, 4}).version, 4);
   EXPECT_EQ(client.call(LongHello{{2, 1000}}).version, kNewestVersion);
 
   // It knows nothing of anchors, so it gets the route that needs none.

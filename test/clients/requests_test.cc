@@ -241,28 +241,6 @@ TEST_F(Clients, EventsThatAreLeftUnreadWaitAndHoldNobodyUp) {
   EXPECT_EQ(reported, failed);
 }
 
-TEST_F(Clients, APayloadInACompletionIsNotStoredOnceItsQpOrRegionHasGone) {
-  for (const bool destroys_qp : {true, false}) {
-    setenv("BRAID_CARRY", "1", 1);
-    TwoNodes nodes(lab);
-    unsetenv("BRAID_CARRY");
-    connect(nodes.a, nodes.b);
-    Memory inbox(nodes.hca_b, 64, IBV_ACCESS_LOCAL_WRITE);
-    std::ranges::fill(nodes.memory_a.bytes, 1);
-    ASSERT_EQ(nodes.b.receive(inbox.whole()), 0);
-    ASSERT_EQ(nodes.a.post(IBV_WR_SEND, nodes.memory_a.piece(0, 64)), 0);
-    ASSERT_EQ(nodes.a.next_send().status, IBV_WC_SUCCESS);
-    ASSERT_THAT(inbox.bytes, Each(0));
-
-    destroys_qp ? nodes.b.qp.reset() : inbox.mr.reset();
-    std::ranges::fill(inbox.bytes, kSecret);
-    ibv_wc completion{};
-    EXPECT_EQ(ibv_poll_cq(nodes.b.receive_cq.get(), 1, &completion), destroys_qp ? 0 : 1);
-    inbox.mr.reset();
-    EXPECT_THAT(inbox.bytes, Each(kSecret));
-  }
-}
-
 enum class Loss { kDeregistered, kQpDestroyed, kUnmapped, kTruncated };
 
 /// What a buffer is for, and whose requests use it.

@@ -31,8 +31,7 @@ class UserAccounts final : public TagListener, public SharedReceiveQueue::Listen
     const auto posted = receives.extract(completion.id);
     check(!posted.empty(), "a receive completes once");
     if (completion.status != Status::kSuccess || !is_send(completion.operation)) return;
-    check(std::max<size_t>(completion.length, completion.carried.payload.size()) <= posted.mapped(),
-          "a message fits its receive");
+    check(completion.length <= posted.mapped(), "a message fits its receive");
   }
   void on_failure(const Failure& /*failure*/) override {}
   void on_receive_wanted(bool /*wanted*/) override {}
@@ -207,7 +206,6 @@ class Network {
                         .operation = operation,
                         .fenced = (flags & 3) == 3,
                         .is_inline = (flags & 4) != 0 && length <= kInline.size(),
-                        .may_carry = (flags & 8) != 0,
                         .rkey = remote.key,
                         .remote_address = remote.address,
                         .sges = (flags & 16) != 0 ? std::span(local) : std::span(&whole, 1),
@@ -243,8 +241,7 @@ class Network {
     const std::array sges{Program::some_range(input_, some_length()),
                           Program::some_range(input_, some_length())};
     const ReceiveRequest request{.id = end.accounts.add_receive(sges[0].length + sges[1].length),
-                                 .sges = sges,
-                                 .may_carry = input_.flag()};
+                                 .sges = sges};
     shape_.shares_receives ? end.srq.post(request) : some_tag(end).post(request);
   }
 

@@ -199,18 +199,16 @@ class Client final : QueueHost {
 
   /// What may come over the socket while the rings are in that state.
   void control(Queue& queue) {
-    switch (input_.below(7)) {
+    switch (input_.below(6)) {
       case 0:
         return move(queue, static_cast<ibv_qp_state>(input_.below(IBV_QPS_ERR + 1)));
       case 1:
         return resize(some_cq());
       case 2:
-        return queue.daemons_end->stop_carrying();
-      case 3:
         return unless_refused([&] { srq_->arm(input_.below(10)); });
-      case 4:
+      case 3:
         return host_.program.deregister(input_.one_of({kOpen, kMapped}));
-      case 5:
+      case 4:
         host_.program.unmap(kOpen);
         if (input_.flag()) queue.daemons_end->silence();
         return;

@@ -19,7 +19,6 @@ test(
   'system',
   executable(
     'system_test',
-    'carried_test.cc',
     'commands_test.cc',
     'extensions_test.cc',
     'interfaces_test.cc',

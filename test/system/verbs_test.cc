@@ -125,6 +125,15 @@ TEST_F(VerbsTest, MemoryThatWasUnmappedFailsOnlyItsOwnQp) {
   munmap(pages, kBytes);
 }
 
+TEST_F(VerbsTest, AShortSendIsInMemoryBeforeItIsAcknowledged) {
+  const Memory inbox(hca_b, 1, IBV_ACCESS_LOCAL_WRITE);
+  memory_a.bytes[0] = 5;
+  ASSERT_EQ(b.receive(inbox.whole()), 0);
+  ASSERT_EQ(a.post(IBV_WR_SEND, memory_a.piece(0, 1)), 0);
+  ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
+  EXPECT_EQ(inbox.bytes[0], 5);
+}
+
 TEST_F(VerbsTest, ASendWaitsForItsReceive) {
   connect(a, b);
   const uint64_t refusals = lab.counter(1, "tx_brnr");

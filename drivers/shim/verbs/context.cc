@@ -92,8 +92,6 @@ int open_on_daemon(Context& context, const Device& device) {
   context.workers = opened.reply.workers;
   context.index = opened.reply.index;
   context.shares_cores = opened.reply.shares_cores != 0;
-  const char* carry = secure_getenv("BRAID_CARRY");
-  context.carries = carry != nullptr && std::strcmp(carry, "1") == 0;
   channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));
   return 0;
 }

@@ -62,9 +62,6 @@ struct Context {
   /// Says so, once in a process, if the vector asks for a traffic class that it will not get.
   void explain_refused_class(const ibv_ah_attr& vector) const;
 
-  /// See Cq::unload_within.
-  void unload_within(uint64_t address, uint64_t length);
-
   /// A thread may still wait for an event when another closes the device.
   void retain() { references.fetch_add(1); }
   void release() {
@@ -81,7 +78,6 @@ struct Context {
   uint32_t index = 0;  // The daemon's number for the device.
   uint32_t workers = 0;
   bool shares_cores = false;
-  bool carries = false;                    // Completions may carry short payloads.
   std::atomic<uint32_t> heartbeat = 0;     // As last seen,
   std::atomic<Nanos> alive_at = 0ns;       // and the time that it vouches for.
   std::atomic<bool> orphaned = false;      // The daemon has gone, and the shim has taken over.
@@ -96,7 +92,6 @@ struct Context {
   // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
   // entry for it, so that polling can look it up without that lock.
   pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
-  uint32_t cq_slots = 0;  // How many have ever been used.
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
   std::array<Srq*, channel::kMaxSrqs> srqs;

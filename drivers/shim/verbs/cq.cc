@@ -86,8 +86,7 @@ bool Cq::pop(ibv_wc& completion) {
   const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
   if (!find_entry()) return orphaned && flush_next(completion);
   channel::CqRing& from = ring(turn);
-  channel::Cqe& entry = from.entry(consumed[turn], depth);
-  if (entry.carried_bytes.load(std::memory_order_acquire) != 0) unload(entry);
+  const channel::Cqe& entry = from.entry(consumed[turn], depth);
   completion = entry.completion;
   Qp& qp = *context->qps[channel::slot_of(entry.queue)];
   const uint32_t sends = entry.sends_retired;
@@ -145,7 +144,7 @@ void Cq::sleep_until_completion(Nanos limit) {
 // The others close up towards the newest, so that the room is free again without a poll.
 void Cq::discard(Qp& qp) {
   const Lock lock(polling);
-  const Lock no_unloading(arming);
+  const Lock no_arming(arming);
   if (qp.verbs().send_cq == &verbs()) qp.sends.flush_link.unlink();
   if (qp.verbs().recv_cq == &verbs()) qp.receives.flush_link.unlink();
   const uint32_t worker = qp.worker;
@@ -235,7 +234,6 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   const Lock lock(owner.tables);
   if (channel != nullptr) ++channel->refcnt;
   owner.cqs[channel::slot_of(handle)] = cq.get();
-  owner.cq_slots = std::max(owner.cq_slots, channel::slot_of(handle) + 1);
   return &cq.release()->verbs();
 }
 

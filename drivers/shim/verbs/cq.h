@@ -38,12 +38,6 @@ struct Cq {
   /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 
-  /// Stores the payload that the entry carries.
-  void unload(channel::Cqe& entry);
-
-  /// The same for every entry whose payload is for that memory. It does not need `polling`.
-  void unload_within(uint64_t address, uint64_t length);
-
   /// Called after a poll that found nothing, without `polling`.
   void yield_core();
   void sleep_until_completion(Nanos limit);
@@ -73,8 +67,7 @@ struct Cq {
   // here, so arming the CQ before that poll need not raise another event.
   std::atomic<bool> poll_is_due = false;
 
-  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`. Carried
-  // payloads are stored under `arming`.
+  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`.
   pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
   uint32_t turn = 0;  // The worker whose ring was read last.

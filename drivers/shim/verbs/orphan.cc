@@ -63,7 +63,7 @@ void take_over(Context& context) {
     if (qp != nullptr && qp->verbs().srq != nullptr) Cq::of(qp->verbs().recv_cq).lost_srq = true;
   }
   // Armed or not: the daemon may have died between disarming a CQ and raising its event.
-  for (Cq* cq : std::span(context.cqs).first(context.cq_slots)) {
+  for (Cq* cq : context.cqs) {
     if (cq == nullptr) continue;
     const Lock arming(cq->arming);
     if (cq->has_news()) cq->raise_event();

@@ -98,7 +98,6 @@ int post_send(ibv_qp* verbs, ibv_send_wr* request, ibv_send_wr** bad) {
 template <class Queue>
 int write_receives(Queue& queue, uint32_t& written, const std::atomic<uint32_t>& retired,
                    ibv_recv_wr*& request, uint32_t flags) {
-  if (Context::of(queue.verbs().context).carries) flags |= ReceiveWqe::kMayCarry;
   int error = 0;
   for (; request != nullptr; request = request->next) {
     const auto count = static_cast<uint32_t>(request->num_sge);
@@ -153,13 +152,8 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& e
                   "first, or raise max_send_wr",
                   capacity.max_send_wr);
   }
-  if ((flags & IBV_SEND_FENCE) != 0 && carries_responses) stop_carrying();
   entry = &send_entry(sends.written++);
   *entry = {.id = id, .operation = operation};
-  if (carries_responses && expects_response(operation)) {
-    entry->flags |= SendWqe::kMayCarry;
-    has_asked_to_carry = true;
-  }
   if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendWqe::kSignaled;
   if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendWqe::kFenced;
   if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendWqe::kSolicited;

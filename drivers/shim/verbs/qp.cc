@@ -64,7 +64,6 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   qp->context = &context;
   qp->capacity = init->cap = created.reply.capacity;
   qp->layout = channel::QueueLayout(qp->capacity);
-  qp->carries_responses = context.carries;
   qp->signals_all = init->sq_sig_all != 0;
   qp->memory = context.find_rings(created.reply.place, created.fds[0]);
   if (qp->memory == nullptr) {
@@ -97,11 +96,7 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
 
 void discard_completions(Qp& qp) {
   const ibv_qp& verbs = qp.verbs();
-  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) {
-    // The peer has been told that what they carry is delivered.
-    if (qp.context->carries) Cq::of(cq).unload_within(0, UINT64_MAX);
-    Cq::of(cq).discard(qp);
-  }
+  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
 }
 
 void forget_work(Qp& qp) {

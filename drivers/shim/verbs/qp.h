@@ -45,7 +45,6 @@ struct Qp {
   int set_destination(channel::SendWqe& entry, const ibv_ah* address, uint32_t qp_number,
                       uint32_t qkey) const;
   void publish_sends();
-  void stop_carrying();
 
   int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
 
@@ -61,8 +60,6 @@ struct Qp {
   ibv_qp_cap capacity{};
   channel::QueueLayout layout{capacity};
   bool signals_all = false;
-  bool carries_responses = false;  // Until its first fence.
-  bool has_asked_to_carry = false;
   WorkRing sends{this};
   WorkRing receives{this};
   uint32_t async_events = 0;  // Given to the program, under the context's `tables`.

@@ -80,13 +80,6 @@ int refuse_mr(const channel::Register& request, int error, const char* why) {
 struct Mr {
   static Mr& of(ibv_mr* mr) { return *reinterpret_cast<Mr*>(mr); }
 
-  /// After the daemon has let go of the memory, no poll may write to it either.
-  void unload() const {
-    Context& context = Context::of(verbs.context);
-    if (context.daemon.is_inherited()) return;
-    context.unload_within(registered.address, registered.length);
-  }
-
   ibv_mr verbs;
   channel::Register registered;
 };
@@ -116,7 +109,6 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
         channel::kNcclLlVariable);
   }
   if (answer.error != 0) return answer.error;
-  if (request.replaces != 0) mr.unload();
   const uint32_t key = answer.reply.handle;
   mr = {{pd->context, pd, reinterpret_cast<void*>(request.address), request.length, key, key, key},
         request};
@@ -192,7 +184,6 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 int ibv_dereg_mr(ibv_mr* mr) {
   const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
   if (error != 0) return result(error);
-  Mr::of(mr).unload();
   Dispose()(&Mr::of(mr));
   return 0;
 }
