@@ -104,7 +104,7 @@ class Client {
   void end_queues(ClientView& view);
   void end_mrs();
   ClientView& least_loaded();
-  ClientView& home_for(const Qp* tagged, const Srq* srq);
+  ClientView& home_for(const RcQp* tagged, const Srq* srq);
 
   Answer add_mr(const channel::Register& request, const Fd& backing_file);
   std::shared_ptr<MappedFile> map_mr(const channel::Register& request, const Fd& backing_file);
@@ -124,7 +124,7 @@ class Client {
   void destroy_qp(uint32_t handle);
 
   /// Null unless the request adds a tag.
-  std::shared_ptr<Qp> qp_to_tag(const channel::CreateQp& request) const;
+  std::shared_ptr<RcQp> qp_to_tag(const channel::CreateQp& request) const;
 
   // On the object's worker. The caller frees the pages, which is slow, off that thread.
   RingMemory dismantle(WorkQueue& queue);
@@ -149,7 +149,7 @@ class Client {
                                         identity_.account};
   HandleTable<Srq> srqs_{"SRQs", channel::kMaxSrqs, identity_.account};
   HandleTable<WorkQueue> queues_{"QPs", channel::kMaxQueues, identity_.account};
-  absl::flat_hash_map<uint32_t, std::weak_ptr<Qp>> rc_qps_;  // By number.
+  absl::flat_hash_map<uint32_t, std::weak_ptr<RcQp>> rc_qps_;  // By number.
 };
 
 }  // namespace braid::device

@@ -31,13 +31,13 @@ uint64_t private_bytes_of_srq(uint32_t depth) {
   return sizeof(Srq) + depth * sizeof(Receive) + std::bit_ceil(depth) * sizeof(void*);
 }
 
-Qp& rc_qp_of(const WorkQueue& queue) {
+RcQp& rc_qp_of(const WorkQueue& queue) {
   require(queue.rc_qp() != nullptr, "a UD QP has no MetaRoCE flows; use an RC QP", EOPNOTSUPP);
   return *queue.rc_qp();
 }
 
-const Qp& connected_qp_of(const WorkQueue& queue) {
-  const Qp& qp = rc_qp_of(queue);
+const RcQp& connected_qp_of(const WorkQueue& queue) {
+  const RcQp& qp = rc_qp_of(queue);
   require(qp.engine_qp().sender() != nullptr, "the QP is not connected; first move it to RTR",
           ENOTCONN);
   return qp;
@@ -170,20 +170,20 @@ RingMemory Client::dismantle(Srq& srq) {
   return srqs_.take(srq.handle())->take_memory();
 }
 
-std::shared_ptr<Qp> Client::qp_to_tag(const channel::CreateQp& request) const {
+std::shared_ptr<RcQp> Client::qp_to_tag(const channel::CreateQp& request) const {
   if (request.adds_tag == 0) return nullptr;
   require(request.is_ud == 0, "a UD QP has no tags; use an RC QP", EOPNOTSUPP);
   const auto found = rc_qps_.find(request.tagged_number & channel::kQpNumberMask);
   require(found != rc_qps_.end(),
           "source_qpn names none of this open device's RC QPs; give a QP's number, with the tag in "
           "its top byte");
-  std::shared_ptr<Qp> qp = found->second.lock();
+  std::shared_ptr<RcQp> qp = found->second.lock();
   require(&qp->pd() == &pds_.at(request.pd),
           "the tag's protection domain is not its QP's; create both in the same");
   return qp;
 }
 
-ClientView& Client::home_for(const Qp* tagged, const Srq* srq) {
+ClientView& Client::home_for(const RcQp* tagged, const Srq* srq) {
   if (tagged == nullptr) return srq != nullptr ? views_[srq->worker()] : least_loaded();
   const uint32_t worker = steered_queue(tagged->number(), views_.size());
   require(srq == nullptr || srq->worker() == worker,
@@ -195,7 +195,7 @@ Answer Client::create_qp(const channel::CreateQp& request) {
   Pd& pd = pds_.at(request.pd);
   const ibv_qp_cap capacity = grant(request.capacity, request.srq != 0);
   Srq* srq = request.srq != 0 ? &srqs_.at(request.srq) : nullptr;
-  const std::shared_ptr<Qp> tagged = qp_to_tag(request);
+  const std::shared_ptr<RcQp> tagged = qp_to_tag(request);
   ClientView& home = home_for(tagged.get(), srq);
   Worker& worker = home.worker();
   WorkQueue::Parts parts{.memory = arena_.allocate(channel::QueueLayout(capacity).bytes(),
@@ -222,7 +222,7 @@ Answer Client::create_qp(const channel::CreateQp& request) {
       queue = &queues_.emplace<TagQueue>(std::move(parts), tagged,
                                          request.tagged_number >> channel::kTagShift);
     } else {
-      const auto qp = std::make_shared<Qp>(number(), engine, settings, pd);
+      const auto qp = std::make_shared<RcQp>(number(), engine, settings, pd);
       queue = &queues_.emplace<TagQueue>(std::move(parts), qp, 0);
       rc_qps_[qp->number()] = qp;
     }

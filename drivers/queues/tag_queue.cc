@@ -4,7 +4,7 @@
 
 namespace braid::device {
 
-TagQueue::TagQueue(uint32_t handle, Parts parts, std::shared_ptr<Qp> qp, uint8_t tag)
+TagQueue::TagQueue(uint32_t handle, Parts parts, std::shared_ptr<RcQp> qp, uint8_t tag)
     : WorkQueue(handle, std::move(parts), uint32_t{tag} << channel::kTagShift | qp->number()),
       qp_(std::move(qp)),
       tag_(&qp_->join(*this, tag, *this)) {}

@@ -8,13 +8,13 @@
 
 namespace braid::device {
 
-class Qp;
+class RcQp;
 
 /// The work queue of one tag of an RC QP.
 class TagQueue final : public WorkQueue {
  public:
   /// The QP does not have this tag yet.
-  TagQueue(uint32_t handle, Parts parts, std::shared_ptr<Qp> qp, uint8_t tag);
+  TagQueue(uint32_t handle, Parts parts, std::shared_ptr<RcQp> qp, uint8_t tag);
   ~TagQueue() override;
 
   Tag& tag() const { return *tag_; }
@@ -22,7 +22,7 @@ class TagQueue final : public WorkQueue {
   void modify(const ibv_qp_attr& attributes, uint32_t mask) override;
   ibv_qp_attr query() const override;
   void set_options(const braid_qp_options& options) override;
-  Qp* rc_qp() const override { return qp_.get(); }
+  RcQp* rc_qp() const override { return qp_.get(); }
   void silence() override;
 
   /// Moves up through INIT, RTR and RTS as far as `to`, unless it is there or in error.
@@ -42,7 +42,7 @@ class TagQueue final : public WorkQueue {
   void name_source(const Completion& completion, ibv_wc& result) const override;
   std::string describe_peer() const override;
 
-  const std::shared_ptr<Qp> qp_;
+  const std::shared_ptr<RcQp> qp_;
   Tag* tag_;
 };
 

@@ -10,7 +10,7 @@
 
 namespace braid::device {
 
-class Qp;
+class RcQp;
 class WorkQueue;
 
 /// What a work queue needs of whoever takes its work. The calls come on the queue's worker.
@@ -67,7 +67,7 @@ class WorkQueue : protected TagListener {
   virtual void set_options(const braid_qp_options& options) = 0;
 
   /// The QP that this is a tag of. Null for UD.
-  virtual Qp* rc_qp() const { return nullptr; }
+  virtual RcQp* rc_qp() const { return nullptr; }
 
   /// Its program has died. See Engine::silence.
   virtual void silence() {}

@@ -68,7 +68,7 @@ class Client final : QueueHost {
 
     const uint8_t tags = input.rarely() ? 2 : 1;
     for (const uint32_t number : {kFirstQp, kFirstQp + 1}) {
-      const auto qp = std::make_shared<Qp>(number, host_.engine, settings_, pd_);
+      const auto qp = std::make_shared<RcQp>(number, host_.engine, settings_, pd_);
       for (uint8_t tag = 0; tag < tags; ++tag) add_queue<TagQueue>(number ^ 1, qp, tag);
     }
     add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, pd_, addresses_);

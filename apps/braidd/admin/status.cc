@@ -30,7 +30,7 @@ struct QueueSnapshot {
 };
 
 QueueSnapshot snapshot_of(const WorkQueue& queue) {
-  const device::Qp* rc = queue.rc_qp();
+  const device::RcQp* rc = queue.rc_qp();
   QueueSnapshot snapshot{queue.qp_number(), queue.state(), rc != nullptr ? "RC" : "UD",
                          queue.worker()};
   if (rc == nullptr) return snapshot;

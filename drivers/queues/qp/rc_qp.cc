@@ -32,12 +32,12 @@ constexpr auto kTransitions = std::to_array<Transition>({
 
 }  // namespace
 
-Qp::Qp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd)
+RcQp::RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd)
     : engine_(engine), device_(device), pd_(pd), qp_(*engine.create_qp(number, pd.id)) {}
 
-Qp::~Qp() { engine_.destroy_qp(qp_); }
+RcQp::~RcQp() { engine_.destroy_qp(qp_); }
 
-Tag& Qp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
+Tag& RcQp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
   require(attributes_.qp_state == IBV_QPS_RESET, "the QP has left RESET; add its tags before that");
   Tag* added = qp_.add_tag(tag, listener);
   require(added != nullptr, "the QP already has that tag; choose another", EEXIST);
@@ -45,12 +45,12 @@ Tag& Qp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
   return *added;
 }
 
-void Qp::leave(TagQueue& queue) {
+void RcQp::leave(TagQueue& queue) {
   qp_.remove_tag(queue.tag());
   std::erase(queues_, &queue);
 }
 
-void Qp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   const ibv_qp_state from = queue.state();
   const ibv_qp_state to = next_state(from, attributes, mask);
   if (queue.tag().number() != 0) {
@@ -81,7 +81,7 @@ void Qp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
 }
 
 // A tag fails alone, and so can be reset alone and brought back as far as the QP has come.
-void Qp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void RcQp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   set_psns(queue, attributes, mask);
   if ((mask & IBV_QP_STATE) == 0) return;
   const ibv_qp_state to = attributes.qp_state;
@@ -98,7 +98,7 @@ void Qp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mas
   }
 }
 
-void Qp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
+void RcQp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   const bool receives = (mask & IBV_QP_RQ_PSN) != 0;
   const bool sends = (mask & IBV_QP_SQ_PSN) != 0;
   require(
@@ -108,14 +108,14 @@ void Qp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
   if (sends) queue.send_psn = attributes.sq_psn;
 }
 
-void Qp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
+void RcQp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
   copy_attributes(attributes, mask, attributes_);
   qp_.set_access(attributes_.qp_access_flags & (kRemoteWrite | kRemoteRead | kRemoteAtomic));
   qp_.set_brnr_backoff(device_.brnr_backoff > 0ns ? device_.brnr_backoff
                                                   : rnr_time_of(attributes_.min_rnr_timer));
 }
 
-std::vector<Path> Qp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const {
+std::vector<Path> RcQp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const {
   const bool has_vector = (mask & IBV_QP_AV) != 0;
   if (paths_.empty()) {
     require(has_vector, "the move to RTR needs IBV_QP_AV");
@@ -126,7 +126,7 @@ std::vector<Path> Qp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask)
   return all.paths(device_);
 }
 
-void Qp::connect(std::vector<Path> paths) {
+void RcQp::connect(std::vector<Path> paths) {
   if (profile_ == nullptr) profile_ = &profile_for(paths.front().peer, device_);
   qp_.connect({.qp_number = attributes_.dest_qp_num & channel::kQpNumberMask,
                .mtu = mtu(),
@@ -137,7 +137,7 @@ void Qp::connect(std::vector<Path> paths) {
 }
 
 // A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).
-void Qp::set_retry_limits() {
+void RcQp::set_retry_limits() {
   const Nanos timeout =
       device_.qp_timeout > 0ns ? device_.qp_timeout : timeout_of(attributes_.timeout);
   qp_.set_retry_limits({.timeout = timeout == 0ns ? 0ns : std::max(timeout, profile_->initial_rto),
@@ -146,7 +146,7 @@ void Qp::set_retry_limits() {
                         .max_reads = attributes_.max_rd_atomic});
 }
 
-void Qp::reset() {
+void RcQp::reset() {
   qp_.reset();
   for (TagQueue* queue : queues_) {
     queue->restart(*qp_.tags().find(queue->qp_number() >> channel::kTagShift));
@@ -157,7 +157,7 @@ void Qp::reset() {
   max_flows_ = wire::kMaxFlows;
 }
 
-ibv_qp_attr Qp::query(const TagQueue& queue) const {
+ibv_qp_attr RcQp::query(const TagQueue& queue) const {
   ibv_qp_attr attributes = attributes_;
   attributes.qp_state = attributes.cur_qp_state = queue.state();
   attributes.rq_psn = queue.receive_psn;
@@ -166,7 +166,7 @@ ibv_qp_attr Qp::query(const TagQueue& queue) const {
   return attributes;
 }
 
-void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
+void RcQp::set_options(TagQueue& queue, const braid_qp_options& options) {
   require(queue.state() <= IBV_QPS_INIT,
           "it is too late for the QP's options; set them before RTR");
   require((options.flags & ~(BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES)) == 0,
@@ -190,7 +190,7 @@ void Qp::set_options(TagQueue& queue, const braid_qp_options& options) {
                             (options.flags & BRAID_QP_UNORDERED_RECEIVES) != 0);
 }
 
-void Qp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
+void RcQp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
   require(faults.loss >= 0 && faults.loss <= 1, "a loss is a fraction from 0 to 1");
   require(burst_of(faults).is_valid(), "a mean burst is at most 1000 packets, or 1s");
   require(faults.delay_ns <= BRAID_MAX_FAULT_DELAY_NS, "a delay is at most 1s");
@@ -198,12 +198,12 @@ void Qp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
   faults_->configure(faults);
 }
 
-braid_fault_counts Qp::fault_counts() const {
+braid_fault_counts RcQp::fault_counts() const {
   require(faults_ != nullptr, "the QP has no faults; first call braid_set_qp_faults", ENOENT);
   return faults_->counts;
 }
 
-std::string Qp::describe_peer() const {
+std::string RcQp::describe_peer() const {
   if (qp_.sender() == nullptr) return "not connected";
   return format("to QP {:#x} at {}", qp_.peer_number(),
                 qp_.sender()->lanes().front().path.peer.to_string());

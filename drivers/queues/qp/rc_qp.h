@@ -14,12 +14,12 @@
 namespace braid::device {
 
 /// The verbs state machine of an RC QP, which its tags share. It ends with the last of them.
-class Qp {
+class RcQp {
  public:
-  Qp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd);
-  Qp(const Qp&) = delete;
-  Qp& operator=(const Qp&) = delete;
-  ~Qp();
+  RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd);
+  RcQp(const RcQp&) = delete;
+  RcQp& operator=(const RcQp&) = delete;
+  ~RcQp();
 
   uint32_t number() const { return qp_.number(); }
   const QueuePair& engine_qp() const { return qp_; }

@@ -9,7 +9,7 @@ uint32_t whole_nanos(Nanos time) {
 
 }  // namespace
 
-braid_qp_info telemetry_of(const Qp& qp) {
+braid_qp_info telemetry_of(const RcQp& qp) {
   const Sender& sender = *qp.engine_qp().sender();
   const Receiver& receiver = *qp.engine_qp().receiver();
   const Window& window = sender.window();

@@ -7,7 +7,7 @@
 namespace braid::device {
 
 /// The QP is connected.
-braid_qp_info telemetry_of(const Qp& qp);
+braid_qp_info telemetry_of(const RcQp& qp);
 braid_flow_info telemetry_of(const TxFlow& flow);
 
 }  // namespace braid::device
