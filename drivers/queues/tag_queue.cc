@@ -44,7 +44,7 @@ void TagQueue::post(SendRequest& request, const channel::SendWqe& /*entry*/) {
   const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();
   if (bytes > longest && bytes <= kMaxRequestBytes &&
       !reserve_messages((bytes + longest - 1) / longest)) {
-    request.operation = Operation::kReadResponse;  // Which no program may post.
+    request.error = Status::kLocalOperation;
   }
   tag_->post(request);
 }

@@ -100,7 +100,7 @@ void UdQueue::set_options(const braid_qp_options& /*options*/) {
 void UdQueue::post(SendRequest& request, const channel::SendWqe& entry) {
   const AddressHandle* address = addresses_.in_slot(channel::slot_of(entry.address_handle()));
   if (address == nullptr || address->handle != entry.address_handle() || &*address->pd != &*pd_) {
-    request.operation = Operation::kReadResponse;  // Which no program may post.
+    request.error = Status::kLocalOperation;
     qp_->post(request, {});
     return;
   }

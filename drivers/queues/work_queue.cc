@@ -83,7 +83,7 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
                         .compare = entry.compare};
     Sges sges;
     if (entry.count > (request.is_inline ? capacity_.max_inline_data : capacity_.max_send_sge)) {
-      request.operation = Operation::kReadResponse;  // Which no program may post.
+      request.error = Status::kLocalOperation;
     } else if (request.is_inline) {
       request.inline_data = {at, entry.count};
     } else {

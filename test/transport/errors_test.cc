@@ -24,6 +24,21 @@ struct TwoTags : Pair {
   Endpoint& other_responder = b.add_tag(*responder.qp, 1);
 };
 
+TEST(Errors, ARequestThatIsPostedWithAnErrorFailsInItsTurnAndIsNotExecuted) {
+  TwoTags pair;
+  const Sge source = pair.local.sge(0, 8);
+  pair.requester.write(source, pair.remote.sge(0, 8));
+  pair.requester.tag->post(SendRequest{.operation = Operation::kWrite,
+                                       .rkey = pair.remote.key,
+                                       .remote_address = pair.remote.address(),
+                                       .sges = {&source, 1},
+                                       .error = kLocalOperation});
+  pair.requester.write(source, pair.remote.sge(0, 8));
+  ASSERT_TRUE(pair.await_sends(pair.requester, 3));
+  EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(kSuccess, kLocalOperation, kFlushed));
+  EXPECT_EQ(pair.b.engine.counters().rx_data_packets, 1);
+}
+
 TEST(Errors, AWrongKeyRangeOrPermissionIsAnAccessError) {
   using Spoil = std::function<Sge(Pair&, Access needed)>;
   const std::map<std::string, Spoil> spoilers{

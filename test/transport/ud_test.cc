@@ -161,6 +161,14 @@ TEST_F(UdTest, AFailedSendFlushesTheRestOfItsBurst) {
   EXPECT_THAT(on_a.failures, SizeIs(1));
 }
 
+TEST_F(UdTest, ASendThatIsPostedWithAnErrorFailsInItsTurnAndIsNotSent) {
+  send(local.sge(0, 8));
+  send(local.sge(0, 8), {.error = kLocalOperation});
+  send(local.sge(0, 8));
+  EXPECT_THAT(take_output(a), SizeIs(1));
+  EXPECT_THAT(on_a.send_statuses(), ElementsAre(kSuccess, kLocalOperation, kFlushed));
+}
+
 TEST_F(UdTest, ASendAboveTheMtuIsALengthError) {
   send(local.sge(0, roce::kMaxMtu + 1));
   EXPECT_THAT(take_output(a), IsEmpty());

@@ -101,6 +101,7 @@ OutboundMessage& Requester::enqueue(const SendRequest& request) {
 }
 
 Status Requester::validate(const SendRequest& request, const SgeList& sges, uint64_t bytes) const {
+  if (request.error != Status::kSuccess) return request.error;
   const Operation operation = request.operation;
   if (!numbered_ || is_response(operation) || request.sges.size() > kMaxSges ||
       (request.is_inline && expects_response(operation))) {

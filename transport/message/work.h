@@ -90,6 +90,9 @@ struct SendRequest {
   uint64_t compare = 0;
   std::span<const Sge> sges;
   Bytes inline_data;
+
+  /// Unless it is kSuccess, the request is not executed, and completes with this error in its turn.
+  Status error = Status::kSuccess;
 };
 
 struct ReceiveRequest {

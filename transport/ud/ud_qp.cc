@@ -36,6 +36,7 @@ void UdQp::post(const SendRequest& request, const UdTarget& target) {
                      .immediate = request.immediate};
   if (length > service_.mtu()) send.completion.status = Status::kLocalLength;
   if (!is_send(request.operation)) send.completion.status = Status::kLocalOperation;
+  if (request.error != Status::kSuccess) send.completion.status = request.error;
 
   sends_.push_back(&send);
   failed_ ? service_.unsettled_.enlist(unsettled_link_) : service_.ready_.enlist(ready_link_);
