@@ -59,20 +59,20 @@ struct CmCall {
 
   enum class Verb : uint32_t {
     kCreateChannel = 1,  // The reply brings a socket, which holds a byte while there are events.
-    kDestroyChannel = 2,
-    kTakeEvent = 3,
-    kCreateId = 4,  // `handle` is its channel, and `argument` its port space.
-    kDestroyId = 5,
-    kMigrate = 6,  // `argument` is the channel.
-    kBind = 7,
-    kResolveAddress = 8,
-    kResolveRoute = 9,  // `argument` is the program's time limit in milliseconds.
-    kListen = 10,       // `argument` is the backlog.
-    kConnect = 11,      // `argument` is 1 to ask only for a UD QP's number.
-    kAccept = 12,
-    kReject = 13,
-    kEstablish = 14,
-    kDisconnect = 15,
+    kDestroyChannel,
+    kTakeEvent,
+    kCreateId,  // `handle` is its channel, and `argument` its port space.
+    kDestroyId,
+    kMigrate,  // `argument` is the channel.
+    kBind,
+    kResolveAddress,
+    kResolveRoute,  // `argument` is the program's time limit in milliseconds.
+    kListen,        // `argument` is the backlog.
+    kConnect,       // `argument` is 1 to ask only for a UD QP's number.
+    kAccept,
+    kReject,
+    kEstablish,
+    kDisconnect,
   };
 
   Verb verb;

@@ -1,7 +1,5 @@
-// The requests on the daemon's socket. Each is answered by one message: zero and its Reply, or an
-// errno and a sentence. Within a version, types are never renumbered, structures grow only at the
-// end, and a new field's zero keeps the old behaviour. Any other change, here or in rings.h, takes
-// a new version, so that an old shim is refused and not misunderstood.
+// The requests on the daemon's socket. Each is answered by one message: zero and the request's
+// Reply, or an errno and a sentence.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,8 +11,9 @@
 
 namespace braid::channel {
 
-inline constexpr uint32_t kOldestVersion = 4;
-inline constexpr uint32_t kNewestVersion = 4;
+/// A shim and a daemon work together only if they have the same version. Raise it with any change
+/// to this file, cm_protocol.h or rings.h; test/clients/channel_version.py checks that you did.
+inline constexpr uint32_t kVersion = 4;
 
 inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 
@@ -31,6 +30,8 @@ inline constexpr uint32_t kMaxQueueDepth = 16384;
 inline constexpr uint32_t kMaxCqDepth = 1 << 20;
 inline constexpr uint32_t kMaxReads = 255;  // All that the fields of ibv_qp_attr can hold.
 inline constexpr uint32_t kMaxRingChunks = 24;
+inline constexpr uint32_t kMaxWqeSges = 16;
+inline constexpr uint32_t kMaxWqeBytes = 1U << 31;  // Of one WQE's payload.
 
 /// The low half of a CQ's or a queue's handle is a table index; the high half tells its uses apart.
 constexpr uint32_t slot_of(uint32_t handle) { return handle & 0xffff; }
@@ -41,38 +42,38 @@ inline constexpr uint32_t kQpNumberMask = (1U << kTagShift) - 1;
 
 enum class Type : uint32_t {
   kHello = 1,
-  kCommand = 2,  // The body is JSON, and so is the content of the reply's first descriptor.
-  kDescribeDevice = 3,
-  kOpenDevice = 4,
-  kCreatePd = 5,
-  kDestroyPd = 6,
-  kRegister = 7,
-  kDeregister = 8,
-  kCreateChannel = 9,
-  kDestroyChannel = 10,
-  kCreateCq = 11,
-  kDestroyCq = 12,
-  kCreateQp = 13,
-  kModifyQp = 14,
-  kQueryQp = 15,
-  kDestroyQp = 16,
-  kQueryPlane = 17,
-  kSetQpOptions = 18,
-  kQueryQpTelemetry = 19,
-  kQueryFlow = 20,
-  kCloseDevice = 21,
-  kCreateAddress = 22,
-  kDestroyAddress = 23,
-  kCreateSrq = 24,
-  kArmSrq = 25,
-  kQuerySrq = 26,
-  kDestroySrq = 27,
-  kConnectionManager = 28,  // See cm_protocol.h.
-  kSwapCqRings = 29,
-  kSetQpFaults = 30,
-  kQueryQpFaults = 31,
-  kRaiseCqEvent = 32,
-  kAddReduceKey = 41,
+  kCommand,  // The body is JSON, and so is the content of the reply's first descriptor.
+  kDescribeDevice,
+  kOpenDevice,
+  kCreatePd,
+  kDestroyPd,
+  kRegister,
+  kDeregister,
+  kCreateChannel,
+  kDestroyChannel,
+  kCreateCq,
+  kDestroyCq,
+  kCreateQp,
+  kModifyQp,
+  kQueryQp,
+  kDestroyQp,
+  kQueryPlane,
+  kSetQpOptions,
+  kQueryQpTelemetry,
+  kQueryFlow,
+  kCloseDevice,
+  kCreateAddress,
+  kDestroyAddress,
+  kCreateSrq,
+  kArmSrq,
+  kQuerySrq,
+  kDestroySrq,
+  kConnectionManager,  // See cm_protocol.h.
+  kSwapCqRings,
+  kSetQpFaults,
+  kQueryQpFaults,
+  kRaiseCqEvent,
+  kAddReduceKey,
 };
 
 struct Nothing {};
@@ -89,18 +90,19 @@ struct RingPlace {
   uint64_t offset;
 };
 
-/// Must come first. The errno is EPROTONOSUPPORT when the two sides have no version in common.
+/// The first request of a connection. The errno is EPROTONOSUPPORT if the versions differ, and the
+/// sentence then says which side to upgrade. For that to work between any two versions, kHello and
+/// the place of `version` never change.
 struct Hello {
   static constexpr Type kType = Type::kHello;
   struct Reply {
-    uint32_t version;
     uint32_t device_count;
     uint64_t anchor;  // Where to put an Anchor before OpenDevice.
   };
 
-  uint32_t oldest_version;
-  uint32_t newest_version;
-  std::array<char, 1024> devices;  // Their names, between commas; empty for all.
+  uint32_t version = kVersion;
+  uint32_t version_again = version;  // Daemons before version 4 quote the two as a range.
+  std::array<char, 1024> devices;    // Their names, between commas; empty for all.
 };
 
 struct DeviceInfo {

@@ -13,7 +13,6 @@
 #include <cstring>
 
 #include "drivers/channel/protocol.h"
-#include "transport/message/work.h"
 
 namespace braid::channel {
 
@@ -79,7 +78,7 @@ struct alignas(kCacheLine) ClientHeader {
   std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
 };
 
-/// Followed by its Sges or its inline data.
+/// Followed by its SGEs or its inline data.
 struct SendWqe {
   static constexpr uint8_t kSignaled = 1;
   static constexpr uint8_t kFenced = 2;
@@ -102,13 +101,13 @@ struct SendWqe {
   uint64_t compare;
   uint32_t rkey;
   uint32_t immediate;
-  Operation operation;
+  uint8_t opcode;  // An ibv_wr_opcode.
   uint8_t flags;
   uint16_t count;  // Of segments, or of inline bytes.
   uint32_t reserved;
 };
 
-/// Followed by its Sges.
+/// Followed by its SGEs.
 struct ReceiveWqe {
   static constexpr uint32_t kCompletionFenced = 1;
 
@@ -117,8 +116,7 @@ struct ReceiveWqe {
   uint32_t flags;
 };
 
-static_assert(sizeof(SendWqe) + sizeof(Sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
-static_assert(sizeof(Sge) == sizeof(ibv_sge) && offsetof(Sge, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(SendWqe) + sizeof(ibv_sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
 
 struct QueueHeader {
   // Written by the client: how many entries it has ever posted.
@@ -141,11 +139,11 @@ class QueueLayout {
       : send_mask_(std::bit_ceil(capacity.max_send_wr) - 1),
         receive_mask_(std::bit_ceil(capacity.max_recv_wr) - 1),
         send_stride_(send_stride(capacity)),
-        receive_stride_(sizeof(ReceiveWqe) + capacity.max_recv_sge * sizeof(Sge)) {}
+        receive_stride_(sizeof(ReceiveWqe) + capacity.max_recv_sge * sizeof(ibv_sge)) {}
 
   static constexpr uint32_t send_stride(const ibv_qp_cap& capacity) {
     const size_t room =
-        std::max<size_t>(capacity.max_send_sge * sizeof(Sge), capacity.max_inline_data);
+        std::max<size_t>(capacity.max_send_sge * sizeof(ibv_sge), capacity.max_inline_data);
     return (sizeof(SendWqe) + room + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 

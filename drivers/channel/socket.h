@@ -41,12 +41,11 @@ struct Message {
   static constexpr size_t kMaxBodyBytes = 2048;
   static constexpr size_t kMaxFds = 3;
 
-  /// A body that is shorter than T comes from an older peer, and reads as if padded with zeros.
+  /// The daemon has checked `size` first; see request_bytes.h.
   template <class T>
   T body_as() const {
-    T value{};
-    std::memcpy(static_cast<void*>(&value), body.data(), size < sizeof value ? size : sizeof value);
-    return value;
+    static_assert(sizeof(T) <= kMaxBodyBytes);
+    return load<T>(body.data());
   }
 
   uint32_t code = 0;

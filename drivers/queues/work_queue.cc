@@ -68,28 +68,8 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
     const uint8_t* at = memory_.data() + layout_.send_offset(sends_.taken);
     SendWqe entry;
     snapshot(&entry, at, sizeof entry);
-    at += sizeof entry;
-
-    SendRequest request{.id = entry.id,
-                        .operation = entry.operation,
-                        .signaled = (entry.flags & SendWqe::kSignaled) != 0,
-                        .fenced = (entry.flags & SendWqe::kFenced) != 0,
-                        .completion_fenced = (entry.flags & SendWqe::kCompletionFenced) != 0,
-                        .is_inline = (entry.flags & SendWqe::kInline) != 0,
-                        .immediate = entry.immediate,
-                        .rkey = entry.rkey,
-                        .remote_address = entry.remote_address,
-                        .operand = entry.operand,
-                        .compare = entry.compare};
     Sges sges;
-    if (entry.count > (request.is_inline ? capacity_.max_inline_data : capacity_.max_send_sge)) {
-      request.error = Status::kLocalOperation;
-    } else if (request.is_inline) {
-      request.inline_data = {at, entry.count};
-    } else {
-      snapshot(sges.data(), at, entry.count * sizeof(Sge));
-      request.sges = std::span(sges).first(entry.count);
-    }
+    SendRequest request = read_send(entry, at + sizeof entry, capacity_, sges);
     if (is_ucx_flush(request)) request.sges = {};
     if (request.signaled) {
       for (const Sge& sge : request.sges) backlog_.add(sge.length);

@@ -8,6 +8,7 @@
 #include "drivers/channel/socket.h"
 #include "drivers/os/system.h"
 #include "test/support/verbs.h"
+#include "transport/message/work.h"
 
 namespace braid::test {
 
@@ -67,7 +68,7 @@ class RawClient {
     return reply.body_as<typename Request::Reply>();
   }
 
-  int greet() { return ask(channel::Hello{channel::kOldestVersion, channel::kNewestVersion}); }
+  int greet() { return ask(channel::Hello{}); }
   nlohmann::json status();
 
   /// Greets, opens braid0, and makes `domain`.

@@ -90,7 +90,7 @@ TEST_F(SmallShares, AndSoIsARequestInMorePartsThanTheClientCanAfford) {
   for (const uint32_t depth : {1 << 16, 1 << 10, 1}) {
     count_until_refused([&] { return greedy.ask(CreateCq{depth}); });
   }
-  greedy.post(queue, {.operation = Operation::kWrite, .count = 1}, {0, kMaxRequestBytes, key});
+  greedy.post(queue, {.opcode = IBV_WR_RDMA_WRITE, .count = 1}, {0, kMaxRequestBytes, key});
   ASSERT_TRUE(eventually([&] { return queue.completion(0).sequence == 1; }));
   EXPECT_EQ(queue.completion(0).completion.status, IBV_WC_LOC_QP_OP_ERR);
   EXPECT_TRUE(eventually([&] { return lab.log(0).find("user_share") != std::string::npos; }));
@@ -185,7 +185,7 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
                   {.remote_address = reinterpret_cast<uint64_t>(words.data()),
                    .operand = 1,
                    .rkey = key,
-                   .operation = Operation::kFetchAdd,
+                   .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
                    .flags = SendWqe::kSignaled,
                    .count = 1},
                   {reinterpret_cast<uint64_t>(&words[result]), 8, key});
@@ -206,7 +206,7 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
       const Stopped stopped(daemons[0]);
       const SendWqe write{.remote_address = source.address,
                           .rkey = source.key,
-                          .operation = Operation::kWrite,
+                          .opcode = IBV_WR_RDMA_WRITE,
                           .count = 1};
       for (const RawClient::Queue& queue : queues) {
         for (uint32_t at = 0; at + 1 < load.requests; ++at)
@@ -257,9 +257,7 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
   daemon.emplace(Command{built("braidd"), "--config", file});
   ASSERT_TRUE(comes_to_log("is ready"));
   chmod((directory / "").c_str(), 0711);
-  const auto devices_of = [](RawClient client) {
-    return client.call(Hello{kOldestVersion, kNewestVersion}).device_count;
-  };
+  const auto devices_of = [](RawClient client) { return client.call(Hello{}).device_count; };
   EXPECT_EQ(devices_of(RawClient(socket)), 2);
   EXPECT_EQ(devices_of(RawClient(connect_as(socket, kOtherUser, kTenant))), 2);
   std::vector<gid_t> own_groups(getgroups(0, nullptr));
@@ -270,7 +268,7 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
   member.open();
 
   RawClient outsider(connect_as(socket, kOtherUser, kOtherUser));
-  EXPECT_EQ(outsider.ask(Hello{kOldestVersion, kNewestVersion, {"braid0"}}), ENODEV);
+  EXPECT_EQ(outsider.ask(Hello{.devices = {"braid0"}}), ENODEV);
   ASSERT_EQ(outsider.greet(), 0);
   EXPECT_EQ(outsider.ask(OpenDevice{{"braid0"}}), ENODEV);
   EXPECT_THAT(outsider.status().dump(), Not(HasSubstr("braid0")));
@@ -290,65 +288,51 @@ TEST_F(Tenants, ADeviceWithAGroupIsOnlyForItsMembers) {
   EXPECT_THAT(run({built("braidd"), "--check", "--config", file}).err, HasSubstr("no such group"));
 }
 
-// What shims of version 3 are built with. To change any of it, take a new version.
-static_assert(kOldestVersion == 4);
-static_assert(sizeof(SendWqe) == 48 && offsetof(SendWqe, rkey) == 32 &&
-              offsetof(SendWqe, operation) == 40 && offsetof(SendWqe, count) == 42);
-static_assert(sizeof(QueueHeader) == 192 && offsetof(QueueHeader, state) == 64 &&
-              offsetof(QueueHeader, receives_retired) == 128);
-static_assert(offsetof(Cqe, queue) == 48 && offsetof(Cqe, sequence) == 56 &&
-              CqHeader::bytes_for(4, 2) == 64 + 2 * (64 + 4 * 64));
-static_assert(ClientHeader::bytes_for(1) == 64 + 8832 && offsetof(Doorbell, words) == 72 &&
-              Doorbell::kFirstSrq == 65536 && Doorbell::kWordsPerGroup == 17);
-static_assert(static_cast<int>(Operation::kWrite) == 2 && static_cast<int>(Operation::kRead) == 4 &&
-              static_cast<int>(Operation::kCompareSwap) == 7);
-static_assert(kMaxWorkers == 32 && kMaxRingChunks == 24 && kMaxCqs == 65536 && kMaxSrqs == 4096);
-static_assert(offsetof(CreateQp, srq) == 44 && offsetof(CreateQp::Reply, place) == 32 &&
-              offsetof(CreateCq::Reply, place) == 8 && offsetof(Register, file_offset) == 40 &&
-              offsetof(ModifyQp, attributes) == 8 && offsetof(OpenDevice, readable_address) == 64);
+/// A request that has only the first four bytes of a body.
+template <Type type>
+struct Truncated {
+  static constexpr Type kType = type;  // NOLINT(bugprone-dynamic-static-initializers)
 
-struct ShortHello {
-  static constexpr Type kType = Type{1};
-  using Reply = Hello::Reply;
-
-  uint32_t oldest_version;
-  uint32_t newest_version;
+  uint32_t first_word;
 };
 
 struct LongHello : Hello {
-  std::array<uint8_t, 100> not_invented_yet{1};
+  uint32_t more;
 };
 
-struct UnknownRequest {
-  static constexpr Type kType = Type{9999};
-};
-
-TEST_F(Clients, OlderAndNewerShimsAreServedInTheNewestCommonVersion) {
-  EXPECT_EQ(QueueLayout({5, 3, 2, 3, 100}).bytes(), 192 + 8 * 192 + 4 * 64);
+TEST_F(Clients, ARequestOfTheWrongSizeOrAnUnknownTypeIsRefused) {
   RawClient client(lab.socket(0));
+  EXPECT_EQ(client.ask(Truncated<Type::kHello>{kVersion}), EPROTO);
+  EXPECT_EQ(client.ask(LongHello{}), EPROTO);
   EXPECT_EQ(client.ask(DescribeDevice{}), EPROTO);
-  EXPECT_EQ(client.call(ShortHello{1, 4}).version, 4);
-  EXPECT_EQ(client.call(LongHello{{2, 1000}}).version, kNewestVersion);
 
-  // It knows nothing of anchors, so it gets the route that needs none.
+  // It maps no anchor, so it gets the route that needs none.
   client.open();
   EXPECT_EQ(operators[0].status()["devices"][0]["clients"].back()["memory_route"], "proc-mem");
-  EXPECT_EQ(client.ask(UnknownRequest{}), EOPNOTSUPP);
+  EXPECT_EQ(client.ask(Truncated<Type::kCreateCq>{16}), EPROTO);
+  EXPECT_EQ(client.ask(Truncated<Type{9999}>{}), EOPNOTSUPP);
   client.create_queue();
 }
 
-// The test stands between a real shim and a real daemon, and changes the versions that one offers.
-TEST_F(Clients, NoCommonVersionIsOneLineThatNamesBothRanges) {
+// Releases before version 4 send type 1 with a range of versions, and expect the same.
+static_assert(Hello::kType == Type{1} && offsetof(Hello, version) == 0 &&
+              offsetof(Hello, version_again) == 4 && Hello{}.version_again == kVersion);
+
+// The test stands between a real shim and a real daemon, and changes the version that the shim
+// names.
+TEST_F(Clients, AnotherVersionIsRefusedInOneLineThatSaysWhichSideToUpgrade) {
   const std::string path = lab.scratch / "between.sock";
   const sockaddr_un address = address_of(path.c_str());
   const Fd listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   checked(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
           "bind");
   checked(listen(listener.get(), 1), "listen");
-  for (const ShortHello offer : {ShortHello{1, 1}, ShortHello{90, 99}}) {
+  for (const auto& [version, older] : {std::pair(kVersion - 1, "the program's copy of Braid"),
+                                       std::pair(kVersion + 1, "braidd")}) {
     Program program({built("braid"), "run", "--", "ibv_devices"}, {{"BRAID_SOCKET", path}});
     RawClient daemon(lab.socket(0));
-    ASSERT_EQ(daemon.ask(offer), EPROTONOSUPPORT);
+    ASSERT_EQ(daemon.ask(Truncated<Type::kHello>{version}), EPROTONOSUPPORT);
+    ASSERT_EQ(daemon.ask(Hello{version}), EPROTONOSUPPORT);
     ASSERT_TRUE(eventually([&] {
       if (!await_readable(listener.get(), 0s)) return program.has_ended();
       RawClient shim(Fd(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)));
@@ -358,10 +342,9 @@ TEST_F(Clients, NoCommonVersionIsOneLineThatNamesBothRanges) {
       return false;
     }));
     EXPECT_THAT(program.finish().err,
-                HasSubstr(format("braid: this program speaks versions {} to {} of the daemon's "
-                                 "channel, and braidd " BRAID_VERSION " speaks {} to {}; upgrade",
-                                 offer.oldest_version, offer.newest_version, kOldestVersion,
-                                 kNewestVersion)));
+                HasSubstr(format("braid: this program speaks version {} of the daemon's "
+                                 "channel, and braidd " BRAID_VERSION " speaks {}; upgrade {}\n",
+                                 version, kVersion, older)));
   }
 }
 

@@ -23,6 +23,8 @@ test(
   timeout: 1200,
 )
 
+test('channel_version', find_program('channel_version.py'))
+
 # A program of its own, since each test lists two new devices and a process may list only 64.
 test(
   'large_regions',

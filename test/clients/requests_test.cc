@@ -30,10 +30,10 @@ struct GuardedPages {
   MutableBytes open_part() { return MutableBytes(bytes).subspan(kPage, 2 * kPage); }
   uint64_t address(uint32_t page) const { return reinterpret_cast<uint64_t>(&bytes[page * kPage]); }
   Sge source() const { return {address(1), kPage, key}; }
-  SendWqe request(Operation operation = Operation::kWrite) const {
+  SendWqe request(uint8_t opcode = IBV_WR_RDMA_WRITE) const {
     return {.remote_address = address(2),
             .rkey = key,
-            .operation = operation,
+            .opcode = opcode,
             .flags = SendWqe::kSignaled,
             .count = 1};
   }
@@ -76,7 +76,7 @@ TEST_F(Clients, ScribblingOnEveryRingHarmsOnlyTheScribbler) {
     // A few bytes leave requests that are nearly right, and many leave nothing right.
     const int times = round % 30 == 0 ? 0 : 1 << round % 10;
     for (int request = 0; request < 8; ++request) {
-      client.post(queue, pages.request(request % 2 == 0 ? Operation::kWrite : Operation::kRead),
+      client.post(queue, pages.request(request % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ),
                   pages.source());
       scribble(queue.rings, channel::QueueLayout(queue.qp.capacity).bytes(), times);
       scribble(queue.completions, channel::CqHeader::bytes_for(queue.cq.depth, 1), times);
@@ -125,6 +125,22 @@ TEST_F(Clients, ARequestThatChangesWhileItIsReadIsCheckedAsItIsUsed) {
   pages.expect_guards_intact();
 }
 
+TEST_F(Clients, AWqeThatNoShimWouldWriteFailsInItsTurn) {
+  RawClient client(lab.socket(0));
+  client.open();
+  GuardedPages pages(client);
+  SendWqe too_many_sges = pages.request();
+  too_many_sges.count = 3;
+  for (const SendWqe& malformed : {pages.request(IBV_WR_BIND_MW), too_many_sges}) {
+    const RawClient::Queue queue = client.create_queue();
+    client.loop_back(queue);
+    client.post(queue, pages.request(), pages.source());
+    client.post(queue, malformed, pages.source());
+    EXPECT_EQ(status_at(queue, 0), IBV_WC_SUCCESS);
+    EXPECT_EQ(status_at(queue, 1), IBV_WC_LOC_QP_OP_ERR);
+  }
+}
+
 TEST_F(Clients, ARingThatClaimsMoreThanItHoldsFailsItsQp) {
   RawClient client(lab.socket(0));
   client.open();
@@ -165,7 +181,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
   const std::array unknown_handles{
       other.ask(channel::Deregister{owned.key}),
       other.ask(channel::AddReduceKey{owned.key, BRAID_REDUCE_SUM, BRAID_INT32}),
-      other.ask(channel::Register{.domain = other.domain, .replaces = owned.key}),
+      other.ask(channel::Register{.pd = other.domain, .replaces = owned.key}),
       other.ask(channel::DestroyQp{theirs.qp.handle}),
       other.ask(channel::QueryQp{theirs.qp.handle}),
       other.ask(channel::ModifyQp{theirs.qp.handle, IBV_QP_STATE, {IBV_QPS_ERR}}),

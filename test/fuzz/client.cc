@@ -54,10 +54,13 @@ channel::ModifyQp move_to(ibv_qp_state state, bool is_ud, const IpAddress& peer,
 void Rings::post_send(Input& input, channel::SendWqe entry, const SomeRange& some_range) const {
   const uint32_t position = header().sends_posted;
   uint8_t* const first = memory + channel::QueueLayout(capacity).send_offset(position);
-  entry.operation = static_cast<Operation>(input.below(8));
+  entry.opcode = input.below(8);  // The first seven are offered.
+  if (entry.opcode == IBV_WR_LOCAL_INV) entry.opcode = BRAID_WR_RDMA_READ_WITH_IMM;
   entry.flags = input.byte() ^ channel::SendWqe::kSignaled;
-  const uint32_t length = is_atomic(entry.operation) ? kAtomicBytes : some_length(input);
-  if (!is_send(entry.operation)) {
+  const bool atomic =
+      entry.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || entry.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  const uint32_t length = atomic ? kAtomicBytes : some_length(input);
+  if (entry.opcode != IBV_WR_SEND && entry.opcode != IBV_WR_SEND_WITH_IMM) {
     const Sge remote = some_range(length);
     entry.remote_address = remote.address;
     entry.rkey = remote.key;

@@ -7,6 +7,7 @@
 #include "drivers/channel/rings.h"
 #include "test/fuzz/input.h"
 #include "transport/base/ip_address.h"
+#include "transport/message/work.h"
 
 namespace braid::fuzz {
 

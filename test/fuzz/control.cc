@@ -11,6 +11,7 @@
 
 #include "apps/braidd/server/session.h"
 #include "drivers/channel/anchor.h"
+#include "drivers/channel/request_bytes.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/memory_port.h"
 
@@ -77,7 +78,7 @@ class Connection {
   }
 
   void open() {
-    Hello hello{kOldestVersion, kNewestVersion};
+    Hello hello{};
     if (input_.rarely()) std::ranges::copy("braid0, braid1", hello.devices.begin());
     const auto greeting = ask(hello);
     if (greeting && !input_.rarely()) anchor_.drop_at(greeting->anchor);
@@ -297,14 +298,18 @@ class Connection {
   void name_any_object() {
     std::array<uint32_t, 2> words{input_.rarely() ? 0 : input_.one_of(all_handles_),
                                   input_.below(4)};
-    const Bytes body = bytes_of(words);
-    exchange(static_cast<Type>(input_.below(64)), {body.begin(), body.end()});
+    const auto type = static_cast<Type>(input_.below(64));
+    const Bytes bytes = bytes_of(words);
+    std::vector body(bytes.begin(), bytes.end());
+    body.resize(request_bytes(type));
+    exchange(type, std::move(body));
   }
 
   void send_anything() {
     const auto type = static_cast<Type>(input_.below(64));
     const Bytes bytes = input_.bytes(input_.byte());
     std::vector body(bytes.begin(), bytes.end());
+    if (!input_.rarely() && request_bytes(type) > 0) body.resize(request_bytes(type));
     if (input_.rarely()) body.resize(Message::kMaxBodyBytes + input_.below(2), input_.byte());
     exchange(type, std::move(body));
   }

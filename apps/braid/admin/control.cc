@@ -19,7 +19,7 @@ Control::Control(std::string socket) : path_(std::move(socket)) {
     throw std::runtime_error(format("cannot reach braidd at {}: {} (start it, or set {})", path_,
                                     std::strerror(error), channel::kSocketVariable));
   }
-  channel::Hello hello{channel::kOldestVersion, channel::kNewestVersion};
+  channel::Hello hello{};
   const channel::Message reply = exchange(channel::Hello::kType, bytes_of(hello));
   device_count_ = reply.body_as<channel::Hello::Reply>().device_count;
 }

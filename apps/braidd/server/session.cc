@@ -14,6 +14,7 @@
 #include <ranges>
 
 #include "drivers/channel/anchor.h"
+#include "drivers/channel/request_bytes.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
@@ -44,6 +45,24 @@ bool refuse(int socket, int error, std::string_view why) {
   const size_t size = std::min(why.size(), channel::Message::kMaxBodyBytes);
   return channel::send_message(socket, error,
                                {reinterpret_cast<const uint8_t*>(why.data()), size}) == 0;
+}
+
+// The version comes first, because another version's Hello may have another size.
+void check_format(const channel::Message& request) {
+  const auto type = static_cast<Type>(request.code);
+  if (type == Type::kHello && request.size >= sizeof(uint32_t)) {
+    if (const auto version = request.body_as<uint32_t>(); version != channel::kVersion) {
+      throw Refusal(EPROTONOSUPPORT,
+                    format("this program speaks version {} of the daemon's channel, and braidd {} "
+                           "speaks {}; upgrade {}",
+                           version, BRAID_VERSION, channel::kVersion,
+                           version < channel::kVersion ? "the program's copy of Braid" : "braidd"));
+    }
+  }
+  if (type == Type::kCommand) return;
+  const size_t bytes = channel::request_bytes(type);
+  require(bytes != 0, "the daemon knows no such request", EOPNOTSUPP);
+  require(request.size == bytes, "the request has the wrong size", EPROTO);
 }
 
 bool send_reply(int socket, const Answer& reply) {
@@ -98,8 +117,9 @@ bool Session::serve() {
   const int failure = channel::receive_message(socket(), request);
   if (failure == EAGAIN) return true;
   if (failure == 0 && static_cast<Type>(request.code) == Type::kRaiseCqEvent) {
-    if (client_ != nullptr)
+    if (client_ != nullptr && request.size == sizeof(channel::RaiseCqEvent)) {
       client_->raise_cq_event(request.body_as<channel::RaiseCqEvent>().handle);
+    }
     return true;
   }
   if (owes_reply_ || has_unread_reply()) return false;
@@ -135,6 +155,7 @@ bool Session::finish(Answer reply) {
 
 Answer Session::answer(channel::Message& request) {
   const auto type = static_cast<Type>(request.code);
+  check_format(request);
   if (type == Type::kHello) return greet(request.body_as<channel::Hello>());
   require(greeted_, "a connection begins with its version", EPROTO);
   switch (type) {
@@ -166,21 +187,11 @@ Answer Session::answer(channel::Message& request) {
 }
 
 Answer Session::greet(const channel::Hello& hello) {
-  const uint32_t version = std::min(hello.newest_version, channel::kNewestVersion);
-  if (version < std::max(hello.oldest_version, channel::kOldestVersion)) {
-    throw Refusal(
-        EPROTONOSUPPORT,
-        format("this program speaks versions {} to {} of the daemon's channel, and braidd "
-               "{} speaks {} to {}; upgrade the older of the two",
-               hello.oldest_version, hello.newest_version, BRAID_VERSION, channel::kOldestVersion,
-               channel::kNewestVersion));
-  }
   require(devices_.any(),
           "no RDMA device: each of braidd's is for a group that this program is not in", EACCES);
   keep_only({hello.devices.data(), strnlen(hello.devices.data(), hello.devices.size())});
   greeted_ = true;
-  return Answer(
-      channel::Hello::Reply{version, static_cast<uint32_t>(offered().size()), identity_.anchor});
+  return Answer(channel::Hello::Reply{static_cast<uint32_t>(offered().size()), identity_.anchor});
 }
 
 std::vector<device::Device*> Session::offered() const {

@@ -42,7 +42,7 @@ int Daemon::connect(const char* path) {
   socklen_t size = sizeof peer;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) pid_ = peer.pid;
 
-  channel::Hello greeting{channel::kOldestVersion, channel::kNewestVersion};
+  channel::Hello greeting{};
   if (const char* names = secure_getenv(channel::kDevicesVariable)) {
     if (strlen(names) >= greeting.devices.size()) {
       return refuse(EINVAL, "no RDMA device: %s is over %zu characters; name fewer devices",

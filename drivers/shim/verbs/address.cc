@@ -1,25 +1,24 @@
 // Address handles.
 
+#include <netinet/ip.h>
+
 #include "drivers/shim/verbs/context.h"
-#include "transport/wire/ip.h"
+#include "transport/base/ip_address.h"
 
 namespace braid::shim {
 namespace {
 
-// The GRH of a packet that came by IPv4 ends with its IPv4 header.
-net::IpPacket headers_in(const ibv_grh& grh, bool v4) {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(&grh);
-  if (v4) {
-    const auto header = load<net::Ipv4Header>(bytes + sizeof grh - sizeof(net::Ipv4Header));
-    return {IpAddress::from_v4(header.source), IpAddress::from_v4(header.destination),
-            header.protocol, header.traffic_class, header.hop_limit};
-  }
-  const auto header = load<net::Ipv6Header>(bytes);
-  return {{header.source},
-          {header.destination},
-          header.protocol,
-          static_cast<uint8_t>(header.version_class_and_label >> 20),
-          header.hop_limit};
+ibv_gid gid_of(in_addr address) {
+  return std::bit_cast<ibv_gid>(IpAddress::from_v4(std::bit_cast<IpAddress::V4>(address)));
+}
+
+// The GRH of a packet that came by IPv4 ends with the packet's IPv4 header.
+ibv_grh from_ipv4(const ibv_grh& grh) {
+  const auto header = load<ip>(reinterpret_cast<const uint8_t*>(&grh + 1) - sizeof(ip));
+  return {.version_tclass_flow = htonl(header.ip_tos << 20),
+          .hop_limit = header.ip_ttl,
+          .sgid = gid_of(header.ip_src),
+          .dgid = gid_of(header.ip_dst)};
 }
 
 }  // namespace
@@ -55,17 +54,19 @@ int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_
         "a sender's address is in its GRH; give a UD receive's completion and first 40 bytes"));
   }
   const auto own = std::bit_cast<IpAddress>(Context::of(context).device().info.gid.raw);
-  const net::IpPacket packet = headers_in(*grh, own.is_v4());
-  if (packet.destination != own) {
+  const auto received = load<ibv_grh>(reinterpret_cast<const uint8_t*>(grh));
+  const ibv_grh header = own.is_v4() ? from_ipv4(received) : received;
+  if (std::bit_cast<IpAddress>(header.dgid) != own) {
     return minus_one_with(refuse(
         ENOENT,
         "the GRH is not addressed to this device; give the first 40 bytes of its UD receive"));
   }
-  *ah_attr = {.grh = {.dgid = std::bit_cast<ibv_gid>(packet.source),
-                      .hop_limit = packet.hop_limit,
-                      .traffic_class = packet.traffic_class},
-              .is_global = 1,
-              .port_num = port_num};
+  *ah_attr = {
+      .grh = {.dgid = header.sgid,
+              .hop_limit = header.hop_limit,
+              .traffic_class = static_cast<uint8_t>(ntohl(header.version_tclass_flow) >> 20)},
+      .is_global = 1,
+      .port_num = port_num};
   return 0;
 }
 

@@ -1,7 +1,5 @@
 // Posting work requests. Nothing here makes a system call while the worker is awake and watching.
 
-#include <optional>
-
 #include "drivers/shim/verbs/qp.h"
 #include "drivers/shim/verbs/srq.h"
 
@@ -11,38 +9,29 @@ namespace {
 using channel::ReceiveWqe;
 using channel::SendWqe;
 
-std::optional<Operation> operation_of(ibv_wr_opcode opcode) {
-  switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-      return Operation::kWrite;
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return Operation::kWriteImmediate;
-    case IBV_WR_SEND:
-      return Operation::kSend;
-    case IBV_WR_SEND_WITH_IMM:
-      return Operation::kSendImmediate;
-    case IBV_WR_RDMA_READ:
-      return Operation::kRead;
-    case BRAID_WR_RDMA_READ_WITH_IMM:
-      return Operation::kReadImmediate;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return Operation::kCompareSwap;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return Operation::kFetchAdd;
-    default:
-      return std::nullopt;
-  }
+bool is_send(unsigned opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+
+bool is_write(unsigned opcode) {
+  return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+bool is_read(unsigned opcode) {
+  return opcode == IBV_WR_RDMA_READ || opcode == BRAID_WR_RDMA_READ_WITH_IMM;
+}
+
+bool is_atomic(unsigned opcode) {
+  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
 void set_target(SendWqe& entry, const ibv_send_wr& request) {
   entry.immediate = request.imm_data;
-  if (is_atomic(entry.operation)) {
+  if (is_atomic(entry.opcode)) {
     const auto& atomic = request.wr.atomic;
     entry.remote_address = atomic.remote_addr;
     entry.rkey = atomic.rkey;
     entry.compare = atomic.compare_add;
-    entry.operand = entry.operation == Operation::kFetchAdd ? atomic.compare_add : atomic.swap;
-  } else if (!is_send(entry.operation)) {
+    entry.operand = entry.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? atomic.compare_add : atomic.swap;
+  } else if (!is_send(entry.opcode)) {
     entry.remote_address = request.wr.rdma.remote_addr;
     entry.rkey = request.wr.rdma.rkey;
   }
@@ -51,7 +40,8 @@ void set_target(SendWqe& entry, const ibv_send_wr& request) {
 int set_payload(const Qp& qp, SendWqe& entry, const ibv_send_wr& request) {
   const std::span<const ibv_sge> sges(request.sg_list, request.num_sge);
   // The flag means nothing to a read or an atomic, and programs leave it on.
-  if ((request.send_flags & IBV_SEND_INLINE) == 0 || expects_response(entry.operation)) {
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || is_read(entry.opcode) ||
+      is_atomic(entry.opcode)) {
     return qp.set_sges(entry, sges);
   }
   for (const ibv_sge& sge : sges) {
@@ -62,15 +52,14 @@ int set_payload(const Qp& qp, SendWqe& entry, const ibv_send_wr& request) {
 }
 
 int write_send(Qp& qp, const ibv_send_wr& request) {
-  const std::optional<Operation> operation = operation_of(request.opcode);
-  if (!operation) {
+  const ibv_wr_opcode opcode = request.opcode;
+  if (!is_write(opcode) && !is_send(opcode) && !is_read(opcode) && !is_atomic(opcode)) {
     return refuse(EOPNOTSUPP,
-                  "the device does not offer opcode %d; use a send, write, read or atomic",
-                  request.opcode);
+                  "the device does not offer opcode %d; use a send, write, read or atomic", opcode);
   }
   if (request.num_sge < 0) return refuse(EINVAL, "num_sge is negative; give the length of sg_list");
   SendWqe* entry = nullptr;
-  if (const int error = qp.begin_send(*operation, request.wr_id, request.send_flags, entry)) {
+  if (const int error = qp.begin_send(opcode, request.wr_id, request.send_flags, entry)) {
     return error;
   }
   set_target(*entry, request);
@@ -136,11 +125,11 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 }  // namespace
 
-int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& entry) {
+int Qp::begin_send(uint8_t opcode, uint64_t id, unsigned flags, SendWqe*& entry) {
   if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) {
     return refuse(EINVAL, "a QP cannot send before RTS; move it there with ibv_modify_qp");
   }
-  if (is_ud() && !is_send(operation)) {
+  if (is_ud() && !is_send(opcode)) {
     return refuse(EINVAL, "a UD QP only sends; use an RC QP for writes, reads and atomics");
   }
   if ((flags & IBV_SEND_IP_CSUM) != 0) {
@@ -153,7 +142,7 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& e
                   capacity.max_send_wr);
   }
   entry = &send_entry(sends.written++);
-  *entry = {.id = id, .operation = operation};
+  *entry = {.id = id, .opcode = opcode};
   if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendWqe::kSignaled;
   if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendWqe::kFenced;
   if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendWqe::kSolicited;

@@ -18,7 +18,7 @@ constexpr uint64_t kOfferedByRc = kOfferedByUd | IBV_QP_EX_WITH_RDMA_WRITE |
 void begin(ibv_qp_ex* verbs, SendWqe fields) {
   Qp& qp = Qp::of(verbs);
   if (qp.building_error != 0) return;
-  qp.building_error = qp.begin_send(fields.operation, verbs->wr_id, verbs->wr_flags, qp.building);
+  qp.building_error = qp.begin_send(fields.opcode, verbs->wr_id, verbs->wr_flags, qp.building);
   if (qp.building_error != 0) return;
   fields.id = qp.building->id;
   fields.flags = qp.building->flags;
@@ -84,7 +84,6 @@ void set_inline_data_list(ibv_qp_ex* verbs, size_t count, const ibv_data_buf* pi
 }  // namespace
 
 bool install_builders(ibv_qp_ex& qp, ibv_qp_type type, uint64_t operations) {
-  using enum Operation;
   qp.wr_start = start;
   qp.wr_complete = complete;
   qp.wr_abort = abandon;
@@ -93,24 +92,27 @@ bool install_builders(ibv_qp_ex& qp, ibv_qp_type type, uint64_t operations) {
   qp.wr_set_inline_data = set_inline_data;
   qp.wr_set_inline_data_list = set_inline_data_list;
   qp.wr_set_ud_addr = set_ud_addr;
-  qp.wr_send = [](ibv_qp_ex* verbs) { begin(verbs, {.operation = kSend}); };
+  qp.wr_send = [](ibv_qp_ex* verbs) { begin(verbs, {.opcode = IBV_WR_SEND}); };
   qp.wr_send_imm = [](ibv_qp_ex* verbs, __be32 immediate) {
-    begin(verbs, {.immediate = immediate, .operation = kSendImmediate});
+    begin(verbs, {.immediate = immediate, .opcode = IBV_WR_SEND_WITH_IMM});
   };
   qp.wr_rdma_write = [](ibv_qp_ex* verbs, uint32_t rkey, uint64_t address) {
-    begin(verbs, {.remote_address = address, .rkey = rkey, .operation = kWrite});
+    begin(verbs, {.remote_address = address, .rkey = rkey, .opcode = IBV_WR_RDMA_WRITE});
   };
   qp.wr_rdma_write_imm = [](ibv_qp_ex* verbs, uint32_t rkey, uint64_t address, __be32 immediate) {
     begin(verbs, {.remote_address = address,
                   .rkey = rkey,
                   .immediate = immediate,
-                  .operation = kWriteImmediate});
+                  .opcode = IBV_WR_RDMA_WRITE_WITH_IMM});
   };
   qp.wr_rdma_read = [](ibv_qp_ex* verbs, uint32_t rkey, uint64_t address) {
-    begin(verbs, {.remote_address = address, .rkey = rkey, .operation = kRead});
+    begin(verbs, {.remote_address = address, .rkey = rkey, .opcode = IBV_WR_RDMA_READ});
   };
   qp.wr_atomic_fetch_add = [](ibv_qp_ex* verbs, uint32_t rkey, uint64_t address, uint64_t add) {
-    begin(verbs, {.remote_address = address, .operand = add, .rkey = rkey, .operation = kFetchAdd});
+    begin(verbs, {.remote_address = address,
+                  .operand = add,
+                  .rkey = rkey,
+                  .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD});
   };
   qp.wr_atomic_cmp_swp = [](ibv_qp_ex* verbs, uint32_t rkey, uint64_t address, uint64_t compare,
                             uint64_t swap) {
@@ -118,7 +120,7 @@ bool install_builders(ibv_qp_ex& qp, ibv_qp_type type, uint64_t operations) {
                   .operand = swap,
                   .compare = compare,
                   .rkey = rkey,
-                  .operation = kCompareSwap});
+                  .opcode = IBV_WR_ATOMIC_CMP_AND_SWP});
   };
   return (operations & ~(type == IBV_QPT_UD ? kOfferedByUd : kOfferedByRc)) == 0;
 }

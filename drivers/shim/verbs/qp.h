@@ -39,7 +39,7 @@ struct Qp {
   }
 
   // Writing a send entry, with `sends.posting` held. Each returns an errno.
-  int begin_send(Operation operation, uint64_t id, unsigned flags, channel::SendWqe*& entry);
+  int begin_send(uint8_t opcode, uint64_t id, unsigned flags, channel::SendWqe*& entry);
   int set_sges(channel::SendWqe& entry, std::span<const ibv_sge> sges) const;
   int append_inline(channel::SendWqe& entry, const void* data, size_t length) const;
   int set_destination(channel::SendWqe& entry, const ibv_ah* address, uint32_t qp_number,

@@ -67,7 +67,7 @@ int query_port(ibv_context* verbs, uint8_t port_number, ibv_port_attr* out, size
                      .active_mtu = mtu,
                      .gid_tbl_len = 1,
                      .port_cap_flags = IBV_PORT_IP_BASED_GIDS,
-                     .max_msg_sz = kMaxRequestBytes,
+                     .max_msg_sz = channel::kMaxWqeBytes,
                      .pkey_tbl_len = 1,
                      .max_vl_num = 1,
                      .phys_state = info.link_up != 0 ? kLinkUp : kLinkDown,
@@ -115,8 +115,8 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_qp = channel::kMaxQueues,
                   .max_qp_wr = channel::kMaxQueueDepth,
                   .device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
-                  .max_sge = kMaxSges,
-                  .max_sge_rd = kMaxSges,
+                  .max_sge = channel::kMaxWqeSges,
+                  .max_sge_rd = channel::kMaxWqeSges,
                   .max_cq = channel::kMaxCqs,
                   .max_cqe = channel::kMaxCqDepth,
                   .max_mr = channel::kMaxMrs,
@@ -128,7 +128,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_ah = channel::kMaxAddresses,
                   .max_srq = channel::kMaxSrqs,
                   .max_srq_wr = channel::kMaxQueueDepth,
-                  .max_srq_sge = kMaxSges,
+                  .max_srq_sge = channel::kMaxWqeSges,
                   .max_pkeys = 1,
                   .phys_port_cnt = 1};
   snprintf(device_attr->fw_ver, sizeof device_attr->fw_ver, BRAID_VERSION);
