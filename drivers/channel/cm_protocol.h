@@ -12,7 +12,7 @@
 
 namespace braid::channel {
 
-// The private data that each step may carry, which is what it is on InfiniBand.
+// The most private data of each step, as on InfiniBand.
 inline constexpr uint8_t kConnectDataBytes = 56;
 inline constexpr uint8_t kAcceptDataBytes = 196;
 inline constexpr uint8_t kRejectDataBytes = 148;
@@ -26,7 +26,8 @@ struct CmEndpoint {
   uint16_t port = 0;
 };
 
-/// What one end tells the other. The daemons pass it on unread, so it has the wire's byte order.
+/// What one end of a connection tells the other. The daemons pass it on unread, so its numbers are
+/// in network order.
 struct CmOffer {
   Be32 qp_number;
   Be32 psn;
@@ -41,7 +42,7 @@ struct CmOffer {
   std::array<uint8_t, kAcceptDataBytes> private_data;
 };
 
-/// An id as it now stands and, for kTakeEvent, what has happened to it.
+/// The state of an id and, for kTakeEvent, its event.
 struct CmReport {
   uint32_t handle;  // Zero when there was no event.
   CmEndpoint local;

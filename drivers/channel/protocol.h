@@ -33,7 +33,7 @@ inline constexpr uint32_t kMaxRingChunks = 24;
 inline constexpr uint32_t kMaxWqeSges = 16;
 inline constexpr uint32_t kMaxWqeBytes = 1U << 31;  // Of one WQE's payload.
 
-/// The low half of a CQ's or a queue's handle is a table index; the high half tells its uses apart.
+/// A handle's low half is a table index, and its high half changes when the index is reused.
 constexpr uint32_t slot_of(uint32_t handle) { return handle & 0xffff; }
 
 /// A verbs QP number carries the tag in its top byte (10.6.1).
@@ -110,7 +110,7 @@ struct DeviceInfo {
   ibv_gid gid;
   uint64_t guid;  // In network order.
   uint32_t max_mtu;
-  uint32_t gbps;  // What it can deliver.
+  uint32_t gbps;  // The rate that the device can deliver.
   uint32_t link_up;
   uint32_t workers;
   uint64_t refused_dscps;            // A bit for each.
@@ -130,7 +130,7 @@ struct OpenDevice {
   static constexpr Type kType = Type::kOpenDevice;
   struct Reply {
     uint32_t index;
-    uint32_t shares_cores;  // Workers have no cores of their own, so pollers should give way.
+    uint32_t shares_cores;  // Workers have no cores of their own, so pollers should yield.
     uint32_t workers;
   };
 
@@ -138,18 +138,10 @@ struct OpenDevice {
   uint64_t readable_address;  // For the daemon to find out how it can reach the client's memory.
 };
 
-/// Closing the socket does as much, but does not say when it is done.
+/// Frees all that the client holds. So does closing the socket, but with no reply to wait for.
 struct CloseDevice {
   static constexpr Type kType = Type::kCloseDevice;
   using Reply = Nothing;
-};
-
-template <Type kind>
-struct Destroy {
-  static constexpr Type kType = kind;  // NOLINT(bugprone-dynamic-static-initializers)
-  using Reply = Nothing;
-
-  uint32_t handle;
 };
 
 struct CreatePd {
@@ -157,7 +149,7 @@ struct CreatePd {
   using Reply = Handle;
 };
 
-/// The handle is the region's key. It may bring the file that the memory is a shared mapping of.
+/// Registers an MR, whose handle is its key. It may bring the file that the memory is mapped from.
 struct Register {
   static constexpr Type kType = Type::kRegister;
   using Reply = Handle;
@@ -167,16 +159,16 @@ struct Register {
   uint64_t iova;
   uint32_t pd;
   uint32_t access;
-  uint32_t replaces;  // Unless zero, the region whose key this one takes over.
+  uint32_t replaces;  // Unless zero, the MR whose key this one takes over.
   uint64_t file_offset;
-  // Which file that is. Another thread may have given its descriptor to another in the meantime.
+  // Names the file, because another thread may have closed and reused its descriptor.
   uint64_t file_device;
   uint64_t file_inode;
-  uint32_t needs_mapping;  // If so, the errno is ENOTSUP unless the daemon maps the region.
+  uint32_t needs_mapping;  // If so, the errno is ENOTSUP unless the daemon maps the MR.
 };
 
-/// The reply is a second key for the region, which ends with the first. Asking again gives the
-/// same.
+/// The reply is a second key for the MR, which lasts as long as the MR. A repeated request gets the
+/// same key.
 struct AddReduceKey {
   static constexpr Type kType = Type::kAddReduceKey;
   using Reply = Handle;
@@ -205,22 +197,22 @@ struct CreateCq {
   uint32_t channel;  // Zero for none.
 };
 
-/// Disarms a CQ and raises its event, unless it has been disarmed already. It alone has no reply,
-/// and may be sent while another request waits for one.
+/// Disarms a CQ and raises its event, if it is armed. This is the only request with no reply, and
+/// may be sent while another request waits for one.
 struct RaiseCqEvent {
   static constexpr Type kType = Type::kRaiseCqEvent;
 
   uint32_t handle;
 };
 
-/// Resizes a CQ: it moves its entries to the rings of an unused one, which gets the old rings.
+/// Resizes a CQ: its CQEs move to the rings of `spare`, an unused CQ, which gets the old rings.
 struct SwapCqRings {
   static constexpr Type kType = Type::kSwapCqRings;
   using Reply = Nothing;
 
   uint32_t handle;
   uint32_t spare;
-  uint32_t most_entries;  // It is refused if it holds more.
+  uint32_t most_entries;  // Refused if the CQ holds more.
 };
 
 /// The memory is a QueueLayout's. The reply's second descriptor is the eventfd of the QP's worker.
@@ -251,13 +243,6 @@ struct ModifyQp {
   uint32_t handle;
   uint32_t mask;
   ibv_qp_attr attributes;
-};
-
-struct QueryQp {
-  static constexpr Type kType = Type::kQueryQp;
-  using Reply = ibv_qp_attr;
-
-  uint32_t handle;
 };
 
 struct CreateAddress {
@@ -292,13 +277,6 @@ struct ArmSrq {
   uint32_t limit;
 };
 
-struct QuerySrq {
-  static constexpr Type kType = Type::kQuerySrq;
-  using Reply = ibv_srq_attr;
-
-  uint32_t handle;
-};
-
 struct QueryPlane {
   static constexpr Type kType = Type::kQueryPlane;
   using Reply = braid_plane_info;
@@ -312,13 +290,6 @@ struct SetQpOptions {
 
   uint32_t handle;
   braid_qp_options options;
-};
-
-struct QueryQpTelemetry {
-  static constexpr Type kType = Type::kQueryQpTelemetry;
-  using Reply = braid_qp_info;
-
-  uint32_t handle;
 };
 
 struct QueryFlow {
@@ -337,20 +308,26 @@ struct SetQpFaults {
   braid_qp_faults faults;
 };
 
-struct QueryQpFaults {
-  static constexpr Type kType = Type::kQueryQpFaults;
-  using Reply = braid_fault_counts;
+/// A request that only names an object.
+template <Type type, class Result = Nothing>
+struct OnHandle {
+  static constexpr Type kType = type;  // NOLINT(bugprone-dynamic-static-initializers)
+  using Reply = Result;
 
   uint32_t handle;
 };
 
-using DestroyPd = Destroy<Type::kDestroyPd>;
-using Deregister = Destroy<Type::kDeregister>;
-using DestroyChannel = Destroy<Type::kDestroyChannel>;
-using DestroyCq = Destroy<Type::kDestroyCq>;
-using DestroyAddress = Destroy<Type::kDestroyAddress>;
-using DestroySrq = Destroy<Type::kDestroySrq>;
-using DestroyQp = Destroy<Type::kDestroyQp>;
+using QueryQp = OnHandle<Type::kQueryQp, ibv_qp_attr>;
+using QuerySrq = OnHandle<Type::kQuerySrq, ibv_srq_attr>;
+using QueryQpTelemetry = OnHandle<Type::kQueryQpTelemetry, braid_qp_info>;
+using QueryQpFaults = OnHandle<Type::kQueryQpFaults, braid_fault_counts>;
+using DestroyPd = OnHandle<Type::kDestroyPd>;
+using Deregister = OnHandle<Type::kDeregister>;
+using DestroyChannel = OnHandle<Type::kDestroyChannel>;
+using DestroyCq = OnHandle<Type::kDestroyCq>;
+using DestroyAddress = OnHandle<Type::kDestroyAddress>;
+using DestroySrq = OnHandle<Type::kDestroySrq>;
+using DestroyQp = OnHandle<Type::kDestroyQp>;
 
 struct AsyncEvent {
   ibv_event_type type;

@@ -21,15 +21,15 @@ inline constexpr size_t kCacheLine = 64;
 /// A message this long is part of a bulk transfer, for which cores matter more than microseconds.
 inline constexpr uint32_t kBulkBytes = 256 << 10;
 
-/// Tells one worker which of a client's queues have new entries, so that idle ones cost nothing.
+/// Tells one worker which of a client's queues have new WQEs, so that idle ones cost nothing.
 ///
-/// The client publishes its entries, rings, and then looks at `worker`; the worker changes
-/// that, and then collects once more. Both fence in between, so one sees the other.
+/// The client publishes its WQEs, rings, and then reads `worker`. The worker changes `worker`, and
+/// then collects once more. Both fence in between, so at least one sees the other.
 struct Doorbell {
   /// Whether the client must write to the worker's eventfd after it has rung.
   enum class Worker : uint32_t {
     kAwake,        // No.
-    kAsleep,       // If the work cannot wait for the next packet. Whoever does so sets kAwake.
+    kAsleep,       // If the work cannot wait for the next packet. The writer sets kAwake.
     kNotWatching,  // Always. Only the worker changes this value.
   };
 
@@ -103,7 +103,7 @@ struct SendWqe {
   uint32_t immediate;
   uint8_t opcode;  // An ibv_wr_opcode.
   uint8_t flags;
-  uint16_t count;  // Of segments, or of inline bytes.
+  uint16_t count;  // Of SGEs, or of inline bytes.
   uint32_t reserved;
 };
 
@@ -119,7 +119,7 @@ struct ReceiveWqe {
 static_assert(sizeof(SendWqe) + sizeof(ibv_sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
 
 struct QueueHeader {
-  // Written by the client: how many entries it has ever posted.
+  // Written by the client: how many WQEs it has ever posted.
   alignas(kCacheLine) std::atomic<uint32_t> sends_posted;
   std::atomic<uint32_t> receives_posted;
 
@@ -127,7 +127,8 @@ struct QueueHeader {
   alignas(kCacheLine) std::atomic<ibv_qp_state> state;
   std::atomic<uint32_t> receive_wanted;  // Only then is a new receive worth waking the worker for.
 
-  // Written by the daemon, for an SRQ, whose completions may go to many CQs or be discarded.
+  // Written by the daemon, for an SRQ. The shim cannot count an SRQ's completions, which go to many
+  // CQs and may be discarded.
   alignas(kCacheLine) std::atomic<uint32_t> receives_retired;
 };
 
@@ -164,21 +165,21 @@ class QueueLayout {
 };
 
 struct alignas(kCacheLine) Cqe {
-  /// Takes all but the sequence.
+  /// Copies all but `sequence`.
   void copy_from(const Cqe& other) {
     std::memmove(static_cast<void*>(this), &other, offsetof(Cqe, sequence));
   }
 
   ibv_wc completion;
-  uint32_t queue;                  // Its handle.
-  uint16_t sends_retired;          // How many send entries it frees; zero for a receive.
+  uint32_t queue;                  // The handle of the QP or tag.
+  uint16_t sends_retired;          // How many send WQEs it retires; zero for a receive.
   uint16_t solicited;              // It counts for a CQ that is armed for solicited events.
   std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
 };
 static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");
 static_assert(sizeof(Cqe) == kCacheLine);
 
-/// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
+/// One worker's completions for a CQ. Followed by `depth` Cqes; `depth` is a power of two.
 struct CqRing {
   static constexpr size_t bytes_for(uint32_t depth) { return sizeof(CqRing) + depth * sizeof(Cqe); }
 

@@ -1,5 +1,4 @@
-// Messages and descriptors over the daemon's Unix socket. Needs only the C library, so the shims
-// use it too. Failures are reported as an errno.
+// Messages and descriptors over the daemon's Unix socket. Failures are reported as an errno.
 #pragma once
 
 #include <sys/un.h>

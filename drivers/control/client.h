@@ -13,7 +13,7 @@
 #include "drivers/memory/process_memory.h"
 #include "drivers/os/system.h"
 #include "drivers/queues/qp/rc_qp.h"
-#include "drivers/queues/ud_queue.h"
+#include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/client_view.h"
 
 namespace braid::device {

@@ -198,16 +198,16 @@ Answer Client::create_qp(const channel::CreateQp& request) {
   const std::shared_ptr<RcQp> tagged = qp_to_tag(request);
   ClientView& home = home_for(tagged.get(), srq);
   Worker& worker = home.worker();
-  WorkQueue::Parts parts{.memory = arena_.allocate(channel::QueueLayout(capacity).bytes(),
-                                                   WorkQueue::private_bytes(capacity)),
-                         .capacity = capacity,
-                         .send_cq = cqs_.at(request.send_cq),
-                         .receive_cq = cqs_.at(request.receive_cq),
-                         .srq = srq,
-                         .owner = home.owner(),
-                         .host = home};
-  const channel::RingPlace place = parts.memory.place();
-  Fd chunk = parts.memory.chunk_file();
+  WorkQueue::Resources resources{.memory = arena_.allocate(channel::QueueLayout(capacity).bytes(),
+                                                           WorkQueue::private_bytes(capacity)),
+                                 .capacity = capacity,
+                                 .send_cq = cqs_.at(request.send_cq),
+                                 .receive_cq = cqs_.at(request.receive_cq),
+                                 .srq = srq,
+                                 .client = home.owner(),
+                                 .scheduler = home};
+  const channel::RingPlace place = resources.memory.place();
+  Fd chunk = resources.memory.chunk_file();
   Fd wake = home.wake_file();
 
   const DeviceSettings& settings = device_.settings();
@@ -216,14 +216,14 @@ Answer Client::create_qp(const channel::CreateQp& request) {
     Engine& engine = worker.engine();
     const auto number = [&] { return unused_qp_number(engine, worker.index(), settings.workers); };
     if (request.is_ud != 0) {
-      queue = &queues_.emplace<UdQueue>(std::move(parts), number(), engine, settings, pd,
+      queue = &queues_.emplace<UdQueue>(std::move(resources), number(), engine, settings, pd,
                                         home.addresses());
     } else if (tagged != nullptr) {
-      queue = &queues_.emplace<TagQueue>(std::move(parts), tagged,
+      queue = &queues_.emplace<TagQueue>(std::move(resources), tagged,
                                          request.tagged_number >> channel::kTagShift);
     } else {
       const auto qp = std::make_shared<RcQp>(number(), engine, settings, pd);
-      queue = &queues_.emplace<TagQueue>(std::move(parts), qp, 0);
+      queue = &queues_.emplace<TagQueue>(std::move(resources), qp, 0);
       rc_qps_[qp->number()] = qp;
     }
     home.add(*queue);

@@ -17,12 +17,12 @@ bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, uint32_t q
   Producer& producer = producers_[worker];
   if (!has_room(producer)) return false;
   solicited |= completion.status != IBV_WC_SUCCESS;
-  channel::Cqe& entry = producer.ring->entry(producer.produced, depth_);
-  entry.completion = completion;
-  entry.queue = queue;
-  entry.sends_retired = sends_retired;
-  entry.solicited = solicited ? 1 : 0;
-  entry.sequence.store(++producer.produced, std::memory_order_release);
+  channel::Cqe& cqe = producer.ring->entry(producer.produced, depth_);
+  cqe.completion = completion;
+  cqe.queue = queue;
+  cqe.sends_retired = sends_retired;
+  cqe.solicited = solicited ? 1 : 0;
+  cqe.sequence.store(++producer.produced, std::memory_order_release);
   if (channel_) notify(solicited);
   return true;
 }
@@ -47,9 +47,9 @@ void CompletionQueue::require_room(std::span<const Held> held, const CompletionQ
 
 void CompletionQueue::copy_ring(size_t worker, Held held, CompletionQueue& spare) const {
   for (uint32_t position = held.first; position != held.end; ++position) {
-    channel::Cqe& entry = spare.producers_[worker].ring->entry(position, spare.depth_);
-    entry.copy_from(producers_[worker].ring->entry(position, depth_));
-    entry.sequence = position + 1;
+    channel::Cqe& cqe = spare.producers_[worker].ring->entry(position, spare.depth_);
+    cqe.copy_from(producers_[worker].ring->entry(position, depth_));
+    cqe.sequence = position + 1;
   }
 }
 
@@ -57,7 +57,8 @@ void CompletionQueue::copy_entries(std::span<const Held> held, CompletionQueue& 
                                    uint32_t most_entries) const {
   require_room(held, spare, most_entries);
   for (size_t worker = 0; worker < held.size(); ++worker) {
-    // The one position at which a zero would pass for an entry.
+    // A new ring is all zeros, and the CQE at position UINT32_MAX has the sequence zero. So that
+    // slot is given another sequence, or the client could take it for a CQE.
     spare.producers_[worker].ring->entry(UINT32_MAX, spare.depth_).sequence = held[worker].first;
     copy_ring(worker, held[worker], spare);
   }
@@ -90,8 +91,8 @@ bool CompletionQueue::has_room(Producer& producer) {
   return false;
 }
 
-// The client arms and then looks for entries; a worker publishes an entry and then looks at
-// `armed`. With both fenced, one sees the other.
+// Raises the event if the CQ is armed. The client arms and then looks for CQEs; a worker publishes
+// a CQE and then looks at `armed`. Both fence in between, so at least one sees the other.
 void CompletionQueue::notify(bool solicited) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const uint32_t armed = header().armed.load(std::memory_order_relaxed);

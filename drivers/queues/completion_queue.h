@@ -15,20 +15,20 @@ namespace braid::device {
 /// The daemon's end of a CQ. Each worker writes a ring of its own, so none waits for another.
 class CompletionQueue : public RefCounted {
  public:
-  /// The positions of one ring's entries that the client has yet to take.
+  /// The positions of the CQEs in one ring that the client has not polled.
   struct Held {
     uint32_t first;
     uint32_t end;
   };
 
-  /// `memory` has room for a ring of `depth` entries for each worker. `completion_channel` may be
+  /// `memory` has room for a ring of `depth` CQEs for each worker. `completion_channel` may be
   /// null.
   CompletionQueue(uint32_t handle, RingMemory memory, uint32_t depth, uint32_t workers,
                   CompletionChannel* completion_channel, const AsyncEvents& events);
 
   uint32_t handle() const { return handle_; }
 
-  /// For that worker's thread. False when any ring has overflowed, which is for good.
+  /// Called on `worker`'s thread. False once any of the rings has overflowed, which is permanent.
   bool push(uint32_t worker, const ibv_wc& completion, uint32_t queue, uint32_t sends_retired,
             bool solicited);
 
@@ -36,8 +36,9 @@ class CompletionQueue : public RefCounted {
   /// only one raises the event.
   void raise_event();
 
-  // The steps of channel::SwapCqRings. No worker may run during the first or the last, which copies
-  // what has come since the first.
+  // The three steps of channel::SwapCqRings. Workers may run only during `copy_entries`, which does
+  // the bulk of the copying. `swap_rings` copies the CQEs that they have added since
+  // `held_entries`.
   std::vector<Held> held_entries() const;
   void copy_entries(std::span<const Held> held, CompletionQueue& spare,
                     uint32_t most_entries) const;
@@ -47,7 +48,7 @@ class CompletionQueue : public RefCounted {
   struct alignas(channel::kCacheLine) Producer {
     channel::CqRing* ring = nullptr;
     uint32_t produced = 0;
-    uint32_t consumed = 0;  // As last read, which is only when the ring looks full.
+    uint32_t consumed = 0;  // The client's count, read again only when the ring looks full.
   };
 
   void require_room(std::span<const Held> held, const CompletionQueue& spare,

@@ -1,4 +1,4 @@
-// How a client hears of things without polling.
+// Asynchronous events and completion events, from the daemon to a client.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace braid::device {
 
-/// A client that leaves thousands unread loses the later ones.
+/// One stream of events. A client that leaves thousands unread loses the later ones.
 template <class Event>
 class EventSink {
  public:
@@ -27,14 +27,15 @@ class EventSink {
 
 using AsyncEvents = EventSink<channel::AsyncEvent>;
 
-/// What one client's queues on one worker have in common.
-struct Owner {
+/// What a queue needs of its client. There is one for each client on each worker.
+struct ClientContext {
   std::string label;  // For the log.
   const AsyncEvents& events;
   uint32_t worker;
   PollerWaker& pollers;
 };
 
+/// The daemon's end of an `ibv_comp_channel`. Each event is the handle of a CQ.
 struct CompletionChannel : RefCounted {
   CompletionChannel(uint32_t own_handle, EventFlusher& event_flusher,
                     const std::shared_ptr<Account>& account)

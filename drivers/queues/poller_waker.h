@@ -43,7 +43,7 @@ class PollerWaker {
       total_ -= bytes;
     }
 
-    /// With no bytes, it does not touch the total, which is the worker's: the control thread
+    /// Leaves the worker's total alone if the queue has no bytes, because the control thread
     /// destroys a queue whose creation has failed.
     void clear() {
       if (bytes_ > 0) remove(bytes_);
@@ -60,30 +60,30 @@ class PollerWaker {
   void on_completion(const ibv_wc& completion) {
     const bool bulk =
         completion.status == IBV_WC_SUCCESS && completion.byte_len >= channel::kBulkBytes;
-    news_ = std::max(news_, bulk ? News::kBulk : News::kUrgent);
+    pending_ = std::max(pending_, bulk ? Pending::kBulk : Pending::kUrgent);
   }
 
-  /// Returns whether completions were due, also if no thread was asleep.
+  /// Returns whether a wake-up was due, even if no thread was asleep.
   bool wake_if_due() {
-    const bool can_wait = news_ == News::kBulk && backlog_bytes_ > kAmpleBacklogBytes;
+    const bool can_wait = pending_ == Pending::kBulk && backlog_bytes_ > kAmpleBacklogBytes;
     return !can_wait && wake_if_any();
   }
 
   /// As `wake_if_due`, whatever the backlog. For a worker that has nothing to send.
   bool wake_if_any() {
-    if (news_ == News::kNone) return false;
-    news_ = News::kNone;
+    if (pending_ == Pending::kNone) return false;
+    pending_ = Pending::kNone;
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (asleep_.load() != 0 && asleep_.exchange(0) != 0) futex_wake_all(asleep_);
     return true;
   }
 
  private:
-  enum class News : uint8_t { kNone, kBulk, kUrgent };
+  enum class Pending : uint8_t { kNone, kBulk, kUrgent };
 
   std::atomic<uint32_t>& asleep_;
   uint64_t backlog_bytes_ = 0;
-  News news_ = News::kNone;  // The most pressing completion since the last wake-up.
+  Pending pending_ = Pending::kNone;  // The most pressing completion since the last wake-up.
 };
 
 }  // namespace braid::device

@@ -19,7 +19,7 @@ class RequestBudget {
   RequestBudget(std::shared_ptr<Account> account, std::string label)
       : charge_(std::move(account)), label_(std::move(label)) {}
 
-  /// False when the client cannot afford it.
+  /// False when the client cannot afford the bytes.
   bool borrow(uint64_t bytes) {
     if (bytes > spare_bytes_ && !grow(bytes)) return false;
     spare_bytes_ -= bytes;
@@ -31,7 +31,7 @@ class RequestBudget {
   /// Says in the log, once, that the client is at its limit.
   void warn_of_limit();
 
-  /// Ends the charge. Nothing is borrowed.
+  /// Ends the charge. All that was borrowed must have been given back.
   void clear();
 
  private:
@@ -45,8 +45,8 @@ class RequestBudget {
   bool has_warned_ = false;
 };
 
-/// One ring's room in the engine. The first kReserved requests are charged with the queue, so the
-/// ring makes progress whatever its client can afford. Room for more is borrowed.
+/// The memory for the engine's copies of one ring's WQEs. The first kReserved are charged with the
+/// queue, so the ring makes progress even at its client's limit. The rest are borrowed.
 class RequestRoom {
  public:
   static constexpr uint32_t kReserved = 4;

@@ -1,4 +1,4 @@
-// Reading work requests from a client, which may change them at any moment.
+// Reads WQEs from a client, which may change them at any moment.
 #pragma once
 
 #include <array>
@@ -16,7 +16,8 @@ static_assert(sizeof(Sge) == sizeof(ibv_sge) && offsetof(Sge, key) == offsetof(i
 
 using Sges = std::array<Sge, kMaxSges>;
 
-/// What is checked must be our own copy, and the compiler must not go back to the original.
+/// Copies bytes out of a ring. The fence keeps the compiler from reading the ring again in place of
+/// the copy, so what has been checked is what is used.
 inline void snapshot(void* to, const uint8_t* from, size_t bytes) {
   std::memcpy(to, from, bytes);
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -45,48 +46,48 @@ inline std::optional<Operation> operation_of(uint8_t opcode) {
   }
 }
 
-/// `entry` is a snapshot, and `payload` is where its SGEs or its inline data are in the ring. The
+/// `wqe` is a snapshot, and `payload` is where its SGEs or its inline data are in the ring. The
 /// request points into `sges`, or to the inline data.
-inline SendRequest read_send(const channel::SendWqe& entry, const uint8_t* payload,
+inline SendRequest read_send(const channel::SendWqe& wqe, const uint8_t* payload,
                              const ibv_qp_cap& capacity, Sges& sges) {
   using channel::SendWqe;
-  const std::optional<Operation> operation = operation_of(entry.opcode);
-  SendRequest request{.id = entry.id,
+  const std::optional<Operation> operation = operation_of(wqe.opcode);
+  SendRequest request{.id = wqe.id,
                       .operation = operation.value_or(Operation::kSend),
-                      .signaled = (entry.flags & SendWqe::kSignaled) != 0,
-                      .fenced = (entry.flags & SendWqe::kFenced) != 0,
-                      .completion_fenced = (entry.flags & SendWqe::kCompletionFenced) != 0,
-                      .is_inline = (entry.flags & SendWqe::kInline) != 0,
-                      .immediate = entry.immediate,
-                      .rkey = entry.rkey,
-                      .remote_address = entry.remote_address,
-                      .operand = entry.operand,
-                      .compare = entry.compare};
+                      .signaled = (wqe.flags & SendWqe::kSignaled) != 0,
+                      .fenced = (wqe.flags & SendWqe::kFenced) != 0,
+                      .completion_fenced = (wqe.flags & SendWqe::kCompletionFenced) != 0,
+                      .is_inline = (wqe.flags & SendWqe::kInline) != 0,
+                      .immediate = wqe.immediate,
+                      .rkey = wqe.rkey,
+                      .remote_address = wqe.remote_address,
+                      .operand = wqe.operand,
+                      .compare = wqe.compare};
   if (!operation ||
-      entry.count > (request.is_inline ? capacity.max_inline_data : capacity.max_send_sge)) {
+      wqe.count > (request.is_inline ? capacity.max_inline_data : capacity.max_send_sge)) {
     request.error = Status::kLocalOperation;
   } else if (request.is_inline) {
-    request.inline_data = {payload, entry.count};
+    request.inline_data = {payload, wqe.count};
   } else {
-    snapshot(sges.data(), payload, entry.count * sizeof(Sge));
-    request.sges = std::span(sges).first(entry.count);
+    snapshot(sges.data(), payload, wqe.count * sizeof(Sge));
+    request.sges = std::span(sges).first(wqe.count);
   }
   return request;
 }
 
 /// The request points into `sges`.
 inline ReceiveRequest read_receive(const uint8_t* at, uint32_t max_sges, Sges& sges) {
-  channel::ReceiveWqe entry;
-  snapshot(&entry, at, sizeof entry);
-  const uint32_t count = std::min(entry.count, max_sges);
-  snapshot(sges.data(), at + sizeof entry, count * sizeof(Sge));
-  return {entry.id, std::span(sges).first(count),
-          (entry.flags & channel::ReceiveWqe::kCompletionFenced) != 0};
+  channel::ReceiveWqe wqe;
+  snapshot(&wqe, at, sizeof wqe);
+  const uint32_t count = std::min(wqe.count, max_sges);
+  snapshot(sges.data(), at + sizeof wqe, count * sizeof(Sge));
+  return {wqe.id, std::span(sges).first(count),
+          (wqe.flags & channel::ReceiveWqe::kCompletionFenced) != 0};
 }
 
 /// How far the daemon has come in one ring. The totals wrap.
 struct RingPosition {
-  /// The shim never posts beyond the capacity, so a client that does has written the ring itself.
+  /// Whether the client's count of posted WQEs fits the ring. The shim's always does.
   bool may_advance_to(uint32_t posted, uint32_t capacity) const {
     return posted - taken <= capacity - held();
   }

@@ -3,13 +3,13 @@
 namespace braid::device {
 
 Srq::Srq(uint32_t handle, Engine& engine, Pd& pd, RingMemory memory, const ibv_qp_cap& capacity,
-         const Owner& owner)
+         const ClientContext& client)
     : handle_(handle),
       pd_(pd),
       memory_(std::move(memory)),
       capacity_(capacity),
       layout_(capacity),
-      owner_(owner),
+      client_(client),
       receives_(engine.receive_pool(), pd.id, *this) {}
 
 void Srq::take_work() {
@@ -17,7 +17,7 @@ void Srq::take_work() {
   const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
   overrun_ = !position_.may_advance_to(posted, capacity_.max_recv_wr);
   if (overrun_) {
-    owner_.events.raise({IBV_EVENT_SRQ_ERR, handle_});
+    client_.events.raise({IBV_EVENT_SRQ_ERR, handle_});
     return;
   }
   for (Sges sges; position_.taken != posted; ++position_.taken) {

@@ -14,15 +14,15 @@ namespace braid::device {
 class Srq final : public RefCounted, private SharedReceiveQueue::Listener {
  public:
   Srq(uint32_t handle, Engine& engine, Pd& pd, RingMemory memory, const ibv_qp_cap& capacity,
-      const Owner& owner);
+      const ClientContext& client);
 
   uint32_t handle() const { return handle_; }
-  uint32_t worker() const { return owner_.worker; }
+  uint32_t worker() const { return client_.worker; }
   SharedReceiveQueue& receives() { return receives_; }
 
   void take_work();
 
-  /// Frees the place of a receive that is about to complete.
+  /// Frees the ring's slot for a receive that is about to complete.
   void retire() { header().receives_retired.store(++position_.retired, std::memory_order_release); }
 
   void arm(uint32_t limit);
@@ -34,7 +34,7 @@ class Srq final : public RefCounted, private SharedReceiveQueue::Listener {
  private:
   channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
 
-  void on_limit_reached() override { owner_.events.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_}); }
+  void on_limit_reached() override { client_.events.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_}); }
   void on_receive_wanted(bool wanted) override { header().receive_wanted.store(wanted ? 1 : 0); }
 
   const uint32_t handle_;
@@ -42,7 +42,7 @@ class Srq final : public RefCounted, private SharedReceiveQueue::Listener {
   RingMemory memory_;
   const ibv_qp_cap capacity_;
   const channel::QueueLayout layout_;
-  const Owner& owner_;
+  const ClientContext& client_;
   SharedReceiveQueue receives_;
   RingPosition position_;
   bool overrun_ = false;  // Nothing more is taken from the ring.

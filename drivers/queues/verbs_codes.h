@@ -1,4 +1,4 @@
-// The engine's results in the words of the verbs, and the verbs' encoded times in the engine's.
+// Translates the engine's results into verbs codes, and the verbs' encoded times into Nanos.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -16,7 +16,7 @@ ibv_event_type event_for(const Failure& failure);
 
 const char* state_name(ibv_qp_state state);
 
-/// Both codes are below 32. A `timeout` of zero is no limit, and gives zero.
+/// `min_rnr_timer` is below 32. A `timeout` that means "no limit" gives zero.
 Nanos timeout_of(uint8_t timeout);
 Nanos rnr_time_of(uint8_t min_rnr_timer);
 

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <bit>
+#include <cassert>
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -16,7 +17,8 @@ using channel::SendWqe;
 
 namespace {
 
-// A peer or a client can make QPs fail without end, and the worker waits for each line of the log.
+// Limits the log of failures: a peer or a client can make QPs fail without end, and the worker
+// blocks on each line.
 thread_local RateLimit failure_lines(/*per_second=*/5, /*burst=*/50);
 thread_local uint64_t unlogged_failures = 0;
 
@@ -33,26 +35,26 @@ uint64_t WorkQueue::private_bytes(const ibv_qp_cap& capacity) {
              (std::bit_ceil(capacity.max_send_wr) + std::bit_ceil(capacity.max_recv_wr));
 }
 
-WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
+WorkQueue::WorkQueue(uint32_t handle, Resources resources, uint32_t qp_number)
     : handle_(handle),
       qp_number_(qp_number),
-      memory_(std::move(parts.memory)),
-      capacity_(parts.capacity),
+      memory_(std::move(resources.memory)),
+      capacity_(resources.capacity),
       layout_(capacity_),
-      send_cq_(parts.send_cq),
-      receive_cq_(parts.receive_cq),
-      owner_(parts.owner),
-      host_(parts.host),
-      backlog_(owner_.pollers),
-      send_room_(host_.budget(), capacity_.max_send_wr),
-      receive_room_(host_.budget(), capacity_.max_recv_wr) {
-  if (parts.srq != nullptr) srq_.emplace(*parts.srq);
+      send_cq_(resources.send_cq),
+      receive_cq_(resources.receive_cq),
+      client_(resources.client),
+      scheduler_(resources.scheduler),
+      backlog_(client_.pollers),
+      send_room_(scheduler_.budget(), capacity_.max_send_wr),
+      receive_room_(scheduler_.budget(), capacity_.max_recv_wr) {
+  if (resources.srq != nullptr) srq_.emplace(*resources.srq);
 }
 
 bool WorkQueue::take_work(uint32_t& allowance) {
   if (state_ == IBV_QPS_RESET) return true;
-  // A packet must find every receive that was posted before it, so receives have no allowance. That
-  // is bounded: a full receive queue takes no more until packets have consumed some.
+  // Receives have no allowance, because a packet must find every receive that was posted before it.
+  // The work is still bounded: a full receive ring takes no more until packets consume some.
   uint32_t all = UINT32_MAX;
   if (!take_receives(state_ == IBV_QPS_ERR ? allowance : all)) return false;
   return (state_ != IBV_QPS_RTS && state_ != IBV_QPS_ERR) || take_sends(allowance);
@@ -64,30 +66,30 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
     fail_soon(Status::kLocalOperation);
     return true;
   }
-  for (; sends_.taken != posted && allowance > 0 && !sends_wait_; ++sends_.taken, --allowance) {
+  for (; sends_.taken != posted && allowance > 0 && !sends_stalled(); ++sends_.taken, --allowance) {
     const uint8_t* at = memory_.data() + layout_.send_offset(sends_.taken);
-    SendWqe entry;
-    snapshot(&entry, at, sizeof entry);
+    SendWqe wqe;
+    snapshot(&wqe, at, sizeof wqe);
     Sges sges;
-    SendRequest request = read_send(entry, at + sizeof entry, capacity_, sges);
+    SendRequest request = read_send(wqe, at + sizeof wqe, capacity_, sges);
     if (is_ucx_flush(request)) request.sges = {};
     if (request.signaled) {
       for (const Sge& sge : request.sges) backlog_.add(sge.length);
     }
     make_room_after(request);
-    post(request, entry);
+    post(request, wqe);
   }
-  return sends_.taken == posted || sends_wait_;
+  return sends_.taken == posted || sends_stalled();
 }
 
-// Charges for this request and for the next, so that the next can always be taken. If the client's
-// memory limit does not allow that, later sends wait in their ring until this one completes. It
-// must then report its completion to this queue, which hides that from a program that asked for
-// none.
+// Charges for this request and for the next, so that the next can always be taken. If the client
+// cannot afford both, sends stall until a completion frees room. The engine reports an unsignaled
+// send only with a later completion, which would then never come. So an unsignaled request is
+// signaled here, and its completion is hidden from the program.
 void WorkQueue::make_room_after(SendRequest& request) {
-  sends_wait_ = !send_room_.resize(sends_.held() + 2, bytes_per_send());
-  if (!sends_wait_ || request.signaled) return;
-  last_send_is_hidden_ = request.signaled = request.completion_fenced = true;
+  if (send_room_.resize(sends_.held() + 2, bytes_per_send())) return;
+  send_stall_ = request.signaled ? SendStall::kAnyCompletion : SendStall::kHiddenCompletion;
+  if (!request.signaled) request.signaled = request.completion_fenced = true;
 }
 
 bool WorkQueue::take_receives(uint32_t& allowance) {
@@ -97,8 +99,8 @@ bool WorkQueue::take_receives(uint32_t& allowance) {
     return true;
   }
   for (Sges sges; receives_.taken != posted && allowance > 0; ++receives_.taken, --allowance) {
-    receives_wait_ = !receive_room_.resize(receives_.held() + 1, sizeof(Receive));
-    if (receives_wait_) return true;
+    receives_stalled_ = !receive_room_.resize(receives_.held() + 1, sizeof(Receive));
+    if (receives_stalled_) return true;
     const uint8_t* at = memory_.data() + layout_.receive_offset(receives_.taken);
     post(read_receive(at, capacity_.max_recv_sge, sges));
   }
@@ -108,11 +110,11 @@ bool WorkQueue::take_receives(uint32_t& allowance) {
 bool WorkQueue::reserve_messages(uint32_t per_request) {
   if (per_request <= messages_per_request_) return true;
   const uint64_t more = (per_request - messages_per_request_) * sizeof(OutboundMessage);
-  const uint32_t sends = sends_.held() + (sends_wait_ ? 1 : 2);
+  const uint32_t sends = sends_.held() + (sends_stalled() ? 1 : 2);
   if (!send_room_.resize(sends, bytes_per_send() + more) ||
       !memory_.charge().try_add(
           {.memory_bytes = RequestRoom::reserved_bytes(capacity_.max_send_wr, more)})) {
-    host_.budget().warn_of_limit();
+    scheduler_.budget().warn_of_limit();
     return false;
   }
   messages_per_request_ = per_request;
@@ -124,7 +126,8 @@ void WorkQueue::clear() {
   receives_.taken = receives_.retired = header().receives_posted.load();
   send_room_.resize(0, 0);
   receive_room_.resize(0, 0);
-  sends_wait_ = receives_wait_ = last_send_is_hidden_ = false;
+  send_stall_ = SendStall::kNone;
+  receives_stalled_ = false;
   unreported_sends_ = 0;
   on_receive_wanted(false);
   set_state(IBV_QPS_RESET);
@@ -137,12 +140,16 @@ void WorkQueue::set_state(ibv_qp_state state) {
 }
 
 void WorkQueue::on_send_completion(const Completion& completion) {
+  assert(completion.requests <= sends_.held());
   sends_.retired += completion.requests;
   unreported_sends_ += completion.requests;
-  // A hidden send is the last to complete, because it is fenced and none is taken after it.
-  const bool is_hidden = sends_.held() == 0 && std::exchange(last_send_is_hidden_, false);
   send_room_.resize(sends_.held() + 1, bytes_per_send());
-  if (!last_send_is_hidden_ && std::exchange(sends_wait_, false)) host_.revisit(*this);
+  // A hidden completion comes last, because its send is fenced and no WQE is taken after that.
+  const bool is_hidden = send_stall_ == SendStall::kHiddenCompletion && sends_.held() == 0;
+  if (is_hidden || send_stall_ == SendStall::kAnyCompletion) {
+    send_stall_ = SendStall::kNone;
+    scheduler_.revisit(*this);
+  }
   if (is_hidden && completion.status == Status::kSuccess) return;
 
   backlog_.remove(completion.length);
@@ -155,14 +162,14 @@ void WorkQueue::on_receive_completion(const Completion& completion) {
     (*srq_)->retire();
   } else {
     ++receives_.retired;
-    if (std::exchange(receives_wait_, false)) {
-      host_.revisit(*this);  // The room is kept for the next, or other queues could take it all.
+    if (std::exchange(receives_stalled_, false)) {
+      scheduler_.revisit(*this);  // It keeps the room, or other queues could take all of it.
     } else {
       receive_room_.resize(receives_.held(), sizeof(Receive));
     }
   }
   ibv_wc result = receive_result(completion);
-  name_source(completion, result);
+  add_source(completion, result);
   report(*receive_cq_, result, completion, 0, completion.solicited);
 }
 
@@ -171,29 +178,29 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& co
   result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
-  host_.on_completion();
-  owner_.pollers.on_completion(result);
-  if (!cq.push(owner_.worker, result, handle_, sends_retired, solicited)) {
+  scheduler_.on_completion();
+  client_.pollers.on_completion(result);
+  if (!cq.push(client_.worker, result, handle_, sends_retired, solicited)) {
     fail_soon(Status::kLocalOperation);
   }
 }
 
-// Whatever it had drawn from an SRQ has been flushed or given back by now.
+// By now, the receives that the queue took from an SRQ have been flushed or returned.
 void WorkQueue::on_failure(const Failure& failure) {
   set_state(IBV_QPS_ERR);
-  on_receive_wanted(true);  // To flush it.
+  on_receive_wanted(true);  // So that a receive that is posted later is flushed at once.
   if (failure.status != Status::kFlushed) {
-    if (!failure.completed) owner_.events.raise({event_for(failure), handle_});
+    if (!failure.completed) client_.events.raise({event_for(failure), handle_});
     if (failure_lines.allows(monotonic_now())) {
       const uint64_t unlogged = std::exchange(unlogged_failures, 0);
-      spdlog::warn("{}: QP {:#x}, {}, failed: {}{}", owner_.label, qp_number_, describe_peer(),
+      spdlog::warn("{}: QP {:#x}, {}, failed: {}{}", client_.label, qp_number_, describe_peer(),
                    describe(failure),
                    unlogged > 0 ? format(" ({} earlier failures were not logged)", unlogged) : "");
     } else {
       ++unlogged_failures;
     }
   }
-  if (srq_) owner_.events.raise({IBV_EVENT_QP_LAST_WQE_REACHED, handle_});
+  if (srq_) client_.events.raise({IBV_EVENT_QP_LAST_WQE_REACHED, handle_});
 }
 
 void WorkQueue::on_receive_wanted(bool wanted) { header().receive_wanted.store(wanted ? 1 : 0); }

@@ -13,36 +13,38 @@ namespace braid::device {
 class RcQp;
 class WorkQueue;
 
-/// What a work queue needs of whoever takes its work. The calls come on the queue's worker.
-class QueueHost {
+/// Decides when a client's WorkQueues take work on one worker, and holds their budget. It is called
+/// on that worker.
+class QueueScheduler {
  public:
-  /// The client is not idle, though it may have posted nothing for long.
+  /// A completion shows that the client is not idle, even if it has posted nothing for long.
   virtual void on_completion() = 0;
 
-  /// The queue has room for requests that it had left in its rings. The call must not take them.
+  /// Asks for a later `take_work`: the queue now has room for WQEs that it had left in its rings.
   virtual void revisit(const WorkQueue& queue) = 0;
 
   virtual RequestBudget& budget() = 0;
 
  protected:
-  ~QueueHost() = default;
+  ~QueueScheduler() = default;
 };
 
-/// What a program knows as one `ibv_qp`: two rings. It turns their entries into the engine's
-/// requests, and the engine's results into completions and events.
+/// The daemon's end of one `ibv_qp`: its send ring and its receive ring. It turns WQEs into the
+/// engine's requests, and the engine's results into CQEs and events. TagQueue is the RC kind, and
+/// UdQueue the UD kind.
 ///
-/// A request stays in its ring while the client cannot afford the engine's copy of it, and is taken
-/// when an earlier one completes.
+/// A WQE stays in its ring while the client cannot afford the engine's copy of it, and is taken
+/// when an earlier request completes.
 class WorkQueue : protected TagListener {
  public:
-  struct Parts {
+  struct Resources {
     RingMemory memory;
     ibv_qp_cap capacity;
     CompletionQueue& send_cq;
     CompletionQueue& receive_cq;
     Srq* srq;
-    const Owner& owner;
-    QueueHost& host;
+    const ClientContext& client;
+    QueueScheduler& scheduler;
   };
 
   /// The daemon's own memory that a queue is charged for from the start, besides its rings.
@@ -54,51 +56,54 @@ class WorkQueue : protected TagListener {
 
   uint32_t handle() const { return handle_; }
   uint32_t qp_number() const { return qp_number_; }
-  uint32_t worker() const { return owner_.worker; }
+  uint32_t worker() const { return client_.worker; }
   const ibv_qp_cap& capacity() const { return capacity_; }
   ibv_qp_state state() const { return state_; }
 
-  /// Takes what has been posted, as far as `allowance` goes: that counts down the entries that a
-  /// client could post without end. False when it has run out before the entries.
+  /// Posts new WQEs to the engine, and counts `allowance` down for each one of a kind that a client
+  /// could post without end. False if WQEs are left because the allowance ran out.
   bool take_work(uint32_t& allowance);
 
   virtual void modify(const ibv_qp_attr& attributes, uint32_t mask) = 0;
   virtual ibv_qp_attr query() const = 0;
   virtual void set_options(const braid_qp_options& options) = 0;
 
-  /// The QP that this is a tag of. Null for UD.
+  /// Null for UD.
   virtual RcQp* rc_qp() const { return nullptr; }
 
-  /// Its program has died. See Engine::silence.
+  /// For a queue whose program has died. See Engine::silence.
   virtual void silence() {}
 
   /// The pages of the rings, for the caller to free off the worker's thread.
   RingMemory take_memory() { return std::move(memory_); }
 
  protected:
-  WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number);
+  WorkQueue(uint32_t handle, Resources resources, uint32_t qp_number);
 
   void set_state(ibv_qp_state state);
 
-  /// Back to RESET. What was posted is forgotten.
+  /// Goes back to RESET, and forgets every WQE that has been posted.
   void clear();
 
-  /// False when the client cannot afford the sends under way, and the next, at so many messages
-  /// each.
+  /// Charges for `per_request` messages for each send that is under way, and for the next. False if
+  /// the client cannot afford that.
   bool reserve_messages(uint32_t per_request);
 
   /// Null when the queue has its own receives.
   SharedReceiveQueue* shared_receives() const { return srq_ ? &(*srq_)->receives() : nullptr; }
 
  private:
-  virtual void post(SendRequest& request, const channel::SendWqe& entry) = 0;
+  /// What WQEs in the send ring wait for, when the client cannot afford to have another taken.
+  enum class SendStall : uint8_t { kNone, kAnyCompletion, kHiddenCompletion };
+
+  virtual void post(SendRequest& request, const channel::SendWqe& wqe) = 0;
   virtual void post(const ReceiveRequest& request) = 0;
 
   /// Does nothing to a queue that has already failed.
   virtual void fail_soon(Status status) = 0;
 
   /// Adds what a receive's completion says about the sender.
-  virtual void name_source(const Completion& completion, ibv_wc& result) const = 0;
+  virtual void add_source(const Completion& completion, ibv_wc& result) const = 0;
 
   /// For the log.
   virtual std::string describe_peer() const = 0;
@@ -106,6 +111,7 @@ class WorkQueue : protected TagListener {
   bool take_sends(uint32_t& allowance);
   bool take_receives(uint32_t& allowance);
   void make_room_after(SendRequest& request);
+  bool sends_stalled() const { return send_stall_ != SendStall::kNone; }
   uint64_t bytes_per_send() const { return messages_per_request_ * sizeof(OutboundMessage); }
   void report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
               uint32_t sends_retired, bool solicited);
@@ -124,23 +130,19 @@ class WorkQueue : protected TagListener {
   const Ref<CompletionQueue> send_cq_;
   const Ref<CompletionQueue> receive_cq_;
   std::optional<Ref<Srq>> srq_;
-  const Owner& owner_;
-  QueueHost& host_;
+  const ClientContext& client_;
+  QueueScheduler& scheduler_;
   PollerWaker::Backlog backlog_;
   ibv_qp_state state_ = IBV_QPS_RESET;
-  uint32_t messages_per_request_ = 1;  // That have been charged for.
+  uint32_t messages_per_request_ = 1;  // What each send is charged for.
   RingPosition sends_;
   RingPosition receives_;
 
-  RequestRoom send_room_;  // For the sends that are held and, unless `sends_wait_`, for one more.
+  RequestRoom send_room_;  // For the sends that are held and, unless stalled, for one more.
   RequestRoom receive_room_;
-  bool sends_wait_ = false;  // For room.
-  bool receives_wait_ = false;
-
-  // The engine reports the end of unsignaled sends only with a later completion. So an unsignaled
-  // send that takes the last of the room is given a completion, which the program does not get.
-  bool last_send_is_hidden_ = false;
-  uint32_t unreported_sends_ = 0;  // Retired by such completions, since the program's last.
+  SendStall send_stall_ = SendStall::kNone;
+  bool receives_stalled_ = false;
+  uint32_t unreported_sends_ = 0;  // Retired by hidden completions since the last CQE.
 };
 
 }  // namespace braid::device

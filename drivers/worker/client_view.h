@@ -4,14 +4,14 @@
 #include <string>
 
 #include "drivers/memory/process_memory.h"
-#include "drivers/queues/ud_queue.h"
+#include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
 namespace braid::device {
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
 /// each has an index of what it may touch, which changes only in Worker::call.
-class ClientView final : public QueueHost, private WorkSource {
+class ClientView final : public QueueScheduler, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
   ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ProcessMemory> memory,
@@ -22,7 +22,7 @@ class ClientView final : public QueueHost, private WorkSource {
 
   Worker& worker() const { return worker_; }
   ProcessMemory& memory() const { return *memory_; }
-  const Owner& owner() const { return owner_; }
+  const ClientContext& owner() const { return owner_; }
   SlotIndex<const AddressHandle>& addresses() { return addresses_; }
 
   /// The eventfd, for the client.
@@ -51,7 +51,7 @@ class ClientView final : public QueueHost, private WorkSource {
   Worker& worker_;
   const std::unique_ptr<ProcessMemory> memory_;
   const Fd wake_;
-  const Owner owner_;
+  const ClientContext owner_;
   RequestBudget budget_;
   SlotIndex<WorkQueue> queues_;
   SlotIndex<Srq> srqs_;

@@ -12,7 +12,7 @@ HEADERS = ["drivers/channel/protocol.h", "drivers/channel/cm_protocol.h", "drive
 
 # The digest of those headers in each version. Add rows, and never change one.
 DIGESTS = {
-    4: "DIGEST",
+    4: "65268f7527b6bb18",
 }
 
 

@@ -81,7 +81,7 @@ class Connection {
     Hello hello{};
     if (input_.rarely()) std::ranges::copy("braid0, braid1", hello.devices.begin());
     const auto greeting = ask(hello);
-    if (greeting && !input_.rarely()) anchor_.drop_at(greeting->anchor);
+    if (greeting && !input_.rarely()) anchor_.map_at(greeting->anchor);
     const Fd own_memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
     const auto opened = ask(OpenDevice{{"braid0"}, address()}, own_memory.get());
     if (!opened) return;

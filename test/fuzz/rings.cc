@@ -6,7 +6,7 @@
 
 #include "drivers/common/refusal.h"
 #include "drivers/queues/qp/rc_qp.h"
-#include "drivers/queues/ud_queue.h"
+#include "drivers/queues/qp/ud_queue.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/host.h"
 
@@ -56,7 +56,7 @@ struct Queue {
   std::unique_ptr<WorkQueue> daemons_end;  // Null once it has been destroyed.
 };
 
-class Client final : QueueHost {
+class Client final : QueueScheduler {
  public:
   explicit Client(Input& input) : input_(input) {
     host_.set_time(now_);
@@ -141,16 +141,16 @@ class Client final : QueueHost {
     Srq* srq = input_.rarely() ? &*srq_ : nullptr;
     Rings rings{.capacity = some_capacity(input_)};
     if (srq != nullptr) rings.capacity.max_recv_wr = rings.capacity.max_recv_sge = 0;
-    WorkQueue::Parts parts{.memory = arena_.allocate(rings.bytes().size()),
-                           .capacity = rings.capacity,
-                           .send_cq = *cqs_[0].daemons_end,
-                           .receive_cq = *cqs_[1].daemons_end,
-                           .srq = srq,
-                           .owner = owner_,
-                           .host = *this};
-    rings.memory = parts.memory.data();
+    WorkQueue::Resources resources{.memory = arena_.allocate(rings.bytes().size()),
+                                   .capacity = rings.capacity,
+                                   .send_cq = *cqs_[0].daemons_end,
+                                   .receive_cq = *cqs_[1].daemons_end,
+                                   .srq = srq,
+                                   .client = owner_,
+                                   .scheduler = *this};
+    rings.memory = resources.memory.data();
     queues_.push_back({rings, peer_qp,
-                       std::make_unique<Kind>(queues_.size(), std::move(parts),
+                       std::make_unique<Kind>(queues_.size(), std::move(resources),
                                               std::forward<Arguments>(arguments)...)});
   }
 
@@ -242,7 +242,7 @@ class Client final : QueueHost {
   CompletionChannel channel_{1, event_flusher_, Account::unlimited()};
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
-  const Owner owner_{"fuzzer", events_, 0, pollers_};
+  const ClientContext owner_{"fuzzer", events_, 0, pollers_};
   // Either without limit, or with nothing beyond each queue's reserve.
   RequestBudget budget_{
       input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};

@@ -1,4 +1,4 @@
-// Waiting on a word that processes share. Needs only the C library, so the shims use it too.
+// Waiting on a word that processes share.
 #pragma once
 
 #include <linux/futex.h>

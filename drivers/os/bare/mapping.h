@@ -1,4 +1,3 @@
-// Needs only the C library, so the shims use it too.
 #pragma once
 
 #include <sys/mman.h>

@@ -1,4 +1,3 @@
-// Needs only the C library, so the shims use it too.
 #pragma once
 
 #include <sys/mman.h>
@@ -19,8 +18,8 @@ namespace braid {
 /// Any mmap in that process then waits for the lock, and every later reader waits behind the mmap,
 /// as does a worker that copies to or from the process. Slices bound that wait.
 ///
-/// It also pauses now and then. Linux lets a running reader take the lock again ahead of a sleeping
-/// writer, until that writer has waited for 4 ms or more.
+/// It also pauses every millisecond, because Linux lets a running reader take the lock again ahead
+/// of a sleeping writer, until that writer has waited for 4 ms or more.
 inline int advise_in_slices(void* start, size_t bytes, int advice, size_t slice_bytes) {
   constexpr int64_t kNanosBetweenPauses = 1'000'000;
   constexpr timespec kPause{0, 50'000};

@@ -18,15 +18,16 @@ std::vector<Path> paths_to(const IpAddress& peer, const DeviceSettings& device);
 /// The profile with the longest prefix that holds `peer`.
 const Profile& profile_for(const IpAddress& peer, const DeviceSettings& device);
 
-/// The address vectors that a QP has been given (10.8), in which `sgid_index` names a plane.
-/// Whatever cannot be used is a Refusal.
+/// The address vectors that a QP has been given (10.8), in which `sgid_index` names a plane. A
+/// vector that cannot be used throws a Refusal.
 class PathList {
  public:
   bool empty() const { return pairs_.empty() && planes_.empty() && peers_.empty(); }
 
   void add(const ibv_ah_attr& vector, const DeviceSettings& device);
 
-  /// The pairs or, if there are pools, every plane in one with every peer in the other.
+  /// The paths that were added one by one or, if pools were given, every plane of the one pool with
+  /// every peer of the other.
   std::vector<Path> paths(const DeviceSettings& device) const;
 
  private:

@@ -11,7 +11,7 @@
 
 namespace braid::device {
 
-/// A move other than to RESET or ERR, with the attributes that it needs and those that it may have.
+/// A legal move, other than to RESET or ERR, with its required and its optional attributes.
 struct Transition {
   ibv_qp_state from;
   ibv_qp_state to;
@@ -24,13 +24,13 @@ void check_transition(std::span<const Transition> allowed, ibv_qp_state from, ib
                       uint32_t mask);
 void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device);
 
-/// Copies those that `mask` names, but for the state and the PSNs.
+/// Copies the attributes that `mask` names, except the state and the PSNs.
 void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to);
 
 inline uint32_t bytes_of_mtu(ibv_mtu mtu) { return 128U << mtu; }
 
-/// Its low bits name the engine's worker. The rest are not guessable, so that a stranger cannot aim
-/// at a QP.
+/// A number for a new QP. Its low bits name the worker. The rest are random, so that a host that
+/// has not been told the number cannot send to the QP.
 uint32_t unused_qp_number(const Engine& engine, uint32_t worker, uint32_t workers);
 
 }  // namespace braid::device

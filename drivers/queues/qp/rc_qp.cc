@@ -16,7 +16,8 @@ constexpr uint32_t kPsns = IBV_QP_SQ_PSN | IBV_QP_RQ_PSN;
 constexpr uint32_t kPortAttributes = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 constexpr uint32_t kRunningAttributes = IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
 
-// As ibv_modify_qp(3) has them, with paths in INIT (10.8) and early PSNs (10.3).
+// The transitions of ibv_modify_qp(3), which here also allow paths in INIT (10.8) and early PSNs
+// (10.3).
 constexpr auto kTransitions = std::to_array<Transition>({
     {IBV_QPS_RESET, IBV_QPS_INIT, kPortAttributes, 0},
     {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPortAttributes | IBV_QP_AV | kPsns},
@@ -66,7 +67,7 @@ void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
 
   // Nothing below is refused.
   set_psns(queue, attributes, mask);
-  remember(attributes, mask);
+  store_attributes(attributes, mask);
   attributes_.qp_state = to;
   if (to == IBV_QPS_RESET) {
     reset();
@@ -80,7 +81,8 @@ void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
   }
 }
 
-// A tag fails alone, and so can be reset alone and brought back as far as the QP has come.
+// Moves a tag other than tag 0. Tags fail one at a time, so one tag can also be reset, and brought
+// back as far as the state of its QP.
 void RcQp::modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
   set_psns(queue, attributes, mask);
   if ((mask & IBV_QP_STATE) == 0) return;
@@ -108,7 +110,7 @@ void RcQp::set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mas
   if (sends) queue.send_psn = attributes.sq_psn;
 }
 
-void RcQp::remember(const ibv_qp_attr& attributes, uint32_t mask) {
+void RcQp::store_attributes(const ibv_qp_attr& attributes, uint32_t mask) {
   copy_attributes(attributes, mask, attributes_);
   qp_.set_access(attributes_.qp_access_flags & (kRemoteWrite | kRemoteRead | kRemoteAtomic));
   qp_.set_brnr_backoff(device_.brnr_backoff > 0ns ? device_.brnr_backoff
@@ -136,7 +138,8 @@ void RcQp::connect(std::vector<Path> paths) {
                .dscp = device_.dscp_for(attributes_.ah_attr.grh.traffic_class)});
 }
 
-// A timeout that suits a NIC can be shorter than a worker's wait for its core (10.4).
+// The timeout is at least the profile's first RTO, because a timeout that suits a NIC can be
+// shorter than a worker's wait for its core (10.4).
 void RcQp::set_retry_limits() {
   const Nanos timeout =
       device_.qp_timeout > 0ns ? device_.qp_timeout : timeout_of(attributes_.timeout);
@@ -207,6 +210,48 @@ std::string RcQp::describe_peer() const {
   if (qp_.sender() == nullptr) return "not connected";
   return format("to QP {:#x} at {}", qp_.peer_number(),
                 qp_.sender()->lanes().front().path.peer.to_string());
+}
+
+TagQueue::TagQueue(uint32_t handle, Resources resources, std::shared_ptr<RcQp> qp, uint8_t tag)
+    : WorkQueue(handle, std::move(resources), uint32_t{tag} << channel::kTagShift | qp->number()),
+      qp_(std::move(qp)),
+      tag_(&qp_->join(*this, tag, *this)) {}
+
+void TagQueue::advance_to(ibv_qp_state to) {
+  if (state() >= to) return;
+  if (state() < IBV_QPS_RTR && to >= IBV_QPS_RTR) {
+    tag_->start_receiving_at(receive_psn);
+    tag_->draw_from(shared_receives());
+  }
+  if (to == IBV_QPS_RTS) tag_->start_sending_at(send_psn);
+  set_state(to);
+}
+
+void TagQueue::restart(Tag& fresh) {
+  tag_ = &fresh;
+  receive_psn = send_psn = 0;
+  clear();
+}
+
+// The engine splits a request that is too long for one message, and holds all the parts at once.
+// The request fails if the client cannot afford them.
+void TagQueue::post(SendRequest& request, const channel::SendWqe& /*wqe*/) {
+  uint64_t bytes = 0;
+  for (const Sge& sge : request.sges) bytes += sge.length;
+  const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();
+  if (bytes > longest && bytes <= kMaxRequestBytes &&
+      !reserve_messages((bytes + longest - 1) / longest)) {
+    request.error = Status::kLocalOperation;
+  }
+  tag_->post(request);
+}
+
+void TagQueue::fail_soon(Status status) {
+  if (!tag_->failed()) tag_->fail_soon({status});
+}
+
+void TagQueue::add_source(const Completion& /*completion*/, ibv_wc& result) const {
+  result.src_qp = qp_->engine_qp().peer_number();
 }
 
 }  // namespace braid::device

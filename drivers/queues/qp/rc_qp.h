@@ -1,3 +1,4 @@
+// An RC QP and its tags, which call each other.
 #pragma once
 
 #include <cstdint>
@@ -8,12 +9,15 @@
 #include "braid/verbs.h"
 #include "drivers/queues/qp/paths.h"
 #include "drivers/queues/qp/qp_rules.h"
-#include "drivers/queues/tag_queue.h"
+#include "drivers/queues/work_queue.h"
 #include "transport/engine.h"
 
 namespace braid::device {
 
-/// The verbs state machine of an RC QP, which its tags share. It ends with the last of them.
+class TagQueue;
+
+/// What the `ibv_qp`s of one RC QP, one for each tag, have in common: the state and attributes of
+/// ibv_modify_qp, and the engine's QueuePair. An RcQp is destroyed with its last TagQueue.
 class RcQp {
  public:
   RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd);
@@ -48,7 +52,7 @@ class RcQp {
  private:
   void modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
   void set_psns(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
-  void remember(const ibv_qp_attr& attributes, uint32_t mask);
+  void store_attributes(const ibv_qp_attr& attributes, uint32_t mask);
   std::vector<Path> choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const;
   void connect(std::vector<Path> paths);
   void set_retry_limits();
@@ -59,11 +63,49 @@ class RcQp {
   const Ref<Pd> pd_;
   QueuePair& qp_;
   std::vector<TagQueue*> queues_;
-  ibv_qp_attr attributes_{};  // As last set. Its state is the QP's, whatever a tag's may be.
+  ibv_qp_attr attributes_{};  // As last set. `qp_state` is the QP's; a tag's may differ.
   PathList paths_;
   const Profile* profile_ = nullptr;
   uint32_t max_flows_ = wire::kMaxFlows;
   std::unique_ptr<QpFaults> faults_;
+};
+
+/// One RC `ibv_qp`: the WorkQueue that posts to one Tag in the engine. A plain QP has only tag 0.
+class TagQueue final : public WorkQueue {
+ public:
+  /// The QP does not have this tag yet.
+  TagQueue(uint32_t handle, Resources resources, std::shared_ptr<RcQp> qp, uint8_t tag);
+  ~TagQueue() override { qp_->leave(*this); }
+
+  Tag& tag() const { return *tag_; }
+
+  void modify(const ibv_qp_attr& attributes, uint32_t mask) override {
+    qp_->modify(*this, attributes, mask);
+  }
+  ibv_qp_attr query() const override { return qp_->query(*this); }
+  void set_options(const braid_qp_options& options) override { qp_->set_options(*this, options); }
+  RcQp* rc_qp() const override { return qp_.get(); }
+  void silence() override { qp_->silence(); }
+
+  /// Moves up through INIT, RTR and RTS as far as `to`. A tag that is further on, or in ERR, stays.
+  void advance_to(ibv_qp_state to);
+
+  /// Goes back to RESET, with the Tag that the engine has made in place of the old one.
+  void restart(Tag& fresh);
+
+  // The first takes effect in RTR, and the second in RTS.
+  uint32_t receive_psn = 0;
+  uint32_t send_psn = 0;
+
+ private:
+  void post(SendRequest& request, const channel::SendWqe& wqe) override;
+  void post(const ReceiveRequest& request) override { tag_->post(request); }
+  void fail_soon(Status status) override;
+  void add_source(const Completion& completion, ibv_wc& result) const override;
+  std::string describe_peer() const override { return qp_->describe_peer(); }
+
+  const std::shared_ptr<RcQp> qp_;
+  Tag* tag_;
 };
 
 }  // namespace braid::device

@@ -1,5 +1,7 @@
 #include "drivers/queues/qp/telemetry.h"
 
+#include <cassert>
+
 namespace braid::device {
 namespace {
 
@@ -10,6 +12,7 @@ uint32_t whole_nanos(Nanos time) {
 }  // namespace
 
 braid_qp_info telemetry_of(const RcQp& qp) {
+  assert(qp.profile() != nullptr);
   const Sender& sender = *qp.engine_qp().sender();
   const Receiver& receiver = *qp.engine_qp().receiver();
   const Window& window = sender.window();

@@ -6,7 +6,7 @@
 
 namespace braid::device {
 
-/// The QP is connected.
+/// The QP must be connected.
 braid_qp_info telemetry_of(const RcQp& qp);
 braid_flow_info telemetry_of(const TxFlow& flow);
 

@@ -10,12 +10,12 @@ namespace {
 
 using channel::Type;
 
-// Some refusals are only answers: that a list has ended.
+// ENOENT from a query of planes or flows only means that the list has ended.
 bool deserves_explaining(Type type, int error) {
   return error != ENOENT || (type != Type::kQueryPlane && type != Type::kQueryFlow);
 }
 
-// Other requests are part of cleaning up, which succeeds without the daemon.
+// Only these explain a lost daemon. The others may be part of cleaning up, which needs no daemon.
 bool creates_something(Type type) {
   return type == Type::kCreatePd || type == Type::kRegister || type == Type::kCreateChannel ||
          type == Type::kCreateCq || type == Type::kCreateQp || type == Type::kCreateSrq ||
@@ -65,7 +65,7 @@ bool Daemon::has_hung_up() const {
   return TEMP_FAILURE_RETRY(poll(&socket, 1, 0)) > 0;
 }
 
-// Only requests that have no reply can fill the socket.
+// Waits if the socket is full, which only requests that have no reply can cause.
 int Daemon::send(Type type, Bytes request, int fd) const {
   for (;;) {
     const int error =
@@ -87,13 +87,13 @@ int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::M
     if (!creates_something(type)) return EIO;
     return refuse(EIO, "the child of a fork cannot use its parent's open device; open it again");
   }
-  // A thread cancelled between the two halves would leave its answer for the next caller.
+  // A thread that was cancelled after sending would leave its reply for the next caller.
   const NoCancellation uninterrupted;
   int error = 0;
   {
     const Lock lock(mutex_);
     error = send(type, request, fd);
-    // A daemon that has turned us away has said why.
+    // A daemon that has refused the connection has still sent its reason.
     if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
   }
   if (error == EMFILE) return refuse_for_descriptors(error);

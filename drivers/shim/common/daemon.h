@@ -53,7 +53,7 @@ class Daemon {
   /// Waits neither for the daemon nor for another thread's call, which may be a long registration.
   void raise_cq_event(uint32_t handle) const;
 
-  /// What cannot be reached no longer needs destroying, so that a program can always clean up.
+  /// Succeeds if the daemon has gone, so that a program can always clean up.
   template <class Request>
   int destroy(uint32_t handle) {
     const int error = call(Request{handle}).error;

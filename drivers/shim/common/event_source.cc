@@ -11,11 +11,11 @@ namespace braid::shim {
 
 int EventSource::open(Fd pipe) {
   from_daemon_.pipe = std::move(pipe);
-  shown_ = Fd(epoll_create1(EPOLL_CLOEXEC));
-  return shown_ && show(from_daemon_) ? 0 : errno;
+  epoll_ = Fd(epoll_create1(EPOLL_CLOEXEC));
+  return epoll_ && watch(from_daemon_) ? 0 : errno;
 }
 
-bool EventSource::show(const Reader& reader) const {
+bool EventSource::watch(const Reader& reader) const {
   epoll_event readable{.events = EPOLLIN};
   return epoll_ctl(fd(), EPOLL_CTL_ADD, reader.pipe.get(), &readable) == 0;
 }
@@ -30,26 +30,26 @@ int EventSource::current_pipe() {
   return reader.pipe.get();
 }
 
-void EventSource::open_stand_in() {
+void EventSource::open_fallback() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
-  stand_in_.pipe = Fd(ends[0]);
-  stand_in_writer_ = Fd(ends[1]);
+  fallback_.pipe = Fd(ends[0]);
+  fallback_writer_ = Fd(ends[1]);
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
-  if (!show(stand_in_)) close_stand_in();
+  if (!watch(fallback_)) close_fallback();
 }
 
 // The daemon's pipe stays open, since another thread may be about to read it.
-bool EventSource::move_on_from(int pipe) {
-  if (pipe != from_daemon_.pipe.get() || !stand_in_.pipe) return false;
+bool EventSource::switch_from(int pipe) {
+  if (pipe != from_daemon_.pipe.get() || !fallback_.pipe) return false;
   epoll_ctl(fd(), EPOLL_CTL_DEL, pipe, nullptr);
-  current_ = &stand_in_;
+  current_ = &fallback_;
   return true;
 }
 
 void EventSource::raise(Bytes event) const {
   const NoCancellation uninterrupted;
-  [[maybe_unused]] const ssize_t size = write(stand_in_writer_.get(), event.data(), event.size());
+  [[maybe_unused]] const ssize_t size = write(fallback_writer_.get(), event.data(), event.size());
 }
 
 }  // namespace braid::shim

@@ -8,31 +8,32 @@
 
 namespace braid::shim {
 
-/// Where a completion channel's events, or a device's, come from: a pipe that the daemon writes
-/// and, once the daemon has gone, one that the shim writes in its place.
+/// The events of a completion channel or of a device. They come from a pipe that the daemon writes
+/// and, once the daemon has gone, from a fallback pipe that the shim writes.
 ///
-/// The program is shown an epoll descriptor over both. It stays in the program's own epoll sets
-/// across the change, and afterwards is readable only when there is an event.
+/// The program gets an epoll descriptor over both pipes. That descriptor stays valid in the
+/// program's own epoll sets when the daemon goes, and is then readable only if there is an event.
 class EventSource {
  public:
   /// Returns an errno.
   int open(Fd pipe);
 
-  int fd() const { return shown_.get(); }
+  int fd() const { return epoll_.get(); }
 
   /// The pipe to read next, which blocks unless the program has set O_NONBLOCK on `fd`.
   int current_pipe();
 
   // These three need the context's `tables`.
 
-  /// Without descriptors to spare it does nothing, and the events end with the daemon's.
-  void open_stand_in();
-  void close_stand_in() { stand_in_writer_ = Fd(); }
+  /// Does nothing if no descriptor is free, and the events then end with the daemon's pipe.
+  void open_fallback();
+  void close_fallback() { fallback_writer_ = Fd(); }
 
-  /// That pipe has been read to its end. False when there is no other.
-  bool move_on_from(int pipe);
+  /// Moves on to the fallback, once `pipe` has been read to its end. False if there is none to move
+  /// to.
+  bool switch_from(int pipe);
 
-  /// Only after `open_stand_in`. As with the daemon's, thousands left unread lose the later ones.
+  /// Writes to the fallback. A program that leaves thousands of events unread loses the later ones.
   void raise(Bytes event) const;
 
   Link<EventSource> link{this};
@@ -43,12 +44,12 @@ class EventSource {
     std::atomic<bool> blocks = true;
   };
 
-  bool show(const Reader& reader) const;
+  bool watch(const Reader& reader) const;
 
-  Fd shown_;
+  Fd epoll_;
   Reader from_daemon_;
-  Reader stand_in_;
-  Fd stand_in_writer_;
+  Reader fallback_;
+  Fd fallback_writer_;
   std::atomic<Reader*> current_ = &from_daemon_;
 };
 

@@ -13,7 +13,7 @@ namespace {
 
 using Line = std::array<char, 512>;
 
-// The causes that have been explained, and then zeros. A process gets no more lines than this.
+// A hash of each cause that has been explained, or zero. The size bounds the lines of a process.
 std::array<std::atomic<uint64_t>, 64> explained;
 
 [[gnu::constructor]] void explain_again_after_fork() {

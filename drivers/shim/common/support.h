@@ -65,7 +65,7 @@ inline Nanos read_clock(clockid_t clock) {
   return time.tv_sec * 1s + time.tv_nsec * 1ns;
 }
 
-// The three ways in which these libraries fail.
+// The three ways in which a verbs or rdma_cm call reports an error.
 
 inline std::nullptr_t null_with(int error) {
   errno = error;

@@ -30,8 +30,8 @@ constinit Next<void*(void*, size_t, int, int, int, off_t)> next_mmap("mmap");
 constinit Next<int(void*, size_t)> next_munmap("munmap");
 constinit Next<void*(void*, size_t, size_t, int, ...)> next_mremap("mremap");
 
-// These are not looked up at their first use, because dlsym may allocate, and the first use may
-// come from inside malloc. Calls that come even before this go straight to the kernel.
+// Looks up the C library's functions now, because dlsym may allocate, and their first use may come
+// from inside malloc. Calls that come before this constructor go straight to the kernel.
 [[gnu::constructor]] void start() {
   next_mmap.get();
   next_munmap.get();
@@ -60,8 +60,8 @@ struct Request {
         syscall(SYS_mmap, address, bytes, long{protection}, long{flags}, long{fd}, offset));
   }
 
-  /// The same memory as a mapping of `file`, or as anonymous memory if that is negative, in the
-  /// place of what is at `place`.
+  /// Replaces the mapping at `place` with one of `file`, or with anonymous memory if `file` is
+  /// negative.
   void* map_over(void* place, int file) const {
     const int kept = flags & ~(MAP_ANONYMOUS | MAP_FIXED_NOREPLACE);
     const int kind = file < 0 ? MAP_ANONYMOUS : 0;
@@ -92,8 +92,9 @@ rlim_t limit_of(int resource) {
   return limit.rlim_cur;
 }
 
-// The program keeps the numbers that it would have had, and three quarters of its limit. Still
-// higher numbers would make the kernel's table of descriptors large, and every fork slow.
+// Duplicates the descriptor to a high number, so that the program keeps the numbers that it would
+// have had, and three quarters of its limit. Still higher numbers would make the kernel's table of
+// descriptors large, and every fork slow.
 Fd renumbered(const Fd& file) {
   constexpr rlim_t kHighestFirstNumber = 3072;
   const rlim_t limit = limit_of(RLIMIT_NOFILE);
@@ -101,7 +102,7 @@ Fd renumbered(const Fd& file) {
   return Fd(fcntl(file.get(), F_DUPFD_CLOEXEC, static_cast<int>(first)));
 }
 
-/// Gives the memfd whole pages for `bytes`, for good. Returns its size, or zero.
+/// Sizes the memfd to whole pages for `bytes`, and seals it. Returns its size, or zero.
 size_t fix_size(const Fd& file, size_t bytes) {
   struct statfs filesystem{};
   if (fstatfs(file.get(), &filesystem) != 0) return 0;
@@ -124,7 +125,7 @@ Fd create_memfd(int map_flags) {
 /// If that cannot be done, the memory is what the program asked for.
 void* back_with_memfd(void* place, const Request& request) {
   const shim::NoCancellation no_cancellation;
-  // Or both mappings would count against RLIMIT_MEMLOCK at once. Sanitizers disable munlock().
+  // Otherwise both mappings would count against RLIMIT_MEMLOCK. Sanitizers disable munlock().
   syscall(SYS_munlock, place, request.bytes);
   Fd file = create_memfd(request.flags);
   struct stat status{};

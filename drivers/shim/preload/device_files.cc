@@ -29,8 +29,8 @@ constinit Next<int(const char*, struct stat*)> next_stat("stat");
 constinit Next<int(int, const char*, struct stat*)> next_xstat("__xstat");
 constinit Next<char*(const char*, char*)> next_realpath("realpath");
 
-// A signal handler may call these, and must not call dlsym. Calls that come even before this, or
-// that this C library has no function for, go straight to the kernel.
+// Looks up the C library's functions now, because a signal handler may call them and must not call
+// dlsym. A call that comes sooner, or that this C library lacks, goes straight to the kernel.
 [[gnu::constructor]] void start() {
   next_access.get();
   next_stat.get();

@@ -20,29 +20,28 @@ int attach(CmOffer& offer, const void* data, uint8_t length, uint8_t limit) {
   return 0;
 }
 
-/// Takes the program's wishes into `id.ours`.
-int prepare_offer(Id& id, const rdma_conn_param* wishes, uint8_t data_limit) {
+/// Fills in `id.ours` from the id's QP and the program's `param`, which may be null.
+int prepare_offer(Id& id, const rdma_conn_param* param, uint8_t data_limit) {
   CmOffer& ours = id.ours;
   if (id.cm.qp != nullptr) {
     ours.qp_number = id.cm.qp->qp_num;
     ours.srq = id.cm.qp->srq != nullptr ? 1 : 0;
-  } else if (wishes != nullptr) {
-    ours.qp_number = wishes->qp_num;
-    ours.srq = wishes->srq;
+  } else if (param != nullptr) {
+    ours.qp_number = param->qp_num;
+    ours.srq = param->srq;
   } else if (!id.is_datagram()) {
     return refuse(EINVAL,
                   "rdma_cm: the id has no QP; call rdma_create_qp, or give a qp_num in conn_param");
   }
-  if (wishes == nullptr) return 0;
+  if (param == nullptr) return 0;
 
-  if (wishes->responder_resources != RDMA_MAX_RESP_RES)
-    ours.responder_resources = wishes->responder_resources;
-  if (wishes->initiator_depth != RDMA_MAX_INIT_DEPTH)
-    ours.initiator_depth = wishes->initiator_depth;
-  if (!id.is_passive) ours.retry_count = std::min<uint8_t>(wishes->retry_count, 7);
-  ours.rnr_retry_count = std::min<uint8_t>(wishes->rnr_retry_count, 7);
-  ours.flow_control = wishes->flow_control;
-  return attach(ours, wishes->private_data, wishes->private_data_len, data_limit);
+  if (param->responder_resources != RDMA_MAX_RESP_RES)
+    ours.responder_resources = param->responder_resources;
+  if (param->initiator_depth != RDMA_MAX_INIT_DEPTH) ours.initiator_depth = param->initiator_depth;
+  if (!id.is_passive) ours.retry_count = std::min<uint8_t>(param->retry_count, 7);
+  ours.rnr_retry_count = std::min<uint8_t>(param->rnr_retry_count, 7);
+  ours.flow_control = param->flow_control;
+  return attach(ours, param->private_data, param->private_data_len, data_limit);
 }
 
 int describe_datagram_state(ibv_qp_attr& qp, int& mask) {
@@ -58,7 +57,7 @@ int describe_connected_state(const Id& id, ibv_qp_attr& qp, int& mask) {
     qp.qp_access_flags =
         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-  } else if (!id.has_heard) {
+  } else if (!id.has_peer_offer) {
     return refuse(EINVAL,
                   "rdma_init_qp_attr: RTR and RTS need the peer's QP; wait for its connect request "
                   "or response");
@@ -179,7 +178,7 @@ int rdma_establish(rdma_cm_id* id) {
   return status(Id::of(id).call({Verb::kEstablish}));
 }
 
-// It is for data that overtakes a lost Ready, and here the handshake repairs that by itself.
+// Programs call this when data overtakes a lost Ready. Braid's handshake recovers by itself.
 int rdma_notify(rdma_cm_id* /*id*/, ibv_event_type event) {
   if (event == IBV_EVENT_COMM_EST) return 0;
   return status(
@@ -188,7 +187,7 @@ int rdma_notify(rdma_cm_id* /*id*/, ibv_event_type event) {
 
 int rdma_disconnect(rdma_cm_id* id) {
   Id& own = Id::of(id);
-  if (own.is_datagram() || !own.has_heard) {
+  if (own.is_datagram() || !own.has_peer_offer) {
     return status(refuse(EINVAL, "rdma_disconnect: the id has no RC connection; just destroy it"));
   }
   move_qp(own, IBV_QPS_ERR);

@@ -9,7 +9,7 @@ namespace {
 
 struct Event {
   rdma_cm_event cm{};
-  Id* charged = nullptr;  // It cannot be destroyed until this is acknowledged.
+  Id* counted_in = nullptr;  // This id cannot be destroyed until the event is acknowledged.
   CmOffer offer{};
 };
 
@@ -70,7 +70,7 @@ Id* add_requested(Process& process, const Id& listener, const CmReport& report) 
   return id.release();
 }
 
-// As when a NIC is unplugged, each id hears of it once. The status makes a blocking call fail.
+// Gives each id one DEVICE_REMOVAL, as when a NIC is unplugged. Its status fails a blocking call.
 int take_removal(Process& process, Source channel, Event& event) {
   for (Id* id : process.ids) {
     for (; id != nullptr; id = id->next) {
@@ -83,7 +83,7 @@ int take_removal(Process& process, Source channel, Event& event) {
   return refuse_without_daemon();
 }
 
-/// Leaves `event.charged` null when there was nothing for the program. Returns an errno.
+/// Leaves `event.counted_in` null when there was nothing for the program. Returns an errno.
 int take(Process& process, Source channel, Event& event) {
   const NoCancellation uninterrupted;
   const Lock lock(process.mutex);
@@ -103,7 +103,7 @@ int take(Process& process, Source channel, Event& event) {
   }
   if (is_request || report.event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
     id->theirs = report.offer;
-    id->has_heard = true;
+    id->has_peer_offer = true;
   }
   if (is_request || report.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
     id->cm.route.path_rec = &id->path;
@@ -133,25 +133,22 @@ const char* advice_for(const rdma_cm_event& event) {
   constexpr int kNoListener = 8;
   if (event.event == RDMA_CM_EVENT_ADDR_ERROR) {
     return "rdma_cm: no Braid device has a route to the address; use one on a subnet that `braid "
-           "status` "
-           "shows, or give the port a gateway in braidd.yaml";
+           "status` shows, or give the port a gateway in braidd.yaml";
   }
   if (event.event != RDMA_CM_EVENT_UNREACHABLE && event.event != RDMA_CM_EVENT_REJECTED)
     return nullptr;
   if (event.status == kNoListener) {
     return "rdma_cm: nothing listens at the peer's address and port; start the server first, under "
-           "`braid "
-           "run`";
+           "`braid run`";
   }
   if (event.status == -ETIMEDOUT) {
     return "rdma_cm: the peer's braidd was silent for four times rdma_resolve_route's timeout_ms, "
-           "or its "
-           "program for 60 s; try `braid ping`";
+           "or its program for 60 s; try `braid ping`";
   }
   return nullptr;
 }
 
-// The steps that the library takes before the program hears of them.
+// Moves the QP as the event requires, before the program sees the event.
 void act_on(rdma_cm_event& event) {
   const NoCancellation uninterrupted;
   if (const char* advice = advice_for(event)) explain_once(advice);
@@ -165,14 +162,6 @@ void act_on(rdma_cm_event& event) {
 }
 
 }  // namespace
-
-int Id::complete() {
-  if (!is_blocking) return 0;
-  if (cm.event != nullptr) rdma_ack_cm_event(std::exchange(cm.event, nullptr));
-  if (rdma_get_cm_event(cm.channel, &cm.event) != 0) return errno;
-  // A positive status is the peer's reason for saying no.
-  return cm.event->status > 0 ? ECONNREFUSED : -cm.event->status;
-}
 
 }  // namespace braid::shim::cm
 
@@ -209,10 +198,10 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     if (error == 0) {
       taken = make<Event>();
       error = taken != nullptr ? take(*process, source, *taken) : ENOMEM;
-      if (taken != nullptr && taken->charged == nullptr) taken.reset();
+      if (taken != nullptr && taken->counted_in == nullptr) taken.reset();
     }
-    // The channel has been destroyed under this thread, as rping does. The kernel's would never
-    // wake it, and programs take an error here as fatal.
+    // Another thread has destroyed the channel, as rping does. The kernel's channel would then
+    // never wake this thread, and programs take an error here as fatal.
     if (error == EINVAL || error == EBADF) sleep_for_ever();
     if (error != 0) return minus_one_with(error);
   }
@@ -224,11 +213,11 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
 int rdma_ack_cm_event(rdma_cm_event* event) {
   if (event == nullptr) return status(refuse(EINVAL, "rdma_ack_cm_event: the event is null"));
   const Owned<Event> own(reinterpret_cast<Event*>(event));
-  if (own->charged == nullptr) return 0;
-  Process* process = own->charged->process;
+  if (own->counted_in == nullptr) return 0;
+  Process* process = own->counted_in->process;
   if (process->daemon.is_inherited()) return 0;
   const Lock lock(process->mutex);
-  --own->charged->events_out;
+  --own->counted_in->events_out;
   pthread_cond_broadcast(&process->acknowledged);
   return 0;
 }
@@ -246,10 +235,10 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
     return status(refuse_without_daemon());
   }
 
-  // The new id keeps the event, and must not hold up the listener's end with it.
+  // The new id keeps the event unacknowledged, which must not block destroying the listener.
   {
     const Lock lock(listener.process->mutex);
-    --std::exchange(reinterpret_cast<Event*>(event)->charged, nullptr)->events_out;
+    --std::exchange(reinterpret_cast<Event*>(event)->counted_in, nullptr)->events_out;
   }
   rdma_cm_id* requested = event->id;
   requested->event = event;

@@ -75,11 +75,19 @@ Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_t
 int Id::call(CmCall request) {
   if (process->daemon.is_inherited()) return refuse_inherited();
   request.handle = handle;
-  // Held so that another thread cannot act on the call's event before its answer is taken in.
+  // Held so that another thread cannot take the call's event before the reply has been adopted.
   const Lock lock(process->mutex);
   const auto outcome = process->daemon.call(request);
   if (outcome.error == EIO) return refuse_without_daemon();
   return outcome.error != 0 ? outcome.error : adopt(outcome.reply);
+}
+
+int Id::complete() {
+  if (!is_blocking) return 0;
+  if (cm.event != nullptr) rdma_ack_cm_event(std::exchange(cm.event, nullptr));
+  if (rdma_get_cm_event(cm.channel, &cm.event) != 0) return errno;
+  // A positive status is the peer's reason for saying no.
+  return cm.event->status > 0 ? ECONNREFUSED : -cm.event->status;
 }
 
 int Id::adopt(const CmReport& report) {

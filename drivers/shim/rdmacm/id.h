@@ -38,10 +38,10 @@ struct Id {
 
   bool is_datagram() const { return cm.qp_type == IBV_QPT_UD; }
 
-  /// Asks the daemon, and takes in the addresses that it answers with. Returns an errno.
+  /// Sends the request for this id, and adopts the addresses in the reply. Returns an errno.
   int call(CmCall request);
 
-  /// Needs Process::mutex.
+  /// Copies the report's addresses into the id, and finds its device. Needs Process::mutex.
   int adopt(const CmReport& report);
 
   /// In blocking mode, waits for the event that ends an operation, and returns its errno.
@@ -51,8 +51,8 @@ struct Id {
   Process* process = nullptr;
   uint32_t handle = 0;
   Device* device = nullptr;
-  bool is_blocking = false;  // It has a channel of its own.
-  bool has_heard = false;    // `theirs` is filled in.
+  bool is_blocking = false;     // It has a channel of its own.
+  bool has_peer_offer = false;  // `theirs` is filled in.
   bool is_passive = false;
   CmOffer ours{};
   CmOffer theirs{};
@@ -65,7 +65,7 @@ struct Id {
   bool was_removed = false;  // It has had its RDMA_CM_EVENT_DEVICE_REMOVAL.
 };
 
-/// What the library has once in each process, for each daemon that it meets. It is never freed.
+/// The library's state for one process and one daemon. It is never freed.
 struct Process {
   /// For new channels and ids. Null, with errno set, when there is no daemon.
   static Process* get();

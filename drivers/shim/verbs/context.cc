@@ -54,7 +54,7 @@ Device* remember(const char* socket, const channel::DeviceInfo& info) {
   return &device;
 }
 
-// The newest, since a restarted daemon may have given the name to another NIC.
+// Takes the newest device of that name, since a restarted daemon may have given it another NIC.
 const char* pci_address_of(const char* name) {
   const Lock lock(devices_mutex);
   for (uint32_t index = devices_known; index-- > 0;) {
@@ -74,7 +74,7 @@ int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
   // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
   if (context.daemon.pid() > 0) prctl(PR_SET_PTRACER, context.daemon.pid());
-  context.anchor.drop_at(context.daemon.anchor());
+  context.anchor.map_at(context.daemon.anchor());
   const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   auto opened = context.daemon.call(
       channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());
@@ -96,8 +96,9 @@ int open_on_daemon(Context& context, const Device& device) {
   return 0;
 }
 
-// Every post signals a worker that is not watching. If the first post spared the others, another
-// thread's could return before the signal was sent, and a packet could then miss its receive.
+// Whether to write to the worker's eventfd. Every post does so while the worker is kNotWatching. If
+// only the first did, another thread's post could return before that write, and a packet could then
+// miss its receive.
 bool must_signal(channel::Doorbell& doorbell, bool is_urgent) {
   using enum channel::Doorbell::Worker;
   auto seen = doorbell.worker.load();
@@ -190,8 +191,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .abi_compat = __VERBS_ABI_IS_EXTENDED};
   install_queries(verbs);
-  install_cq_operations(verbs);
-  install_extended_cq(verbs);
+  install_polling(verbs);
   install_qp_operations(verbs);
   install_srq_operations(verbs);
   install_posting(verbs);

@@ -28,9 +28,9 @@ struct Device {
   std::array<char, channel::kMaxSocketPath + 1> socket;
 };
 
-/// How a QP or an SRQ tells its worker of new entries.
+/// How a QP or an SRQ tells its worker of new WQEs.
 struct DoorbellBit {
-  // Each makes a system call only if the worker would not otherwise come in time.
+  // Each makes a system call only if the worker would not otherwise see the WQEs in time.
   void ring_for_sends() const;
   void ring_for_receives(const channel::QueueHeader& queue) const;
 
@@ -39,6 +39,7 @@ struct DoorbellBit {
   int wake_fd = -1;
 };
 
+/// An open device, which an `ibv_context` points into.
 struct Context {
   static Context& of(ibv_context* context) {
     return *reinterpret_cast<Context*>(verbs_get_ctx(context));
@@ -52,14 +53,7 @@ struct Context {
   uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
   DoorbellBit doorbell_bit_for(uint32_t worker, uint32_t slot, Fd wake);
 
-  // Whichever of these two first says yes has the shim take over; see orphan.cc. Neither may be
-  // called under a lock.
-
-  /// Makes a system call only when the workers have shown no sign of life for a while.
-  bool has_lost_daemon();
-  bool finds_daemon_gone();
-
-  /// Says so, once in a process, if the vector asks for a traffic class that it will not get.
+  /// Warns, once in a process, if the vector asks for a traffic class that is not allowed.
   void explain_refused_class(const ibv_ah_attr& vector) const;
 
   /// A thread may still wait for an event when another closes the device.
@@ -79,7 +73,7 @@ struct Context {
   uint32_t workers = 0;
   bool shares_cores = false;
   std::atomic<uint32_t> heartbeat = 0;     // As last seen,
-  std::atomic<Nanos> alive_at = 0ns;       // and the time that it vouches for.
+  std::atomic<Nanos> alive_at = 0ns;       // and when the daemon was last known to run.
   std::atomic<bool> orphaned = false;      // The daemon has gone, and the shim has taken over.
   std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
   std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
@@ -89,8 +83,8 @@ struct Context {
   std::atomic<bool> closed = false;
   std::atomic<uint32_t> references = 1;
 
-  // By the slot of their handle. They change under `tables`, and a QP leaves only once no CQ has an
-  // entry for it, so that polling can look it up without that lock.
+  // Indexed by slot_of(handle), and changed under `tables`. Polling looks a QP up without that
+  // lock, which is safe because a QP is removed only after all of its CQEs.
   pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
   std::array<Cq*, channel::kMaxCqs> cqs;
   std::array<Qp*, channel::kMaxQueues> qps;
@@ -104,8 +98,7 @@ struct Context {
 
 // Each file fills in its own part of the tables of operations.
 void install_queries(verbs_context& verbs);
-void install_cq_operations(verbs_context& verbs);
-void install_extended_cq(verbs_context& verbs);
+void install_polling(verbs_context& verbs);
 void install_qp_operations(verbs_context& verbs);
 void install_srq_operations(verbs_context& verbs);
 void install_posting(verbs_context& verbs);

@@ -14,67 +14,45 @@ constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is do
 constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
 constexpr Nanos kLongestSleep = 200us;
 
-// A thread that yields still gets half of its core. After a bulk message, or with this many
-// requests still queued, the workers have better use for it.
+// A poller sleeps at once after a bulk message, or with this many sends queued. The workers then
+// need the half of a core that a yielding thread would still get.
 constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
 
-int take_completions(Cq& cq, int room, ibv_wc* completions) {
-  const Lock lock(cq.polling);
-  int count = 0;
-  while (count < room && cq.pop(completions[count])) ++count;
-  return count;
+// The difference is negative if the daemon has cut the client off, which wipes its rings.
+bool has_unretired(const WorkRing& ring, const std::atomic<uint32_t>& posted) {
+  return static_cast<int32_t>(posted - ring.retired) > 0;
 }
 
-int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
-  Cq& cq = Cq::of(verbs);
-  if (const int count = take_completions(cq, room, completions)) return count;
-  if (cq.context->has_lost_daemon()) {
-    if (const int count = take_completions(cq, room, completions)) return count;
-    if (cq.lost_srq) return minus_one_with(EIO);
-  }
-  cq.yield_core();
-  return 0;
-}
+bool has_sends(const Qp& qp) { return has_unretired(qp.sends, qp.header().sends_posted); }
+bool has_receives(const Qp& qp) { return has_unretired(qp.receives, qp.header().receives_posted); }
 
-// Verbs promises an event only for a completion that comes after this call. Mellanox's NICs also
-// raise one for a completion that came between the last poll and this call, and UCX depends on
-// that: it polls, arms and sleeps. So this device does too. Only the daemon can write to the
-// channel.
-int req_notify_cq(ibv_cq* verbs, int solicited_only) {
-  using channel::CqHeader;
-  Cq& cq = Cq::of(verbs);
-  const Lock lock(cq.arming);
-  cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (!cq.context->orphaned && cq.has_missed_event(solicited_only != 0)) {
-    cq.context->daemon.raise_cq_event(verbs->handle);
-  }
-  if (cq.context->orphaned && cq.has_news()) cq.raise_event();
-  return 0;
+/// The first QP that has WQEs to flush. The QPs before it leave the list.
+Qp* first_with_work(List<Qp>& list, bool (*has_work)(const Qp&)) {
+  while (!list.empty() && !has_work(*list.front())) list.pop_front();
+  return list.front();
 }
 
 }  // namespace
 
-bool Cq::find_entry() {
+bool Cq::find_cqe() {
   static_assert(channel::kMaxWorkers == 32, "`workers` is rotated as one word");
   const uint32_t first = turn + 1;
   uint32_t left = std::rotr(workers.load(), static_cast<int>(first));
   for (; left != 0; left &= left - 1) {
     const uint32_t worker = (first + std::countr_zero(left)) % channel::kMaxWorkers;
-    if (!has_entry(worker, consumed[worker])) continue;
+    if (!has_cqe_at(worker, consumed[worker])) continue;
     turn = worker;
     return true;
   }
   return false;
 }
 
-bool Cq::has_missed_event(bool solicited_only) const {
-  if (extended.channel == nullptr || poll_is_due) return false;
+bool Cq::has_cqe(bool solicited_only) const {
   for (uint32_t left = workers; left != 0; left &= left - 1) {
     const uint32_t worker = std::countr_zero(left);
     channel::CqRing& own = ring(worker);
-    for (uint32_t position = own.consumed; has_entry(worker, position); ++position) {
+    for (uint32_t position = own.consumed; has_cqe_at(worker, position); ++position) {
       if (!solicited_only || own.entry(position, depth).solicited != 0) return true;
     }
   }
@@ -83,14 +61,14 @@ bool Cq::has_missed_event(bool solicited_only) const {
 
 bool Cq::pop(ibv_wc& completion) {
   if (poll_is_due.load(std::memory_order_relaxed)) poll_is_due = false;
-  const bool orphaned = context->orphaned;  // Read first, or we might miss the daemon's last entry.
-  if (!find_entry()) return orphaned && flush_next(completion);
+  const bool orphaned = context->orphaned;  // Read first, so as not to miss the daemon's last CQE.
+  if (!find_cqe()) return orphaned && flush_next(completion);
   channel::CqRing& from = ring(turn);
-  const channel::Cqe& entry = from.entry(consumed[turn], depth);
-  completion = entry.completion;
-  Qp& qp = *context->qps[channel::slot_of(entry.queue)];
-  const uint32_t sends = entry.sends_retired;
-  // In this order, or a request posted to the freed place could overflow the CQ.
+  const channel::Cqe& cqe = from.entry(consumed[turn], depth);
+  completion = cqe.completion;
+  Qp& qp = *context->qps[channel::slot_of(cqe.queue)];
+  const uint32_t sends = cqe.sends_retired;
+  // The CQE is freed before its WQEs, or a request posted in their place could overflow the CQ.
   from.consumed.store(++consumed[turn], std::memory_order_release);
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
   if (context->shares_cores) {
@@ -107,10 +85,10 @@ bool Cq::pop(ibv_wc& completion) {
   return true;
 }
 
-// Yielding is not enough where cores are shared: the scheduler still counts the thread as load, and
-// leaves both workers on the other core. So a thread that does nothing but poll goes to sleep until
-// its next completion. It may be waiting for something else too, so the sleep is short beside the
-// time that it has already waited.
+// Yields or sleeps, where cores are shared. Yielding alone is not enough: the scheduler still
+// counts the thread as load, and leaves both workers on the other core. So a thread that does
+// nothing but poll sleeps until its next completion. The thread may be waiting for something else
+// too, so it sleeps for only half the time that it has already waited.
 void Cq::yield_core() {
   if (!context->shares_cores) return;
   const Nanos now = read_clock(CLOCK_MONOTONIC);
@@ -137,11 +115,11 @@ void Cq::sleep_until_completion(Nanos limit) {
   std::atomic<uint32_t>& asleep = context->header().poller_asleep;
   asleep.store(1);
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (const Lock lock(polling); find_entry()) return;
+  if (const Lock lock(polling); find_cqe()) return;
   futex_wait(asleep, 1, limit);
 }
 
-// The others close up towards the newest, so that the room is free again without a poll.
+// The other QPs' CQEs move up towards the newest, so that the ring has room again without a poll.
 void Cq::discard(Qp& qp) {
   const Lock lock(polling);
   const Lock no_arming(arming);
@@ -150,18 +128,43 @@ void Cq::discard(Qp& qp) {
   const uint32_t worker = qp.worker;
   channel::CqRing& own = ring(worker);
   uint32_t oldest_kept = consumed[worker];
-  while (has_entry(worker, oldest_kept)) ++oldest_kept;
+  while (has_cqe_at(worker, oldest_kept)) ++oldest_kept;
   for (uint32_t position = oldest_kept; position-- != consumed[worker];) {
-    const channel::Cqe& entry = own.entry(position, depth);
-    if (entry.queue != qp.verbs().handle) own.entry(--oldest_kept, depth).copy_from(entry);
+    const channel::Cqe& cqe = own.entry(position, depth);
+    if (cqe.queue != qp.verbs().handle) own.entry(--oldest_kept, depth).copy_from(cqe);
   }
   consumed[worker] = oldest_kept;
   own.consumed.store(oldest_kept, std::memory_order_release);
 }
 
-void install_cq_operations(verbs_context& verbs) {
-  verbs.context.ops.poll_cq = poll_cq;
-  verbs.context.ops.req_notify_cq = req_notify_cq;
+bool Cq::flush_next(ibv_wc& completion) {
+  const Lock lock(arming);
+  completion = {.status = IBV_WC_WR_FLUSH_ERR};
+  Qp* qp = first_with_work(unflushed_sends, has_sends);
+  if (qp != nullptr) {
+    completion.wr_id = qp->send_wqe(qp->sends.retired).id;
+    qp->sends.retire(1);
+  } else if (qp = first_with_work(unflushed_receives, has_receives); qp != nullptr) {
+    const uint8_t* wqe = qp->memory + qp->layout.receive_offset(qp->receives.retired);
+    completion.wr_id = load<channel::ReceiveWqe>(wqe).id;
+    completion.opcode = IBV_WC_RECV;
+    qp->receives.retire(1);
+  } else {
+    return false;
+  }
+  completion.qp_num = qp->verbs().qp_num;
+  return true;
+}
+
+bool Cq::has_completion() {
+  return has_cqe(false) || lost_srq || first_with_work(unflushed_sends, has_sends) != nullptr ||
+         first_with_work(unflushed_receives, has_receives) != nullptr;
+}
+
+void Cq::raise_event() {
+  header().armed = 0;
+  if (verbs().channel == nullptr) return;
+  CompletionChannel::of(verbs().channel).events.raise(bytes_of(verbs().handle));
 }
 
 }  // namespace braid::shim
@@ -192,7 +195,7 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   if (context.daemon.is_inherited()) return 0;
   const NoCancellation uninterrupted;
   const Lock lock(context.tables);
-  if (channel->refcnt > 0) {  // A daemon that has gone cannot say so.
+  if (channel->refcnt > 0) {  // Checked here, since the daemon may have gone.
     return refuse(EBUSY, "the completion channel is still in use; first destroy its CQs");
   }
   const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
@@ -237,7 +240,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
   return &cq.release()->verbs();
 }
 
-// A spare CQ brings the new rings, so that whatever can fail has done so before anything moves.
+// The new rings are those of a spare CQ, so all that can fail is done before any CQE moves.
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
   ibv_cq* made = ibv_create_cq(cq->context, cqe, nullptr, nullptr, 0);
   if (made == nullptr) return errno;

@@ -14,6 +14,7 @@ struct CompletionChannel {
   EventSource events;
 };
 
+/// The program's end of a CQ, which an `ibv_cq` or `ibv_cq_ex` points to.
 struct Cq {
   static Cq& of(ibv_cq* cq) { return *reinterpret_cast<Cq*>(cq); }
   static Cq& of(ibv_cq_ex* cq) { return *reinterpret_cast<Cq*>(cq); }
@@ -22,20 +23,19 @@ struct Cq {
   channel::CqHeader& header() const { return *reinterpret_cast<channel::CqHeader*>(memory); }
   channel::CqRing& ring(uint32_t worker) const { return header().ring(worker, depth); }
 
-  bool has_entry(uint32_t worker, uint32_t position) const {
-    const channel::Cqe& entry = ring(worker).entry(position, depth);
-    return entry.sequence.load(std::memory_order_acquire) == position + 1;
+  bool has_cqe_at(uint32_t worker, uint32_t position) const {
+    const channel::Cqe& cqe = ring(worker).entry(position, depth);
+    return cqe.sequence.load(std::memory_order_acquire) == position + 1;
   }
 
   /// Moves `turn` on to the next ring that has a completion, if any has. The caller holds
   /// `polling`.
-  bool find_entry();
+  bool find_cqe();
 
-  /// Whether a completion waits that would have raised an event, had the CQ been armed in time. The
-  /// caller holds `arming`.
-  bool has_missed_event(bool solicited_only) const;
+  /// Whether any ring has a CQE that has not been polled. The caller holds `arming`.
+  bool has_cqe(bool solicited_only) const;
 
-  /// Takes the next completion, and frees its work requests' places. The caller holds `polling`.
+  /// Takes the next completion, and retires its WQEs. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 
   /// Called after a poll that found nothing, without `polling`.
@@ -45,20 +45,20 @@ struct Cq {
   /// Drops the completions of a QP that has been reset or destroyed.
   void discard(Qp& qp);
 
-  // For an orphaned context; see orphan.cc.
+  // For an orphaned context; see orphan.h.
 
   /// As `pop`, once the rings are empty.
   bool flush_next(ibv_wc& completion);
 
-  /// Whether a poll would find something. It and `raise_event` need `arming`.
-  bool has_news();
+  /// Whether a poll would find a completion or an error. The callers of both hold `arming`.
+  bool has_completion();
   void raise_event();
 
   ibv_cq_ex extended{};
   Context* context = nullptr;
   uint8_t* memory = nullptr;
   uint32_t depth = 0;
-  std::atomic<uint32_t> workers = 0;  // A bit for each that has had a QP on it.
+  std::atomic<uint32_t> workers = 0;  // A bit for each worker that has had a QP of this CQ.
 
   // The context's count of `completions` when a poll in a bulk transfer last found nothing here.
   std::atomic<uint32_t> found_empty_at = 0;
@@ -67,7 +67,8 @@ struct Cq {
   // here, so arming the CQ before that poll need not raise another event.
   std::atomic<bool> poll_is_due = false;
 
-  // Either keeps `memory` in place. A program may arm the CQ while it holds `polling`.
+  // `memory` changes only under both locks. They are two because a program may arm the CQ while it
+  // holds `polling`.
   pthread_mutex_t arming = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_t polling = PTHREAD_MUTEX_INITIALIZER;
   uint32_t turn = 0;  // The worker whose ring was read last.
@@ -85,7 +86,7 @@ struct Cq {
   uint32_t completion_events = 0;
   uint32_t async_events = 0;
 
-  uint32_t qps = 0;  // That use it, under the same lock. A daemon that has gone cannot say EBUSY.
+  uint32_t qps = 0;  // That use it, under `tables`. For EBUSY, even when the daemon has gone.
 };
 
 }  // namespace braid::shim

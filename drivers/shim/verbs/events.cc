@@ -1,6 +1,7 @@
 // Waiting for completion events and asynchronous events.
 
 #include "drivers/shim/verbs/cq.h"
+#include "drivers/shim/verbs/orphan.h"
 #include "drivers/shim/verbs/qp.h"
 #include "drivers/shim/verbs/srq.h"
 
@@ -55,16 +56,17 @@ bool translate(Context& context, uint32_t handle, ibv_cq*& cq) {
   return true;
 }
 
-// A pipe also ends when another thread destroys its channel, and then `source` is no more. And a
-// daemon that is stopping closes it before the socket, which the call waits for.
-bool outlives_pipe(Context& context, EventSource* source, int pipe) {
+// Called at the end of a pipe. True if the daemon has gone and `source` now has a fallback pipe. A
+// pipe also ends when another thread destroys its channel, so `source` is used only if it is still
+// listed. A daemon that stops closes its pipes before its socket; the request waits for that.
+bool falls_back(Context& context, EventSource* source, int pipe) {
   if (context.closed) return false;
   context.daemon.call(channel::DescribeDevice{context.index});
-  if (!context.finds_daemon_gone()) return false;
+  if (!finds_daemon_gone(context)) return false;
   const Lock lock(context.tables);
   EventSource* each = context.event_sources.front();
   while (each != nullptr && each != source) each = each->link.next();
-  return each != nullptr && each->move_on_from(pipe);
+  return each != nullptr && each->switch_from(pipe);
 }
 
 template <class Raised, class Event>
@@ -74,7 +76,7 @@ int next_event(Context& context, EventSource* source, Event& event) {
     const int pipe = source->current_pipe();
     const ssize_t size = read(pipe, &raised, sizeof raised);
     if (size < 0) return errno;
-    if (size == 0 && !outlives_pipe(context, source, pipe)) return EIO;
+    if (size == 0 && !falls_back(context, source, pipe)) return EIO;
     if (size > 0 && translate(context, raised, event)) return 0;
   }
 }

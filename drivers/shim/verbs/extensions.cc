@@ -48,7 +48,7 @@ int query_qp_faults(ibv_qp* qp, braid_fault_counts* counts, size_t size) {
   return fetch(qp->context, channel::QueryQpFaults{qp->handle}, counts, size);
 }
 
-// The descriptor stays open, which is how registration, and then free_shared, find it.
+// The descriptor stays open, so that registration and free_shared can find the file.
 void* alloc_shared(size_t bytes) {
   Fd file(memfd_create("braid-shared", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const auto no_room = [bytes] {

@@ -17,9 +17,9 @@ void explain_job_variables(std::span<ibv_device* const> devices);
 /// prints the cause.
 bool explain_missing_peer_qp(const ibv_qp_attr& attributes, int mask);
 
-/// Whether NCCL may poll flags inside the payloads that arrive in such a region, which is then safe
-/// only if the daemon maps it. NCCL's data buffers, and none of its others, have relaxed ordering
-/// and allow both reads and writes.
+/// Whether NCCL may poll flags inside the payloads that arrive in an MR with this access, which is
+/// then safe only if the daemon maps it. NCCL's data buffers, and none of its others, have relaxed
+/// ordering and allow both reads and writes.
 bool needs_whole_words(unsigned access);
 
 }  // namespace braid::shim

@@ -1,5 +1,6 @@
 // Posting work requests. Nothing here makes a system call while the worker is awake and watching.
 
+#include "drivers/shim/verbs/orphan.h"
 #include "drivers/shim/verbs/qp.h"
 #include "drivers/shim/verbs/srq.h"
 
@@ -23,30 +24,29 @@ bool is_atomic(unsigned opcode) {
   return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
-void set_target(SendWqe& entry, const ibv_send_wr& request) {
-  entry.immediate = request.imm_data;
-  if (is_atomic(entry.opcode)) {
+void set_target(SendWqe& wqe, const ibv_send_wr& request) {
+  wqe.immediate = request.imm_data;
+  if (is_atomic(wqe.opcode)) {
     const auto& atomic = request.wr.atomic;
-    entry.remote_address = atomic.remote_addr;
-    entry.rkey = atomic.rkey;
-    entry.compare = atomic.compare_add;
-    entry.operand = entry.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? atomic.compare_add : atomic.swap;
-  } else if (!is_send(entry.opcode)) {
-    entry.remote_address = request.wr.rdma.remote_addr;
-    entry.rkey = request.wr.rdma.rkey;
+    wqe.remote_address = atomic.remote_addr;
+    wqe.rkey = atomic.rkey;
+    wqe.compare = atomic.compare_add;
+    wqe.operand = wqe.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? atomic.compare_add : atomic.swap;
+  } else if (!is_send(wqe.opcode)) {
+    wqe.remote_address = request.wr.rdma.remote_addr;
+    wqe.rkey = request.wr.rdma.rkey;
   }
 }
 
-int set_payload(const Qp& qp, SendWqe& entry, const ibv_send_wr& request) {
+int set_payload(const Qp& qp, SendWqe& wqe, const ibv_send_wr& request) {
   const std::span<const ibv_sge> sges(request.sg_list, request.num_sge);
-  // The flag means nothing to a read or an atomic, and programs leave it on.
-  if ((request.send_flags & IBV_SEND_INLINE) == 0 || is_read(entry.opcode) ||
-      is_atomic(entry.opcode)) {
-    return qp.set_sges(entry, sges);
+  // IBV_SEND_INLINE means nothing to a read or an atomic, and programs leave it set.
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || is_read(wqe.opcode) || is_atomic(wqe.opcode)) {
+    return qp.set_sges(wqe, sges);
   }
   for (const ibv_sge& sge : sges) {
     const auto* data = reinterpret_cast<const void*>(sge.addr);
-    if (const int error = qp.append_inline(entry, data, sge.length)) return error;
+    if (const int error = qp.append_inline(wqe, data, sge.length)) return error;
   }
   return 0;
 }
@@ -58,15 +58,15 @@ int write_send(Qp& qp, const ibv_send_wr& request) {
                   "the device does not offer opcode %d; use a send, write, read or atomic", opcode);
   }
   if (request.num_sge < 0) return refuse(EINVAL, "num_sge is negative; give the length of sg_list");
-  SendWqe* entry = nullptr;
-  if (const int error = qp.begin_send(opcode, request.wr_id, request.send_flags, entry)) {
+  SendWqe* wqe = nullptr;
+  if (const int error = qp.begin_send(opcode, request.wr_id, request.send_flags, wqe)) {
     return error;
   }
-  set_target(*entry, request);
-  int error = set_payload(qp, *entry, request);
+  set_target(*wqe, request);
+  int error = set_payload(qp, *wqe, request);
   if (error == 0 && qp.is_ud()) {
     const auto& ud = request.wr.ud;
-    error = qp.set_destination(*entry, ud.ah, ud.remote_qpn, ud.remote_qkey);
+    error = qp.set_destination(*wqe, ud.ah, ud.remote_qpn, ud.remote_qkey);
   }
   if (error != 0) --qp.sends.written;
   return error;
@@ -125,7 +125,7 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 }  // namespace
 
-int Qp::begin_send(uint8_t opcode, uint64_t id, unsigned flags, SendWqe*& entry) {
+int Qp::begin_send(uint8_t opcode, uint64_t id, unsigned flags, SendWqe*& wqe) {
   if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) {
     return refuse(EINVAL, "a QP cannot send before RTS; move it there with ibv_modify_qp");
   }
@@ -141,55 +141,55 @@ int Qp::begin_send(uint8_t opcode, uint64_t id, unsigned flags, SendWqe*& entry)
                   "first, or raise max_send_wr",
                   capacity.max_send_wr);
   }
-  entry = &send_entry(sends.written++);
-  *entry = {.id = id, .opcode = opcode};
-  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendWqe::kSignaled;
-  if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendWqe::kFenced;
-  if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendWqe::kSolicited;
-  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) entry->flags |= SendWqe::kCompletionFenced;
+  wqe = &send_wqe(sends.written++);
+  *wqe = {.id = id, .opcode = opcode};
+  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) wqe->flags |= SendWqe::kSignaled;
+  if ((flags & IBV_SEND_FENCE) != 0) wqe->flags |= SendWqe::kFenced;
+  if ((flags & IBV_SEND_SOLICITED) != 0) wqe->flags |= SendWqe::kSolicited;
+  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) wqe->flags |= SendWqe::kCompletionFenced;
   return 0;
 }
 
-int Qp::set_sges(SendWqe& entry, std::span<const ibv_sge> sges) const {
+int Qp::set_sges(SendWqe& wqe, std::span<const ibv_sge> sges) const {
   if (sges.size() > capacity.max_send_sge) {
     return refuse(EINVAL,
                   "a request has num_sge %zu, and its QP was made for %u; raise max_send_sge",
                   sges.size(), capacity.max_send_sge);
   }
-  auto* at = reinterpret_cast<uint8_t*>(&entry + 1);
+  auto* at = reinterpret_cast<uint8_t*>(&wqe + 1);
   for (const ibv_sge& sge : sges) at = store(at, sge);
-  entry.count = sges.size();
+  wqe.count = sges.size();
   return 0;
 }
 
-int Qp::append_inline(SendWqe& entry, const void* data, size_t length) const {
-  if (length > capacity.max_inline_data - entry.count) {
+int Qp::append_inline(SendWqe& wqe, const void* data, size_t length) const {
+  if (length > capacity.max_inline_data - wqe.count) {
     return refuse(
         EINVAL,
         "a request has over %u bytes inline; clear IBV_SEND_INLINE, or raise max_inline_data",
         capacity.max_inline_data);
   }
   std::copy_n(static_cast<const uint8_t*>(data), length,
-              reinterpret_cast<uint8_t*>(&entry + 1) + entry.count);
-  entry.count += length;
-  entry.flags |= SendWqe::kInline;
+              reinterpret_cast<uint8_t*>(&wqe + 1) + wqe.count);
+  wqe.count += length;
+  wqe.flags |= SendWqe::kInline;
   return 0;
 }
 
-int Qp::set_destination(SendWqe& entry, const ibv_ah* address, uint32_t qp_number,
+int Qp::set_destination(SendWqe& wqe, const ibv_ah* address, uint32_t qp_number,
                         uint32_t qkey) const {
   if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) {
     return refuse(EINVAL,
                   "only a UD send has a destination; give it an address handle from its QP's pd");
   }
-  entry.set_destination(address->handle, qp_number, qkey);
+  wqe.set_destination(address->handle, qp_number, qkey);
   return 0;
 }
 
 void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
   doorbell_bit.ring_for_sends();
-  if (context->orphaned) flush_posted();
+  if (context->orphaned) flush_posted(*this);
 }
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
@@ -203,7 +203,7 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
     error = write_receives(*this, receives.written, receives.retired, first, flags);
   }
   doorbell_bit.ring_for_receives(header());
-  if (context->orphaned) flush_posted();
+  if (context->orphaned) flush_posted(*this);
   if (error != 0 && bad != nullptr) *bad = first;
   return result(error);
 }

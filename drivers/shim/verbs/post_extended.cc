@@ -1,5 +1,4 @@
-// ibv_wr_start to ibv_wr_complete. The first error is kept, and then nothing of the batch is
-// posted.
+// The calls from ibv_wr_start to ibv_wr_complete. After an error, no WQE of the batch is posted.
 
 #include "drivers/shim/verbs/qp.h"
 
@@ -57,7 +56,7 @@ int complete(ibv_qp_ex* verbs) {
 }
 
 void set_sge_list(ibv_qp_ex* verbs, size_t count, const ibv_sge* sges) {
-  amend(verbs, [=](Qp& qp, SendWqe& entry) { return qp.set_sges(entry, {sges, count}); });
+  amend(verbs, [=](Qp& qp, SendWqe& wqe) { return qp.set_sges(wqe, {sges, count}); });
 }
 
 void set_sge(ibv_qp_ex* verbs, uint32_t lkey, uint64_t address, uint32_t length) {
@@ -66,13 +65,12 @@ void set_sge(ibv_qp_ex* verbs, uint32_t lkey, uint64_t address, uint32_t length)
 }
 
 void set_ud_addr(ibv_qp_ex* verbs, ibv_ah* address, uint32_t qp_number, uint32_t qkey) {
-  amend(verbs, [=](Qp& qp, SendWqe& entry) {
-    return qp.set_destination(entry, address, qp_number, qkey);
-  });
+  amend(verbs,
+        [=](Qp& qp, SendWqe& wqe) { return qp.set_destination(wqe, address, qp_number, qkey); });
 }
 
 void set_inline_data(ibv_qp_ex* verbs, void* data, size_t length) {
-  amend(verbs, [=](Qp& qp, SendWqe& entry) { return qp.append_inline(entry, data, length); });
+  amend(verbs, [=](Qp& qp, SendWqe& wqe) { return qp.append_inline(wqe, data, length); });
 }
 
 void set_inline_data_list(ibv_qp_ex* verbs, size_t count, const ibv_data_buf* pieces) {

@@ -6,7 +6,8 @@
 
 namespace braid::shim {
 
-/// The program's end of one ring. As on a NIC, a place is free again when its completion is polled.
+/// The program's end of a send or receive ring. As on a NIC, a WQE's slot is free again only when
+/// its completion has been polled.
 struct WorkRing {
   explicit WorkRing(Qp* qp) : flush_link(qp) {}
 
@@ -20,12 +21,13 @@ struct WorkRing {
   }
 
   pthread_mutex_t posting = PTHREAD_MUTEX_INITIALIZER;
-  uint32_t written = 0;  // Entries, ever, including those that are not published yet.
+  uint32_t written = 0;  // WQEs ever written, published or not.
   std::atomic<uint32_t> retired = 0;
   Link<Qp> flush_link;  // Under its CQ's `arming`.
 };
 
-/// A QP, or one more tag of it.
+/// The program's end of one `ibv_qp`, which is a UD QP or one tag of an RC QP. The daemon's end is
+/// a device::WorkQueue. The methods are in post.cc.
 struct Qp {
   static Qp& of(ibv_qp* qp) { return *reinterpret_cast<Qp*>(qp); }
   static Qp& of(ibv_qp_ex* qp) { return *reinterpret_cast<Qp*>(qp); }
@@ -34,23 +36,19 @@ struct Qp {
   bool is_ud() const { return extended.qp_base.qp_type == IBV_QPT_UD; }
   channel::QueueHeader& header() const { return *reinterpret_cast<channel::QueueHeader*>(memory); }
 
-  channel::SendWqe& send_entry(uint32_t position) const {
+  channel::SendWqe& send_wqe(uint32_t position) const {
     return *reinterpret_cast<channel::SendWqe*>(memory + layout.send_offset(position));
   }
 
-  // Writing a send entry, with `sends.posting` held. Each returns an errno.
-  int begin_send(uint8_t opcode, uint64_t id, unsigned flags, channel::SendWqe*& entry);
-  int set_sges(channel::SendWqe& entry, std::span<const ibv_sge> sges) const;
-  int append_inline(channel::SendWqe& entry, const void* data, size_t length) const;
-  int set_destination(channel::SendWqe& entry, const ibv_ah* address, uint32_t qp_number,
+  // These write a send WQE, with `sends.posting` held. Each returns an errno.
+  int begin_send(uint8_t opcode, uint64_t id, unsigned flags, channel::SendWqe*& wqe);
+  int set_sges(channel::SendWqe& wqe, std::span<const ibv_sge> sges) const;
+  int append_inline(channel::SendWqe& wqe, const void* data, size_t length) const;
+  int set_destination(channel::SendWqe& wqe, const ibv_ah* address, uint32_t qp_number,
                       uint32_t qkey) const;
   void publish_sends();
 
   int post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags);
-
-  // For an orphaned context. The second also wakes whoever waits on its CQs.
-  void list_for_flushing();
-  void flush_posted();
 
   ibv_qp_ex extended{};
   Context* context = nullptr;

@@ -36,7 +36,7 @@ int refuse_gid() {
   return refuse(EINVAL, "the device has one GID; ask for port 1, index 0, and no flags");
 }
 
-// Programs multiply the two. It takes the greatest product that is not above `gbps`, or the least.
+// Programs multiply width by speed. This picks the greatest product that is not above `gbps`.
 void describe_speed(int gbps, ibv_port_attr& port) {
   constexpr std::array<Code, 5> kLanes{{{2, 4}, {1, 1}, {4, 8}, {16, 2}, {8, 12}}};
   constexpr std::array<Code, 5> kLaneGbps{{{32, 25}, {64, 50}, {128, 100}, {4, 10}, {2, 5}}};
@@ -60,7 +60,7 @@ int query_port(ibv_context* verbs, uint8_t port_number, ibv_port_attr* out, size
   if (described.error != 0) return result(described.error);
 
   const channel::DeviceInfo& info = described.reply;
-  // 8192 is used only when asked for: programs index tables by this value.
+  // An MTU of 8192 is never reported, because programs index tables by this value.
   const auto mtu = static_cast<ibv_mtu>(std::countr_zero(std::min(info.max_mtu, 4096U)) - 7);
   ibv_port_attr port{.state = info.link_up != 0 ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                      .max_mtu = IBV_MTU_4096,

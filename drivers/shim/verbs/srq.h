@@ -4,6 +4,7 @@
 
 namespace braid::shim {
 
+/// The program's end of an `ibv_srq`.
 struct Srq {
   static Srq& of(ibv_srq* srq) { return *reinterpret_cast<Srq*>(srq); }
 

@@ -28,7 +28,7 @@ int descriptor_for(const SharedArea& area) {
   return find_descriptor(area.file);
 }
 
-// Looked at first, since opening a device can have effects.
+// It checks the file before opening it, since opening a device can have effects.
 Fd reopen(const SharedArea& area, const char* path, bool writable) {
   struct stat file{};
   if (stat(path, &file) != 0 || FileId::of(file) != area.file) return {};
@@ -60,13 +60,15 @@ BackingFile BackingFile::of(uint64_t address, uint64_t length, bool writable) {
       length > 0 ? find_shared_area(address, length) : std::nullopt;
   if (!area) return {};
 
-  // The program's own comes first: closing another would drop the locks that it holds on the file.
+  // The program's own descriptor is preferred: closing any other would drop the program's locks on
+  // the file.
   BackingFile file{descriptor_for(*area), address - area->origin(), area->file.device,
                    area->file.inode};
   if (file.fd >= 0) return file;
   file.opened = reopen(*area, writable);
   file.fd = file.opened.get();
-  // The program may have opened and locked the file since the index found that it had not.
+  // For the same reason, the new descriptor is left open if the program has meanwhile opened and
+  // locked the file.
   if (file.opened && may_hold_lock(file.fd) && has_other_descriptor(file.fd)) file.opened.release();
   return file;
 }

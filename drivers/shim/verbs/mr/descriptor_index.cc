@@ -73,8 +73,8 @@ class DescriptorIndex {
   };
 
   static constexpr int kGuesses = 8;  // In each of two places.
-  // Many programs close each file once it is mapped. After a scan in vain, searches go without one
-  // until they have averaged this many descriptors each.
+  // Many programs close each file once it is mapped. So after a scan that finds nothing, scans are
+  // skipped until searches have cost this many descriptors each on average.
   static constexpr size_t kDescriptorsPerSearch = 64;
   static constexpr size_t kSpareEntries = 4096;
 

@@ -7,9 +7,9 @@
 
 namespace braid::shim {
 
-/// A descriptor for the file, or -1. It scans only for a file that is neither where it was last
-/// seen nor among the descriptors opened last. A scan that finds nothing makes scans rarer, and
-/// that file is never the cause of another, so a descriptor may be missed.
+/// A descriptor for the file, or -1. It scans only if the file is neither where it was last seen
+/// nor among the descriptors opened last. It may miss a descriptor: after a scan that finds
+/// nothing, that file is never scanned for again, and other scans are skipped for a while.
 int find_descriptor(FileId file);
 
 /// Whether the process has a descriptor other than `fd` for the file of `fd`. It always scans,

@@ -37,7 +37,7 @@ struct AreaQuery {
 static_assert(sizeof(AreaQuery) == 104);
 constexpr unsigned long kQueryArea = _IOWR('f', 17, AreaQuery);
 
-// Most memory is private, and this says so far sooner than the list of mappings would.
+// Rules out private memory, which is most memory, far sooner than the list of mappings would.
 bool may_be_shared(uint64_t address) {
   constexpr uint64_t kFileOrShared = uint64_t{1} << 61;
   const Fd pages(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));

@@ -1,4 +1,4 @@
-// Protection domains and memory regions.
+// PDs and MRs.
 
 #include <sys/mman.h>
 
@@ -32,8 +32,7 @@ const char* fault_in(uint64_t address, uint64_t length, bool writable) {
     return "part of it is not mapped; check the address and the length";
   }
   const int error = populate_in_slices(start, bytes, writable);
-  // Before Linux 5.14 there is no such advice, and that the range is mapped is all that we can
-  // know.
+  // Before Linux 5.14 there is no such advice, so only the check above can be made.
   if (error == 0 || madvise(nullptr, 0, MADV_POPULATE_READ) != 0) return nullptr;
   if (error == ENOMEM) {
     return "there is too little memory for its pages; register less, or raise the job's limit";
@@ -84,7 +83,7 @@ struct Mr {
   channel::Register registered;
 };
 
-/// Returns an errno, and then has changed nothing.
+/// Returns an errno. A failure changes nothing.
 int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return refuse_mr(request, EOPNOTSUPP,
@@ -162,7 +161,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/
   return null_with(EOPNOTSUPP);
 }
 
-// The keys stay the same, and a failure leaves the region as it was.
+// The keys stay the same, and a failure leaves the MR as it was.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   static_assert(IBV_REREG_MR_ERR_INPUT == -1);
   if (const char* why = check_change(*mr, flags, pd, addr, length, access)) {

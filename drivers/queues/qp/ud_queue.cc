@@ -1,4 +1,4 @@
-#include "drivers/queues/ud_queue.h"
+#include "drivers/queues/qp/ud_queue.h"
 
 #include <array>
 #include <bit>
@@ -19,8 +19,8 @@ constexpr auto kTransitions = std::to_array<Transition>({
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_QKEY},
 });
 
-// RoCE has no service levels. ConnectX reports the kind of IP header in their place, and UCX drops
-// what comes without it.
+// RoCE has no service levels. ConnectX reports the IP version in `sl`, and UCX drops a datagram
+// whose completion lacks it.
 constexpr uint8_t kArrivedByIpv6 = 1;
 constexpr uint8_t kArrivedByIpv4 = 2;
 
@@ -43,18 +43,18 @@ AddressHandle::AddressHandle(uint32_t own_handle, Pd& own_pd, const ibv_ah_attr&
       peer(unicast_peer_of(attributes, device)),
       dscp(device.dscp_for(attributes.grh.traffic_class).value_or(0)) {}
 
-UdQueue::UdQueue(uint32_t handle, Parts parts, uint32_t number, Engine& engine,
+UdQueue::UdQueue(uint32_t handle, Resources resources, uint32_t number, Engine& engine,
                  const DeviceSettings& device, Pd& pd,
                  const SlotIndex<const AddressHandle>& addresses)
-    : WorkQueue(handle, std::move(parts), number),
+    : WorkQueue(handle, std::move(resources), number),
       engine_(engine),
       device_(device),
       pd_(pd),
       addresses_(addresses) {
-  start_afresh();
+  reset();
 }
 
-void UdQueue::start_afresh() {
+void UdQueue::reset() {
   qp_.reset();
   TagListener& listener = *this;
   qp_ = std::make_unique<UdQp>(engine_.ud(), qp_number(), pd_->id, listener);
@@ -67,14 +67,14 @@ void UdQueue::modify(const ibv_qp_attr& attributes, uint32_t mask) {
   const ibv_qp_state to = next_state(state(), attributes, mask);
   check_transition(kTransitions, state(), to, mask);
   check_values(attributes, mask, device_);
-  // With one, a program could pass for the connection manager.
+  // With a controlled Q_Key, a program could pose as the connection manager.
   require((mask & IBV_QP_QKEY) == 0 || (attributes.qkey & roce::kControlledQkey) == 0,
           "Q_Keys from 0x80000000 up are the system's; choose a lower qkey", EPERM);
 
   copy_attributes(attributes, mask, attributes_);
   if ((mask & IBV_QP_SQ_PSN) != 0) qp_->next_psn = attributes.sq_psn;
   if (to == IBV_QPS_RESET) {
-    start_afresh();
+    reset();
   } else if (to == IBV_QPS_ERR) {
     qp_->fail_soon({});
     engine_.settle();
@@ -97,22 +97,22 @@ void UdQueue::set_options(const braid_qp_options& /*options*/) {
   throw Refusal(EOPNOTSUPP, "a UD QP has no MetaRoCE options; use an RC QP");
 }
 
-void UdQueue::post(SendRequest& request, const channel::SendWqe& entry) {
-  const AddressHandle* address = addresses_.in_slot(channel::slot_of(entry.address_handle()));
-  if (address == nullptr || address->handle != entry.address_handle() || &*address->pd != &*pd_) {
+void UdQueue::post(SendRequest& request, const channel::SendWqe& wqe) {
+  const AddressHandle* address = addresses_.in_slot(channel::slot_of(wqe.address_handle()));
+  if (address == nullptr || address->handle != wqe.address_handle() || &*address->pd != &*pd_) {
     request.error = Status::kLocalOperation;
     qp_->post(request, {});
     return;
   }
-  qp_->post(request, {address->peer, entry.destination_qp(), entry.qkey(), address->dscp,
-                      (entry.flags & channel::SendWqe::kSolicited) != 0});
+  qp_->post(request, {address->peer, wqe.destination_qp(), wqe.qkey(), address->dscp,
+                      (wqe.flags & channel::SendWqe::kSolicited) != 0});
 }
 
 void UdQueue::fail_soon(Status status) {
   if (!qp_->failed()) qp_->fail_soon({status});
 }
 
-void UdQueue::name_source(const Completion& completion, ibv_wc& result) const {
+void UdQueue::add_source(const Completion& completion, ibv_wc& result) const {
   result.src_qp = completion.source_qp;
   result.wc_flags |= IBV_WC_GRH;
   result.sl = engine_.ud().address.is_v4() ? kArrivedByIpv4 : kArrivedByIpv6;

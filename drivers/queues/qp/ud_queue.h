@@ -8,7 +8,7 @@
 
 namespace braid::device {
 
-/// An `ibv_ah`.
+/// The daemon's end of an `ibv_ah`.
 struct AddressHandle {
   AddressHandle(uint32_t own_handle, Pd& own_pd, const ibv_ah_attr& attributes,
                 const DeviceSettings& device);
@@ -19,10 +19,10 @@ struct AddressHandle {
   const uint8_t dscp;
 };
 
-/// A UD QP: its work queue and its verbs state machine.
+/// One UD `ibv_qp`: the WorkQueue that posts to a UdQp in the engine, and its verbs state.
 class UdQueue final : public WorkQueue {
  public:
-  UdQueue(uint32_t handle, Parts parts, uint32_t number, Engine& engine,
+  UdQueue(uint32_t handle, Resources resources, uint32_t number, Engine& engine,
           const DeviceSettings& device, Pd& pd, const SlotIndex<const AddressHandle>& addresses);
 
   void modify(const ibv_qp_attr& attributes, uint32_t mask) override;
@@ -30,13 +30,13 @@ class UdQueue final : public WorkQueue {
   void set_options(const braid_qp_options& options) override;
 
  private:
-  void post(SendRequest& request, const channel::SendWqe& entry) override;
+  void post(SendRequest& request, const channel::SendWqe& wqe) override;
   void post(const ReceiveRequest& request) override { qp_->post(request); }
   void fail_soon(Status status) override;
-  void name_source(const Completion& completion, ibv_wc& result) const override;
+  void add_source(const Completion& completion, ibv_wc& result) const override;
   std::string describe_peer() const override { return "UD"; }
 
-  void start_afresh();
+  void reset();
 
   Engine& engine_;
   const DeviceSettings& device_;

@@ -1,9 +1,45 @@
-// ibv_create_cq_ex and ibv_start_poll.
+// Polling and arming a CQ, by the plain calls and by those of ibv_cq_ex.
 
 #include "drivers/shim/verbs/cq.h"
+#include "drivers/shim/verbs/orphan.h"
 
 namespace braid::shim {
 namespace {
+
+int take_completions(Cq& cq, int room, ibv_wc* completions) {
+  const Lock lock(cq.polling);
+  int count = 0;
+  while (count < room && cq.pop(completions[count])) ++count;
+  return count;
+}
+
+int poll_cq(ibv_cq* verbs, int room, ibv_wc* completions) {
+  Cq& cq = Cq::of(verbs);
+  if (const int count = take_completions(cq, room, completions)) return count;
+  if (has_lost_daemon(*cq.context)) {
+    if (const int count = take_completions(cq, room, completions)) return count;
+    if (cq.lost_srq) return minus_one_with(EIO);
+  }
+  cq.yield_core();
+  return 0;
+}
+
+// Arms the CQ, and has the daemon raise the event if a CQE is there already. Verbs promises an
+// event only for a later completion. Mellanox's NICs also raise one for a completion that came
+// between the last poll and this call, and UCX depends on that: it polls, arms and sleeps.
+int req_notify_cq(ibv_cq* verbs, int solicited_only) {
+  using channel::CqHeader;
+  Cq& cq = Cq::of(verbs);
+  const Lock lock(cq.arming);
+  cq.header().armed.fetch_or(solicited_only != 0 ? CqHeader::kArmedForSolicited : CqHeader::kArmed);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const bool needs_event = verbs->channel != nullptr && !cq.poll_is_due;
+  if (!cq.context->orphaned && needs_event && cq.has_cqe(solicited_only != 0)) {
+    cq.context->daemon.raise_cq_event(verbs->handle);
+  }
+  if (cq.context->orphaned && cq.has_completion()) cq.raise_event();
+  return 0;
+}
 
 int next_poll(ibv_cq_ex* verbs) {
   Cq& cq = Cq::of(verbs);
@@ -27,7 +63,7 @@ int start_poll(ibv_cq_ex* verbs, ibv_poll_cq_attr* attributes) {
     return refuse(EINVAL, "ibv_start_poll has no options; set its comp_mask to 0");
   }
   Cq& cq = Cq::of(verbs);
-  if (begin_with_next(verbs) || (cq.context->has_lost_daemon() && begin_with_next(verbs))) return 0;
+  if (begin_with_next(verbs) || (has_lost_daemon(*cq.context) && begin_with_next(verbs))) return 0;
   if (cq.lost_srq) return EIO;
   cq.yield_core();
   return ENOENT;
@@ -70,6 +106,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* init) {
 
 }  // namespace
 
-void install_extended_cq(verbs_context& verbs) { verbs.create_cq_ex = create_cq_ex; }
+void install_polling(verbs_context& verbs) {
+  verbs.context.ops.poll_cq = poll_cq;
+  verbs.context.ops.req_notify_cq = req_notify_cq;
+  verbs.create_cq_ex = create_cq_ex;
+}
 
 }  // namespace braid::shim

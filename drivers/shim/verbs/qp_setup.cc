@@ -1,9 +1,9 @@
 // Creating, changing and destroying QPs.
 
-#include "drivers/shim/verbs/qp.h"
-
 #include "drivers/shim/verbs/cq.h"
 #include "drivers/shim/verbs/job_variables.h"
+#include "drivers/shim/verbs/orphan.h"
+#include "drivers/shim/verbs/qp.h"
 
 namespace braid::shim {
 namespace {
@@ -120,12 +120,12 @@ void on_reset(Qp& qp) {
   }
 }
 
-// Programs move a QP to ERR or to RESET as they clean up, and that takes no daemon.
+// A move to ERR or RESET succeeds even without the daemon, because programs make it to clean up.
 int modify(Qp& qp, const channel::ModifyQp& request) {
   const int error = qp.context->daemon.call(request).error;
   const ibv_qp_state to = request.attributes.qp_state;
   const bool ends = request.mask == IBV_QP_STATE && (to == IBV_QPS_ERR || to == IBV_QPS_RESET);
-  if (error != EIO || !ends || !qp.context->finds_daemon_gone()) return error;
+  if (error != EIO || !ends || !finds_daemon_gone(*qp.context)) return error;
   qp.header().state = to;
   return 0;
 }
@@ -172,7 +172,7 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask, ibv_qp_init_attr*
   const Qp& own = Qp::of(qp);
   auto queried = own.context->daemon.call(channel::QueryQp{qp->handle});
   const bool known_here = (attr_mask & ~(IBV_QP_STATE | IBV_QP_CUR_STATE | IBV_QP_CAP)) == 0;
-  if (queried.error == EIO && known_here && own.context->finds_daemon_gone()) {
+  if (queried.error == EIO && known_here && finds_daemon_gone(*own.context)) {
     const ibv_qp_state state = own.header().state;
     queried = {0, {.qp_state = state, .cur_qp_state = state, .cap = own.capacity}};
   }

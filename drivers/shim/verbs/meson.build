@@ -1,0 +1,40 @@
+imitated = get_option('imitate')
+if libibverbs.found()
+  imitated += libibverbs.get_variable('libdir') / 'libibverbs.so.1'
+endif
+private_symbols = custom_target(
+  output: ['private.c', 'private.map'],
+  command: [find_program('symbols/private-symbols'), '@OUTPUT@', imitated],
+  depend_files: 'symbols/private-symbols.txt',
+)
+
+verbs_library = {
+  'sources': daemon_client + [private_symbols[0]] + files(
+    '../common/event_source.cc',
+    'address.cc',
+    'context.cc',
+    'cq.cc',
+    'events.cc',
+    'extensions.cc',
+    'job_variables.cc',
+    'mr/backing_file.cc',
+    'mr/descriptor_index.cc',
+    'mr/memory_map.cc',
+    'mr/mr.cc',
+    'names.cc',
+    'orphan.cc',
+    'poll.cc',
+    'post.cc',
+    'post_extended.cc',
+    'qp_setup.cc',
+    'query.cc',
+    'srq.cc',
+    'symbols/unsupported.c',
+    'unsupported_operations.cc',
+  ),
+  'link_args': shim_link_arguments + [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'symbols/libibverbs.map',
+    '-Wl,--version-script=' + private_symbols[1].full_path(),
+  ],
+  'link_depends': [files('symbols/libibverbs.map'), private_symbols[1]],
+}
