@@ -13,7 +13,6 @@
 #include <cstring>
 
 #include "drivers/channel/protocol.h"
-#include "transport/work/work.h"
 
 namespace braid::channel {
 
@@ -22,15 +21,15 @@ inline constexpr size_t kCacheLine = 64;
 /// A message this long is part of a bulk transfer, for which cores matter more than microseconds.
 inline constexpr uint32_t kBulkBytes = 256 << 10;
 
-/// Tells one worker which of a client's queues have new entries, so that idle ones cost nothing.
+/// Tells one worker which of a client's queues have new WQEs, so that idle ones cost nothing.
 ///
-/// The client publishes its entries, rings, and then looks at `worker`; the worker changes
-/// that, and then collects once more. Both fence in between, so one sees the other.
+/// The client publishes its WQEs, rings, and then reads `worker`. The worker changes `worker`, and
+/// then collects once more. Both fence in between, so at least one sees the other.
 struct Doorbell {
   /// Whether the client must write to the worker's eventfd after it has rung.
   enum class Worker : uint32_t {
     kAwake,        // No.
-    kAsleep,       // If the work cannot wait for the next packet. Whoever does so sets kAwake.
+    kAsleep,       // If the work cannot wait for the next packet. The writer sets kAwake.
     kNotWatching,  // Always. Only the worker changes this value.
   };
 
@@ -79,14 +78,13 @@ struct alignas(kCacheLine) ClientHeader {
   std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
 };
 
-/// Followed by its Sges or its inline data.
+/// Followed by its SGEs or its inline data.
 struct SendWqe {
   static constexpr uint8_t kSignaled = 1;
   static constexpr uint8_t kFenced = 2;
   static constexpr uint8_t kInline = 4;
   static constexpr uint8_t kCompletionFenced = 8;
   static constexpr uint8_t kSolicited = 16;
-  static constexpr uint8_t kMayCarry = 32;
 
   // A UD send has its destination where other requests have their remote memory.
   void set_destination(uint32_t address_handle, uint32_t qp_number, uint32_t qkey) {
@@ -103,27 +101,25 @@ struct SendWqe {
   uint64_t compare;
   uint32_t rkey;
   uint32_t immediate;
-  Operation operation;
+  uint8_t opcode;  // An ibv_wr_opcode.
   uint8_t flags;
-  uint16_t count;  // Of segments, or of inline bytes.
+  uint16_t count;  // Of SGEs, or of inline bytes.
   uint32_t reserved;
 };
 
-/// Followed by its Sges.
+/// Followed by its SGEs.
 struct ReceiveWqe {
   static constexpr uint32_t kCompletionFenced = 1;
-  static constexpr uint32_t kMayCarry = 2;
 
   uint64_t id;
   uint32_t count;
   uint32_t flags;
 };
 
-static_assert(sizeof(SendWqe) + sizeof(Sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
-static_assert(sizeof(Sge) == sizeof(ibv_sge) && offsetof(Sge, key) == offsetof(ibv_sge, lkey));
+static_assert(sizeof(SendWqe) + sizeof(ibv_sge) == kCacheLine && sizeof(ReceiveWqe) == 16);
 
 struct QueueHeader {
-  // Written by the client: how many entries it has ever posted.
+  // Written by the client: how many WQEs it has ever posted.
   alignas(kCacheLine) std::atomic<uint32_t> sends_posted;
   std::atomic<uint32_t> receives_posted;
 
@@ -131,7 +127,8 @@ struct QueueHeader {
   alignas(kCacheLine) std::atomic<ibv_qp_state> state;
   std::atomic<uint32_t> receive_wanted;  // Only then is a new receive worth waking the worker for.
 
-  // Written by the daemon, for an SRQ, whose completions may go to many CQs or be discarded.
+  // Written by the daemon, for an SRQ. The shim cannot count an SRQ's completions, which go to many
+  // CQs and may be discarded.
   alignas(kCacheLine) std::atomic<uint32_t> receives_retired;
 };
 
@@ -143,11 +140,11 @@ class QueueLayout {
       : send_mask_(std::bit_ceil(capacity.max_send_wr) - 1),
         receive_mask_(std::bit_ceil(capacity.max_recv_wr) - 1),
         send_stride_(send_stride(capacity)),
-        receive_stride_(sizeof(ReceiveWqe) + capacity.max_recv_sge * sizeof(Sge)) {}
+        receive_stride_(sizeof(ReceiveWqe) + capacity.max_recv_sge * sizeof(ibv_sge)) {}
 
   static constexpr uint32_t send_stride(const ibv_qp_cap& capacity) {
     const size_t room =
-        std::max<size_t>(capacity.max_send_sge * sizeof(Sge), capacity.max_inline_data);
+        std::max<size_t>(capacity.max_send_sge * sizeof(ibv_sge), capacity.max_inline_data);
     return (sizeof(SendWqe) + room + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
@@ -168,28 +165,21 @@ class QueueLayout {
 };
 
 struct alignas(kCacheLine) Cqe {
-  /// Takes all but the sequence.
+  /// Copies all but `sequence`.
   void copy_from(const Cqe& other) {
     std::memmove(static_cast<void*>(this), &other, offsetof(Cqe, sequence));
-    address = other.address;
-    payload = other.payload;
   }
 
   ibv_wc completion;
-  uint32_t queue;                       // Its handle.
-  uint16_t sends_retired;               // How many send entries it frees; zero for a receive.
-  uint16_t solicited;                   // It counts for a CQ that is armed for solicited events.
-  std::atomic<uint32_t> carried_bytes;  // Of `payload`, which the client has yet to store.
-  std::atomic<uint32_t> sequence;       // Its position plus one, stored last.
-
-  // Most entries never touch these lines.
-  uint64_t address;
-  std::array<uint8_t, kMaxCarriedBytes> payload;
+  uint32_t queue;                  // The handle of the QP or tag.
+  uint16_t sends_retired;          // How many send WQEs it retires; zero for a receive.
+  uint16_t solicited;              // It counts for a CQ that is armed for solicited events.
+  std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
 };
 static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");
-static_assert(offsetof(Cqe, address) == kCacheLine && sizeof(Cqe) == 3 * kCacheLine);
+static_assert(sizeof(Cqe) == kCacheLine);
 
-/// One worker's completions for a CQ. Followed by `depth` CqEntries, which is a power of two.
+/// One worker's completions for a CQ. Followed by `depth` Cqes; `depth` is a power of two.
 struct CqRing {
   static constexpr size_t bytes_for(uint32_t depth) { return sizeof(CqRing) + depth * sizeof(Cqe); }
 

@@ -30,10 +30,10 @@ struct GuardedPages {
   MutableBytes open_part() { return MutableBytes(bytes).subspan(kPage, 2 * kPage); }
   uint64_t address(uint32_t page) const { return reinterpret_cast<uint64_t>(&bytes[page * kPage]); }
   Sge source() const { return {address(1), kPage, key}; }
-  SendWqe request(Operation operation = Operation::kWrite) const {
+  SendWqe request(uint8_t opcode = IBV_WR_RDMA_WRITE) const {
     return {.remote_address = address(2),
             .rkey = key,
-            .operation = operation,
+            .opcode = opcode,
             .flags = SendWqe::kSignaled,
             .count = 1};
   }
@@ -76,7 +76,7 @@ TEST_F(Clients, ScribblingOnEveryRingHarmsOnlyTheScribbler) {
     // A few bytes leave requests that are nearly right, and many leave nothing right.
     const int times = round % 30 == 0 ? 0 : 1 << round % 10;
     for (int request = 0; request < 8; ++request) {
-      client.post(queue, pages.request(request % 2 == 0 ? Operation::kWrite : Operation::kRead),
+      client.post(queue, pages.request(request % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ),
                   pages.source());
       scribble(queue.rings, channel::QueueLayout(queue.qp.capacity).bytes(), times);
       scribble(queue.completions, channel::CqHeader::bytes_for(queue.cq.depth, 1), times);
@@ -125,6 +125,22 @@ TEST_F(Clients, ARequestThatChangesWhileItIsReadIsCheckedAsItIsUsed) {
   pages.expect_guards_intact();
 }
 
+TEST_F(Clients, AWqeThatNoShimWouldWriteFailsInItsTurn) {
+  RawClient client(lab.socket(0));
+  client.open();
+  GuardedPages pages(client);
+  SendWqe too_many_sges = pages.request();
+  too_many_sges.count = 3;
+  for (const SendWqe& malformed : {pages.request(IBV_WR_BIND_MW), too_many_sges}) {
+    const RawClient::Queue queue = client.create_queue();
+    client.loop_back(queue);
+    client.post(queue, pages.request(), pages.source());
+    client.post(queue, malformed, pages.source());
+    EXPECT_EQ(status_at(queue, 0), IBV_WC_SUCCESS);
+    EXPECT_EQ(status_at(queue, 1), IBV_WC_LOC_QP_OP_ERR);
+  }
+}
+
 TEST_F(Clients, ARingThatClaimsMoreThanItHoldsFailsItsQp) {
   RawClient client(lab.socket(0));
   client.open();
@@ -165,7 +181,7 @@ TEST_F(Clients, AnotherClientsObjectsCannotBeNamed) {
   const std::array unknown_handles{
       other.ask(channel::Deregister{owned.key}),
       other.ask(channel::AddReduceKey{owned.key, BRAID_REDUCE_SUM, BRAID_INT32}),
-      other.ask(channel::Register{.domain = other.domain, .replaces = owned.key}),
+      other.ask(channel::Register{.pd = other.domain, .replaces = owned.key}),
       other.ask(channel::DestroyQp{theirs.qp.handle}),
       other.ask(channel::QueryQp{theirs.qp.handle}),
       other.ask(channel::ModifyQp{theirs.qp.handle, IBV_QP_STATE, {IBV_QPS_ERR}}),
@@ -239,28 +255,6 @@ TEST_F(Clients, EventsThatAreLeftUnreadWaitAndHoldNobodyUp) {
   while (reported.size() < kQps) reported.push_back(next_event(client).handle);
   std::ranges::sort(reported);
   EXPECT_EQ(reported, failed);
-}
-
-TEST_F(Clients, APayloadInACompletionIsNotStoredOnceItsQpOrRegionHasGone) {
-  for (const bool destroys_qp : {true, false}) {
-    setenv("BRAID_CARRY", "1", 1);
-    TwoNodes nodes(lab);
-    unsetenv("BRAID_CARRY");
-    connect(nodes.a, nodes.b);
-    Memory inbox(nodes.hca_b, 64, IBV_ACCESS_LOCAL_WRITE);
-    std::ranges::fill(nodes.memory_a.bytes, 1);
-    ASSERT_EQ(nodes.b.receive(inbox.whole()), 0);
-    ASSERT_EQ(nodes.a.post(IBV_WR_SEND, nodes.memory_a.piece(0, 64)), 0);
-    ASSERT_EQ(nodes.a.next_send().status, IBV_WC_SUCCESS);
-    ASSERT_THAT(inbox.bytes, Each(0));
-
-    destroys_qp ? nodes.b.qp.reset() : inbox.mr.reset();
-    std::ranges::fill(inbox.bytes, kSecret);
-    ibv_wc completion{};
-    EXPECT_EQ(ibv_poll_cq(nodes.b.receive_cq.get(), 1, &completion), destroys_qp ? 0 : 1);
-    inbox.mr.reset();
-    EXPECT_THAT(inbox.bytes, Each(kSecret));
-  }
 }
 
 enum class Loss { kDeregistered, kQpDestroyed, kUnmapped, kTruncated };

@@ -6,7 +6,7 @@
 
 #include "drivers/common/refusal.h"
 #include "drivers/queues/qp/rc_qp.h"
-#include "drivers/queues/ud_queue.h"
+#include "drivers/queues/qp/ud_queue.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/host.h"
 
@@ -56,7 +56,7 @@ struct Queue {
   std::unique_ptr<WorkQueue> daemons_end;  // Null once it has been destroyed.
 };
 
-class Client final : QueueHost {
+class Client final : QueueScheduler {
  public:
   explicit Client(Input& input) : input_(input) {
     host_.set_time(now_);
@@ -68,7 +68,7 @@ class Client final : QueueHost {
 
     const uint8_t tags = input.rarely() ? 2 : 1;
     for (const uint32_t number : {kFirstQp, kFirstQp + 1}) {
-      const auto qp = std::make_shared<Qp>(number, host_.engine, settings_, pd_);
+      const auto qp = std::make_shared<RcQp>(number, host_.engine, settings_, pd_);
       for (uint8_t tag = 0; tag < tags; ++tag) add_queue<TagQueue>(number ^ 1, qp, tag);
     }
     add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, pd_, addresses_);
@@ -141,16 +141,16 @@ class Client final : QueueHost {
     Srq* srq = input_.rarely() ? &*srq_ : nullptr;
     Rings rings{.capacity = some_capacity(input_)};
     if (srq != nullptr) rings.capacity.max_recv_wr = rings.capacity.max_recv_sge = 0;
-    WorkQueue::Parts parts{.memory = arena_.allocate(rings.bytes().size()),
-                           .capacity = rings.capacity,
-                           .send_cq = *cqs_[0].daemons_end,
-                           .receive_cq = *cqs_[1].daemons_end,
-                           .srq = srq,
-                           .owner = owner_,
-                           .host = *this};
-    rings.memory = parts.memory.data();
+    WorkQueue::Resources resources{.memory = arena_.allocate(rings.bytes().size()),
+                                   .capacity = rings.capacity,
+                                   .send_cq = *cqs_[0].daemons_end,
+                                   .receive_cq = *cqs_[1].daemons_end,
+                                   .srq = srq,
+                                   .client = owner_,
+                                   .scheduler = *this};
+    rings.memory = resources.memory.data();
     queues_.push_back({rings, peer_qp,
-                       std::make_unique<Kind>(queues_.size(), std::move(parts),
+                       std::make_unique<Kind>(queues_.size(), std::move(resources),
                                               std::forward<Arguments>(arguments)...)});
   }
 
@@ -199,18 +199,16 @@ class Client final : QueueHost {
 
   /// What may come over the socket while the rings are in that state.
   void control(Queue& queue) {
-    switch (input_.below(7)) {
+    switch (input_.below(6)) {
       case 0:
         return move(queue, static_cast<ibv_qp_state>(input_.below(IBV_QPS_ERR + 1)));
       case 1:
         return resize(some_cq());
       case 2:
-        return queue.daemons_end->stop_carrying();
-      case 3:
         return unless_refused([&] { srq_->arm(input_.below(10)); });
-      case 4:
+      case 3:
         return host_.program.deregister(input_.one_of({kOpen, kMapped}));
-      case 5:
+      case 4:
         host_.program.unmap(kOpen);
         if (input_.flag()) queue.daemons_end->silence();
         return;
@@ -244,7 +242,7 @@ class Client final : QueueHost {
   CompletionChannel channel_{1, event_flusher_, Account::unlimited()};
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
-  const Owner owner_{"fuzzer", events_, 0, pollers_};
+  const ClientContext owner_{"fuzzer", events_, 0, pollers_};
   // Either without limit, or with nothing beyond each queue's reserve.
   RequestBudget budget_{
       input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};

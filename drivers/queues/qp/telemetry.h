@@ -6,8 +6,8 @@
 
 namespace braid::device {
 
-/// The QP is connected.
-braid_qp_info telemetry_of(const Qp& qp);
+/// The QP must be connected.
+braid_qp_info telemetry_of(const RcQp& qp);
 braid_flow_info telemetry_of(const TxFlow& flow);
 
 }  // namespace braid::device

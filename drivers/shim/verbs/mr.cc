@@ -1,4 +1,4 @@
-// Protection domains and memory regions.
+// PDs and MRs.
 
 #include <sys/mman.h>
 
@@ -32,8 +32,7 @@ const char* fault_in(uint64_t address, uint64_t length, bool writable) {
     return "part of it is not mapped; check the address and the length";
   }
   const int error = populate_in_slices(start, bytes, writable);
-  // Before Linux 5.14 there is no such advice, and that the range is mapped is all that we can
-  // know.
+  // Before Linux 5.14 there is no such advice, so only the check above can be made.
   if (error == 0 || madvise(nullptr, 0, MADV_POPULATE_READ) != 0) return nullptr;
   if (error == ENOMEM) {
     return "there is too little memory for its pages; register less, or raise the job's limit";
@@ -80,18 +79,11 @@ int refuse_mr(const channel::Register& request, int error, const char* why) {
 struct Mr {
   static Mr& of(ibv_mr* mr) { return *reinterpret_cast<Mr*>(mr); }
 
-  /// After the daemon has let go of the memory, no poll may write to it either.
-  void unload() const {
-    Context& context = Context::of(verbs.context);
-    if (context.daemon.is_inherited()) return;
-    context.unload_within(registered.address, registered.length);
-  }
-
   ibv_mr verbs;
   channel::Register registered;
 };
 
-/// Returns an errno, and then has changed nothing.
+/// Returns an errno. A failure changes nothing.
 int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
   if ((request.access & IBV_ACCESS_ON_DEMAND) != 0) {
     return refuse_mr(request, EOPNOTSUPP,
@@ -116,7 +108,6 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
         channel::kNcclLlVariable);
   }
   if (answer.error != 0) return answer.error;
-  if (request.replaces != 0) mr.unload();
   const uint32_t key = answer.reply.handle;
   mr = {{pd->context, pd, reinterpret_cast<void*>(request.address), request.length, key, key, key},
         request};
@@ -170,7 +161,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/
   return null_with(EOPNOTSUPP);
 }
 
-// The keys stay the same, and a failure leaves the region as it was.
+// The keys stay the same, and a failure leaves the MR as it was.
 int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, int access) {
   static_assert(IBV_REREG_MR_ERR_INPUT == -1);
   if (const char* why = check_change(*mr, flags, pd, addr, length, access)) {
@@ -192,7 +183,6 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 int ibv_dereg_mr(ibv_mr* mr) {
   const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
   if (error != 0) return result(error);
-  Mr::of(mr).unload();
   Dispose()(&Mr::of(mr));
   return 0;
 }
