@@ -1,52 +1,29 @@
 #include "transport/engine.h"
 
 #include <algorithm>
-#include <array>
 
 #include "transport/wire/codec.h"
-#include "transport/framing/ethernet.h"
-#include "transport/framing/mcrc.h"
 
 namespace braid {
 namespace {
 
 constexpr uint32_t kEndlessTurn = UINT32_MAX;  // Of a QP that has a plane to itself.
 
-// With no payload, a retransmission still draws the acknowledgment that a duplicate gets. A
-// requester that lacks the packet cannot take it for data, and refuses it.
-void empty_if_resent(Datagram& datagram) {
-  const wire::DataPacket packet =
-      wire::decode_data(datagram.bytes().first(datagram.size - wire::kMcrcBytes));
-  if (!packet.retransmission) return;
+// Takes the payload out of a read response that is being sent again, and returns whether the packet
+// was one. Such a packet still draws the acknowledgment that a duplicate gets. A requester that
+// lacks the packet cannot take it for data, and refuses it.
+bool withdraw_payload(Datagram& datagram, OutboundMessage& message) {
+  const wire::DataPacket packet = wire::decode_data(datagram.bytes());
+  if (!packet.is_response() || !packet.retransmission || message.is_doomed()) return false;
+  message.state = OutboundMessage::State::kWithdrawn;
   datagram.size -= packet.payload.size();
-  std::ranges::fill(datagram.bytes().last(packet.padding + wire::kMcrcBytes), 0);
+  std::ranges::fill(datagram.bytes().last(packet.padding), 0);
+  return true;
 }
 
 }  // namespace
 
 Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
-
-QueuePair* Engine::create_qp(uint32_t number, uint64_t pd_id) {
-  const auto [entry, added] = qps_.try_emplace(number);
-  if (!added) return nullptr;
-  entry->second = std::make_unique<QueuePair>(number, pd_id, context_);
-  return entry->second.get();
-}
-
-void Engine::destroy_qp(QueuePair& qp) {
-  while (!qp.tags().empty()) qp.remove_tag(**qp.tags().begin());
-  if (qp.receiver() == nullptr || !qp.receiver()->has_received()) {
-    erase_qp(qp.number());
-    return;
-  }
-  lingering_.push_back({context_.now + context_.settings.linger, qp.number()});
-  context_.timers.arm_by(linger_timer_, lingering_.front().until);
-}
-
-void Engine::erase_qp(uint32_t number) {
-  recent_qp_ = nullptr;
-  qps_.erase(number);
-}
 
 void Engine::silence(QueuePair& qp) {
   qp.silenced = true;
@@ -59,13 +36,6 @@ void Engine::silence(QueuePair& qp) {
   }
 }
 
-void Engine::end_lingering() {
-  while (!lingering_.empty() && lingering_.front().until <= context_.now) {
-    erase_qp(lingering_.pop_front().number);
-  }
-  if (!lingering_.empty()) context_.timers.arm(linger_timer_, lingering_.front().until);
-}
-
 void Engine::set_link(uint8_t plane, bool up) {
   if (std::exchange(context_.planes[plane].link_up, up) != up) on_planes_changed();
 }
@@ -74,15 +44,9 @@ void Engine::set_drained(uint8_t plane, bool drained) {
   if (std::exchange(context_.planes[plane].drained, drained) != drained) on_planes_changed();
 }
 
-// In order of number, because the table's own order would make a simulation unrepeatable.
 void Engine::on_planes_changed() {
   context_.refresh_planes();
-  std::vector<QueuePair*> connected;
-  for (const auto& [number, qp] : qps_) {
-    if (qp->sender() != nullptr) connected.push_back(qp.get());
-  }
-  std::ranges::sort(connected, {}, &QueuePair::number);
-  for (QueuePair* qp : connected) qp->sender()->on_planes_changed();
+  for (QueuePair* qp : qps_.connected()) qp->sender()->on_planes_changed();
 }
 
 bool Engine::send_echo(const Path& path, const wire::Echo& echo) {
@@ -104,24 +68,64 @@ void Engine::run_timers() {
   settle();
 }
 
-size_t Engine::transmit(uint8_t plane, std::span<Datagram> burst) {
+void Engine::begin_burst(uint8_t plane) {
   settle();
-  burst = burst.first(std::min(burst.size(), kMaxBurst));
+  context_.batch_pool.direction = Batch::Direction::kReceive;
+  context_.batch_pool.plane = plane;
+}
+
+bool Engine::accept(const Datagram& packet) {
+  const uint8_t plane = context_.batch_pool.plane;
+  return packet.envelope.service == Service::kRoce
+             ? ud_.accept(plane, packet)
+             : dispatcher_.dispatch(packet, {plane, packet.envelope});
+}
+
+// Every tag that has accepted a packet of this burst is unsettled.
+void Engine::end_burst() {
+  for (Tag* tag = context_.unsettled.front(); tag != nullptr; tag = tag->unsettled_link.next()) {
+    tag->execute();
+  }
+  submit_batches();
+}
+
+size_t Engine::plan(uint8_t plane, std::span<Datagram> buffers) {
+  settle();
+  context_.batch_pool.direction = Batch::Direction::kTransmit;
+  context_.batch_pool.plane = plane;
+  buffers = buffers.first(std::min(buffers.size(), kMaxBurst));
   // UD has no congestion control, so it gets at most half of each burst.
-  const size_t datagrams =
-      ud_.has_output(plane) ? ud_.transmit(burst.first((burst.size() + 1) / 2)) : 0;
-  burst = burst.subspan(datagrams);
-  size_t count = write_replies(plane, burst);
-  count += write_data(plane, burst.subspan(count));
-  if (context_.settings.direct_ethernet) {
-    std::ranges::for_each(burst.first(count), wire::fit_to_ethernet);
-  } else if (context_.settings.mcrc) {
-    for (const Datagram& datagram : burst.first(count)) {
-      if (datagram.payload == nullptr) wire::seal(datagram.bytes());
+  size_t count = ud_.has_output(plane) ? ud_.plan(buffers.first((buffers.size() + 1) / 2)) : 0;
+  count += write_replies(plane, buffers.subspan(count));
+  count += write_data(plane, buffers.subspan(count));
+  submit_batches();
+  return count;
+}
+
+void Engine::submit_batches() {
+  while (BatchQueue* queue = context_.batch_pool.planning.pop_front()) queue->submit();
+}
+
+void Engine::retire(Batch& batch) {
+  if (batch.has_failures) {
+    for (const Copy& copy : batch.copies) {
+      if (copy.failed && copy.mover != nullptr) ++context_.counters.memory_faults;
+      if (copy.failed && copy.owner != nullptr) copy.owner->on_copy_failed(copy.sequence);
     }
   }
-  settle();
-  return datagrams + count;
+  for (const Batch::Arrival& arrival : batch.arrivals) arrival.receiver->commit(arrival);
+  for (const Batch::UdArrival& arrival : batch.ud_arrivals) arrival.qp->finish_receive(arrival.csn);
+  for (size_t index = 0; index < batch.sources.size(); ++index) {
+    const Batch::Source& source = batch.sources[index];
+    Datagram& packet = batch.datagrams[index];
+    const bool failed = batch.has_failures && batch.has_failed_load(index);
+    if (source.ud_qp != nullptr) {
+      if (!source.ud_qp->finish_send(failed)) packet.size = 0;
+    } else if (failed && !withdraw_payload(packet, *source.message)) {
+      source.message->tag->on_load_failed(*source.message);
+      packet.size = 0;
+    }
+  }
 }
 
 // Acknowledgments go first, so that an RNR-Cancel does not overtake the BRNR that it cancels; but
@@ -138,14 +142,14 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
     if (reply_first) {
       Reply reply = plane.replies.pop_front();
       std::ranges::copy(reply.body, out.data);
-      out.size = reply.body.size() + wire::kMcrcBytes;
+      out.size = reply.body.size();
       out.envelope = reply.envelope;
       if (reply.holds_memory()) context_.spare_bodies.push_back(std::move(reply.body));
-      ++count;
     } else if (const OwedAck ack = plane.acks.pop_front();
-               ack.receiver->write_ack(ack.flow, plane_index, out)) {
-      ++count;
+               !ack.receiver->write_ack(ack.flow, plane_index, out)) {
+      continue;
     }
+    context_.own_batches.open_batch().add(burst[count++], nullptr);
   }
   return count;
 }
@@ -174,8 +178,8 @@ OutboundMessage* Engine::write_by_rank(Plane& plane, Datagram& out) {
     RankedLine::remove(lane);
     return nullptr;
   }
-  plane.ranked.on_sent(lane, Nanos(8 * out.size / plane.gbps), sender.nic_queue(), context_.now,
-                       context_.timers);
+  plane.ranked.on_sent(lane, Nanos(8 * (out.size + context_.settings.framing_bytes) / plane.gbps),
+                       sender.nic_queue(), context_.now, context_.timers);
   sender.rank(lane);
   return message;
 }
@@ -194,19 +198,7 @@ size_t Engine::write_data(uint8_t plane_index, std::span<Datagram> burst) {
     sources[count] = write_in_turn(plane, burst[count]);
     if (sources[count] != nullptr) ++count;
   }
-
-  context_.counters.memory_faults += context_.copies.flush();
-  size_t kept = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (sources[i]->withdrawn) empty_if_resent(burst[i]);
-    if (sources[i]->faulted) {
-      burst[i].payload = nullptr;
-      sources[i]->tag->on_gather_failed(*sources[i]);
-    } else if (kept++ != i) {
-      std::swap(burst[kept - 1], burst[i]);
-    }
-  }
-  return kept;
+  return count;
 }
 
 }  // namespace braid

@@ -1,49 +1,43 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
-#include <array>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <span>
-#include <vector>
 
-#include "transport/qp/context.h"
-#include "transport/qp/queue_pair.h"
+#include "transport/dispatcher.h"
+#include "transport/qp_table.h"
 #include "transport/ud/ud_service.h"
 
 namespace braid {
 
-/// MetaRoCE for one device, with no I/O, clock, thread or lock of its own. Its driver repeats:
+/// MetaRoCE for one worker, with no I/O, clock, thread or lock. The engine handles headers, and
+/// plans a Batch for each client of a burst. It calls no mover and no framing; Datapath does, and
+/// says in which order a driver makes its calls.
 ///
-///  1. `set_time`, never going back;
-///  2. post work to Tags, and `receive` each burst that has arrived;
-///  3. `run_timers`;
-///  4. `transmit` on each plane for as long as the port has room;
-///  5. wait for a packet, new work, room in a port, or `next_deadline`.
-///
-/// Completions and copies happen inside the last three calls and `settle`, through TagListener and
-/// MemorySpace. None is left pending between calls.
+/// Completions are reported to TagListeners inside `retire`, `settle` and the calls that settle.
 class Engine {
  public:
   static constexpr size_t kMaxBurst = 64;
-  static_assert(kMaxBurst <= UdService::kMaxBurst);
 
   explicit Engine(EngineSettings settings);
 
   void set_time(Nanos now) { context_.now = now; }
-
-  /// Takes up to kMaxBurst packets. Their buffers are free again when it returns.
-  void receive(uint8_t plane, std::span<const Datagram> burst);
-
   void run_timers();
 
-  /// Fills up to kMaxBurst buffers, each with room for EngineSettings::max_mtu plus
-  /// wire::kMaxOverheadBytes. Returns how many, having moved those to the front.
-  size_t transmit(uint8_t plane, std::span<Datagram> burst);
+  /// Plans a burst of up to kMaxBurst received packets, whose framing has been opened. `accept`
+  /// returns whether a batch has taken the packet's buffer, and `end_burst` submits the batches.
+  void begin_burst(uint8_t plane);
+  bool accept(const Datagram& packet);
+  void end_burst();
 
-  /// False means that `transmit` would return nothing; true, that it may not.
+  /// Writes headers into up to kMaxBurst of the first buffers, plans the loads of their payloads,
+  /// and submits the batches. Returns how many buffers the batches have taken.
+  size_t plan(uint8_t plane, std::span<Datagram> buffers);
+
+  /// Acts on the results of a client's oldest batch. A packet to transmit whose payload could not
+  /// be loaded is left with a size of zero.
+  void retire(Batch& batch);
+
+  /// False means that `plan` would take no buffer; true, that it may take some.
   bool has_output(uint8_t plane) const {
     return context_.planes[plane].has_output() || ud_.has_output(plane);
   }
@@ -53,26 +47,33 @@ class Engine {
   /// Whether some QP wants a driver that spends CPU time to keep its delays short.
   bool has_prompt_qps() const { return context_.prompt_qps > 0; }
 
-  /// Reports the completions that posting or `fail_soon` has made due.
+  /// Reports the completions that are due.
   void settle();
   bool is_unsettled() const { return !context_.unsettled.empty() || ud_.is_unsettled(); }
 
+  /// Each client makes a BatchQueue from this.
+  BatchPool& batch_pool() { return context_.batch_pool; }
+
+  /// The queue of the engine's replies. QPs may share it if their movers are all immediate.
+  BatchQueue& own_batches() { return context_.own_batches; }
+
   /// The QP has no tag yet. Null when the number is taken.
-  QueuePair* create_qp(uint32_t number, uint64_t pd_id);
+  QueuePair* create_qp(uint32_t number, uint64_t pd, BatchQueue& batches) {
+    return qps_.create(number, pd, batches);
+  }
+  void destroy_qp(QueuePair& qp) { qps_.destroy(qp); }
 
-  /// Its tags go at once. Its number may stay taken for EngineSettings::linger.
-  void destroy_qp(QueuePair& qp);
-
-  /// The QP's program has died. It answers nothing more, and takes back the NAKs that are queued
-  /// for the copies that failed, so that its peer sees a dead peer and not a wrong key.
+  /// The QP's program has died. The QP answers nothing more, and takes back the NAKs that are
+  /// queued for the copies that failed, so that its peer sees a dead peer and not a wrong key.
   void silence(QueuePair& qp);
 
   /// Whether a QP of either kind has that number.
-  bool has_qp(uint32_t number) const { return qps_.contains(number) || ud_.has_qp(number); }
+  bool has_qp(uint32_t number) const { return qps_.find(number) != nullptr || ud_.has_qp(number); }
 
   UdService& ud() { return ud_; }
   Pool<Receive>& receive_pool() { return context_.receives; }
   MrTable& mrs() { return context_.mrs; }
+  Counters& counters() { return context_.counters; }
   const Counters& counters() const { return context_.counters; }
 
   /// Messages and packets that are being tracked: zero once all work has ended.
@@ -97,38 +98,20 @@ class Engine {
   /// False when there is no such plane, or the payload is longer than EngineSettings::max_mtu.
   bool send_echo(const Path& path, const wire::Echo& echo);
 
-  /// Called for each echo response that is not for a QP.
-  std::function<void(const wire::Echo&, const Origin&)> on_echo_response;
+  Dispatcher& dispatcher() { return dispatcher_; }
 
  private:
-  struct Lingering {
-    Nanos until;
-    uint32_t number;
-  };
-
-  void dispatch(Bytes packet, const Origin& origin, const uint8_t* upcoming);
-  void erase_qp(uint32_t number);
-  QueuePair* find_qp(uint32_t number) const;
-  QueuePair* find_connected(const wire::Connection& connection);
-  void on_data(Bytes body, const Origin& origin);
-  void on_echo(const wire::Echo& echo, const Origin& origin);
-  void on_unknown_opcode(const wire::Connection& connection, const Origin& origin);
-  void make_copies();
+  void submit_batches();
   size_t write_replies(uint8_t plane, std::span<Datagram> burst);
   OutboundMessage* write_in_turn(Plane& plane, Datagram& out);
   OutboundMessage* write_by_rank(Plane& plane, Datagram& out);
   size_t write_data(uint8_t plane, std::span<Datagram> burst);
   void on_planes_changed();
-  void end_lingering();
 
   EngineContext context_;
   UdService ud_{context_};
-  absl::flat_hash_map<uint32_t, std::unique_ptr<QueuePair>> qps_;
-  mutable QueuePair* recent_qp_ = nullptr;  // A burst mostly has runs for one QP.
-  std::array<StagedPacket, kMaxBurst> staged_;
-  size_t staged_count_ = 0;
-  Ring<Lingering> lingering_;
-  Timer linger_timer_ = Timer::calling<&Engine::end_lingering>(this);
+  QpTable qps_{context_};
+  Dispatcher dispatcher_{qps_, context_};
 };
 
 }  // namespace braid

@@ -7,7 +7,7 @@
 #include "drivers/os/layout.h"
 #include "drivers/os/system.h"
 #include "drivers/queues/qp/paths.h"
-#include "transport/counters.h"
+#include "transport/base/counters.h"
 
 namespace braid {
 namespace {

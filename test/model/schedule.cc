@@ -12,6 +12,7 @@ class Planner {
   Planner(uint64_t seed, Length length) : random_(seed), long_(length == Length::kLong) {
     choose_options(seed);
     if (!long_ && one_in(5)) choose_mismatch();
+    movers_are_late_ = !one_in(4);
     for (int left = long_ ? 1 : one_of({1, 1, 1, 2, 3}); left > 0; --left) add_qp();
     for (int left = long_ ? 0 : one_of({1, 2, 3, 5}); left > 0; --left) add_spell();
     if (long_ || one_in(4)) schedule.spells.push_back({.faults = faults()});
@@ -38,6 +39,7 @@ class Planner {
     options.psn = first_csn << 16 | (0xffff - random_() % 20);
     options.start = Nanos(uint64_t{1} << 32) - up_to(100us);
     options.vouched = false;
+    options.batch_buffers = long_ ? one_of({64U, 512U}) : one_of({8U, 32U, 512U});
     options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 255U})};
     options.profile = profile();
 
@@ -79,6 +81,9 @@ class Planner {
   void add_qp() {
     QpPlan& qp = schedule.qps.emplace_back();
     if (one_in(6)) qp.connects_after[random_() % 2] = up_to(3ms);
+    for (std::array<Nanos, 2>& times : qp.copy_times) {
+      for (Nanos& time : times) time = movers_are_late_ ? one_of({0us, 1us, 10us, 40us}) : 0us;
+    }
     const int tags = one_of({1, 1, 1, 3});
     for (int index = 0; index < tags; ++index) {
       TagPlan& tag = qp.tags.emplace_back(TagPlan{static_cast<uint8_t>(50 * index)});
@@ -89,6 +94,16 @@ class Planner {
       } else {
         tag.from[1 - host] = stream();
       }
+      if (!first.may_fail && !first.ends_in_error && one_in(5)) fail_a_copy(tag, first);
+    }
+  }
+
+  void fail_a_copy(TagPlan& tag, StreamPlan& culprit) {
+    culprit.failing_copy = 1 + random_() % (8 * culprit.shape.steps);
+    for (std::optional<StreamPlan>& plan : tag.from) {
+      if (!plan) continue;
+      plan->may_fail = true;
+      plan->shape.contention = false;
     }
   }
 
@@ -101,7 +116,7 @@ class Planner {
                   .longest = mtu * (long_ ? one_of({8U, 40U, 300U}) : one_of({1U, 6U, 16U})),
                   .read_with_immediate = true},
         .depth = one_of({17U, 200U}),
-        .mapped = one_in(3),
+        .other_mover = one_in(3),
         .relaxed = one_in(5),
         .shared_receives = one_in(4),
         .late_receives = one_in(3),
@@ -131,7 +146,8 @@ class Planner {
         .stall = one_in(6) ? up_to(one_of({50us, 2000us})) : 0ns,
         .outage = one_of({kNone, kNone, kNone, kNone, kOneWay, kBothWays, kLinkDown, kDrained}),
         .host = one_of({0, 1}),
-        .plane = static_cast<uint8_t>(random_() % schedule.options.planes)};
+        .plane = static_cast<uint8_t>(random_() % schedule.options.planes),
+        .mover_stalls = movers_are_late_ && one_in(4)};
     if (one_in(8)) spell.faults.loss = one_of({0.5, 0.9, 1.0});
     if (one_in(8)) spell.faults.duplicate = spell.faults.mark = 0.8;
     schedule.spells.push_back(spell);
@@ -139,6 +155,7 @@ class Planner {
 
   std::mt19937_64 random_;
   const bool long_;
+  bool movers_are_late_ = false;
 };
 
 }  // namespace

@@ -16,12 +16,13 @@ struct StreamPlan {
   uint64_t seed = 1;
   Workload::Shape shape;
   size_t depth = 64;             // Of the send queue.
-  bool mapped = false;           // Otherwise completions may carry short responses.
-  bool relaxed = false;          // Of the responder's region. The shape then has no contention.
+  bool other_mover = false;      // Its buffers are in their clients' second kind of memory.
+  bool relaxed = false;          // Of the responder's MR. The shape then has no contention.
   bool shared_receives = false;  // They come from an SRQ.
   bool late_receives = false;
   bool ends_in_error = false;  // That fails both ends, so the tag has no other stream.
-  bool may_fail = false;       // For the schedule's mismatch.
+  uint32_t failing_copy = 0;   // Unless zero, the copy with this number among the stream's fails.
+  bool may_fail = false;       // For the schedule's mismatch, or a failing copy on this tag.
 };
 
 struct TagPlan {
@@ -29,12 +30,16 @@ struct TagPlan {
   std::array<std::optional<StreamPlan>, 2> from;  // By the requester's host.
 };
 
+/// Each end of a QP is a client of its own, so the batches of different QPs retire in any order.
 struct QpPlan {
   std::vector<TagPlan> tags;  // Tag 0 first.
   std::array<Nanos, 2> connects_after{};
+
+  /// The longest that a copy takes, by host and then by mover. Zero for one that finishes at once.
+  std::array<std::array<Nanos, 2>, 2> copy_times{};
 };
 
-/// What the network does for a while.
+/// What the network and the movers do for a while.
 struct Spell {
   enum class Outage : uint8_t { kNone, kOneWay, kBothWays, kLinkDown, kDrained };
 
@@ -43,7 +48,8 @@ struct Spell {
   Nanos stall{};  // What `host` sends is this late, and may be overtaken in the next spell.
   Outage outage = Outage::kNone;
   int host = 0;
-  uint8_t plane = 0;  // Of the outage.
+  uint8_t plane = 0;          // Of the outage.
+  bool mover_stalls = false;  // The first mover of the first QP's client on `host`.
 };
 
 /// A setting that the two ends must share, and do not. Work may then fail, but only with an error

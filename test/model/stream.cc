@@ -33,9 +33,9 @@ EngineStream::EngineStream(const StreamPlan& plan, End from, End to, std::string
       remote_(to.host.add_buffer(workload_.remote_bytes(), kAllAccess, plan.relaxed)),
       scrap_(to.host.add_buffer(kScrapBytes)) {
   workload_.prepare(local_.bytes, remote_.bytes);
-  if (plan.mapped) {
-    from.host.map(local_);
-    to.host.map(remote_);
+  if (plan.other_mover) {
+    from.host.set_mover(local_, from.host.clients.back().movers[1]);
+    to.host.set_mover(remote_, to.host.clients.back().movers[1]);
   }
   sum_key_ = to.host.add_sum_key(remote_);
   if (plan.shared_receives) {
@@ -50,6 +50,8 @@ EngineStream::EngineStream(const StreamPlan& plan, End from, End to, std::string
   }
   requester_.on_send = [this](const Completion& completion) { on_send(completion); };
   responder_.on_receive = [this](const Completion& completion) {
+    const Step& step = workload_.steps().at(completion.id);
+    if (is_send(step.operation)) give_back(step.remote, remote_);
     if (is_excused(completion, receive_failed_)) return;
     require(workload_.on_receive_completion(completion, remote_.bytes), "at a receive completion");
   };
@@ -75,7 +77,6 @@ void EngineStream::post_step(const Step& step) {
       .signaled = step.signaled,
       .fenced = step.fenced,
       .is_inline = step.is_inline,
-      .may_carry = true,
       .immediate = step.immediate,
       .rkey = step.adds ? sum_key_ : remote_.key,
       .remote_address = remote_.address(step.remote[0].offset),
@@ -118,13 +119,14 @@ bool EngineStream::post_receives() {
 
 void EngineStream::on_send(const Completion& completion) {
   const size_t steps = workload_.steps().size();
+  for (size_t step = retired_; step < std::min<size_t>(completion.id + 1, steps); ++step) {
+    give_back(workload_.steps()[step].local, local_);
+  }
   if (is_excused(completion, send_failed_)) {
     // What a failed request leaves behind is undefined.
   } else if (retired_ >= steps) {
     on_bad_ending(completion);
   } else {
-    const Carried& carried = completion.carried;
-    std::ranges::copy(carried.payload, reinterpret_cast<uint8_t*>(carried.address));
     require(workload_.on_send_completion(completion, local_.bytes), "at a send completion");
     require_placed_before(std::min<size_t>(completion.id + 1, steps), "at a send completion");
   }
@@ -150,6 +152,27 @@ void EngineStream::on_bad_ending(const Completion& completion) {
   require(testing::AssertionFailure()
               << "completion " << index << " has the status: " << describe(completion.status),
           "after the last good request");
+}
+
+void EngineStream::give_back(const std::vector<Extent>& extents, const Buffer& buffer) {
+  for (const Extent& extent : extents) {
+    const uint64_t start = buffer.address(extent.offset);
+    // The writes of a bad ending all load the first bytes again.
+    const bool reused = plan_.ends_in_error && extent.offset < kScrapBytes;
+    if (extent.length > 0 && !reused) given_back_[start + extent.length] = start;
+  }
+}
+
+bool EngineStream::on_copy(const Copy& copy) {
+  const auto holds_copy = [&](const Buffer& buffer) {
+    return copy.address - buffer.address() < buffer.bytes.size();
+  };
+  if (!holds_copy(local_) && !holds_copy(remote_)) return false;
+  const auto next = given_back_.upper_bound(copy.address);
+  if (next != given_back_.end() && next->second < copy.address + copy.length) {
+    require(testing::AssertionFailure() << "a copy used its buffer", "after a completion");
+  }
+  return ++copies_ == plan_.failing_copy;
 }
 
 void EngineStream::on_store(const Copy& copy) {

@@ -29,10 +29,14 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   /// A few, if receives are late. Returns whether any are left to post.
   bool post_receives();
 
+  /// Called as a mover comes to make any copy of any host. Returns whether the copy is to fail.
+  bool on_copy(const Copy& copy);
+
   /// What a program that polls the responder's memory could see. Takes any store of any host.
   void on_store(const Copy& copy);
 
   bool finished() const;
+  bool has_failed() const;
   void check_memory();
 
  private:
@@ -40,7 +44,7 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   void post_bad_ending();
   void on_send(const Completion& completion);
   bool is_excused(const Completion& completion, bool& queue_failed);
-  bool has_failed() const;
+  void give_back(const std::vector<Extent>& extents, const Buffer& buffer);
   void on_bad_ending(const Completion& completion);
   void require_placed_before(size_t end, const char* when);
   void require(const testing::AssertionResult& result, const char* when);
@@ -59,6 +63,8 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   uint32_t sum_key_;     // For `remote_`.
   std::optional<SharedReceiveQueue> shared_;
   std::map<uint64_t, size_t> write_ending_at_;  // By address, for plain writes that do not contend.
+  std::map<uint64_t, uint64_t> given_back_;     // The buffers of completed work: start by end.
+  uint32_t copies_ = 0;
   size_t sent_ = 0;
   size_t retired_ = 0;
   size_t received_ = 0;

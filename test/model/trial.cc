@@ -23,15 +23,11 @@ class Trial {
     bed_.profile_of_b = schedule.profile_of_b;
     for (const QpPlan& qp : schedule.qps) add_qp(qp);
     bed_.tamper = [this](Flight& flight) { on_departure(flight); };
-    for (FakeHost* each : hosts_) {
-      each->memory.after_store = [this](const Copy& copy) {
-        for (EngineStream& stream : streams_) stream.on_store(copy);
-      };
-    }
   }
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
   ~Trial() {
+    for (FakeHost* each : hosts_) each->finish_batches();
     for (const Side& side : sides_) side.qp.reset();
   }
 
@@ -57,7 +53,22 @@ class Trial {
     Nanos connects_at;
   };
 
+  void set_up(FakeMover& mover, Nanos longest) {
+    if (longest > 0ns) mover.delay = [this, longest] { return Nanos(random_() % longest.count()); };
+    mover.fails = [this](const Copy& copy) {
+      return std::ranges::any_of(streams_, [&](EngineStream& each) { return each.on_copy(copy); });
+    };
+    mover.after_store = [this](const Copy& copy) {
+      for (EngineStream& stream : streams_) stream.on_store(copy);
+    };
+  }
+
   void add_qp(const QpPlan& plan) {
+    for (int host = 0; host < 2; ++host) {
+      FakeClient& client =
+          sides_.empty() ? hosts_[host]->clients.front() : hosts_[host]->add_client();
+      for (int kind = 0; kind < 2; ++kind) set_up(client.movers[kind], plan.copy_times[host][kind]);
+    }
     const std::array firsts{&bed_.a.add_qp(), &bed_.b.add_qp()};
     for (int host = 0; host < 2; ++host) {
       sides_.push_back({*hosts_[host], *firsts[host]->qp, firsts[1 - host]->qp->number(),
@@ -87,6 +98,7 @@ class Trial {
   }
 
   void set_outage(bool on) {
+    hosts_[spell_.host]->memory.stalled = on && spell_.mover_stalls;
     if (spell_.plane >= hosts_[spell_.host]->planes()) return;
     Engine& engine = hosts_[spell_.host]->engine;
     if (spell_.outage == Spell::Outage::kLinkDown) engine.set_link(spell_.plane, !on);
@@ -137,6 +149,10 @@ class Trial {
   bool on_step() {
     steps_at_once_ = std::exchange(stepped_at_, bed_.now) == bed_.now ? steps_at_once_ + 1 : 0;
     require(steps_at_once_ < kMaxStepsAtOnce, "an engine keeps busy while no time passes");
+    for (FakeHost* each : hosts_) {
+      const size_t most = each->clients.size() * (bed_.options.batch_buffers + Engine::kMaxBurst);
+      require(each->engine.batch_pool().buffers <= most, "batches hold too many buffers");
+    }
     for (EngineStream& stream : streams_) stream.post_sends();
     return !outcome_.complaint.empty() || std::ranges::all_of(streams_, &EngineStream::finished);
   }
@@ -158,7 +174,9 @@ class Trial {
     }
     require(bed_.a.engine.messages_in_use() + bed_.b.engine.messages_in_use() == 0,
             "an engine kept a message or a packet");
-    require(total.queue_failures == planned_failures_, "a queue failed for no reason");
+    // A failed copy may take down one end of its tag, or both.
+    const uint64_t unplanned = total.queue_failures - planned_failures_;
+    require(unplanned <= 2 * total.memory_faults, "a queue failed for no reason");
     require(total.rx_acks_unsent_fsn + total.rx_acks_unsent_msn + total.rx_acks_inverted +
                     total.rx_msn_out_of_range ==
                 0,
@@ -189,6 +207,7 @@ class Trial {
   std::vector<const Endpoint*> endpoints_;
   std::deque<EngineStream> streams_;
   Spell spell_;
+  std::mt19937_64 random_{schedule_.options.seed};
   uint64_t planned_failures_ = 0;
   Nanos chores_at_{};
   Nanos last_departure_{};

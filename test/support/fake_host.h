@@ -3,20 +3,56 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <vector>
 
-#include "transport/engine.h"
+#include "transport/datapath.h"
 
 namespace braid::test {
 
-/// This process's own memory, standing in for a program's.
-class FakeMemory final : public MemorySpace {
+/// Moves this process's own memory, which stands in for a program's.
+class FakeMover final : public Mover {
  public:
-  size_t perform(std::span<const Copy> copies) override;
+  explicit FakeMover(const Nanos& now) : now_(now) {}
 
+  void start(std::span<const Copy> copies) override;
+  Progress poll() override;
+
+  /// When the next copy will be made.
+  Nanos next_due() const { return queued_.empty() ? kNever : queued_.front().due; }
+
+  std::function<Nanos()> delay;                  // Of each copy. None, if it is empty.
+  bool stalled = false;                          // Meanwhile it makes no copy.
   Bytes unmapped;                                // A copy that touches this fails.
+  std::function<bool(const Copy&)> fails;        // So does one that this picks.
   std::function<void(const Copy&)> after_store;  // What a spinning reader could see.
-  size_t calls = 0;
+  size_t calls = 0;                              // To `start`.
+
+ private:
+  struct Queued {
+    const Copy* copy;
+    Nanos due;
+  };
+
+  bool make(const Copy& copy) const;
+
+  const Nanos& now_;
+  std::deque<Queued> queued_;
+};
+
+/// One program on a FakeHost, with two kinds of memory.
+struct FakeClient {
+  FakeClient(BatchPool& pool, const Nanos& now)
+      : batches(pool), movers{FakeMover(now), FakeMover(now)} {}
+
+  BatchQueue batches;
+  std::array<FakeMover, 2> movers;
+};
+
+/// A packet in a buffer of its own, as a port has it.
+struct Frame {
+  Envelope envelope;
+  std::vector<uint8_t> bytes;
 };
 
 /// Registered memory.
@@ -66,13 +102,37 @@ class Endpoint final : public TagListener {
 
 inline constexpr uint8_t kAllAccess = kLocalWrite | kRemoteWrite | kRemoteRead | kRemoteAtomic;
 
-/// An engine with one program on it.
+/// A datapath, the buffers of its ports, and its clients.
 class FakeHost {
  public:
   static constexpr uint64_t kPd = 1;
+  static constexpr uint8_t kStale = 0xa5;  // What transmit buffers hold before they are filled.
 
-  FakeHost(uint8_t host_number, const EngineSettings& settings)
-      : engine(settings), number_(host_number) {}
+  FakeHost(uint8_t host_number, EngineSettings settings);
+  FakeHost(const FakeHost&) = delete;
+  FakeHost& operator=(const FakeHost&) = delete;
+  ~FakeHost();
+
+  void set_time(Nanos now);
+  void receive(uint8_t plane, std::vector<Frame> frames);
+
+  /// Plans up to `most` packets, and returns as many of those whose batches have retired.
+  std::vector<Frame> transmit(uint8_t plane, size_t most);
+  bool has_output(uint8_t plane) {
+    return engine.has_output(plane) || !datapath.outgoing(plane).empty();
+  }
+
+  /// Lets the movers work. Returns whether a batch has retired.
+  bool poll();
+
+  /// Of the engine's timers and the movers' copies.
+  Nanos next_deadline();
+
+  /// Lets every mover catch up at once, so that QPs can be reset.
+  void finish_batches();
+
+  /// Buffers, and QPs, that are added from now on are a new client's.
+  FakeClient& add_client() { return clients.emplace_back(engine.batch_pool(), now_); }
 
   IpAddress address(uint8_t plane) const { return IpAddress::from_v4({10, plane, 0, number_}); }
 
@@ -81,8 +141,8 @@ class FakeHost {
   /// Filled with random bytes.
   Buffer& add_buffer(size_t bytes, uint8_t access = kAllAccess, bool relaxed_ordering = false);
 
-  /// Makes the buffer count as mapped.
-  MemoryView& map(Buffer& buffer);
+  /// Registers the buffer again, with another mover.
+  void set_mover(const Buffer& buffer, Mover& mover);
 
   /// A further key for the buffer as it is now, under which writes add 32-bit integers.
   uint32_t add_sum_key(const Buffer& buffer);
@@ -94,13 +154,21 @@ class FakeHost {
   Endpoint& add_qp();
   Endpoint& add_tag(QueuePair& qp, uint8_t tag);
 
-  FakeMemory memory;
-  Engine engine;
+  std::deque<FakeClient> clients;  // They outlast the engine's QPs.
+  Datapath datapath;
+  Engine& engine = datapath.engine();
+  FakeMover& memory = add_client().movers[0];
 
  private:
+  Mr mr_of(const Buffer& buffer) {
+    return *engine.mrs().find(buffer.key, kPd, buffer.address(), 0, kLocalRead);
+  }
+  void free_spent();
+
+  Nanos now_{};
   std::deque<Buffer> buffers_;
-  std::deque<MemoryView> views_;
   std::deque<Endpoint> endpoints_;
+  std::vector<Datagram> empty_;  // Transmit buffers.
   uint8_t number_;
 };
 

@@ -15,7 +15,7 @@ EngineSettings settings_for(const TestBed::Options& options, uint32_t host) {
           .capacity_gbps = options.capacity_gbps,
           .turn_packets = options.turn_packets,
           .seed = static_cast<uint32_t>(options.seed * 2 + host),
-          .lends_payloads = true};
+          .batch_buffers = options.batch_buffers};
 }
 
 template <class Packet>
@@ -54,8 +54,7 @@ TestBed::TestBed(Options bed_options)
       a(1, settings_for(options, 0)),
       b(2, settings_for(options, 1)),
       now(options.start),
-      random_(options.seed),
-      transmit_buffers_(Engine::kMaxBurst * wire::kMaxPacketBytes) {
+      random_(options.seed) {
   link_free_at_.fill(std::vector<Nanos>(options.planes));
   skip(0ns);
 }
@@ -107,7 +106,8 @@ bool TestBed::await_receives(const Endpoint& endpoint, size_t count) {
 void TestBed::skip(Nanos time) {
   now += time;
   for (FakeHost* each : {&a, &b}) {
-    each->engine.set_time(now);
+    each->set_time(now);
+    each->poll();
     each->engine.run_timers();
   }
 }
@@ -126,31 +126,23 @@ void TestBed::step(Nanos limit) {
         free_at = std::max(free_at, now) + Nanos(8 * (flight.bytes.size() + 66) / options.gbps);
         launch(std::move(flight), free_at + options.one_way);
       }
-      if (engine.has_output(plane)) next = std::min(next, std::max(free_at, now));
+      if (host(from).has_output(plane)) next = std::min(next, std::max(free_at, now));
     }
-    next = std::min(next, engine.next_deadline());
+    next = std::min(next, host(from).next_deadline());
   }
   if (!in_flight_.empty()) next = std::min(next, in_flight_.begin()->first);
 
   now = std::max(now, next);
-  for (FakeHost* each : {&a, &b}) each->engine.set_time(now);
+  for (FakeHost* each : {&a, &b}) each->set_time(now);
   deliver();
   skip(0ns);
 }
 
 std::vector<Flight> TestBed::transmit(int from, uint8_t plane, size_t most) {
-  if (most == 0 || !host(from).engine.has_output(plane)) return {};
-  std::vector<Datagram> burst(most);
-  for (size_t i = 0; i < most; ++i) burst[i].data = &transmit_buffers_[i * wire::kMaxPacketBytes];
-  burst.resize(host(from).engine.transmit(plane, burst));
-
+  if (most == 0) return {};
   std::vector<Flight> flights;
-  flights.reserve(burst.size());
-  for (Datagram& datagram : burst) {
-    if (datagram.payload != nullptr) ++lent_payloads;
-    datagram.fill_gap();
-    flights.push_back(
-        {from, plane, datagram.envelope, {datagram.data, datagram.data + datagram.size}, now});
+  for (Frame& frame : host(from).transmit(plane, most)) {
+    flights.push_back({from, plane, frame.envelope, std::move(frame.bytes), now});
   }
   return flights;
 }
@@ -158,7 +150,7 @@ std::vector<Flight> TestBed::transmit(int from, uint8_t plane, size_t most) {
 std::vector<Flight> TestBed::take_output(FakeHost& from) {
   std::vector<Flight> all;
   for (uint8_t plane = 0; plane < from.planes(); ++plane) {
-    while (from.engine.has_output(plane)) {
+    while (from.has_output(plane)) {
       std::ranges::move(transmit(&from == &a ? 0 : 1, plane, Engine::kMaxBurst),
                         std::back_inserter(all));
     }
@@ -203,13 +195,13 @@ void TestBed::deliver() {
 }
 
 void TestBed::deliver(FakeHost& to, uint8_t plane, std::span<Flight> flights) {
-  std::vector<Datagram> burst;
+  std::vector<Frame> burst;
   for (Flight& flight : flights) {
     Envelope envelope = flight.envelope;
     envelope.peer = host(flight.from).address(plane);
-    burst.push_back({envelope, flight.bytes.data(), static_cast<uint32_t>(flight.bytes.size())});
+    burst.push_back({envelope, std::move(flight.bytes)});
   }
-  to.engine.receive(plane, burst);
+  to.receive(plane, std::move(burst));
 }
 
 void TestBed::inject(FakeHost& to, const std::vector<std::vector<uint8_t>>& bodies, Ecn ecn) {

@@ -48,6 +48,7 @@ class TestBed {
     uint32_t gbps = 100;
     uint32_t capacity_gbps = UINT16_MAX;
     uint32_t turn_packets = 1;
+    uint32_t batch_buffers = EngineSettings().batch_buffers;
     std::optional<uint8_t> dscp;  // That the QPs ask for.
     Nanos one_way = 4us;
     Nanos start = 1ms;
@@ -93,7 +94,6 @@ class TestBed {
   FakeHost b;
   Nanos now;
   Faults faults;
-  size_t lent_payloads = 0;
   std::function<void(Flight&)> tamper;  // Sees every packet as it leaves.
 
  private:
@@ -108,7 +108,6 @@ class TestBed {
   std::mt19937_64 random_;
   std::multimap<Nanos, Flight> in_flight_;
   std::array<std::vector<Nanos>, 2> link_free_at_;
-  std::vector<uint8_t> transmit_buffers_;
 };
 
 /// The body of a data packet, with its padding.

@@ -395,9 +395,8 @@ TEST(DirectEthernet, HasNoMcrcAndFillsAShortFrameSayingSo) {
                                   .ack_request = true,
                                   .padding = static_cast<uint8_t>(wire::padding_for(payload))};
     Datagram datagram{.data = buffer.data()};
-    datagram.size =
-        wire::encode_headers(packet, buffer.data()) + payload + packet.padding + wire::kMcrcBytes;
-    wire::fit_to_ethernet(datagram);
+    datagram.size = wire::encode_headers(packet, buffer.data()) + payload + packet.padding;
+    EthernetFraming().seal(datagram);
     EXPECT_EQ(datagram.size, size);
     EXPECT_EQ(buffer[17], 0x80 + padding);
     EXPECT_EQ(wire::decode_data(datagram.bytes()).payload.size(), payload);
@@ -405,8 +404,8 @@ TEST(DirectEthernet, HasNoMcrcAndFillsAShortFrameSayingSo) {
 
   std::vector<uint8_t> buffer(100, 0xee);
   Datagram ack{.data = buffer.data()};
-  ack.size = wire::encode(wire::Ack{.max_fsn = 0x1234}, buffer.data()) + wire::kMcrcBytes;
-  wire::fit_to_ethernet(ack);
+  ack.size = wire::encode(wire::Ack{.max_fsn = 0x1234}, buffer.data());
+  EthernetFraming().seal(ack);
   EXPECT_EQ(ack.size, 46);
   EXPECT_EQ(wire::decode_ack(ack.bytes()).max_fsn, 0x1234);
   EXPECT_EQ(std::ranges::count(ack.bytes().subspan(32), 0), 14);

@@ -3,6 +3,7 @@ test(
   executable(
     'transport_test',
     'base_test.cc',
+    'batches_test.cc',
     'codec_test.cc',
     'conformance_test.cc',
     'congestion_test.cc',
@@ -20,7 +21,6 @@ test(
     'recovery_test.cc',
     'reduce_test.cc',
     'rnr_test.cc',
-    'shortcuts_test.cc',
     'srq_test.cc',
     'tracker_test.cc',
     'ud_test.cc',

@@ -56,10 +56,8 @@ TEST_P(Multipath, AHostThatIsHeldUpBetweenPlanesStillStartsOnBoth) {
   Endpoint& sender = pair.a.add_qp();
   pair.connect(sender, pair.b.add_qp());
   sender.write(pair.a.add_buffer(1 << 20).whole(), pair.b.add_buffer(1 << 20).whole());
-  std::vector<uint8_t> room(2 * wire::kMaxMtu);
   for (const uint8_t plane : {0, 1}) {
-    std::vector<Datagram> burst(32, {.data = room.data()});
-    EXPECT_EQ(pair.a.engine.transmit(plane, burst), burst.size());
+    EXPECT_THAT(pair.a.transmit(plane, 32), SizeIs(32));
     pair.skip(1ms);
   }
 }
@@ -73,9 +71,7 @@ TEST_P(Multipath, AFirstFlightThatFitsOnePlaneDoesNotKeepTheQpThere) {
   const Buffer& from = pair.a.add_buffer(4 << 20);
   const Buffer& to = pair.b.add_buffer(4 << 20);
   sender.write(from.sge(0, 16 * 4096), to.whole());
-  std::vector<uint8_t> room(2 * wire::kMaxMtu);
-  std::vector<Datagram> burst(32, {.data = room.data()});
-  ASSERT_EQ(pair.a.engine.transmit(0, burst), 16);
+  ASSERT_THAT(pair.a.transmit(0, 32), SizeIs(16));
   ASSERT_TRUE(pair.await_sends(sender, 1));
 
   sender.write(from.whole(), to.whole());

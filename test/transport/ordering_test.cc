@@ -157,7 +157,7 @@ TEST(Placement, ADuplicateIsNeverPlacedTwice) {
   EXPECT_EQ(stored, 2 * kMtu + kAtomicBytes);
 }
 
-TEST(Placement, ABurstTakesTwoCallsAtMost) {
+TEST(Placement, ABurstTakesOneCall) {
   Pair pair;
   std::vector<wire::DataPacket> burst;
   burst.reserve(64);
@@ -166,7 +166,7 @@ TEST(Placement, ABurstTakesTwoCallsAtMost) {
   }
   pair.offer(burst);
   EXPECT_TRUE(pair.arrived(64 * kMtu));
-  EXPECT_LE(pair.b.memory.calls, 2);
+  EXPECT_EQ(pair.b.memory.calls, 1);
 }
 
 TEST(Ordering, AReadAndAnAtomicSeeEarlierWrites) {

@@ -28,8 +28,7 @@ TEST(Validation, DiscardsAndCountsMalformedPacketsInSilence) {
                        {0xc6}});
   std::vector<uint8_t> unsealed = good;
   unsealed.resize(good.size() + wire::kMcrcBytes);
-  const Datagram datagram{{}, unsealed.data(), static_cast<uint32_t>(unsealed.size())};
-  pair.b.engine.receive(0, {&datagram, 1});
+  pair.b.receive(0, {{{}, unsealed}});
 
   EXPECT_THAT(pair.take_output(pair.b), IsEmpty());
   EXPECT_TRUE(same_bytes(pair.remote.bytes, before));
@@ -248,9 +247,7 @@ TEST(Acknowledgment, KeepsItsClassWhenTheQpAsksForAnotherForItsData) {
   pair.write_packets(1);
   Flight data = pair.take_output(pair.a).at(0);
   EXPECT_EQ(data.envelope.dscp, 26);
-  const Datagram datagram{data.envelope, data.bytes.data(),
-                          static_cast<uint32_t>(data.bytes.size())};
-  pair.b.engine.receive(0, {&datagram, 1});
+  pair.b.receive(0, {{data.envelope, data.bytes}});
   EXPECT_EQ(pair.take_output(pair.b).at(0).envelope.dscp, options.profile.ack_dscp);
 }
 
@@ -267,8 +264,7 @@ TEST(Acknowledgment, ReturnsToAnySourceByItsPortInItsOwnClass) {
     EXPECT_EQ(flight.envelope.dscp, 10);
     EXPECT_EQ(flight.envelope.ecn, Ecn::kEct0);
     const Envelope from{*IpAddress::parse("fd00::99"), ++port};
-    const Datagram datagram{from, flight.bytes.data(), static_cast<uint32_t>(flight.bytes.size())};
-    pair.b.engine.receive(0, {&datagram, 1});
+    pair.b.receive(0, {{from, flight.bytes}});
     const Envelope reply = pair.take_output(pair.b).at(0).envelope;
     EXPECT_EQ(reply.peer, from.peer);
     EXPECT_EQ(reply.source_port, port);

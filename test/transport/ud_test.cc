@@ -29,7 +29,7 @@ TEST(RoceWire, EncodesTheSameBytesAsOtherImplementations) {
   std::vector<uint8_t> bytes(64, 0xaa);
   uint32_t size = 0;
   std::ranges::copy(std::string_view("hello"), roce::encode(packet, 5, bytes.data(), size).begin());
-  bytes.resize(size);
+  bytes.resize(size + roce::kIcrcBytes);
 
   roce::seal({ip("10.0.0.1"), ip("10.0.0.2")}, bytes);
   EXPECT_EQ(bytes, from_hex(std::string(kHello) + "0b79203b"));
@@ -52,11 +52,7 @@ class UdTest : public testing::Test, public TestBed {
  protected:
   static constexpr uint32_t kQkey = 0x11111111;
 
-  UdTest() {
-    a.engine.ud().address = a.address(0);
-    b.engine.ud().address = b.address(0);
-    sender.qkey = receiver.qkey = kQkey;
-  }
+  UdTest() { sender.qkey = receiver.qkey = kQkey; }
 
   void send(Sge from, SendRequest request = {}, uint32_t qkey = kQkey) {
     request.sges = {&from, 1};
@@ -66,11 +62,9 @@ class UdTest : public testing::Test, public TestBed {
 
   void offer(std::vector<uint8_t> packet, uint16_t source_port = kRoceUdpPort,
              uint32_t fragment_word = kUnnumbered) {
-    const Datagram datagram{
-        {a.address(0), source_port, 10, Ecn::kNotCapable, Service::kRoce, fragment_word},
-        packet.data(),
-        static_cast<uint32_t>(packet.size())};
-    b.engine.receive(0, {&datagram, 1});
+    const Envelope from{a.address(0),     source_port,    10,
+                        Ecn::kNotCapable, Service::kRoce, fragment_word};
+    b.receive(0, {{from, std::move(packet)}});
   }
 
   Buffer& local = a.add_buffer(1 << 16);
@@ -78,9 +72,48 @@ class UdTest : public testing::Test, public TestBed {
   const Counters& counted = b.engine.counters();
   Endpoint on_a;
   Endpoint on_b;
-  UdQp sender{a.engine.ud(), 0x654321, FakeHost::kPd, on_a};
-  UdQp receiver{b.engine.ud(), 0x123456, FakeHost::kPd, on_b};
+  UdQp sender{a.engine.ud(), 0x654321, FakeHost::kPd, a.clients.front().batches, on_a};
+  UdQp receiver{b.engine.ud(), 0x123456, FakeHost::kPd, b.clients.front().batches, on_b};
 };
+
+TEST_F(UdTest, ASendAndItsReceiveEachCompleteOnlyOnceTheirMoverHasFinished) {
+  a.memory.stalled = b.memory.stalled = true;
+  receive(remote.whole());
+  send(local.sge(0, 100));
+  run_for(1ms);
+  EXPECT_THAT(on_a.sends, IsEmpty());
+  a.memory.stalled = false;
+  run_for(1ms);
+  EXPECT_THAT(on_a.send_statuses(), ElementsAre(Status::kSuccess));
+  EXPECT_THAT(on_b.receives, IsEmpty());
+  b.memory.stalled = false;
+  ASSERT_TRUE(await_receives(on_b, 1));
+  EXPECT_TRUE(
+      same_bytes(Bytes(remote.bytes).subspan(roce::kGrhBytes, 100), Bytes(local.bytes).first(100)));
+}
+
+TEST_F(UdTest, AFlushWaitsForTheBatchesInFlight) {
+  a.memory.stalled = true;
+  send(local.sge(0, 100));
+  run_for(1ms);
+  sender.fail_soon({});
+  run_for(1ms);
+  EXPECT_THAT(on_a.sends, IsEmpty());
+  a.memory.stalled = false;
+  run_for(1ms);
+  EXPECT_THAT(on_a.send_statuses(), ElementsAre(Status::kFlushed));
+  EXPECT_EQ(a.engine.counters().tx_ud_packets, 0);
+}
+
+TEST_F(UdTest, SendsBeyondAFullQueueWaitForRoom) {
+  const size_t count = 2 * options.batch_buffers;
+  a.memory.stalled = true;
+  for (size_t sent = 0; sent < count; ++sent) send(local.sge(0, 100));
+  run_for(1ms);
+  EXPECT_EQ(a.engine.batch_pool().buffers, options.batch_buffers);
+  a.memory.stalled = false;
+  EXPECT_TRUE(await_sends(on_a, count));
+}
 
 TEST_F(UdTest, TakesANumberedPacketAndShowsItsIpHeader) {
   receive(remote.whole());

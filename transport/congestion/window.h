@@ -6,8 +6,8 @@
 #include <span>
 
 #include "braid/congestion.h"
+#include "transport/base/counters.h"
 #include "transport/congestion/profile.h"
-#include "transport/counters.h"
 #include "transport/flow/rtt.h"
 #include "transport/flow/tx_flow.h"
 

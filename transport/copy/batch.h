@@ -1,12 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "transport/base/list.h"
 #include "transport/copy/copy.h"
-#include "transport/wire/packet.h"
+#include "transport/wire/codec.h"
 #include "transport/wire/roce.h"
 
 namespace braid {
@@ -23,6 +25,8 @@ struct Batch {
 
   /// A received data packet, which is marked as received when the batch retires.
   struct Arrival {
+    Arrival(const Origin& from, Bytes body) : origin(from), packet(wire::decode_data(body)) {}
+
     Origin origin;
     wire::DataPacket packet;
     Receiver* receiver = nullptr;
@@ -38,7 +42,7 @@ struct Batch {
     std::array<uint8_t, roce::kGrhBytes> grh;
   };
 
-  /// Where a packet to transmit comes from: a message of an RC QP, or else a UD QP.
+  /// Where a packet to transmit comes from: a message of an RC QP, a UD QP, or neither for a reply.
   struct Source {
     OutboundMessage* message;
     UdQp* ud_qp;
@@ -58,13 +62,19 @@ struct Batch {
     sources.push_back({message, ud_qp, copies.size()});
   }
 
+  bool has_failed_load(size_t packet) const {
+    const size_t first = packet > 0 ? sources[packet - 1].copies_end : 0;
+    return std::any_of(copies.data() + first, copies.data() + sources[packet].copies_end,
+                       [](const Copy& copy) { return copy.failed; });
+  }
+
   Link<Batch> link{this};
   Direction direction = Direction::kReceive;
   uint8_t plane = 0;
   std::vector<Datagram> datagrams;  // The port's buffers, which the batch owns.
   std::vector<Arrival> arrivals;
-  std::vector<UdArrival> ud_arrivals;
-  std::vector<Source> sources;  // One for each datagram to transmit.
+  std::deque<UdArrival> ud_arrivals;  // Copies point into these, so they must not move.
+  std::vector<Source> sources;        // One for each datagram to transmit.
 
   std::vector<Copy> copies;
   size_t started = 0;   // So many of the first copies have gone to their movers,

@@ -17,7 +17,8 @@ Batch& BatchQueue::open() {
 
 void BatchQueue::submit() {
   Batch& batch = *std::exchange(open_, nullptr);
-  if (batch.datagrams.empty() && batch.copies.empty()) {
+  if (batch.datagrams.empty()) {
+    assert(batch.copies.empty());
     recycle(batch);
     return;
   }
@@ -26,7 +27,7 @@ void BatchQueue::submit() {
   pool_.in_flight.enlist(in_flight_link);
   buffers_ += batch.datagrams.size();
   pool_.buffers += batch.datagrams.size();
-  full_ |= buffers_ >= kMaxBuffers || pool_.buffers >= BatchPool::kMaxBuffers;
+  full_ |= buffers_ >= pool_.queue_limit || pool_.is_full();
 }
 
 Batch* BatchQueue::finished_batch() const {
@@ -45,8 +46,7 @@ void BatchQueue::pop() {
     runner_.forget_failures();
   }
   // An idle queue always has room, so a client whose movers keep up never pays for another's.
-  full_ = full_ && !is_idle() &&
-          (buffers_ > kMaxBuffers / 2 || pool_.buffers >= BatchPool::kMaxBuffers);
+  full_ = full_ && !is_idle() && (buffers_ > pool_.queue_limit / 2 || pool_.is_full());
   while (Waiter* waiter = batch_waiters_.pop_front()) waiter->on_batch_retired();
   wake_if_room();
 }

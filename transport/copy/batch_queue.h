@@ -11,9 +11,13 @@ class BatchQueue;
 
 /// The batches of one engine, and the queues that have any.
 struct BatchPool {
-  /// Half of what a port lets its caller hold. Beyond this, every client whose batches are late is
-  /// held back, however few buffers are its own.
-  static constexpr size_t kMaxBuffers = 2048;
+  /// Once the batches in flight have as many buffers as so many full queues, every queue that is
+  /// not idle counts as full.
+  static constexpr size_t kFullQueues = 4;
+
+  bool is_full() const { return buffers >= kFullQueues * queue_limit; }
+
+  size_t queue_limit = 0;  // See EngineSettings::batch_buffers.
 
   // Of the burst that is being planned.
   Batch::Direction direction = Batch::Direction::kReceive;
@@ -32,10 +36,6 @@ struct BatchPool {
 /// The queue must be idle whenever one of the client's QPs, tags or MRs is destroyed or reset.
 class BatchQueue {
  public:
-  /// With this many buffers in flight the queue is full, until it has half as many. The burst that
-  /// fills the queue may go beyond the limit.
-  static constexpr size_t kMaxBuffers = 512;
-
   /// Something that cannot go on until a batch has retired.
   class Waiter {
    public:
@@ -81,8 +81,9 @@ class BatchQueue {
   void set_paused(bool paused);
 
   /// Each calls the waiter once: when the next batch retires, or when the queue has room again.
-  void await_batch(Waiter& waiter) { batch_waiters_.enlist(waiter.link_); }
-  void await_room(Waiter& waiter) { room_waiters_.enlist(waiter.link_); }
+  /// A waiter waits for only one of the two at a time.
+  void await_batch(Waiter& waiter) { batch_waiters_.push_back(waiter.link_); }
+  void await_room(Waiter& waiter) { room_waiters_.push_back(waiter.link_); }
 
   Link<BatchQueue> planning_link{this};
   Link<BatchQueue> in_flight_link{this};

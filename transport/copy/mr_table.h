@@ -8,7 +8,7 @@
 
 namespace braid {
 
-/// Permissions of a region or a QP, as a set of bits.
+/// Permissions of an MR or a QP, as a set of bits.
 enum Access : uint8_t {
   kLocalRead = 0,
   kLocalWrite = 1,
@@ -17,22 +17,26 @@ enum Access : uint8_t {
   kRemoteAtomic = 8,
 };
 
-/// Registered memory. One key serves as its lkey and its rkey.
+/// A memory region. One key serves as its lkey and its rkey.
 struct Mr {
-  MemorySpace* space = nullptr;
-  uint64_t pd = 0;       // The protection domain.
+  Mover* mover = nullptr;
+  uint64_t pd = 0;
   uint64_t iova = 0;     // The address that requests use for the first byte,
   uint64_t address = 0;  // and where that byte is in the program.
   uint64_t length = 0;
   uint8_t access = 0;
   bool relaxed_ordering = false;
-  const MemoryView* view = nullptr;  // Unless null, it covers the region.
+  const MemoryView* view = nullptr;  // For a mover that has mapped the MR.
   Reduction reduction;               // If there is one, writes to this key combine.
 
   uint64_t translate(uint64_t requested) const { return address + (requested - iova); }
 };
 
-/// Consulted for every copy, so memory is never touched after its region has been removed.
+/// Stands for an MR that has gone. It has no mover, so a copy that is planned with it fails.
+inline constexpr Mr kGoneMr;
+
+/// Consulted for every copy that is planned. So once an MR has been removed from an idle client,
+/// nothing touches its memory.
 class MrTable {
  public:
   /// False when the key is taken.
@@ -46,7 +50,7 @@ class MrTable {
   }
   size_t size() const { return mrs_.size(); }
 
-  /// The region, if it is in `domain`, covers the range and allows `access`; otherwise null. The
+  /// The MR, if it is in `pd`, covers the range and allows `access`; otherwise null. The
   /// pointer lasts until the table changes.
   const Mr* find(uint32_t key, uint64_t pd, uint64_t address, uint64_t length,
                  Access access) const {

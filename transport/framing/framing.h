@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "transport/counters.h"
+#include "transport/base/counters.h"
 #include "transport/wire/datagram.h"
 
 namespace braid {

@@ -2,36 +2,35 @@
 
 #include <cstdint>
 
+#include "transport/base/counters.h"
 #include "transport/base/list.h"
 #include "transport/base/pool.h"
 #include "transport/base/timer_wheel.h"
-#include "transport/counters.h"
-#include "transport/copy/copy.h"
-#include "transport/message/messages.h"
+#include "transport/copy/batch_queue.h"
 #include "transport/copy/mr_table.h"
+#include "transport/message/messages.h"
 
 namespace braid {
 
 /// What all the tags of one engine share.
 struct MessageContext {
   Nanos now{};
-  uint64_t burst = 0;  // Counts the bursts received.
   Counters counters;
   TimerWheel timers;
   MrTable mrs;
-  CopyBatch copies;
+  BatchPool batch_pool;
   Pool<PosnSet::Block> posn_blocks;
   Pool<OutboundMessage> outbound;
   Pool<InboundMessage> inbound;
   Pool<Receive> receives;
 
   /// Tags that may have something to complete or to fail. Messages are freed only when their tag
-  /// is settled, which is never while a copy is waiting.
+  /// is settled.
   List<Tag> unsettled;
 };
 
 /// The QP as its tags see it: what they share (table 10.1), and the flows that carry them.
-class TagOwner {
+class TagOwner : private BatchQueue::Waiter {
  public:
   /// The tag may have a packet to send.
   virtual void on_tag_ready(Tag& tag) = 0;
@@ -42,11 +41,19 @@ class TagOwner {
   /// A read or an atomic has ended, so any tag may be able to start one.
   virtual void on_read_slot_free() = 0;
 
+  /// Whether a packet may join the open batch. If not, the QP goes on once there is room.
+  bool has_batch_room() {
+    if (!batches->has_room()) batches->await_room(*this);
+    return batches->has_room();
+  }
+
   /// The tag's CDMSN has advanced.
   virtual void on_delivered(Tag& tag) = 0;
 
   virtual void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) = 0;
-  virtual void cancel_hrnr() = 0;
+
+  /// Lets a peer that is held go on, unless the QP still lacks room for responses or batches.
+  virtual void cancel_hrnr_if_ready() = 0;
 
   /// Tells the peer that a read, which it has seen acknowledged, cannot be answered after all.
   virtual void reject_read(uint8_t tag, uint16_t msn) = 0;
@@ -56,6 +63,7 @@ class TagOwner {
 
   static constexpr uint8_t kRetryForever = 7;
 
+  BatchQueue* batches = nullptr;  // Its client's.
   uint64_t pd = 0;
   uint32_t mtu = 1024;
   uint8_t access = 0;  // What the peer may do.

@@ -9,9 +9,9 @@
 #include "transport/base/list.h"
 #include "transport/copy/copy.h"
 #include "transport/message/posn_set.h"
+#include "transport/wire/packet.h"
 #include "transport/work/sge_list.h"
 #include "transport/work/work.h"
-#include "transport/wire/packet.h"
 
 namespace braid {
 
@@ -37,25 +37,39 @@ inline std::optional<Bytes> exact_payload(const wire::DataPacket& packet, uint32
 
 /// A request or a response that this end sends.
 struct OutboundMessage {
+  enum class State : uint8_t {
+    kLive,
+    kWithdrawn,  // A read response whose memory had gone when a packet was resent. See `gather`.
+    kDoomed,     // This message or an earlier one has failed, so nothing more of it is sent.
+  };
+
+  /// As in SendRequest.
+  struct Flags {
+    bool signaled = false;
+    bool fenced = false;
+    bool completion_fenced = false;
+    bool is_inline = false;
+  };
+
+  bool is_doomed() const { return state == State::kDoomed; }
+
+  /// Whether the work request was too long for one message, and goes on in the next.
+  bool has_sequel() const {
+    return packets > 0 && !flags.is_inline && uint64_t{offset} + length < sges.bytes();
+  }
+
   /// The payload of all its packets.
   uint32_t wire_bytes() const { return expects_response(operation) ? 0 : length; }
 
   Link<OutboundMessage> queue_link{this};    // In the send queue, or among the responses.
   Link<OutboundMessage> pending_link{this};  // Awaiting its response, or its turn to be settled.
   Tag* tag = nullptr;
+  uint64_t batch = 0;  // The last that uses the message, which neither ends nor is freed before it.
   Operation operation = Operation::kSend;
-  Status status = Status::kSuccess;
-  bool signaled = false;
-  bool fenced = false;
-  bool completion_fenced = false;
-  bool is_inline = false;
-  bool may_carry = false;
-  bool has_sequel = false;  // The work request was too long for one message, and goes on.
-  bool doomed = false;      // It or an earlier message has failed: nothing more of it is sent.
-  bool faulted = false;     // A copy failed.
+  State state = State::kLive;
+  Status status = Status::kSuccess;  // The message's own error, if it has one.
+  Flags flags;
   bool returned = false;    // Some of it came back to be sent under a new FSN.
-  bool withdrawn = false;   // A read response whose memory had gone when a packet was resent.
-  bool answered = false;    // The whole response has arrived.
   bool ends_first = false;  // A send whose last packet goes first and alone. See send_end.h.
   uint16_t msn = 0;
   uint16_t csn = 0;
@@ -73,7 +87,6 @@ struct OutboundMessage {
   uint64_t operand = 0;  // Replaced by the answer, and in a response it is the answer.
   uint64_t compare = 0;
   struct Receive* receive = nullptr;  // Completes when this response is acknowledged.
-  Carried carried;
   PosnSet response;
   SgeList sges;
   std::array<uint8_t, kMaxInlineBytes> inline_data;
@@ -86,27 +99,36 @@ struct Receive {
   bool matched = false;
   bool done = false;
   bool completion_fenced = false;
-  bool may_carry = false;
   SgeList sges;
 };
 
 /// A request from the peer, from its first packet until all before it are delivered too.
 struct InboundMessage {
-  /// A write this short, to a region without relaxed ordering, is held whole.
-  static constexpr uint32_t kMaxTailBytes = 512;
+  enum class State : uint8_t {
+    kArriving,
+    kExecuted,   // Its last copy has been planned, in `executed_batch`.
+    kDelivered,  // Its copies have succeeded, and its completion or response is out.
+    kFaulted,    // A copy has failed.
+  };
+
+  /// How a write is ordered with others, which follows from its MR. See WritePlacer.
+  enum class Ordering : uint8_t {
+    kRelaxed,
+    kStrict,
+    kNone,  // The MR's key combines, and sums need no order.
+  };
+
   static constexpr uint32_t kUnknown = ~uint32_t{0};
 
   bool is_whole() const { return arrived.count() == packets; }
+  bool is_strict() const { return ordering == Ordering::kStrict; }
 
-  Link<InboundMessage> whole_link{this};  // Became whole in this burst.
+  Link<InboundMessage> whole_link{this};  // Awaits execution, or delivery out of order.
   Operation operation = Operation::kSend;
-  bool strict = false;     // A write to a region without relaxed ordering.
-  bool reduces = false;    // A write to a key that combines. It is ordered with no other write.
-  bool executed = false;   // Its last copy has been named.
-  bool delivered = false;  // Its copies have succeeded, and its completion or response is out.
-  bool faulted = false;    // A copy failed.
-  bool doubted = false;    // A send whose first packet was refused once, in case more follow it.
-  bool overruns = false;   // A send whose last packet came first, and lies beyond its receive.
+  State state = State::kArriving;
+  Ordering ordering = Ordering::kRelaxed;
+  bool refused_once = false;  // A send whose first packet was refused, in case more follow it.
+  bool overruns = false;      // A send whose last packet came first, and lies beyond its receive.
   uint16_t msn = 0;
   uint16_t csn = 0;
   uint32_t packets = kUnknown;  // A send learns it from its last packet.
@@ -115,7 +137,8 @@ struct InboundMessage {
   uint32_t tail_bytes = 0;  // How much of the end of a write is held in `tail`.
   uint32_t rkey = 0;
   uint32_t immediate = 0;
-  uint64_t burst = 0;  // The last burst that brought one of its packets.
+  uint64_t arrival_batch = 0;  // The last that placed one of its packets.
+  uint64_t executed_batch = 0;
   uint64_t remote_address = 0;
   uint64_t address = 0;  // Where the write begins in the program.
   Receive* receive = nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "transport/message/send_end.h"
+#include "transport/message/tag.h"
 #include "transport/wire/codec.h"
 
 namespace braid {
@@ -36,53 +37,24 @@ Opcode opcode_for(Operation operation, bool last, bool send_last) {
   return Opcode::kAtomicResponse;
 }
 
-// Below this, a copy costs less than a packet in three parts.
-constexpr size_t kShortestLoan = 1024;
-
-Access access_for(const OutboundMessage& message) {
-  return is_response(message.operation) ? kRemoteRead : kLocalRead;
-}
-
-uint64_t offset_of(const Fragment& fragment, const TagOwner& qp) {
-  return fragment.message->offset + uint64_t{fragment.posn} * qp.mtu;
-}
-
-/// Where a range of a local buffer is, if it is in one piece.
-struct Whereabouts {
-  const Mr* mr = nullptr;
-  uint64_t address = 0;
-};
-
-Whereabouts locate(const SgeList& sges, uint64_t offset, uint64_t length, Access access,
-                   uint64_t pd, const MessageContext& context) {
-  Whereabouts found;
-  sges.for_each_piece(offset, length, [&](const Sge& piece) {
-    if (piece.length < length) return false;
-    found.mr = context.mrs.find(piece.key, pd, piece.address, piece.length, access);
-    if (found.mr != nullptr) found.address = found.mr->translate(piece.address);
-    return false;
-  });
-  return found;
-}
-
 }  // namespace
 
-bool name_copies(const Copy& whole, const SgeList& sges, uint64_t offset, Access access,
-                 uint64_t pd, MessageContext& context) {
+void plan_copies(const Copy& whole, const SgeList& sges, uint64_t offset, Access access,
+                 uint64_t pd, const MrTable& mrs, Batch& batch) {
   uint8_t* buffer = whole.buffer;
-  return sges.for_each_piece(offset, whole.length, [&](const Sge& piece) {
-    const Mr* mr = context.mrs.find(piece.key, pd, piece.address, piece.length, access);
-    if (mr == nullptr) return false;
-    context.copies.add({.space = mr->space,
-                        .view = mr->view,
-                        .address = mr->translate(piece.address),
-                        .buffer = buffer,
-                        .length = piece.length,
-                        .kind = whole.kind,
-                        .owner = whole.owner,
-                        .failed = whole.failed});
+  sges.for_each_piece(offset, whole.length, [&](const Sge& piece) {
+    const Mr* found = mrs.find(piece.key, pd, piece.address, piece.length, access);
+    const Mr& mr = found != nullptr ? *found : kGoneMr;
+    batch.add({.mover = mr.mover,
+               .view = mr.view,
+               .address = mr.translate(piece.address),
+               .buffer = buffer,
+               .length = piece.length,
+               .kind = whole.kind,
+               .owner = whole.owner,
+               .sequence = whole.sequence});
     buffer += piece.length;
-    return true;
+    return found != nullptr;
   });
 }
 
@@ -109,65 +81,18 @@ uint32_t describe_fragment(const Fragment& fragment, const TagOwner& qp, wire::D
   return size;
 }
 
-void gather(const Fragment& fragment, bool resent, MutableBytes payload, const TagOwner& qp,
-            MessageContext& context) {
+void gather(const Fragment& fragment, MutableBytes payload, const TagOwner& qp,
+            const MrTable& mrs) {
   OutboundMessage& message = *fragment.message;
-  const uint64_t offset = offset_of(fragment, qp);
-  if (message.is_inline) {
+  message.tag->use_in_open_batch(message);
+  const uint64_t offset = message.offset + uint64_t{fragment.posn} * qp.mtu;
+  if (message.flags.is_inline) {
     std::copy_n(message.inline_data.data() + offset, payload.size(), payload.data());
     return;
   }
-  bool& failed = resent && is_response(message.operation) ? message.withdrawn : message.faulted;
-  const Copy copy{.buffer = payload.data(),
-                  .length = static_cast<uint32_t>(payload.size()),
-                  .kind = Copy::Kind::kLoad,
-                  .owner = message.tag,
-                  .failed = &failed};
-  if (!name_copies(copy, message.sges, offset, access_for(message), qp.pd, context)) {
-    failed = true;
-  }
-}
-
-bool lend(const Fragment& fragment, MutableBytes payload, Datagram& out, const TagOwner& qp,
-          MessageContext& context) {
-  OutboundMessage& message = *fragment.message;
-  // A program may change memory that its peer is reading, and the mCRC would then be wrong.
-  if (payload.size() < kShortestLoan || is_response(message.operation)) return false;
-  const auto [mr, address] =
-      locate(message.sges, offset_of(fragment, qp), payload.size(), kLocalRead, qp.pd, context);
-  if (mr == nullptr || mr->view == nullptr) return false;
-  out.payload = mr->view->at(address);
-  out.payload_offset = payload.data() - out.data;
-  out.payload_bytes = payload.size();
-  context.copies.add({.space = mr->space,
-                      .view = mr->view,
-                      .address = address,
-                      .buffer = payload.data(),
-                      .length = 0,
-                      .kind = Copy::Kind::kLoad,
-                      .owner = message.tag,
-                      .failed = &message.faulted,
-                      .lent = out.payload_bytes});
-  return true;
-}
-
-bool carry(Bytes payload, const SgeList& sges, uint64_t pd, const MessageContext& context,
-           Carried& carried) {
-  if (payload.size() > kMaxCarriedBytes) return false;
-  const auto [mr, address] = locate(sges, 0, payload.size(), kLocalWrite, pd, context);
-  if (mr == nullptr || mr->view != nullptr || mr->access != kLocalWrite) return false;
-  carried = {payload, address};
-  return true;
-}
-
-bool scatter(Bytes payload, const SgeList& sges, uint64_t offset, bool& faulted, const void* owner,
-             uint64_t pd, MessageContext& context) {
-  const Copy copy{.buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
-                  .length = static_cast<uint32_t>(payload.size()),
-                  .kind = Copy::Kind::kStore,
-                  .owner = owner,
-                  .failed = &faulted};
-  return name_copies(copy, sges, offset, kLocalWrite, pd, context);
+  const Access access = is_response(message.operation) ? kRemoteRead : kLocalRead;
+  plan_copies(load_into(payload), message.sges, offset, access, qp.pd, mrs,
+              qp.batches->open_batch());
 }
 
 }  // namespace braid

@@ -55,7 +55,6 @@ void ReceiveQueue::flush(const Receive* culprit, Status status) {
       continue;
     }
     receive->completion.status = receive == culprit ? status : Status::kFlushed;
-    receive->completion.carried = {};
     receive->completion.fully_executed |= receive->done;
     report(receive);
   }

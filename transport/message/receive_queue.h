@@ -25,14 +25,13 @@ class ReceiveQueue {
   void draw_from(SharedReceiveQueue* shared) { shared_ = shared; }
   SharedReceiveQueue* shared() const { return shared_; }
 
-  /// The protection domain of the buffers' keys, given the QP's.
+  /// The PD of the buffers' keys, given the QP's.
   uint64_t pd_or(uint64_t own) const { return shared_ != nullptr ? shared_->pd() : own; }
 
   void post(const ReceiveRequest& request) { append(acquire_receive(pool_, request)); }
 
   /// Null unless a receive with that CSN is posted and has not completed.
   Receive* find(uint16_t csn) const;
-  int position_of(const Receive& receive) const { return ahead(receive.csn, first_csn_); }
 
   /// Like `find`, but draws up to `most` receives from the shared queue. It takes one for every
   /// skipped CSN too, or none at all, so that a message never has a buffer while an earlier one

@@ -1,6 +1,7 @@
 #include "transport/message/requester.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "transport/base/serial.h"
 #include "transport/message/packetizer.h"
@@ -8,14 +9,6 @@
 
 namespace braid {
 namespace {
-
-bool is_executed(const OutboundMessage& message) {
-  return message.status == Status::kSuccess && !message.faulted &&
-         message.acknowledged == message.packets &&
-         (message.answered || !expects_response(message.operation));
-}
-
-bool is_finished(const OutboundMessage& message) { return !message.doomed && is_executed(message); }
 
 bool fits_some_mtu(const wire::DataPacket& packet, uint32_t message_bytes) {
   for (uint32_t mtu = wire::kMinMtu; mtu <= wire::kMaxMtu; mtu *= 2) {
@@ -27,7 +20,7 @@ bool fits_some_mtu(const wire::DataPacket& packet, uint32_t message_bytes) {
 /// The first message from `message` on that needs the wire or stops the queue.
 OutboundMessage* skip_local(OutboundMessage* message) {
   while (message != nullptr && message->packets == 0 && message->status == Status::kSuccess &&
-         !message->fenced) {
+         !message->flags.fenced) {
     message = message->queue_link.next();
   }
   return message;
@@ -63,13 +56,12 @@ void Requester::post(const SendRequest& request) {
       part->offset = offset;
       part->length = std::min(longest, bytes - offset);
       part->remote_address += offset;
-      part->has_sequel = offset + longest < bytes;
       number(*part);
-      if (!part->has_sequel) break;
-      part->completion_fenced = true;
+      if (!part->has_sequel()) break;
+      part->flags.completion_fenced = true;
       part = &enqueue(request);
       // The end of a write must appear last, and the responder orders only within one message.
-      part->fenced = part->completion_fenced = true;
+      part->flags.fenced = part->flags.completion_fenced = true;
     }
   }
 
@@ -85,11 +77,7 @@ OutboundMessage& Requester::enqueue(const SendRequest& request) {
   message.ordinal = next_ordinal_++;
   message.id = request.id;
   message.operation = request.operation;
-  message.signaled = request.signaled;
-  message.fenced = request.fenced;
-  message.completion_fenced = request.completion_fenced;
-  message.is_inline = request.is_inline;
-  message.may_carry = request.may_carry && request.signaled;
+  message.flags = {request.signaled, request.fenced, request.completion_fenced, request.is_inline};
   message.immediate = request.immediate;
   message.rkey = request.rkey;
   message.remote_address = request.remote_address;
@@ -129,12 +117,12 @@ void Requester::number(OutboundMessage& message) {
 }
 
 bool Requester::may_advance() const {
-  if (unsent_ == nullptr || unsent_->doomed || unsent_->packets == 0) return false;
+  if (unsent_ == nullptr || unsent_->is_doomed() || unsent_->packets == 0) return false;
   if (unsent_->sent > 0) return !unsent_->ends_first || unsent_->acknowledged > 0;
   // A peer that expects a later MSN would deliver the next message as its first (see PsnCheck).
   if (psn_ == Psn::kOffered) return false;
   const OutboundMessage& oldest = *queue_.front();
-  return (!unsent_->fenced || unsent_ == &oldest) &&
+  return (!unsent_->flags.fenced || unsent_ == &oldest) &&
          unsent_->ordinal - oldest.ordinal < kMessageWindow &&
          (!expects_response(unsent_->operation) || qp_.reads < qp_.max_reads);
 }
@@ -176,14 +164,29 @@ void Requester::on_acknowledged(OutboundMessage& message) {
   on_progress(message);
 }
 
+bool Requester::is_answered(const OutboundMessage& message) const {
+  return !expects_response(message.operation) ||
+         message.response.count() == packets_for(message.length, qp_.mtu);
+}
+
+bool Requester::is_executed(const OutboundMessage& message) const {
+  return message.status == Status::kSuccess && message.acknowledged == message.packets &&
+         is_answered(message);
+}
+
+bool Requester::may_complete(const OutboundMessage* message) const {
+  return message != nullptr && !message->is_doomed() && is_executed(*message) &&
+         qp_.batches->has_retired(message->batch);
+}
+
 void Requester::on_progress(OutboundMessage& message) {
-  if (!is_finished(message)) return;
-  if (unordered_ && !message.completion_fenced) overtaking_.push_back(message.pending_link);
+  if (message.is_doomed() || !is_executed(message)) return;
+  if (unordered_ && !message.flags.completion_fenced) overtaking_.push_back(message.pending_link);
   tag_.unsettle();
 }
 
 void Requester::on_refused(Fragment fragment, Nanos backoff) {
-  if (fragment.message->doomed) return;
+  if (fragment.message->is_doomed()) return;
   if (OutboundMessage* exhausted = hold_.on_refused(fragment, backoff)) {
     fail(*exhausted, Status::kRnrRetryExceeded);
   }
@@ -196,9 +199,17 @@ bool Requester::cancel_hold() {
 }
 
 void Requester::fail(OutboundMessage& message, Status status) {
-  if (message.doomed) return;
+  if (message.is_doomed()) return;
   message.status = status;
   doom_from(&message);
+}
+
+// A message that was doomed already still takes the status, so that it does not pass for executed.
+void Requester::on_copy_failed(uint16_t msn) {
+  OutboundMessage* message = queue_.front();
+  while (message->packets == 0 || message->msn != msn) message = message->queue_link.next();
+  if (message->status == Status::kSuccess) message->status = Status::kLocalProtection;
+  if (!message->is_doomed()) doom_from(message);
 }
 
 bool Requester::fail_read(uint16_t msn) {
@@ -214,14 +225,13 @@ void Requester::fail_unanswered_read() {
 
 void Requester::doom_from(OutboundMessage* first) {
   for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
-    if (std::exchange(message->doomed, true)) break;
+    if (message->is_doomed()) break;
+    message->state = OutboundMessage::State::kDoomed;
     if (message->packets > 0 && (!doomed_msn_ || before(message->msn, *doomed_msn_))) {
       doomed_msn_ = message->msn;
     }
     qp_.backlog -= message->packets - message->sent;
-    if (expects_response(message->operation) && message->sent > 0 && !message->answered) {
-      free_read_slot(*message);
-    }
+    if (message->sent > 0 && !is_answered(*message)) free_read_slot(*message);
     message->pending_link.unlink();
   }
   doomed_msn_ = doomed_msn_.value_or(next_msn_);
@@ -236,7 +246,7 @@ void Requester::free_read_slot(OutboundMessage& message) {
 
 bool Requester::has_sent(uint16_t msn) const { return !numbered_ || before(msn, sent_msn_end_); }
 
-bool Requester::vouches_for(uint16_t msn) const {
+bool Requester::wants_response_to(uint16_t msn) const {
   return !doomed_msn_ || before(msn, *doomed_msn_);
 }
 
@@ -248,7 +258,7 @@ OutboundMessage* Requester::find_awaiting(uint16_t msn) const {
 
 Verdict Requester::accept_response(const wire::DataPacket& packet) {
   // The NAK lets the responder drop the response instead of timing the whole QP out.
-  if (!vouches_for(packet.msn)) return Verdict::rejected(wire::AckStatus::kOperationalError);
+  if (!wants_response_to(packet.msn)) return Verdict::rejected(wire::AckStatus::kOperationalError);
 
   OutboundMessage* message = find_awaiting(packet.msn);
   std::optional<Bytes> payload;
@@ -266,21 +276,12 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (message->response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * qp_.mtu;
-  // The packet lasts only as long as this burst, so its arrival must be all that is waited for.
-  const bool completes_now = message == queue_.front() &&
-                             message->acknowledged == message->packets &&
-                             payload->size() == message->sges.bytes();
-  const bool carried = message->may_carry && completes_now &&
-                       carry(*payload, message->sges, qp_.pd, context_, message->carried);
-  if (!carried &&
-      !scatter(*payload, message->sges, offset, message->faulted, &tag_, qp_.pd, context_)) {
-    fail(*message, Status::kLocalProtection);
-    return Verdict::rejected(wire::AckStatus::kOperationalError);
-  }
+  tag_.use_in_open_batch(*message);
+  plan_copies(store_of(*payload, *this, message->msn), message->sges, offset, kLocalWrite, qp_.pd,
+              context_.mrs, qp_.batches->open_batch());
   message->response.insert(packet.posn);
   tag_.unsettle();
-  if (message->response.count() == packets_for(message->length, qp_.mtu)) {
-    message->answered = true;
+  if (is_answered(*message)) {
     free_read_slot(*message);
     on_progress(*message);
   }
@@ -299,22 +300,10 @@ Verdict Requester::reject_response(OutboundMessage& read, const wire::DataPacket
   return Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 
-void Requester::stop_carrying() {
-  for (OutboundMessage* each = queue_.front(); each != nullptr; each = each->queue_link.next()) {
-    each->may_carry = false;
-  }
-}
-
-void Requester::collect_faults() {
-  OutboundMessage* message = queue_.front();
-  while (message != nullptr && !message->faulted) message = message->queue_link.next();
-  if (message != nullptr) fail(*message, Status::kLocalProtection);
-}
-
 std::optional<Status> Requester::settle() {
   const OutboundMessage* const oldest_before = queue_.front();
-  while (OutboundMessage* message = overtaking_.front()) retire(*message, Status::kSuccess);
-  while (!queue_.empty() && is_finished(*queue_.front())) retire(*queue_.front(), Status::kSuccess);
+  while (may_complete(overtaking_.front())) complete(*overtaking_.front(), Status::kSuccess);
+  while (may_complete(queue_.front())) complete(*queue_.front(), Status::kSuccess);
 
   const OutboundMessage* oldest = queue_.front();
   if (oldest == nullptr) return std::nullopt;
@@ -329,26 +318,26 @@ std::optional<Status> Requester::settle() {
 bool Requester::flush(Status status) {
   const bool had_requests = !queue_.empty();
   while (OutboundMessage* message = queue_.front()) {
-    const bool ends_request = !message->has_sequel;
-    retire(*message, status);
+    const bool ends_request = !message->has_sequel();
+    complete(*message, status);
     if (ends_request) status = Status::kFlushed;
   }
   request_timer_.cancel();
   return had_requests;
 }
 
-void Requester::retire(OutboundMessage& message, Status status) {
-  if (!message.has_sequel) {
+void Requester::complete(OutboundMessage& message, Status status) {
+  assert(qp_.batches->has_retired(message.batch));
+  if (!message.has_sequel()) {
     ++unreported_;
-    if (message.signaled || status != Status::kSuccess) {
+    if (message.flags.signaled || status != Status::kSuccess) {
       listener_.on_send_completion(
           {.id = message.id,
            .status = status,
            .operation = message.operation,
            .length = message.offset + message.length,
            .requests = std::exchange(unreported_, 0),
-           .fully_executed = status == Status::kFlushed && is_executed(message),
-           .carried = status == Status::kSuccess ? message.carried : Carried{}});
+           .fully_executed = status == Status::kFlushed && is_executed(message)});
     }
   }
   if (unsent_ == &message) unsent_ = skip_local(message.queue_link.next());

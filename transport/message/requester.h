@@ -9,11 +9,11 @@
 namespace braid {
 
 /// A tag's send queue: it turns work requests into messages, and completes them when every packet
-/// is acknowledged and any response is in memory.
+/// is acknowledged, any response is in memory, and no batch in flight uses their buffers.
 ///
 /// A message that fails dooms those after it, but the ones before it still run to their end. The
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
-class Requester {
+class Requester final : private CopyOwner {
  public:
   Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener);
   Requester(const Requester&) = delete;
@@ -52,20 +52,14 @@ class Requester {
   bool awaits_response() const { return !awaiting_.empty(); }
   Verdict accept_response(const wire::DataPacket& packet);
 
-  /// The responses to the requests posted so far go to memory, whatever those allowed.
-  void stop_carrying();
-
-  /// Fails the oldest message that has a failed copy.
-  void collect_faults();
-
-  /// Whether a response that was accepted in this burst may be acknowledged.
-  bool vouches_for(uint16_t msn) const;
+  /// Whether the request with this MSN is not doomed, so that its response may be acknowledged.
+  bool wants_response_to(uint16_t msn) const;
 
   /// Completes what it can. Returns the error when the oldest request has failed.
   std::optional<Status> settle();
 
   /// Completes the oldest request with `status`, and the others as flushed. Their packets must have
-  /// been abandoned. False when the queue was empty.
+  /// been abandoned, and their batches have retired. False when the queue was empty.
   bool flush(Status status);
 
   void doom_all() { doom_from(queue_.front()); }
@@ -74,6 +68,10 @@ class Requester {
   /// Whether the peer has accepted a packet of the first message, and so the first MSN.
   enum class Psn : uint8_t { kUntried, kOffered, kAccepted };
 
+  void on_copy_failed(uint16_t msn) override;
+  bool is_answered(const OutboundMessage& message) const;
+  bool is_executed(const OutboundMessage& message) const;
+  bool may_complete(const OutboundMessage* message) const;
   Status validate(const SendRequest& request, const SgeList& sges, uint64_t bytes) const;
   OutboundMessage& enqueue(const SendRequest& request);
   void number(OutboundMessage& message);
@@ -84,7 +82,7 @@ class Requester {
   void free_read_slot(OutboundMessage& message);
   OutboundMessage* find_awaiting(uint16_t msn) const;
   Verdict reject_response(OutboundMessage& read, const wire::DataPacket& packet);
-  void retire(OutboundMessage& message, Status status);
+  void complete(OutboundMessage& message, Status status);
   void watch_oldest();
   void on_request_timeout();
 
@@ -97,7 +95,7 @@ class Requester {
   List<OutboundMessage> overtaking_;   // Finished, on an unordered queue.
   OutboundMessage* unsent_ = nullptr;  // The first with packets that were never sent.
   uint64_t next_ordinal_ = 0;
-  uint32_t unreported_ = 0;  // Unsignaled requests retired since the last completion.
+  uint32_t unreported_ = 0;  // Unsignaled requests ended since the last completion.
   uint16_t next_msn_ = 0;
   uint16_t next_csn_ = 0;
   uint16_t sent_msn_end_ = 0;           // One past the last MSN that has reached the wire.

@@ -11,6 +11,7 @@ namespace {
 
 using wire::AckStatus;
 using wire::Opcode;
+using State = InboundMessage::State;
 
 // Bounds what a peer can pin by opening long messages and never finishing them.
 constexpr uint16_t kMaxBlocks = 128;
@@ -75,7 +76,7 @@ Responder::Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, Tag
       qp_(qp),
       context_(context),
       window_(context.inbound),
-      placer_(tag, window_, qp, context) {}
+      placer_(*this, window_, qp) {}
 
 Verdict Responder::accept(const wire::DataPacket& packet) {
   if (const Verdict verdict = confirm(packet.msn); verdict.kind != Verdict::Kind::kAccepted) {
@@ -97,10 +98,9 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
     if (verdict.kind != Verdict::Kind::kAccepted) return verdict;
   }
   InboundMessage& message = *window_.at(position);
-  message.burst = context_.burst;
   // A packet beyond the end of a send shows that its end was inferred wrongly.
-  const bool extends =
-      is_send(message.operation) && packet.posn >= message.packets && !message.executed;
+  const bool extends = is_send(message.operation) && packet.posn >= message.packets &&
+                       message.state == State::kArriving;
   if (message.is_whole() && !extends) return {Verdict::Kind::kRepeated};
   if (is_send(message.operation) && is_send(*operation)) return place_send(message, packet);
   if (message.operation != *operation) return reject({packet.msn});
@@ -113,7 +113,7 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
 Verdict Responder::open(const wire::DataPacket& packet, Operation operation) {
   const int position = window_.position_of(packet.msn);
   if (position == 0 && has_wrong_csn(operation, packet.csn)) {
-    return reject({.msn = packet.msn, .cause = kWrongCsn});
+    return reject({packet.msn}, kWrongCsn);
   }
   if (const std::optional<Fault> fault = check(packet, operation)) {
     return reject_unopened(*fault, packet, operation);
@@ -168,7 +168,7 @@ Verdict Responder::reject_unopened(Fault fault, const wire::DataPacket& packet,
   return reject(fault);
 }
 
-// Keys are checked again at each copy, since the region may have gone by then.
+// Keys are checked again at each copy, since the MR may have gone by then.
 std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
                                                  Operation operation) const {
   if (is_send(operation)) return std::nullopt;
@@ -201,28 +201,22 @@ std::optional<Responder::Fault> Responder::check(const wire::DataPacket& packet,
 Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& packet) {
   const uint64_t capacity = send.receive->sges.bytes();
   const uint64_t offset = uint64_t{packet.posn} * qp_.mtu;
-  const bool fills_receive = offset + packet.payload.size() >= capacity;
+  const uint64_t end = offset + packet.payload.size();
   qp_.peer_marks_sends |= shows_marking(packet);
-  const SendPart part = part_of_send(packet, qp_.mtu, fills_receive, qp_.peer_marks_sends);
+  const SendPart part = part_of_send(packet, qp_.mtu, end >= capacity, qp_.peer_marks_sends);
   if (part == SendPart::kWrongMtu || (part == SendPart::kLastOrWrongMtu && send.posn_end > 1)) {
     return reject_send(send, Status::kLocalLength, kWrongMtu);
   }
   // Refuses the packet once. Settling the tag cancels the HRNR, so the packet is back in a round
   // trip, by when any further packets of the send have come too.
-  if (part == SendPart::kLastOrWrongMtu && !std::exchange(send.doubted, true)) {
+  if (part == SendPart::kLastOrWrongMtu && !std::exchange(send.refused_once, true)) {
     qp_.peer_held = true;
     tag_.unsettle();
     return {Verdict::Kind::kBusy};
   }
-  return place_part_of_send(send, packet, part != SendPart::kMiddle);
-}
 
-Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPacket& packet,
-                                      bool last) {
-  const uint64_t capacity = send.receive->sges.bytes();
-  const uint64_t offset = uint64_t{packet.posn} * qp_.mtu;
+  const bool last = part != SendPart::kMiddle;
   Bytes payload = packet.payload;
-  const uint64_t end = offset + payload.size();
   if (end > capacity && last && packet.padding == 0 && offset < capacity && end <= capacity + 3) {
     payload = payload.first(capacity - offset);  // Undisclosed padding (5.2.5).
   } else if (end > capacity && packet.posn > 0 && send.posn_end == 0 &&
@@ -238,11 +232,8 @@ Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPack
   if (send.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (last && packet.posn < send.posn_end)
     return reject_send(send, Status::kLocalOperation, nullptr);
-  const bool carried = last && packet.posn == 0 && carry_send(send, payload);
-  if (!carried && !scatter(payload, send.receive->sges, offset, send.faulted, &tag_,
-                           receives_.pd_or(qp_.pd), context_)) {
-    return reject(memory_fault(send));
-  }
+  plan_copies(store_of(payload, *this, send.msn), send.receive->sges, offset, kLocalWrite,
+              receives_.pd_or(qp_.pd), context_.mrs, qp_.batches->open_batch());
   if (last) {
     send.packets = packet.posn + 1;
     send.length = offset + payload.size();
@@ -254,27 +245,14 @@ Verdict Responder::place_part_of_send(InboundMessage& send, const wire::DataPack
 }
 
 Verdict Responder::reject_send(const InboundMessage& send, Status status, const char* cause) {
-  return reject(
-      {.msn = send.msn, .receive = send.receive, .receive_status = status, .cause = cause});
-}
-
-// The packet lasts only as long as this burst, so nothing may keep the receive from completing in
-// it: every message and receive before this one must be carried too.
-bool Responder::carry_send(const InboundMessage& send, Bytes payload) {
-  Receive& receive = *send.receive;
-  const bool carried =
-      receive.may_carry && window_.position_of(send.msn) == carried_ &&
-      receives_.position_of(receive) == carried_ &&
-      carry(payload, receive.sges, receives_.pd_or(qp_.pd), context_, receive.completion.carried);
-  if (carried) ++carried_;
-  return carried;
+  return reject({.msn = send.msn, .receive = send.receive, .receive_status = status}, cause);
 }
 
 Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& packet) {
   const std::optional<Bytes> payload = exact_payload(packet, write.length, qp_.mtu);
   const bool last = packet.posn + 1U == write.packets;
   const bool with_immediate = packet.opcode == Opcode::kWriteImmediateLast;
-  if (!payload) return reject({.msn = write.msn, .cause = kWrongMtu});
+  if (!payload) return reject({write.msn}, kWrongMtu);
   if (packet.address != write.remote_address || packet.rkey != write.rkey ||
       packet.length != write.length ||
       with_immediate != (last && write.operation == Operation::kWriteImmediate)) {
@@ -294,6 +272,7 @@ Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& pa
 
 void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packet) {
   message.arrived.insert(packet.posn);
+  message.arrival_batch = qp_.batches->open_number();
   message.posn_end = std::max(message.posn_end, packet.posn + 1U);
   tag_.unsettle();
   if (!message.is_whole()) return;
@@ -302,7 +281,7 @@ void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packe
   became_whole_.push_back(message.whole_link);
 }
 
-// The key must still name the memory that the write began in, not a newer region with that key.
+// The key must still name the memory that the write began in, not a newer MR with that key.
 const Mr* Responder::mr_of(const InboundMessage& message) const {
   const Mr* mr = context_.mrs.find(message.rkey, qp_.pd, message.remote_address, message.length,
                                    access_for(message.operation));
@@ -317,19 +296,21 @@ bool Responder::has_wrong_csn(Operation operation, uint16_t csn) {
 
 bool Responder::may_overtake(const InboundMessage& message) const {
   if (unordered_) return message.receive == nullptr || !message.receive->completion_fenced;
-  return is_write(message.operation) && !message.strict;
+  return is_write(message.operation) && !message.is_strict();
 }
 
 void Responder::execute() {
-  for (auto* each = became_whole_.front(); each != nullptr; each = each->whole_link.next()) {
-    if (may_overtake(*each)) execute(*each);
-  }
   if (became_whole_.empty()) return;
+  while (InboundMessage* message = became_whole_.pop_front()) {
+    if (!may_overtake(*message)) continue;
+    execute(*message);
+    if (unordered_) overtaking_.push_back(message->whole_link);
+  }
   for (int position = 0;; ++position) {
     InboundMessage* message = window_.at(position);
     if (message == nullptr || !message->is_whole()) break;
     if (has_wrong_csn(message->operation, message->csn)) {
-      reject({.msn = message->msn, .retroactive = true, .cause = kWrongCsn});
+      reject({.msn = message->msn, .retroactive = true}, kWrongCsn);
       break;
     }
     execute(*message);
@@ -337,47 +318,45 @@ void Responder::execute() {
 }
 
 void Responder::execute(InboundMessage& message) {
-  if (message.executed || confirm(message.msn).kind != Verdict::Kind::kAccepted) return;
-  const bool atomic = is_atomic(message.operation);
-  if (atomic || message.tail_bytes > 0) {
-    const Mr* mr = mr_of(message);
-    if (mr == nullptr) {
-      message.faulted = true;
-      collect_faults();
-      return;
-    }
-    if (atomic) {
-      const bool adds = message.operation == Operation::kFetchAdd;
-      context_.copies.add({.space = mr->space,
-                           .view = mr->view,
-                           .address = mr->translate(message.remote_address),
-                           .buffer = bytes_of(message.atomic).data(),
-                           .length = kAtomicBytes,
-                           .kind = adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap,
-                           .dependent = true,
-                           .owner = &tag_,
-                           .failed = &message.faulted});
-    } else {
-      placer_.store_tail(message, *mr);
-    }
-  }
-  message.executed = true;
-}
-
-void Responder::collect_faults() {
-  for (int position = 0; position < window_.size(); ++position) {
-    const InboundMessage* message = window_.at(position);
-    if (message == nullptr || !message->faulted) continue;
-    Fault fault = memory_fault(*message);
-    fault.retroactive = message->burst != context_.burst;
-    reject(fault);
+  if (message.state != State::kArriving || confirm(message.msn).kind != Verdict::Kind::kAccepted) {
     return;
   }
+  const bool atomic = is_atomic(message.operation);
+  if (atomic || message.tail_bytes > 0) {
+    const Mr* found = mr_of(message);
+    const Mr& mr = found != nullptr ? *found : kGoneMr;
+    atomic ? plan_atomic(message, mr) : placer_.store_tail(message, mr);
+  }
+  message.state = State::kExecuted;
+  message.executed_batch = qp_.batches->open_number();
 }
 
-Verdict Responder::reject(const Fault& fault) {
+void Responder::plan_atomic(InboundMessage& atomic, const Mr& mr) {
+  const bool adds = atomic.operation == Operation::kFetchAdd;
+  qp_.batches->open_batch().add({.mover = mr.mover,
+                                 .view = mr.view,
+                                 .address = mr.translate(atomic.remote_address),
+                                 .buffer = bytes_of(atomic.atomic).data(),
+                                 .length = kAtomicBytes,
+                                 .kind = adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap,
+                                 .owner = this,
+                                 .sequence = atomic.msn,
+                                 .dependent = true});
+}
+
+// A held tail can fail after all the packets of its write have been acknowledged. No NAK can then
+// name one of those, so the fault is retroactive.
+void Responder::on_copy_failed(uint16_t msn) {
+  InboundMessage& message = *window_.at(window_.position_of(msn));
+  message.state = State::kFaulted;
+  Fault fault = memory_fault(message);
+  fault.retroactive = qp_.batches->has_retired(message.arrival_batch);
+  reject(fault);
+}
+
+Verdict Responder::reject(const Fault& fault, const char* cause) {
   if (!fault_ || before(fault.msn, fault_->msn)) fault_ = fault;
-  tag_.note_cause(fault.cause);
+  tag_.note_cause(cause);
   tag_.unsettle();
   return Verdict::rejected(fault.nak);
 }
@@ -390,16 +369,18 @@ Verdict Responder::confirm(uint16_t msn) const {
   return {};
 }
 
+bool Responder::may_deliver(const InboundMessage* message) const {
+  return message != nullptr &&
+         (message->state == State::kExecuted || message->state == State::kDelivered) &&
+         qp_.batches->has_retired(message->executed_batch) &&
+         (!fault_ || before(message->msn, fault_->msn));
+}
+
 std::optional<Responder::Fault> Responder::deliver() {
-  carried_ = 0;
-  const auto deliverable = [&](const InboundMessage* message) {
-    return message != nullptr && message->executed &&
-           (!fault_ || before(message->msn, fault_->msn));
-  };
-  while (InboundMessage* message = became_whole_.pop_front()) {
-    if (unordered_ && deliverable(message) && may_overtake(*message)) deliver(*message);
+  while (!overtaking_.empty() && qp_.batches->has_retired(overtaking_.front()->executed_batch)) {
+    if (InboundMessage* message = overtaking_.pop_front(); may_deliver(message)) deliver(*message);
   }
-  while (deliverable(window_.at(0))) {
+  while (may_deliver(window_.at(0))) {
     deliver(*window_.at(0));
     window_.pop();
     placer_.on_pop();
@@ -410,7 +391,7 @@ std::optional<Responder::Fault> Responder::deliver() {
 }
 
 void Responder::deliver(InboundMessage& message) {
-  if (std::exchange(message.delivered, true)) return;
+  if (std::exchange(message.state, State::kDelivered) == State::kDelivered) return;
   if (message.receive != nullptr) {
     message.receive->completion.operation = message.operation;
     message.receive->completion.length = message.length;
@@ -423,14 +404,14 @@ void Responder::deliver(InboundMessage& message) {
   }
 }
 
-void Responder::close() {
-  closed_ = true;
+void Responder::clear() {
   for (int position = 0; position < window_.size(); ++position) {
     const InboundMessage* message = window_.at(position);
-    // One that was delivered out of order has given its receive up.
-    if (message == nullptr || message->delivered || message->receive == nullptr) continue;
+    // A message that was delivered out of order has given its receive up.
+    if (message == nullptr || message->state == State::kDelivered) continue;
+    if (message->receive == nullptr) continue;
     message->receive->completion.fully_executed =
-        message->is_whole() && !message->faulted && !is_read(message->operation);
+        message->is_whole() && message->state != State::kFaulted && !is_read(message->operation);
   }
   window_.clear();
 }

@@ -12,15 +12,16 @@
 
 namespace braid {
 
-/// Carries out the peer's requests on one tag. For each burst the engine calls, in this order:
+/// Carries out the peer's requests on one tag. For each batch the engine calls, in this order:
 ///
-///  1. `accept` for each packet, which names the copies of its payload;
-///  2. `execute`, which names the copies that had to wait for those: tails and atomics;
-///  3. `confirm` for each accepted packet, before it is marked as received;
-///  4. `deliver`, which completes receives and starts responses.
+///  1. `accept` for each packet, which plans the copies of its payload;
+///  2. `execute`, which plans the copies that must follow those: tails and atomics;
+///  3. as the batch retires, `on_copy_failed` for each copy that has failed, and then
+///  4. `confirm` for each accepted packet, before the packet is marked as received;
+///  5. `deliver`, which completes receives and starts responses.
 ///
-/// The copies are made after steps 1 and 2, followed by `collect_faults` if any failed.
-class Responder {
+/// Steps 1 and 2 of later batches may come before step 3.
+class Responder final : private CopyOwner {
  public:
   /// A request that cannot be carried out. It and all later ones are answered with NAKs, but
   /// earlier ones are still served, so that the tag fails at the point where RC would.
@@ -30,8 +31,7 @@ class Responder {
     const Receive* receive = nullptr;  // Completes with `receive_status`.
     Status receive_status = Status::kLocalProtection;
     bool fatal_to_qp = false;
-    bool retroactive = false;     // Its packets were acknowledged, so earlier ones must not be.
-    const char* cause = nullptr;  // As in Failure.
+    bool retroactive = false;  // Its packets were acknowledged, so earlier packets take the NAK.
   };
 
   Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, TagOwner& qp,
@@ -46,31 +46,34 @@ class Responder {
 
   Verdict accept(const wire::DataPacket& packet);
   void execute();
-  void collect_faults();
   Verdict confirm(uint16_t msn) const;
 
   /// Returns the fault once everything before it is delivered and answered.
   std::optional<Fault> deliver();
 
-  /// Forgets every message, and rejects all that come later.
-  void close();
+  /// Rejects every packet from now on, also those in batches that have not retired.
+  void close() { closed_ = true; }
+
+  /// Forgets every message. The responder is closed, and its batches have retired.
+  void clear();
 
  private:
+  void on_copy_failed(uint16_t msn) override;
   Verdict open(const wire::DataPacket& packet, Operation operation);
   std::optional<Fault> check(const wire::DataPacket& packet, Operation operation) const;
   Verdict reject_unopened(Fault fault, const wire::DataPacket& packet, Operation operation);
   Verdict place_send(InboundMessage& send, const wire::DataPacket& packet);
-  Verdict place_part_of_send(InboundMessage& send, const wire::DataPacket& packet, bool last);
   Verdict reject_send(const InboundMessage& send, Status status, const char* cause);
-  bool carry_send(const InboundMessage& send, Bytes payload);
   Verdict place_write(InboundMessage& write, const wire::DataPacket& packet);
   void on_placed(InboundMessage& message, const wire::DataPacket& packet);
   void execute(InboundMessage& message);
+  void plan_atomic(InboundMessage& atomic, const Mr& mr);
   void deliver(InboundMessage& message);
   bool has_wrong_csn(Operation operation, uint16_t csn);
+  bool may_deliver(const InboundMessage* message) const;
   bool may_overtake(const InboundMessage& message) const;
   const Mr* mr_of(const InboundMessage& message) const;
-  Verdict reject(const Fault& fault);
+  Verdict reject(const Fault& fault, const char* cause = nullptr);
 
   Tag& tag_;
   ReceiveQueue& receives_;
@@ -80,10 +83,10 @@ class Responder {
   InboundWindow window_;
   WritePlacer placer_;
   PsnCheck psn_;
-  List<InboundMessage> became_whole_;
+  List<InboundMessage> became_whole_;  // In the open batch.
+  List<InboundMessage> overtaking_;    // Executed, and to be delivered out of order.
   std::optional<Fault> fault_;
-  uint16_t blocks_ = 0;   // Messages that hold a PosnSet::Block.
-  uint16_t carried_ = 0;  // Sends of this burst that their completions will carry.
+  uint16_t blocks_ = 0;  // Messages that hold a PosnSet::Block.
   bool unordered_ = false;
   bool closed_ = false;
 };

@@ -1,5 +1,7 @@
 #include "transport/message/responses.h"
 
+#include <cassert>
+
 #include "transport/message/tag.h"
 
 namespace braid {
@@ -41,7 +43,8 @@ void Responses::on_acknowledged(OutboundMessage& response) {
 }
 
 void Responses::drop(OutboundMessage& response) {
-  if (std::exchange(response.doomed, true)) return;
+  if (response.is_doomed()) return;
+  response.state = OutboundMessage::State::kDoomed;
   qp_.backlog -= response.packets - response.sent;
   ended_.push_back(response.pending_link);
   tag_.on_doomed();
@@ -55,17 +58,18 @@ void Responses::doom_all() {
 
 std::optional<Status> Responses::settle() {
   while (OutboundMessage* response = ended_.front()) {
-    if (response->faulted) {
+    if (!qp_.batches->has_retired(response->batch)) break;
+    if (response->status != Status::kSuccess) {
       response->pending_link.unlink();  // It stays, and fails the tag when it is the oldest.
       continue;
     }
     if (response->receive != nullptr) {
-      if (response->doomed) return Status::kRemoteOperation;
+      if (response->is_doomed()) return Status::kRemoteOperation;
       receives_.finish(*response->receive);
     }
     release(*response);
   }
-  if (all_.empty() || !all_.front()->faulted) return std::nullopt;
+  if (all_.empty() || all_.front()->status == Status::kSuccess) return std::nullopt;
   qp_.reject_read(tag_.number(), all_.front()->msn);
   return Status::kRemoteAccess;
 }
@@ -75,6 +79,7 @@ void Responses::clear() {
 }
 
 void Responses::release(OutboundMessage& response) {
+  assert(qp_.batches->has_retired(response.batch));
   --qp_.responses;
   context_.outbound.release(&response);
 }

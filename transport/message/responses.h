@@ -33,8 +33,8 @@ class Responses {
   void drop(OutboundMessage& response);
   void doom_all();
 
-  /// Frees the responses that have ended, whose packets must have been abandoned if they are
-  /// doomed. Returns the error when one of them takes the tag down with it.
+  /// Frees the responses that have ended and that no batch uses. The packets of doomed ones must
+  /// have been abandoned. Returns the error when one of the responses fails the tag.
   std::optional<Status> settle();
 
   void clear();

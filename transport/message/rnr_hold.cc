@@ -57,7 +57,7 @@ void RnrHold::resume() {
 }
 
 void RnrHold::drop_doomed() {
-  std::erase_if(refused_, [](const Fragment& fragment) { return fragment.message->doomed; });
+  std::erase_if(refused_, [](const Fragment& fragment) { return fragment.message->is_doomed(); });
   resume();
 }
 

@@ -8,7 +8,6 @@ Receive& acquire_receive(Pool<Receive>& pool, const ReceiveRequest& request) {
   Receive& receive = *pool.acquire();
   receive.completion.id = request.id;
   receive.completion_fenced = request.completion_fenced;
-  receive.may_carry = request.may_carry;
   receive.sges.assign(request.sges);
   return receive;
 }

@@ -36,7 +36,7 @@ void Tag::set_unordered(bool sends, bool receives) {
 
 void Tag::post(const ReceiveRequest& request) {
   receives_.post(request);
-  if (failed_ || wanted_csn_) unsettle();
+  if (failed() || wanted_csn_) unsettle();
 }
 
 bool Tag::has_fragment(bool requests_held) const {
@@ -78,7 +78,7 @@ void Tag::on_refused(const Fragment& fragment, Nanos backoff) {
 }
 
 void Tag::on_returned(const Fragment& fragment) {
-  if (fragment.message->doomed) return;
+  if (fragment.message->is_doomed()) return;
   fragment.message->returned = true;
   returned_.push_back(fragment);
   qp_.on_tag_ready(*this);
@@ -86,15 +86,16 @@ void Tag::on_returned(const Fragment& fragment) {
 
 void Tag::on_rejected(OutboundMessage& message, wire::AckStatus nak) {
   if (is_response(message.operation)) {
-    message.faulted |= message.withdrawn;
+    if (message.state == OutboundMessage::State::kWithdrawn) message.status = Status::kRemoteAccess;
     responses_.drop(message);
   } else {
     requester_.fail(message, status_of(nak));
   }
 }
 
-void Tag::on_gather_failed(OutboundMessage& message) {
+void Tag::on_load_failed(OutboundMessage& message) {
   if (is_response(message.operation)) {
+    message.status = Status::kRemoteAccess;
     responses_.drop(message);
   } else {
     requester_.fail(message, Status::kLocalProtection);
@@ -102,21 +103,20 @@ void Tag::on_gather_failed(OutboundMessage& message) {
 }
 
 Verdict Tag::accept(const wire::DataPacket& packet) {
-  if (packet.is_response()) return requester_.accept_response(packet);
-  if (!awaits_psn_ || failed_) return responder_.accept(packet);
-  ++context_.counters.rx_unknown_tag;
-  return {Verdict::Kind::kNoBuffer};
-}
-
-void Tag::collect_faults() {
-  requester_.collect_faults();
-  responder_.collect_faults();
+  if (awaits_psn_ && !failed() && !packet.is_response()) {
+    ++context_.counters.rx_unknown_tag;
+    return {Verdict::Kind::kNoBuffer};
+  }
+  const Verdict verdict =
+      packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
+  if (verdict.kind == Verdict::Kind::kAccepted) last_batch_ = qp_.batches->open_number();
+  return verdict;
 }
 
 Verdict Tag::confirm(uint16_t msn, bool is_response) const {
   if (!is_response) return responder_.confirm(msn);
-  return requester_.vouches_for(msn) ? Verdict{}
-                                     : Verdict::rejected(wire::AckStatus::kOperationalError);
+  return requester_.wants_response_to(msn) ? Verdict{}
+                                           : Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 
 void Tag::want_receive(uint16_t csn) {
@@ -138,16 +138,24 @@ void Tag::cancel_rnr_if_posted() {
 }
 
 void Tag::fail_soon(const Failure& failure) {
-  if (!ordered_failure_) ordered_failure_ = failure;
+  if (!failure_) failure_ = failure;
   unsettle();
 }
 
 void Tag::settle() {
-  if (failed_) {
+  if (state_ == State::kLive) settle_live();
+  if (!qp_.batches->has_retired(last_batch_)) {
+    qp_.batches->await_batch(*this);
+  } else if (state_ == State::kFailing) {
+    finish_failing();
+  } else if (state_ == State::kFailed) {
     requester_.flush(Status::kFlushed);
     receives_.flush(nullptr, Status::kFlushed);
-    return;
   }
+  if (qp_.peer_held) qp_.cancel_hrnr_if_ready();
+}
+
+void Tag::settle_live() {
   abandon_doomed();
   const std::optional<Status> unanswerable = responses_.settle();
   // Sends first: programs that wait on one channel for both expect a request to end before its
@@ -165,17 +173,16 @@ void Tag::settle() {
     if (fault->fatal_to_qp) qp_.fail_all_tags(failure);
   } else if (unanswerable) {
     fail({.status = *unanswerable, .by_peer_request = true});
-  } else if (ordered_failure_) {
-    fail(*ordered_failure_);
+  } else if (failure_) {
+    fail(*failure_);
   } else {
     cancel_rnr_if_posted();
   }
-  if (qp_.peer_held && qp_.responses <= Responses::kMaxPerQp / 2) qp_.cancel_hrnr();
 }
 
 void Tag::abandon_doomed() {
   if (!std::exchange(has_doomed_packets_, false)) return;
-  returned_.erase_if([](const Fragment& fragment) { return fragment.message->doomed; });
+  returned_.erase_if([](const Fragment& fragment) { return fragment.message->is_doomed(); });
   qp_.abandon_doomed();
 }
 
@@ -186,17 +193,27 @@ void Tag::abandon_everything() {
 }
 
 void Tag::fail(Failure failure, const Receive* culprit, Status culprit_status) {
-  failed_ = true;
+  state_ = State::kFailing;
+  failure_ = failure;
+  culprit_ = culprit;
+  culprit_status_ = culprit_status;
   starved_link_.unlink();
   abandon_everything();
-  responses_.clear();
   responder_.close();
+}
 
+// No batch uses the tag's messages or buffers any more, so the program may have the buffers back.
+void Tag::finish_failing() {
+  state_ = State::kFailed;
+  responses_.clear();
+  responder_.clear();
+
+  Failure& failure = *failure_;
   const bool blames_request = !failure.by_peer_request;
   const bool had_request = requester_.flush(blames_request ? failure.status : Status::kFlushed);
-  receives_.flush(culprit, culprit_status);
+  receives_.flush(culprit_, culprit_status_);
   if (cause_ != nullptr) failure.cause = cause_;
-  failure.completed = (blames_request && had_request) || culprit != nullptr;
+  failure.completed = (blames_request && had_request) || culprit_ != nullptr;
   if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
   listener_.on_failure(failure);
 }

@@ -13,12 +13,12 @@
 namespace braid {
 
 /// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6).
-class Tag {
+class Tag final : private BatchQueue::Waiter {
  public:
   Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener);
 
   uint8_t number() const { return number_; }
-  bool failed() const { return failed_; }
+  bool failed() const { return state_ != State::kLive; }
   TagListener& listener() const { return listener_; }
 
   // Set before the QP is connected.
@@ -34,7 +34,6 @@ class Tag {
   // What the program asks for. In the error state, requests are flushed.
   void post(const SendRequest& request) { requester_.post(request); }
   void post(const ReceiveRequest& request);
-  void stop_carrying() { requester_.stop_carrying(); }
 
   // Transmission. An HRNR holds requests but not responses.
   bool has_fragment(bool requests_held) const;
@@ -47,13 +46,17 @@ class Tag {
   /// Takes back data that must be sent under a new FSN, with no back-off.
   void on_returned(const Fragment& fragment);
 
-  /// The message's payload could not be read.
-  void on_gather_failed(OutboundMessage& message);
+  /// Keeps the message, and this tag's queues, from ending before the open batch has retired.
+  void use_in_open_batch(OutboundMessage& message) {
+    last_batch_ = message.batch = qp_.batches->open_number();
+  }
+
+  /// A packet's payload could not be loaded. See `gather`.
+  void on_load_failed(OutboundMessage& message);
 
   // Reception, in the order that Responder describes.
   Verdict accept(const wire::DataPacket& packet);
   void execute() { responder_.execute(); }
-  void collect_faults();
   Verdict confirm(uint16_t msn, bool is_response) const;
 
   /// A message was refused for want of this receive; posting it sends an RNR-Cancel.
@@ -67,7 +70,7 @@ class Tag {
   bool fail_read(uint16_t msn) { return requester_.fail_read(msn); }
   bool cancel_hold() { return requester_.cancel_hold(); }
 
-  /// Asks for a call to `settle` once no copy is waiting.
+  /// Asks for a call to `settle`, which Engine::settle makes.
   void unsettle() { context_.unsettled.enlist(unsettled_link); }
 
   /// Some messages are doomed. Their packets are abandoned at the next `settle`, and not at once,
@@ -77,8 +80,8 @@ class Tag {
     unsettle();
   }
 
-  /// An error has been found, and waits for its turn. The peer may fail meanwhile, and take this
-  /// tag with it; the failure then still names this cause.
+  /// Records the cause of an error that waits for its turn. If this tag fails for another reason
+  /// meanwhile, as when the peer fails first, the failure still names this cause.
   void note_cause(const char* cause) { cause_ = cause_ != nullptr ? cause_ : cause; }
 
   /// Asks to enter the error state at the next `settle`.
@@ -95,8 +98,17 @@ class Tag {
   Link<Tag> unannounced_link{this};
 
  private:
+  enum class State : uint8_t {
+    kLive,
+    kFailing,  // It takes and sends nothing more, and flushes once its batches have retired.
+    kFailed,
+  };
+
+  void on_batch_retired() override { unsettle(); }
+  void settle_live();
   void fail(Failure failure, const Receive* culprit = nullptr,
             Status culprit_status = Status::kFlushed);
+  void finish_failing();
   void abandon_doomed();
   void cancel_rnr_if_posted();
 
@@ -107,13 +119,16 @@ class Tag {
   Responses responses_;
   Responder responder_;
   Requester requester_;
-  Link<Tag> starved_link_{this};  // After `receives_`, so that what that gives back wakes others.
+  Link<Tag> starved_link_{this};  // Ends before `receives_`, whose SRQ must then wake another tag.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
-  std::optional<Failure> ordered_failure_;
+  std::optional<Failure> failure_;    // That `fail_soon` has asked for, or that is under way.
+  const Receive* culprit_ = nullptr;  // The receive that it completes with `culprit_status_`.
+  uint64_t last_batch_ = 0;           // The last that has a packet of this tag.
   const char* cause_ = nullptr;
   uint8_t number_;
-  bool failed_ = false;
+  State state_ = State::kLive;
+  Status culprit_status_ = Status::kFlushed;
   bool awaits_psn_ = false;
   bool has_doomed_packets_ = false;
   bool responses_turn_ = true;  // They alternate with requests, so that neither starves.

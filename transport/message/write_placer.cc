@@ -16,7 +16,7 @@ using ByteMask = std::bitset<wire::kMaxMtu>;
 /// Marks the bytes of `copy` that `newer` has already placed.
 void mark_placed(const InboundMessage& newer, const Copy& copy, uint32_t mtu,
                  std::optional<ByteMask>& mask) {
-  const uint32_t placeable = newer.length - (newer.executed ? 0 : newer.tail_bytes);
+  const uint32_t placeable = newer.length - (newer.executed_batch != 0 ? 0 : newer.tail_bytes);
   const uint64_t end = std::min(copy.address + copy.length, newer.address + placeable);
   for (uint64_t from = std::max(copy.address, newer.address); from < end;) {
     const uint64_t posn = (from - newer.address) / mtu;
@@ -47,21 +47,21 @@ Copy part_of(Copy copy, uint32_t from, uint32_t to) {
 
 void WritePlacer::begin(InboundMessage& write, const Mr& mr) {
   write.address = mr.translate(write.remote_address);
-  write.reduces = static_cast<bool>(mr.reduction);
-  if (write.reduces) return;
-  write.strict = !mr.relaxed_ordering;
-  write.tail_bytes = write.strict && write.length <= InboundMessage::kMaxTailBytes
+  using enum InboundMessage::Ordering;
+  write.ordering = mr.reduction ? kNone : mr.relaxed_ordering ? kRelaxed : kStrict;
+  if (write.ordering == kNone) return;
+  write.tail_bytes = write.is_strict() && write.length <= kMaxTailBytes
                          ? write.length
                          : end_from_word(write, kCacheLineBytes);
 }
 
 inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
   const int position = window_.position_of(write.msn);
-  if (!write.reduces && position + 1 < strict_end_) {
+  if (write.ordering != InboundMessage::Ordering::kNone && position + 1 < strict_end_) {
     store_around_newer(copy, position);
   } else {
-    if (write.strict) strict_end_ = std::max(strict_end_, position + 1);
-    context_.copies.add(copy);
+    if (write.is_strict()) strict_end_ = std::max(strict_end_, position + 1);
+    qp_.batches->open_batch().add(copy);
   }
 }
 
@@ -73,28 +73,28 @@ void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, By
     std::ranges::copy(payload.subspan(body), &write.tail[offset + body - tail_offset]);
   }
   if (body == 0) return;
-  store(write, {.space = mr.space,
+  store(write, {.mover = mr.mover,
                 .view = mr.view,
                 .address = write.address + offset,
                 .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
                 .length = body,
-                .kind = write.reduces ? Copy::Kind::kReduce : Copy::Kind::kStore,
+                .kind = mr.reduction ? Copy::Kind::kReduce : Copy::Kind::kStore,
                 .reduction = mr.reduction,
-                .owner = &tag_,
-                .failed = &write.faulted});
+                .owner = &owner_,
+                .sequence = write.msn});
 }
 
 void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
-  const Copy tail{.space = mr.space,
+  const Copy tail{.mover = mr.mover,
                   .view = mr.view,
                   .address = write.address + write.length - write.tail_bytes,
                   .buffer = write.tail.data(),
                   .length = write.tail_bytes,
-                  .kind = write.strict ? Copy::Kind::kStoreAscending : Copy::Kind::kStore,
-                  .dependent = true,
-                  .owner = &tag_,
-                  .failed = &write.faulted};
-  if (write.strict) {
+                  .kind = write.is_strict() ? Copy::Kind::kStoreAscending : Copy::Kind::kStore,
+                  .owner = &owner_,
+                  .sequence = write.msn,
+                  .dependent = true};
+  if (write.is_strict()) {
     store(write, tail);
     return;
   }
@@ -106,23 +106,24 @@ void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
   store(write, last);
 }
 
-// A newer relaxed write does not count: an older one may have overwritten it since.
+// Plans the parts of `copy` that no newer strict write has placed. Newer relaxed writes do not
+// count, because an older write may have overwritten their bytes since.
 void WritePlacer::store_around_newer(Copy copy, int position) {
   std::optional<ByteMask> overwritten;
   for (int later = position + 1; later < strict_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
-    if (newer != nullptr && is_write(newer->operation) && newer->strict) {
+    if (newer != nullptr && is_write(newer->operation) && newer->is_strict()) {
       mark_placed(*newer, copy, qp_.mtu, overwritten);
     }
   }
   if (!overwritten) {
-    context_.copies.add(copy);
+    qp_.batches->open_batch().add(copy);
     return;
   }
   for (uint32_t from = 0, to = 0; from < copy.length; from = to) {
     const bool skip = overwritten->test(from);
     while (to < copy.length && overwritten->test(to) == skip) ++to;
-    if (!skip) context_.copies.add(part_of(copy, from, to));
+    if (!skip) qp_.batches->open_batch().add(part_of(copy, from, to));
   }
 }
 

@@ -11,16 +11,16 @@ namespace braid {
 /// would:
 ///
 ///  - The tail of a write is held back, and stored after the rest.
-///  - In a region without relaxed ordering, a write of up to 512 bytes is all tail and appears in
+///  - In an MR without relaxed ordering, a write of up to 512 bytes is all tail and appears in
 ///    ascending order. A late packet, under any key, leaves alone what a newer write has placed
-///    in such a region.
+///    in an MR of that kind.
 ///
-/// The Responder decides when a tail may be stored.
+/// The Responder decides when a tail may be stored. "Placed" means that the copy is planned, which
+/// is enough because a client's copies are made in the order in which they were planned.
 class WritePlacer {
  public:
-  WritePlacer(const Tag& tag, const InboundWindow& window, const TagOwner& qp,
-              MessageContext& context)
-      : tag_(tag), window_(window), qp_(qp), context_(context) {}
+  WritePlacer(CopyOwner& owner, const InboundWindow& window, const TagOwner& qp)
+      : owner_(owner), window_(window), qp_(qp) {}
 
   /// Fixes where the write goes and how much of it is tail.
   static void begin(InboundMessage& write, const Mr& mr);
@@ -35,10 +35,9 @@ class WritePlacer {
   void store(InboundMessage& write, const Copy& copy);
   void store_around_newer(Copy copy, int position);
 
-  const Tag& tag_;
+  CopyOwner& owner_;
   const InboundWindow& window_;
   const TagOwner& qp_;
-  MessageContext& context_;
   int strict_end_ = 0;  // No strict write from this position in the window on has placed a byte.
 };
 

@@ -27,6 +27,7 @@ EngineContext::EngineContext(EngineSettings engine_settings)
       planes(settings.plane_gbps.size()),
       entropy(static_cast<uint16_t>(settings.seed)) {
   for (size_t i = 0; i < planes.size(); ++i) planes[i].gbps = settings.plane_gbps[i];
+  batch_pool.queue_limit = settings.batch_buffers;
   refresh_planes();
 }
 

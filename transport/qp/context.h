@@ -18,13 +18,6 @@
 
 namespace braid {
 
-/// Where a packet came from, and so where its answer goes: back out of the same plane to the same
-/// address, from the same source port (7.1.1).
-struct Origin {
-  uint8_t plane = 0;
-  Envelope envelope;
-};
-
 /// What the QPs that are connected to one host share.
 struct PeerHost {
   explicit PeerHost(MessageContext& context)
@@ -73,6 +66,7 @@ struct EngineContext : MessageContext {
   bool may_answer_stranger(uint8_t plane);
 
   const EngineSettings settings;
+  BatchQueue own_batches{batch_pool};  // For packets that have no client, and so no copies.
   std::vector<Plane> planes;
   uint16_t ready_planes = 0;
   uint16_t active_port_set = 0;  // As acknowledgments carry it: zero with one plane.

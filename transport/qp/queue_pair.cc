@@ -1,18 +1,24 @@
 #include "transport/qp/queue_pair.h"
 
 #include <algorithm>
+#include <cassert>
 #include <memory>
 #include <vector>
 
 namespace braid {
 
-QueuePair::QueuePair(uint32_t number, uint64_t pd_id, EngineContext& context)
+QueuePair::QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches,
+                     EngineContext& context)
     : context_(context), number_(number), brnr_backoff_(context.settings.brnr_backoff) {
   pd = pd_id;
+  batches = &client_batches;
 }
 
-QueuePair::~QueuePair() {
+QueuePair::~QueuePair() { leave_client(); }
+
+void QueuePair::leave_client() {
   while (!tags_.empty()) remove_tag(**tags_.begin());
+  batches = &context_.own_batches;
 }
 
 Tag* QueuePair::add_tag(uint8_t number, TagListener& listener) {
@@ -22,6 +28,7 @@ Tag* QueuePair::add_tag(uint8_t number, TagListener& listener) {
 }
 
 void QueuePair::remove_tag(Tag& tag) {
+  assert(batches->is_idle());
   tag.abandon_everything();
   if (receiver_) receiver_->on_tag_removed(tag);
   tags_.remove(tag);
@@ -80,6 +87,26 @@ void QueuePair::fail_all_tags(const Failure& failure) {
   }
 }
 
+bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
+  if (!has_batch_room()) {
+    peer_held = true;
+    receiver_->refuse(wire::decode_data(datagram.bytes()), origin);
+    return false;
+  }
+  // The packet is decoded straight into the batch, and taken out again if it is not accepted.
+  Batch& batch = batches->open_batch();
+  Batch::Arrival& arrival = batch.arrivals.emplace_back(origin, datagram.bytes());
+  if (!receiver_->accept(arrival)) {
+    batch.arrivals.pop_back();
+    return false;
+  }
+  batch.datagrams.push_back(datagram);
+  if (arrival.packet.is_response() && !arrival.is_repeat && !arrival.is_unmatched) {
+    sender_->on_progress();
+  }
+  return true;
+}
+
 // The NAK of Receiver::reject_read is stale by its FSN, and names its read by tag and MSN alone.
 void QueuePair::on_ack(const wire::Ack& ack) {
   const std::span<TxFlow* const> flows = sender_->flows();
@@ -111,7 +138,13 @@ void QueuePair::send_rnr_cancel(uint8_t tag, uint16_t posted_csn) {
   if (receiver_) receiver_->send_rnr_cancel(tag, posted_csn);
 }
 
-void QueuePair::cancel_hrnr() {
+void QueuePair::on_batch_retired() {
+  if (sender_) sender_->wake();
+  if (peer_held) cancel_hrnr_if_ready();
+}
+
+void QueuePair::cancel_hrnr_if_ready() {
+  if (responses > Responses::kMaxPerQp / 2 || !has_batch_room()) return;
   peer_held = false;
   send_rnr_cancel(0, posted_csn_of_tag_zero());
 }

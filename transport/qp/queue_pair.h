@@ -14,7 +14,7 @@ namespace braid {
 /// keeps the verbs state machine; here a QP is only connected or not, and each tag failed or not.
 class QueuePair final : private TagOwner {
  public:
-  QueuePair(uint32_t number, uint64_t pd_id, EngineContext& context);
+  QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches, EngineContext& context);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
@@ -25,8 +25,12 @@ class QueuePair final : private TagOwner {
   /// Null when the number is taken.
   Tag* add_tag(uint8_t number, TagListener& listener);
 
-  /// Its requests are dropped without completions, and its memory is not touched again.
+  /// Its requests are dropped without completions, and its memory is not touched again. For this
+  /// and both resets, the client's BatchQueue must be idle.
   void remove_tag(Tag& tag);
+
+  /// Removes every tag. The QP then has no client, and uses the engine's own BatchQueue.
+  void leave_client();
 
   /// Starts a tag afresh with no requests and no error. References to it become invalid.
   Tag& reset_tag(Tag& tag);
@@ -47,6 +51,10 @@ class QueuePair final : private TagOwner {
   const Receiver* receiver() const { return receiver_ ? &*receiver_ : nullptr; }
   uint32_t peer_number() const { return peer_number_; }
 
+  /// The QP is connected, and the packet is from its peer. Returns whether the client's open batch
+  /// has taken the packet's buffer.
+  bool on_data(const Datagram& datagram, const Origin& origin);
+
   /// The QP is connected, and the acknowledgment is from its peer.
   void on_ack(const wire::Ack& ack);
 
@@ -66,7 +74,8 @@ class QueuePair final : private TagOwner {
   void on_read_slot_free() override;
   void on_delivered(Tag& tag) override;
   void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
-  void cancel_hrnr() override;
+  void cancel_hrnr_if_ready() override;
+  void on_batch_retired() override;
   void reject_read(uint8_t tag, uint16_t msn) override;
   uint16_t posted_csn_of_tag_zero() const;
 

@@ -32,21 +32,35 @@ Receiver::~Receiver() {
   }
 }
 
-bool Receiver::stage(StagedPacket& staged) {
-  const wire::DataPacket& packet = staged.packet;
-  const Origin& origin = staged.origin;
+// Null, having sent the NAK, if the packet's flow is beyond the limit.
+inline Receiver::Flow* Receiver::flow_of(const wire::DataPacket& packet, const Origin& origin) {
   const uint16_t flow_id = packet.connection.flow;
   if (flow_id >= profile_.rx_flows) {
     context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kFlowUnsupported, flow_limit());
-    return false;
+    return nullptr;
   }
   if (flow_id >= flows_.size()) flows_.resize(flow_id + 1);
-  Flow& flow = flows_[flow_id];
+  return &flows_[flow_id];
+}
 
-  if (const auto arrival = flow.tracker.classify(packet.fsn, packet.una);
-      arrival != RxFlow::Arrival::kNew) {
-    if (arrival == RxFlow::Arrival::kDuplicate) count_duplicate(packet);
-    if (arrival == RxFlow::Arrival::kOutOfWindow) ++context_.counters.rx_out_of_window;
+void Receiver::refuse(const wire::DataPacket& packet, const Origin& origin) {
+  Flow* flow = flow_of(packet, origin);
+  if (flow == nullptr) return;
+  last_refused_flow_ = packet.connection.flow;
+  flow->origin = origin;
+  context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kHrnr);
+}
+
+bool Receiver::accept(Batch::Arrival& arrival) {
+  const wire::DataPacket& packet = arrival.packet;
+  const Origin& origin = arrival.origin;
+  if (flow_of(packet, origin) == nullptr) return false;
+  Flow& flow = flows_[packet.connection.flow];
+
+  if (const auto kind = flow.tracker.classify(packet.fsn, packet.una);
+      kind != RxFlow::Arrival::kNew) {
+    if (kind == RxFlow::Arrival::kDuplicate) count_duplicate(packet);
+    if (kind == RxFlow::Arrival::kOutOfWindow) ++context_.counters.rx_out_of_window;
     note_arrival(packet, origin, true);
     return false;
   }
@@ -60,20 +74,19 @@ bool Receiver::stage(StagedPacket& staged) {
       flow.tracker.clear_before(packet.una);
       [[fallthrough]];
     case Verdict::Kind::kUnmatched:
-      staged.receiver = this;
-      staged.tag = tag;
-      staged.verdict = verdict.kind;
+      arrival.receiver = this;
+      arrival.tag = tag;
+      arrival.is_repeat = verdict.kind == Verdict::Kind::kRepeated;
+      arrival.is_unmatched = verdict.kind == Verdict::Kind::kUnmatched;
       return true;
     case Verdict::Kind::kNoBuffer:
       flow.tracker.clear_before(packet.una);
       flow.tracker.mark_refused(packet.fsn);
-      last_refused_flow_ = flow_id;
+      last_refused_flow_ = packet.connection.flow;
       note_arrival(packet, origin, true);
       break;
     case Verdict::Kind::kBusy:
-      last_refused_flow_ = flow_id;
-      flow.origin = origin;
-      context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kHrnr);
+      refuse(packet, origin);
       break;
     case Verdict::Kind::kRejected:
       context_.reject(origin, profile_.ack_dscp, packet, verdict.nak);
@@ -82,26 +95,30 @@ bool Receiver::stage(StagedPacket& staged) {
   return false;
 }
 
-void Receiver::commit(const StagedPacket& staged) {
-  const wire::DataPacket& packet = staged.packet;
+void Receiver::commit(const Batch::Arrival& arrival) {
+  const wire::DataPacket& packet = arrival.packet;
   Counters& counters = context_.counters;
   Flow& flow = flows_[packet.connection.flow];
-  if (staged.verdict == Verdict::Kind::kUnmatched) {
-    const bool repeats =
-        flow.tracker.classify(packet.fsn, packet.una) == RxFlow::Arrival::kDuplicate;
-    if (repeats) count_duplicate(packet);
-    if (!repeats) ++counters.rx_unmatched_responses;
+  // Another packet with this FSN may have been in flight when this one was accepted.
+  if ((arrival.is_repeat || arrival.is_unmatched) &&
+      flow.tracker.classify(packet.fsn, packet.una) == RxFlow::Arrival::kDuplicate) {
+    count_duplicate(packet);
+    note_arrival(packet, arrival.origin, true);
     return;
   }
-  const Verdict verdict = staged.tag->confirm(packet.msn, packet.is_response());
+  if (arrival.is_unmatched) {
+    ++counters.rx_unmatched_responses;
+    return;
+  }
+  const Verdict verdict = arrival.tag->confirm(packet.msn, packet.is_response());
   if (verdict.kind != Verdict::Kind::kAccepted) {
-    context_.reject(staged.origin, profile_.ack_dscp, packet, verdict.nak);
+    context_.reject(arrival.origin, profile_.ack_dscp, packet, verdict.nak);
     return;
   }
 
   const bool was_in_order = flow.tracker.in_order();
   if (flow.tracker.mark_received(packet.fsn)) {
-    if (staged.verdict == Verdict::Kind::kRepeated) ++counters.rx_repeated_posns;
+    if (arrival.is_repeat) ++counters.rx_repeated_posns;
     ++counters.rx_data_packets;
     counters.rx_payload_bytes += packet.payload.size();
     received_bytes_ += packet.payload.size();
@@ -118,7 +135,7 @@ void Receiver::commit(const StagedPacket& staged) {
   last_accepted_una_ = packet.una;
   if (profile_.shortest_first) rank_sender(packet);
   context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);
-  note_arrival(packet, staged.origin,
+  note_arrival(packet, arrival.origin,
                packet.ack_request || !was_in_order || !flow.tracker.in_order());
 }
 
@@ -227,7 +244,7 @@ bool Receiver::write_ack(uint16_t flow_id, uint8_t plane, Datagram& out) {
   }
   out.envelope = {flow.origin.envelope.peer, flow.origin.envelope.source_port,
                   static_cast<uint8_t>(profile_.ack_dscp)};
-  out.size = wire::encode(make_ack(flow_id), out.data) + wire::kMcrcBytes;
+  out.size = wire::encode(make_ack(flow_id), out.data);
   // An acknowledgment has room for one tag's CDMSN, so the others take one more each.
   if (acks_owed_ == 0 && !unannounced_.empty()) {
     flow.tag = unannounced_.front()->number();

@@ -9,18 +9,6 @@
 
 namespace braid {
 
-class Receiver;
-
-/// A packet that waits for the end of its burst, to hear whether its copies succeeded, or whether
-/// it only repeats another packet of that burst.
-struct StagedPacket {
-  Receiver* receiver;
-  Tag* tag;
-  Origin origin;
-  wire::DataPacket packet;
-  Verdict::Kind verdict = Verdict::Kind::kAccepted;
-};
-
 /// The receiving half of a connected QP's reliability layer: it lets each FSN through once, and
 /// acknowledges (4.2).
 class Receiver {
@@ -42,12 +30,14 @@ class Receiver {
   };
   const PacketCounts& packet_counts() const { return packet_counts_; }
 
-  /// Takes the packet and its origin. Returns whether it has filled in the rest, and the packet
-  /// must be committed.
-  bool stage(StagedPacket& staged);
+  /// Returns whether the packet stays in its batch. If so, the rest of `arrival` is filled in.
+  bool accept(Batch::Arrival& arrival);
 
-  /// Marks the packet as received, unless one of its copies failed.
-  void commit(const StagedPacket& staged);
+  /// The packet's batch retires. Marks the packet as received, unless its message has failed.
+  void commit(const Batch::Arrival& arrival);
+
+  /// Answers a packet that the QP has no room for with an HRNR.
+  void refuse(const wire::DataPacket& packet, const Origin& origin);
 
   /// Answers a packet of which only the base header can be read (5.5.2).
   void reject_unknown_opcode(const wire::Connection& connection, const Origin& origin);
@@ -79,6 +69,7 @@ class Receiver {
     bool ack_owed = false;
   };
 
+  Flow* flow_of(const wire::DataPacket& packet, const Origin& origin);
   void note_arrival(const wire::DataPacket& packet, const Origin& origin, bool needs_ack);
   void rank_sender(const wire::DataPacket& packet);
   void count_duplicate(const wire::DataPacket& packet);

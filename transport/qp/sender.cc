@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "transport/message/packetizer.h"
-#include "transport/framing/mcrc.h"
 
 namespace braid {
 namespace {
@@ -135,10 +134,10 @@ void Sender::delist(TxFlow& flow) {
 }
 
 OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, uint32_t rest_of_turn) {
-  if (is_paced()) return nullptr;
+  if (is_paced() || !qp_.has_batch_room()) return nullptr;
   OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
   if (message == nullptr) message = write_new(lane, out, rest_of_turn);
-  if (message != nullptr) pace(out.size);
+  if (message != nullptr) pace(out.size + context_.settings.framing_bytes);
   if (message == nullptr && qp_.backlog == 0) lane.turn_packets = 0;
   return message;
 }
@@ -312,16 +311,11 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
   const uint32_t payload_bytes = describe_fragment(sent.fragment(), qp_, packet);
   const size_t header_bytes = wire::encode_headers(packet, out.data);
   const MutableBytes payload(out.data + header_bytes, payload_bytes);
-  // The padding; the mCRC's place takes the rest.
-  store(payload.data() + payload_bytes, uint32_t{0});
-  out.size = header_bytes + payload_bytes + packet.padding + wire::kMcrcBytes;
-  if (context_.settings.lends_payloads && !packet.retransmission &&
-      lend(sent.fragment(), payload, out, qp_, context_)) {
-    wire::seal_around(out);
-  } else {
-    gather(sent.fragment(), packet.retransmission, payload, qp_, context_);
-  }
+  std::fill_n(payload.end(), packet.padding, 0);
+  out.size = header_bytes + payload_bytes + packet.padding;
+  gather(sent.fragment(), payload, qp_, context_.mrs);
   out.envelope = {flow.lane->path.peer, flow.source_port, flow.dscp};
+  qp_.batches->open_batch().add(out, sent.message);
   if (ack_request) flow.unrequested = 0;
   ++context_.counters.tx_data_packets;
   context_.counters.tx_payload_bytes += payload_bytes;
@@ -332,7 +326,7 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
 void Sender::abandon_doomed() {
   for (TxFlow* flow : flows_) {
     outstanding_ -= flow->tracker.outstanding();
-    flow->tracker.abandon([](const SentPacket& packet) { return packet.message->doomed; });
+    flow->tracker.abandon([](const SentPacket& packet) { return packet.message->is_doomed(); });
     outstanding_ += flow->tracker.outstanding();
     flow->forced = std::min<uint32_t>(flow->forced, flow->tracker.due());
     enlist(*flow);

@@ -23,14 +23,16 @@ struct EngineSettings {
   /// Starts the source-port counter and spreads QPs over planes.
   uint32_t seed = 0;
 
-  /// Off only where no payload exists, as in the simulator; the four bytes are still counted.
-  bool mcrc = true;
+  /// The first plane's address, which is the device's GID and that of its UD QPs.
+  IpAddress ud_address;
 
-  /// Packets have no mCRC at all, and are padded for Ethernet. They may not borrow payloads.
-  bool direct_ethernet = false;
+  // What the framing says of itself. Datapath fills these in.
+  uint32_t framing_bytes = 0;
+  bool has_ip_header = true;
 
-  /// Whether packets may borrow their payloads from mapped memory. See Datagram.
-  bool lends_payloads = false;
+  /// A client whose batches in flight have this many buffers is held back, until they have half as
+  /// many. The burst that reaches the limit may go beyond it.
+  uint32_t batch_buffers = 512;
 
   /// The largest MTU that the transmit buffers have room for.
   uint32_t max_mtu = wire::kMaxMtu;

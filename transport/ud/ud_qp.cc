@@ -1,15 +1,18 @@
 #include "transport/ud/ud_qp.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "transport/message/packetizer.h"
 #include "transport/ud/ud_service.h"
 
 namespace braid {
 
-UdQp::UdQp(UdService& service, uint32_t number, uint64_t pd_id, TagListener& listener)
+UdQp::UdQp(UdService& service, uint32_t number, uint64_t pd_id, BatchQueue& batches,
+           TagListener& listener)
     : service_(service),
       context_(service.context_),
+      batches_(batches),
       listener_(listener),
       number_(number),
       pd_(pd_id),
@@ -18,6 +21,7 @@ UdQp::UdQp(UdService& service, uint32_t number, uint64_t pd_id, TagListener& lis
 }
 
 UdQp::~UdQp() {
+  assert(batches_.is_idle());
   service_.qps_.erase(number_);
   while (!sends_.empty()) service_.sends_.release(sends_.pop_front());
 }
@@ -39,19 +43,28 @@ void UdQp::post(const SendRequest& request, const UdTarget& target) {
   if (request.error != Status::kSuccess) send.completion.status = request.error;
 
   sends_.push_back(&send);
-  failed_ ? service_.unsettled_.enlist(unsettled_link_) : service_.ready_.enlist(ready_link_);
+  failed() ? service_.unsettled_.enlist(unsettled_link_) : service_.ready_.enlist(ready_link_);
 }
 
 void UdQp::post(const ReceiveRequest& request) {
   receives_.post(request);
-  if (failed_) service_.unsettled_.enlist(unsettled_link_);
+  if (failed()) service_.unsettled_.enlist(unsettled_link_);
+}
+
+Batch& UdQp::join_open_batch() {
+  last_batch_ = batches_.open_number();
+  return batches_.open_batch();
 }
 
 void UdQp::write(Datagram& out) {
-  UdSend& send = *sends_[written_++];
+  const UdSend& send = *sends_[written_++];
   if (written_ == sends_.size()) ready_link_.unlink();
-  if (send.completion.status != Status::kSuccess) return;
+  Batch& batch = join_open_batch();
+  if (send.completion.status == Status::kSuccess) write_packet(send, out, batch);
+  batch.add(out, nullptr, this);
+}
 
+void UdQp::write_packet(const UdSend& send, Datagram& out, Batch& batch) {
   const UdTarget& target = send.target;
   const bool own_qkey = (target.qkey & roce::kControlledQkey) != 0;
   roce::UdPacket packet{.destination_qp = target.qp_number,
@@ -66,24 +79,22 @@ void UdQp::write(Datagram& out) {
   const MutableBytes payload = roce::encode(packet, send.completion.length, out.data, out.size);
   if (send.is_inline) {
     std::copy_n(send.inline_data.begin(), payload.size(), payload.begin());
-    return;
+  } else {
+    plan_copies(load_into(payload), send.sges, 0, kLocalRead, pd_, context_.mrs, batch);
   }
-  const Copy copy{.buffer = payload.data(),
-                  .length = send.completion.length,
-                  .kind = Copy::Kind::kLoad,
-                  .owner = this,
-                  .failed = &send.faulted};
-  if (!name_copies(copy, send.sges, 0, kLocalRead, pd_, context_)) send.faulted = true;
 }
 
-bool UdQp::finish_send() {
-  if (failed_) return false;  // An earlier send of this burst has flushed it.
+bool UdQp::finish_send(bool load_failed) {
+  if (failed()) return false;  // The send will be flushed.
   --written_;
-  const UdSend& send = *sends_.front();
-  const Status status = send.faulted ? Status::kLocalProtection : send.completion.status;
+  const Status status = load_failed ? Status::kLocalProtection : sends_.front()->completion.status;
   complete_oldest_send(status);
-  if (status != Status::kSuccess) fail({.status = status, .completed = true});
-  return !failed_;
+  if (status != Status::kSuccess) {
+    fail_soon({.status = status, .completed = true});
+    return false;
+  }
+  ++context_.counters.tx_ud_packets;
+  return true;
 }
 
 void UdQp::complete_oldest_send(Status status) {
@@ -97,15 +108,15 @@ void UdQp::complete_oldest_send(Status status) {
   service_.sends_.release(&send);
 }
 
-// A packet that is too long is dropped and the receive kept, or any stranger could fail the QP.
-Receive* UdQp::match(const roce::UdPacket& packet) {
+// A packet that is too long is dropped and the receive kept, or any host could fail the QP.
+bool UdQp::accept(const roce::UdPacket& packet, const Datagram& datagram) {
   const SharedReceiveQueue* shared = receives_.shared();
   const Receive* next = shared != nullptr ? shared->oldest() : receives_.find(next_receive_);
   const auto length = static_cast<uint32_t>(roce::kGrhBytes + packet.payload.size());
-  if (next == nullptr || length > next->sges.bytes()) {
-    ++(next == nullptr ? context_.counters.rx_ud_no_receive : context_.counters.rx_ud_too_long);
-
-    return nullptr;
+  const bool ready = next != nullptr && batches_.has_room();
+  if (!ready || length > next->sges.bytes()) {
+    ++(ready ? context_.counters.rx_ud_too_long : context_.counters.rx_ud_no_receive);
+    return false;
   }
   Receive* receive = receives_.claim(next_receive_++, 1);
   receive->matched = true;
@@ -115,12 +126,34 @@ Receive* UdQp::match(const roce::UdPacket& packet) {
   completion.immediate = packet.immediate.value_or(0);
   completion.solicited = packet.solicited;
   completion.source_qp = packet.source_qp;
-  return receive;
+
+  Batch& batch = join_open_batch();
+  batch.datagrams.push_back(datagram);
+  const Envelope& envelope = datagram.envelope;
+  const Batch::UdArrival& arrival = batch.ud_arrivals.emplace_back(
+      Batch::UdArrival{this, receive->csn,
+                       roce::grh_of(roce::route_of(envelope, service_.address()),
+                                    envelope.traffic_class(), datagram.size + roce::kIcrcBytes)});
+  const auto place = [&](Bytes bytes, uint64_t offset) {
+    plan_copies(store_of(bytes, *this, receive->csn), receive->sges, offset, kLocalWrite,
+                receives_.pd_or(pd_), context_.mrs, batch);
+  };
+  place(arrival.grh, 0);
+  place(packet.payload, roce::kGrhBytes);
+  return true;
 }
 
-void UdQp::finish_receive(Receive& receive, bool faulted) {
-  if (faulted) {
-    fail({.status = Status::kLocalProtection, .completed = true}, &receive);
+// Only marks the receive, because the earlier receives of its batch must still complete.
+void UdQp::on_copy_failed(uint16_t csn) {
+  receives_.find(csn)->completion.status = Status::kLocalProtection;
+}
+
+void UdQp::finish_receive(uint16_t csn) {
+  if (failed()) return;  // The receive will be flushed.
+  Receive& receive = *receives_.find(csn);
+  if (receive.completion.status != Status::kSuccess) {
+    culprit_ = &receive;
+    fail_soon({.status = receive.completion.status, .completed = true});
     return;
   }
   ++context_.counters.rx_ud_packets;
@@ -128,21 +161,26 @@ void UdQp::finish_receive(Receive& receive, bool faulted) {
 }
 
 void UdQp::fail_soon(const Failure& failure) {
-  if (!ordered_failure_) ordered_failure_ = failure;
+  if (!failure_) failure_ = failure;
+  ready_link_.unlink();
   service_.unsettled_.enlist(unsettled_link_);
 }
 
-void UdQp::settle() { fail(ordered_failure_.value_or(Failure{})); }
+void UdQp::on_batch_retired() {
+  failed() ? service_.unsettled_.enlist(unsettled_link_) : service_.ready_.enlist(ready_link_);
+}
 
-void UdQp::fail(Failure failure, const Receive* culprit) {
-  const bool first = !std::exchange(failed_, true);
-  ready_link_.unlink();
-  written_ = 0;
-  receives_.flush(culprit, failure.status);
+// Only a QP that has failed is ever unsettled.
+void UdQp::settle() {
+  if (!batches_.has_retired(last_batch_)) {
+    batches_.await_batch(*this);
+    return;
+  }
+  receives_.flush(std::exchange(culprit_, nullptr), failure_->status);
   while (!sends_.empty()) complete_oldest_send(Status::kFlushed);
-  if (!first) return;
-  if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
-  listener_.on_failure(failure);
+  if (std::exchange(reported_, true)) return;
+  if (failure_->status != Status::kFlushed) ++context_.counters.queue_failures;
+  listener_.on_failure(*failure_);
 }
 
 }  // namespace braid

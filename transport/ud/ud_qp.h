@@ -25,22 +25,22 @@ struct UdSend {
   UdTarget target;
   bool signaled = false;
   bool is_inline = false;
-  bool faulted = false;  // Its payload could not be read.
   SgeList sges;
   std::array<uint8_t, kMaxInlineBytes> inline_data;
 };
 
-/// An unreliable datagram QP. A send completes when its packet has been handed to the port.
-class UdQp {
+/// An unreliable datagram QP. A send completes when its payload has been loaded into a packet.
+class UdQp final : private CopyOwner, private BatchQueue::Waiter {
  public:
   /// No UD QP of the service has that number. The QP takes no packet until `qkey` is set.
-  UdQp(UdService& service, uint32_t number, uint64_t pd_id, TagListener& listener);
+  UdQp(UdService& service, uint32_t number, uint64_t pd_id, BatchQueue& batches,
+       TagListener& listener);
   UdQp(const UdQp&) = delete;
   UdQp& operator=(const UdQp&) = delete;
   ~UdQp();
 
   uint32_t number() const { return number_; }
-  bool failed() const { return failed_; }
+  bool failed() const { return failure_.has_value(); }
   size_t queued_sends() const { return sends_.size(); }
   void draw_from(SharedReceiveQueue* shared) { receives_.draw_from(shared); }
 
@@ -48,7 +48,7 @@ class UdQp {
   void post(const SendRequest& request, const UdTarget& target);
   void post(const ReceiveRequest& request);
 
-  /// Asks to enter the error state at the engine's next `settle`.
+  /// Enters the error state. The queues are flushed by Engine::settle, once no batch uses them.
   void fail_soon(const Failure& failure);
 
   std::optional<uint32_t> qkey;
@@ -57,25 +57,31 @@ class UdQp {
   /// If set, it is given each packet, and no receive is needed. False when it has no room.
   std::function<bool(const roce::UdPacket&, const IpAddress& source)> consumer;
 
+  /// The batch of the oldest written send retires. Returns whether the send's packet is to leave.
+  bool finish_send(bool load_failed);
+
+  /// The batch of the packet that fills this receive retires.
+  void finish_receive(uint16_t csn);
+
  private:
   friend class UdService;
 
-  /// Writes the next send but for its ICRC, and names the copies of its payload.
+  /// Writes the next send's headers, and adds the packet and its loads to the open batch.
   void write(Datagram& out);
 
-  /// Completes the oldest written send. Returns whether its packet is to leave.
-  bool finish_send();
+  /// Plans the stores into the next receive. False, having counted why, if the packet is dropped.
+  bool accept(const roce::UdPacket& packet, const Datagram& datagram);
 
-  /// The receive that the packet is to fill. Null, having counted why, when there is none.
-  Receive* match(const roce::UdPacket& packet);
-  void finish_receive(Receive& receive, bool faulted);
-
+  void on_copy_failed(uint16_t csn) override;
+  void on_batch_retired() override;
+  Batch& join_open_batch();
+  void write_packet(const UdSend& send, Datagram& out, Batch& batch);
   void settle();
-  void fail(Failure failure, const Receive* culprit = nullptr);
   void complete_oldest_send(Status status);
 
   UdService& service_;
   MessageContext& context_;
+  BatchQueue& batches_;
   TagListener& listener_;
   const uint32_t number_;
   const uint64_t pd_;
@@ -83,11 +89,13 @@ class UdQp {
   Link<UdQp> unsettled_link_{this};
   ReceiveQueue receives_;
   Ring<UdSend*> sends_;
-  size_t written_ = 0;       // How many of those are in the burst being built.
+  size_t written_ = 0;       // How many of those are in batches.
+  uint64_t last_batch_ = 0;  // The last that has a packet of this QP.
   uint32_t unreported_ = 0;  // Unsignaled sends since the last completion.
   uint16_t next_receive_ = 0;
-  std::optional<Failure> ordered_failure_;
-  bool failed_ = false;
+  std::optional<Failure> failure_;
+  const Receive* culprit_ = nullptr;  // The receive whose store failed.
+  bool reported_ = false;             // The listener has heard of the failure.
 };
 
 }  // namespace braid

@@ -1,7 +1,5 @@
 #include "transport/ud/ud_service.h"
 
-#include "transport/message/packetizer.h"
-
 namespace braid {
 namespace {
 
@@ -9,48 +7,19 @@ constexpr uint16_t kFullMember = 0x8000;
 
 }  // namespace
 
-void UdService::accept(uint8_t plane, const Datagram& datagram) {
+bool UdService::accept(uint8_t plane, const Datagram& datagram) {
   Counters& counters = context_.counters;
   const std::optional<roce::UdPacket> packet = roce::decode(datagram.bytes());
-  if (plane != kPlane) {
-    ++counters.rx_ud_unknown_qp;
-    return;
-  }
-  if (!packet) {
-    ++counters.rx_ud_malformed;
-    return;
-  }
-  if (!is_intact(datagram)) {
-    ++counters.rx_ud_bad_icrc;
-    return;
+  if (plane != kPlane || !packet) {
+    ++(packet ? counters.rx_ud_unknown_qp : counters.rx_ud_malformed);
+    return false;
   }
   UdQp* qp = find_taker(*packet);
-  if (qp == nullptr) return;
-
-  const Envelope& envelope = datagram.envelope;
-  if (qp->consumer) {
-    ++(qp->consumer(*packet, envelope.peer) ? counters.rx_ud_packets : counters.rx_ud_no_receive);
-    return;
-  }
-  Receive* receive = qp->match(*packet);
-  if (receive == nullptr) return;
-
-  Arrival& arrival = arrivals_[arrived_++];
-  arrival = {qp, receive, false,
-             roce::grh_of(route_from(envelope), envelope.traffic_class(), datagram.size)};
-  const auto place = [&](Bytes bytes, uint64_t offset) {
-    return scatter(bytes, receive->sges, offset, arrival.faulted, qp, qp->receives_.pd_or(qp->pd_),
-                   context_);
-  };
-  if (!place(arrival.grh, 0) || !place(packet->payload, roce::kGrhBytes)) arrival.faulted = true;
-}
-
-// A sender behind a kernel socket seals its packets as unnumbered, whatever its kernel then does.
-bool UdService::is_intact(const Datagram& datagram) const {
-  roce::Route route = route_from(datagram.envelope);
-  return roce::is_intact(route, datagram.bytes()) ||
-         (std::exchange(route.fragment_word, kUnnumbered) != kUnnumbered &&
-          roce::is_intact(route, datagram.bytes()));
+  if (qp == nullptr) return false;
+  if (!qp->consumer) return qp->accept(*packet, datagram);
+  const bool taken = qp->consumer(*packet, datagram.envelope.peer);
+  ++(taken ? counters.rx_ud_packets : counters.rx_ud_no_receive);
+  return false;
 }
 
 UdQp* UdService::find_taker(const roce::UdPacket& packet) {
@@ -67,33 +36,22 @@ UdQp* UdService::find_taker(const roce::UdPacket& packet) {
   return qp;
 }
 
-void UdService::deliver() {
-  for (const Arrival& arrival : std::span(arrivals_).first(std::exchange(arrived_, 0))) {
-    // A failure earlier in this burst has flushed the receive.
-    if (!arrival.qp->failed()) arrival.qp->finish_receive(*arrival.receive, arrival.faulted);
-  }
-}
-
-size_t UdService::transmit(std::span<Datagram> burst) {
-  std::array<UdQp*, kMaxBurst> senders;
+size_t UdService::plan(std::span<Datagram> buffers) {
   size_t count = 0;
-  for (; count < burst.size() && !ready_.empty(); ++count) {
-    senders[count] = ready_.front();
-    senders[count]->write(burst[count]);
+  UdQp* last = nullptr;
+  while (count < buffers.size() && !ready_.empty()) {
+    UdQp& qp = *ready_.front();
+    if (qp.batches_.has_room()) {
+      qp.write(buffers[count++]);
+      last = &qp;
+    } else {
+      qp.ready_link_.unlink();
+      qp.batches_.await_room(qp);
+    }
   }
-  if (UdQp* unfinished = ready_.front(); unfinished != nullptr && unfinished->written_ > 0) {
-    ready_.push_back(unfinished->ready_link_);
-  }
-
-  context_.counters.memory_faults += context_.copies.flush();
-  size_t kept = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (!senders[i]->finish_send()) continue;
-    roce::seal({address, burst[i].envelope.peer}, burst[i].bytes());
-    std::swap(burst[kept++], burst[i]);
-  }
-  context_.counters.tx_ud_packets += kept;
-  return kept;
+  // A QP that has had its turn, and has more to send, goes behind the others.
+  if (last != nullptr && last == ready_.front()) ready_.push_back(last->ready_link_);
+  return count;
 }
 
 }  // namespace braid

@@ -2,7 +2,6 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include <array>
 #include <cstdint>
 #include <span>
 
@@ -15,53 +14,38 @@ namespace braid {
 class UdService {
  public:
   static constexpr uint8_t kPlane = 0;
-  static constexpr size_t kMaxBurst = 64;
 
   explicit UdService(EngineContext& context) : context_(context) {}
 
   uint32_t mtu() const { return std::min(context_.settings.max_mtu, roce::kMaxMtu); }
   bool has_qp(uint32_t number) const { return qps_.contains(number); }
 
-  /// Names the copies for one packet of a burst. `deliver` follows once they have been made.
-  void accept(uint8_t plane, const Datagram& datagram);
-  void deliver();
+  /// The first plane's, which is the device's GID.
+  const IpAddress& address() const { return context_.settings.ud_address; }
+
+  /// As Engine::accept.
+  bool accept(uint8_t plane, const Datagram& datagram);
 
   bool has_output(uint8_t plane) const { return plane == kPlane && !ready_.empty(); }
 
-  /// As Engine::transmit.
-  size_t transmit(std::span<Datagram> burst);
+  /// As Engine::plan.
+  size_t plan(std::span<Datagram> buffers);
 
   bool is_unsettled() const { return !unsettled_.empty(); }
   void settle() {
     while (UdQp* qp = unsettled_.pop_front()) qp->settle();
   }
 
-  /// The first plane's, which the ICRC covers.
-  IpAddress address;
-
  private:
   friend class UdQp;
 
-  struct Arrival {
-    UdQp* qp;
-    Receive* receive;
-    bool faulted;
-    std::array<uint8_t, roce::kGrhBytes> grh;
-  };
-
-  bool is_intact(const Datagram& datagram) const;
   UdQp* find_taker(const roce::UdPacket& packet);
-  roce::Route route_from(const Envelope& envelope) const {
-    return {envelope.peer, address, envelope.source_port, envelope.fragment_word};
-  }
 
   EngineContext& context_;
   absl::flat_hash_map<uint32_t, UdQp*> qps_;
   Pool<UdSend> sends_;
   List<UdQp> ready_;
   List<UdQp> unsettled_;
-  std::array<Arrival, kMaxBurst> arrivals_;
-  size_t arrived_ = 0;
 };
 
 }  // namespace braid

@@ -1,4 +1,4 @@
-// Packets to bytes and back. A "body" is a packet without its mCRC.
+// Packets to bytes and back. A "body" is a packet without what its framing adds.
 #pragma once
 
 #include <cstddef>

@@ -37,29 +37,21 @@ struct Envelope {
   uint32_t fragment_word = kUnnumbered;
 };
 
-/// A UDP payload on its way into or out of the engine, in a buffer that the port owns.
+/// Where a packet came from, and so where its answer goes: back out of the same plane to the same
+/// address, from the same source port (7.1.1).
+struct Origin {
+  uint8_t plane = 0;
+  Envelope envelope;
+};
+
+/// A UDP payload in one of a port's buffers.
 struct Datagram {
+  MutableBytes bytes() const { return {data, size}; }
+
   Envelope envelope;
   uint8_t* data = nullptr;
   uint32_t size = 0;
   void* buffer = nullptr;  // The port's handle; the engine only carries it along.
-
-  // A packet to send may borrow its payload from the program, and leave a gap for it in `data`. The
-  // port must be done with it, or have called `fill_gap`, before the engine is called again.
-  const uint8_t* payload = nullptr;
-  uint16_t payload_offset = 0;
-  uint16_t payload_bytes = 0;
-
-  MutableBytes bytes() const { return {data, size}; }
-
-  MutableBytes head() const { return bytes().first(payload_offset); }
-  Bytes borrowed() const { return {payload, payload_bytes}; }
-  MutableBytes tail() const { return bytes().subspan(payload_offset + payload_bytes); }
-
-  void fill_gap() {
-    if (payload != nullptr) std::memcpy(data + payload_offset, payload, payload_bytes);
-    payload = nullptr;
-  }
 };
 
 }  // namespace braid

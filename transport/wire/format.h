@@ -165,10 +165,13 @@ inline constexpr size_t kMcrcBytes = 4;
 inline constexpr size_t kBitVectorBytes = 32;
 inline constexpr size_t kMaxAckBytes = sizeof(BaseHeader) + sizeof(AckHeader) + 2 * kBitVectorBytes;
 
-/// The most that a full packet adds to its payload: the last packet of a write with immediate.
-inline constexpr size_t kMaxOverheadBytes =
-    sizeof(BaseHeader) + sizeof(DataHeader) + sizeof(RemoteHeader) + sizeof(uint32_t) + kMcrcBytes;
+/// The longest headers of a full packet: those of the last packet of a write with immediate.
+inline constexpr size_t kMaxHeaderBytes =
+    sizeof(BaseHeader) + sizeof(DataHeader) + sizeof(RemoteHeader) + sizeof(uint32_t);
 
+/// What a packet buffer has room for beyond the payload, whichever the framing.
+inline constexpr size_t kMaxFramingBytes = kMcrcBytes;
+inline constexpr size_t kMaxOverheadBytes = kMaxHeaderBytes + kMaxFramingBytes;
 inline constexpr size_t kMaxPacketBytes = kMaxMtu + kMaxOverheadBytes;
 
 }  // namespace braid::wire

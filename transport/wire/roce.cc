@@ -63,7 +63,7 @@ uint32_t icrc(const Route& route, Bytes packet) {
 }  // namespace
 
 MutableBytes encode(const UdPacket& packet, uint32_t payload_bytes, uint8_t* out,
-                    uint32_t& packet_bytes) {
+                    uint32_t& body_bytes) {
   const uint32_t padding = -payload_bytes % 4;
   const auto flags = static_cast<uint8_t>((packet.solicited ? Bth::kSolicited : 0) |
                                           Bth::kMigrated | padding << Bth::kPaddingShift);
@@ -72,29 +72,29 @@ MutableBytes encode(const UdPacket& packet, uint32_t payload_bytes, uint8_t* out
   at = store(at, Deth{packet.qkey, packet.source_qp & kQpNumberMask});
   if (packet.immediate) at = store(at, *packet.immediate);
   std::fill_n(at + payload_bytes, padding, 0);
-  packet_bytes = (at - out) + payload_bytes + padding + kIcrcBytes;
+  body_bytes = (at - out) + payload_bytes + padding;
   return {at, payload_bytes};
 }
 
-std::optional<UdPacket> decode(Bytes packet) {
-  if (packet.size() < sizeof(Bth)) return std::nullopt;
-  const auto bth = load<Bth>(packet.data());
+std::optional<UdPacket> decode(Bytes body) {
+  if (body.size() < sizeof(Bth)) return std::nullopt;
+  const auto bth = load<Bth>(body.data());
   const bool has_immediate = bth.opcode == kUdSendImmediate;
   const size_t head = sizeof bth + sizeof(Deth) + (has_immediate ? sizeof(uint32_t) : 0);
-  const size_t tail = (bth.flags >> Bth::kPaddingShift & 3) + kIcrcBytes;
+  const size_t tail = bth.flags >> Bth::kPaddingShift & 3;
   if ((bth.opcode != kUdSend && !has_immediate) || (bth.flags & Bth::kVersionMask) != 0 ||
-      packet.size() < head + tail) {
+      body.size() < head + tail) {
     return std::nullopt;
   }
-  const auto deth = load<Deth>(&packet[sizeof bth]);
+  const auto deth = load<Deth>(&body[sizeof bth]);
   UdPacket decoded{.destination_qp = bth.destination_qp & kQpNumberMask,
                    .source_qp = deth.source_qp & kQpNumberMask,
                    .qkey = deth.qkey,
                    .psn = bth.psn & kQpNumberMask,
                    .pkey = bth.pkey,
                    .solicited = (bth.flags & Bth::kSolicited) != 0,
-                   .payload = packet.subspan(head, packet.size() - head - tail)};
-  if (has_immediate) decoded.immediate = load<uint32_t>(&packet[sizeof bth + sizeof deth]);
+                   .payload = body.subspan(head, body.size() - head - tail)};
+  if (has_immediate) decoded.immediate = load<uint32_t>(&body[sizeof bth + sizeof deth]);
   return decoded;
 }
 

@@ -37,13 +37,17 @@ struct Route {
   uint32_t fragment_word = kUnnumbered;
 };
 
-/// Writes all but the payload and the ICRC. Returns where the payload goes, and sets
-/// `packet_bytes`.
-MutableBytes encode(const UdPacket& packet, uint32_t payload_bytes, uint8_t* out,
-                    uint32_t& packet_bytes);
+inline Route route_of(const Envelope& received, const IpAddress& own_address) {
+  return {received.peer, own_address, received.source_port, received.fragment_word};
+}
 
-/// Nullopt unless it is a UD send of version 0 that holds its headers, padding and ICRC.
-std::optional<UdPacket> decode(Bytes packet);
+/// Writes the headers and the padding. Returns where the payload goes, and sets `body_bytes`, which
+/// leaves out the ICRC.
+MutableBytes encode(const UdPacket& packet, uint32_t payload_bytes, uint8_t* out,
+                    uint32_t& body_bytes);
+
+/// Nullopt unless the body is a UD send of version 0 that holds its headers and padding.
+std::optional<UdPacket> decode(Bytes body);
 
 /// For both, `packet` is a UDP payload of at least a BTH and an ICRC.
 void seal(const Route& route, MutableBytes packet);

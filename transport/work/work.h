@@ -10,7 +10,6 @@ namespace braid {
 
 inline constexpr uint32_t kMaxSges = 16;
 inline constexpr uint32_t kMaxInlineBytes = 512;
-inline constexpr uint32_t kMaxCarriedBytes = 120;
 inline constexpr uint64_t kMaxRequestBytes = uint64_t{1} << 31;
 inline constexpr uint32_t kAtomicBytes = 8;
 
@@ -81,8 +80,7 @@ struct SendRequest {
   bool signaled = true;
   bool fenced = false;             // Starts only when everything before it has completed.
   bool completion_fenced = false;  // Completes in order even on an unordered queue.
-  bool is_inline = false;          // The payload is `inline_data`, not `segments`.
-  bool may_carry = false;          // Its completion may carry the response.
+  bool is_inline = false;          // The payload is `inline_data`, not `sges`.
   uint32_t immediate = 0;
   uint32_t rkey = 0;
   uint64_t remote_address = 0;
@@ -99,14 +97,6 @@ struct ReceiveRequest {
   uint64_t id = 0;
   std::span<const Sge> sges;
   bool completion_fenced = false;
-  bool may_carry = false;  // Its completion may carry the message.
-};
-
-/// A short payload that a successful completion brings with it, to spare the copy into the program.
-/// Whoever takes the completion stores it. It lasts only as long as the call that reports it.
-struct Carried {
-  Bytes payload;
-  uint64_t address = 0;  // In the program.
 };
 
 struct Completion {
@@ -123,7 +113,6 @@ struct Completion {
 
   bool solicited = true;   // MetaRoCE has no such bit, so only a datagram can be otherwise.
   uint32_t source_qp = 0;  // Of a datagram.
-  Carried carried;
 };
 
 /// Why a tag entered the error state.

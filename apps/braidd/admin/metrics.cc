@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "drivers/os/format.h"
-#include "transport/counters.h"
+#include "transport/base/counters.h"
 
 namespace braid::daemon {
 namespace {
