@@ -154,7 +154,7 @@ void WorkQueue::on_send_completion(const Completion& completion) {
 
   backlog_.remove(completion.length);
   ibv_wc result = send_result(completion);
-  report(*send_cq_, result, completion, std::exchange(unreported_sends_, 0), false);
+  report(*send_cq_, result, std::exchange(unreported_sends_, 0), false);
 }
 
 void WorkQueue::on_receive_completion(const Completion& completion) {
@@ -170,11 +170,11 @@ void WorkQueue::on_receive_completion(const Completion& completion) {
   }
   ibv_wc result = receive_result(completion);
   add_source(completion, result);
-  report(*receive_cq_, result, completion, 0, completion.solicited);
+  report(*receive_cq_, result, 0, completion.solicited);
 }
 
-void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
-                       uint32_t sends_retired, bool solicited) {
+void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retired,
+                       bool solicited) {
   result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);

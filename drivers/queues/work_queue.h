@@ -113,8 +113,7 @@ class WorkQueue : protected TagListener {
   void make_room_after(SendRequest& request);
   bool sends_stalled() const { return send_stall_ != SendStall::kNone; }
   uint64_t bytes_per_send() const { return messages_per_request_ * sizeof(OutboundMessage); }
-  void report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
-              uint32_t sends_retired, bool solicited);
+  void report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retired, bool solicited);
   channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
 
   void on_send_completion(const Completion& completion) final;
