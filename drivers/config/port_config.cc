@@ -135,7 +135,7 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
     }
   };
   const auto read_encapsulation = [&](const Value& v) {
-    port.ether_type = v.one_of({"udp", "ethernet"}) == 0 ? 0 : wire::kDefaultEtherType;
+    port.ether_type = v.one_of({"udp", "ethernet"}) == 0 ? 0 : EthernetFraming::kDefaultEtherType;
   };
   const auto read_type = [&](const Value& v) {
     if (port.ether_type == 0) v.fail("it has no effect without encapsulation: ethernet");

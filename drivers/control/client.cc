@@ -6,7 +6,7 @@ namespace braid::device {
 namespace {
 
 using channel::Type;
-using Route = ProcessMemory::Route;
+using Route = SyscallMover::Route;
 
 // A worker serves other clients between two such batches.
 constexpr size_t kEndedAtOnce = 256;
@@ -37,11 +37,11 @@ Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd 
       header_("braid-doorbells", channel::ClientHeader::bytes_for(device.settings().workers)) {
   const std::string label =
       format("{} (pid {}) on {}", identity_.program, identity_.pid, device.settings().name);
-  const Fd file = ProcessMemory::is_memory_file(memory_file.get()) ? std::move(memory_file) : Fd();
+  const Fd file = SyscallMover::is_memory_file(memory_file.get()) ? std::move(memory_file) : Fd();
   for (Worker& worker : device.workers()) {
-    auto memory = std::make_unique<ProcessMemory>(route_to(identity_), identity_.pid,
-                                                  file ? duplicate(file.get()) : Fd(),
-                                                  device.atomics_mutex(), identity_.anchor);
+    auto memory = std::make_unique<SyscallMover>(route_to(identity_), identity_.pid,
+                                                 file ? duplicate(file.get()) : Fd(),
+                                                 device.atomics_mutex(), identity_.anchor);
     require(memory->can_read(readable_address),
             "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem; "
             "mount /proc, and leave the program dumpable (PR_SET_DUMPABLE)",
@@ -94,16 +94,16 @@ Answer Client::welcome(uint32_t device_index) {
                 std::move(header_.fd), events_.take_reader());
 }
 
-ProcessMemory::Route Client::memory_route() const {
+SyscallMover::Route Client::memory_route() const {
   const auto by_file = [](const auto& each) { return each.memory().route() == Route::kMemoryFile; };
   return std::ranges::any_of(views_, by_file) ? Route::kMemoryFile : Route::kCrossMemoryAttach;
 }
 
-ProcessMemory::Traffic Client::memory_traffic() const {
-  ProcessMemory::Traffic total;
+SyscallMover::Traffic Client::memory_traffic() const {
+  SyscallMover::Traffic total;
   for (const ClientView& each : views_) {
     each.worker().call([&] {
-      const ProcessMemory::Traffic& part = each.memory().traffic();
+      const SyscallMover::Traffic& part = each.memory().traffic();
       total.mapped += part.mapped;
       total.cross_memory_attach += part.cross_memory_attach;
       total.memory_file += part.memory_file;

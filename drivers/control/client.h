@@ -10,7 +10,7 @@
 #include "drivers/channel/socket.h"
 #include "drivers/control/device.h"
 #include "drivers/memory/page_work.h"
-#include "drivers/memory/process_memory.h"
+#include "drivers/memory/syscall_mover.h"
 #include "drivers/os/system.h"
 #include "drivers/queues/qp/rc_qp.h"
 #include "drivers/queues/qp/ud_queue.h"
@@ -68,8 +68,8 @@ class Client {
 
   Device& device() const { return device_; }
   const Identity& identity() const { return identity_; }
-  ProcessMemory::Route memory_route() const;
-  ProcessMemory::Traffic memory_traffic() const;
+  SyscallMover::Route memory_route() const;
+  SyscallMover::Traffic memory_traffic() const;
 
   /// The program has ended or become another, whoever may still hold its socket.
   bool is_gone() const { return views_.front().memory().is_found_gone(); }

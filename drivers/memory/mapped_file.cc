@@ -86,7 +86,7 @@ MappedFile::MappedFile(Mapping pages, uint64_t address_of_first_page, FileFacts 
 }
 
 // Empties the page tables in slices first. munmap would empty them all under the daemon's
-// memory-map lock, which the control thread needs for any other client's region or rings.
+// memory-map lock, which the control thread needs for any other client's MRs or rings.
 MappedFile::~MappedFile() {
   if (pages_.size() > kBytesDroppedAtOnce) {
     advise_in_slices(pages_.data(), pages_.size(), MADV_DONTNEED,

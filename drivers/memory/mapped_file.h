@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "drivers/memory/memory_view.h"
 #include "drivers/os/bare/mapping.h"
-#include "transport/copy/copy.h"
 
 namespace braid {
 

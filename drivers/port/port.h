@@ -22,7 +22,6 @@ struct PortFacts {
   std::string mac;
   Steering steering = Steering::kNone;
   bool checksum_offload = false;
-  bool takes_loans = false;  // Datagrams to send may borrow their payloads.
   bool direct_ethernet = false;
   bool shared_with_kernel = true;
   uint32_t most_gbps = UINT32_MAX;  // For one worker, whatever the link and its `capacity` allow.
@@ -37,7 +36,7 @@ class Port {
  public:
   static constexpr size_t kBurst = 64;
 
-  /// How many received datagrams the caller may keep before it releases them.
+  /// How many buffers the caller may keep before it releases or sends them.
   static constexpr size_t kMaxHeld = 4096;
 
   /// Long enough for a peer that has lost its core. After that, frames are dropped, so that QPs
@@ -55,11 +54,15 @@ class Port {
   /// Datagrams whose `buffer` is null are skipped. They may be another queue's.
   virtual void release(std::span<const Datagram> datagrams) = 0;
 
-  /// Empty datagrams to fill, which may be reordered. There are none while the port is backed up.
+  /// Offers empty buffers to fill. There are none while the port is backed up.
   virtual std::span<Datagram> transmit_buffers(Nanos now) = 0;
 
-  /// Sends the first `count` of them.
-  virtual void send(size_t count, Nanos now) = 0;
+  /// The first `count` of the buffers on offer become the caller's, until it gives them to `send`.
+  virtual void take_buffers(size_t count) = 0;
+
+  /// Takes back the buffers of the first packets, and sends those whose size is not zero. Returns
+  /// how many buffers it took: as many as it offers at once, or none while it is backed up.
+  virtual size_t send(std::span<const Datagram> packets, Nanos now) = 0;
 
   /// Tries again to send what had to wait. True while it should be called again soon.
   virtual bool flush(Nanos now) = 0;

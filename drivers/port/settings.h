@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "transport/base/ip_address.h"
-#include "transport/wire/format.h"
+#include "transport/framing/ethernet.h"
+#include "transport/framing/mcrc.h"
+#include "transport/wire/ip.h"
 
 namespace braid {
 
@@ -38,9 +40,16 @@ struct PortSettings {
     return address.contains(peer) || (gateway && gateway->is_v4() == peer.is_v4());
   }
 
+  /// A new instance, for one worker, of what stands between this port and the engine.
+  std::unique_ptr<Framing> framing() const {
+    if (ether_type != 0) return std::make_unique<EthernetFraming>();
+    return std::make_unique<McrcFraming>();
+  }
+
   /// The largest QP MTU whose packets fit the link; zero when none does.
   uint32_t max_qp_mtu() const {
-    const uint32_t overhead = (address.address.is_v4() ? 28 : 48) + wire::kMaxOverheadBytes;
+    const uint32_t overhead = net::ip_header_bytes(address.address) + sizeof(net::UdpHeader) +
+                              wire::kMaxHeaderBytes + framing()->overhead_bytes();
     uint32_t mtu = wire::kMaxMtu;
     while (mtu >= wire::kMinMtu && mtu + overhead > link_mtu) mtu /= 2;
     return mtu >= wire::kMinMtu ? mtu : 0;

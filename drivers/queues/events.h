@@ -8,6 +8,7 @@
 #include "drivers/common/event_socket.h"
 #include "drivers/common/handle_table.h"
 #include "drivers/queues/poller_waker.h"
+#include "transport/copy/batch_queue.h"
 
 namespace braid::device {
 
@@ -33,6 +34,7 @@ struct ClientContext {
   const AsyncEvents& events;
   uint32_t worker;
   PollerWaker& pollers;
+  BatchQueue& batches;
 };
 
 /// The daemon's end of an `ibv_comp_channel`. Each event is the handle of a CQ.

@@ -7,7 +7,7 @@
 namespace braid::device {
 
 ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
-                       std::unique_ptr<ProcessMemory> memory, std::string label,
+                       std::unique_ptr<SyscallMover> memory, std::string label,
                        const AsyncEvents& events, std::shared_ptr<Account> account)
     : WorkSource(shared, worker.index()),
       worker_(worker),

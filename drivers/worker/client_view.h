@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "drivers/memory/process_memory.h"
+#include "drivers/memory/syscall_mover.h"
 #include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
@@ -14,14 +14,14 @@ namespace braid::device {
 class ClientView final : public QueueScheduler, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
-  ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ProcessMemory> memory,
+  ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<SyscallMover> memory,
              std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
   ClientView(const ClientView&) = delete;
   ClientView& operator=(const ClientView&) = delete;
   ~ClientView();
 
   Worker& worker() const { return worker_; }
-  ProcessMemory& memory() const { return *memory_; }
+  SyscallMover& memory() const { return *memory_; }
   const ClientContext& owner() const { return owner_; }
   SlotIndex<const AddressHandle>& addresses() { return addresses_; }
 
@@ -49,7 +49,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void remove_load();
 
   Worker& worker_;
-  const std::unique_ptr<ProcessMemory> memory_;
+  const std::unique_ptr<SyscallMover> memory_;
   const Fd wake_;
   const ClientContext owner_;
   RequestBudget budget_;

@@ -47,18 +47,15 @@ std::deque<Worker::Plane> planes_of(const DeviceSettings& settings, WorkerGroup&
 EngineSettings engine_settings(const DeviceSettings& settings,
                                const std::deque<Worker::Plane>& planes) {
   const Profile& profile = settings.profiles.front().profile;
-  EngineSettings engine{
-      .plane_gbps = {},
-      .capacity_gbps = settings.capacity_gbps,
-      .turn_packets = kTurnPackets,
-      .seed = secure_random(),
-      .direct_ethernet = planes.front().port->facts.direct_ethernet,
-      .lends_payloads = std::ranges::all_of(
-          planes, [](const Worker::Plane& plane) { return plane.port->facts.takes_loans; }),
-      .max_mtu = settings.max_mtu(),
-      .hrnr_backoff = settings.hrnr_backoff,
-      .ack_dscp = profile.ack_dscp,
-      .rx_flows = profile.rx_flows};
+  EngineSettings engine{.plane_gbps = {},
+                        .capacity_gbps = settings.capacity_gbps,
+                        .turn_packets = kTurnPackets,
+                        .seed = secure_random(),
+                        .ud_address = settings.planes.front().port.address.address,
+                        .max_mtu = settings.max_mtu(),
+                        .hrnr_backoff = settings.hrnr_backoff,
+                        .ack_dscp = profile.ack_dscp,
+                        .rx_flows = profile.rx_flows};
   for (const PlaneSettings& plane : settings.planes) {
     const uint32_t gbps =
         plane.gbps != 0 ? plane.gbps : planes[engine.plane_gbps.size()].port->link_gbps();
@@ -84,9 +81,8 @@ Worker::Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t inde
       cpu_(settings.cpus.empty() ? std::nullopt : std::optional(settings.cpus[index])),
       idle_(settings.idle, settings.shares_cores()),
       planes_(planes_of(settings, group, index)),
-      engine_(engine_settings(settings, planes_)),
+      datapath_(engine_settings(settings, planes_), settings.planes.front().port.framing()),
       started_at_(monotonic_now()) {
-  engine_.ud().address = settings.planes.front().port.address.address;
   for (size_t at = 0; at < planes_.size() && !alone_; ++at) {
     Plane& plane = planes_[at];
     plane.handoff.emplace(group.planes[at].mesh, group.wakeups, index, *plane.port, handoffs_);
@@ -111,7 +107,7 @@ Worker::~Worker() {
 
 // An exception left in the future could be freed by the worker, after a count of references that
 // ThreadSanitizer cannot see.
-void Worker::call(absl::FunctionRef<void()> task) {
+void Worker::call(absl::FunctionRef<void()> task, BatchQueue* idle_batches) {
   std::exception_ptr failure;
   std::packaged_task<void()> packaged([&] {
     try {
@@ -121,6 +117,7 @@ void Worker::call(absl::FunctionRef<void()> task) {
     }
   });
   std::future<void> done = packaged.get_future();
+  call_awaits_ = idle_batches;
   call_.store(&packaged, std::memory_order_release);
   wakeup_.wake();
   done.get();
@@ -148,8 +145,9 @@ void Worker::run() {
     busy = receive();
     if (!alone_) share_receive_rate();
     busy |= sources_.take_work(now_);
+    busy |= datapath_.poll();
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
-    busy |= transmit();
+    for (size_t plane = 0; plane < planes_.size(); ++plane) busy |= transmit(plane);
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
     const bool completed = sources_.wake_pollers();
@@ -185,11 +183,15 @@ bool Worker::receive() {
     count = plane.impairment.impair(arrivals_, count, now_);
     const auto burst =
         std::span(arrivals_).first(plane.impairment.apply(qp_faults_, arrivals_, count, now_));
-    if (burst.empty()) continue;
-    // A receive that was posted before these packets were sent must be found by them.
-    sources_.take_all_work(now_);
-    engine_.receive(index, burst);
-    plane.port->release(burst);
+    if (!burst.empty()) {
+      // A receive that was posted before these packets were sent must be found by them.
+      sources_.take_all_work(now_);
+      datapath_.receive(index, burst);
+    }
+    if (std::vector<Datagram>& spent = datapath_.spent(index); !spent.empty()) {
+      plane.impairment.release(spent);
+      spent.clear();
+    }
     most = std::max(most, burst.size());
   }
   full_bursts_ = is_large(most) ? full_bursts_ + 1 : 0;
@@ -208,27 +210,28 @@ void Worker::limit_hints() {
   engine_.limit_hints(group_.rate_share.gbps_for(index_, engine_.link_gbps()));
 }
 
-bool Worker::transmit() {
-  bool any = false;
-  engine_.settle();
-  for (size_t index = 0; index < planes_.size(); ++index) {
-    Plane& plane = planes_[index];
+bool Worker::transmit(uint8_t index) {
+  Plane& plane = planes_[index];
+  std::vector<Datagram>& outgoing = datapath_.outgoing(index);
+  if (outgoing.empty()) {
     if (!engine_.has_output(index)) {
       plane.backed_up = plane.port->flush(now_);
-      continue;
+      return false;
     }
     const std::span<Datagram> buffers = plane.port->transmit_buffers(now_);
     plane.backed_up = buffers.empty();
-    if (plane.backed_up) continue;
+    if (plane.backed_up) return false;
     report_memory_faults();
     read_clock();  // For the packets' timestamps.
-    const size_t count =
-        engine_.transmit(index, buffers.first(std::min(buffers.size(), burst_limit())));
-    plane.port->send(count, now_);
-    if (is_large(count)) idle_.on_large_burst(now_);
-    any = true;
+    plane.port->take_buffers(
+        datapath_.transmit(index, buffers.first(std::min(buffers.size(), burst_limit()))));
+    if (outgoing.empty()) return true;
   }
-  return any;
+  const size_t sent = plane.port->send(outgoing, now_);
+  outgoing.erase(outgoing.begin(), outgoing.begin() + static_cast<ptrdiff_t>(sent));
+  if (is_large(sent)) idle_.on_large_burst(now_);
+  plane.backed_up = sent == 0;
+  return sent > 0;
 }
 
 void Worker::report_memory_faults() {
@@ -238,9 +241,14 @@ void Worker::report_memory_faults() {
 }
 
 bool Worker::serve_call() {
-  if (call_.load(std::memory_order_relaxed) == nullptr) return false;
+  if (call_.load(std::memory_order_acquire) == nullptr) return false;
+  BatchQueue* const batches = call_awaits_;
+  if (batches != nullptr) {
+    batches->set_paused(!batches->is_idle());
+    if (!batches->is_idle()) return false;
+  }
   // Moved here because the caller's copy ends as soon as the result is set.
-  std::packaged_task<void()> task = std::move(*call_.exchange(nullptr, std::memory_order_acquire));
+  std::packaged_task<void()> task = std::move(*call_.exchange(nullptr));
   sources_.take_all_work(now_);
   task();
   return true;

@@ -16,7 +16,7 @@
 #include "drivers/worker/idle_policy.h"
 #include "drivers/worker/watch_list.h"
 #include "drivers/worker/worker_group.h"
-#include "transport/engine.h"
+#include "transport/datapath.h"
 
 namespace braid::device {
 
@@ -57,7 +57,10 @@ class Worker {
 
   /// Runs `task` between two passes, after all work that was posted before the call, and waits for
   /// it. Its exceptions come out here. Only the control thread calls this.
-  void call(absl::FunctionRef<void()> task);
+  ///
+  /// Given a client's batches, the worker pauses that client, and runs `task` once the batches in
+  /// flight have retired. It goes on serving other clients meanwhile.
+  void call(absl::FunctionRef<void()> task, BatchQueue* idle_batches = nullptr);
 
   uint32_t index() const { return index_; }
   Engine& engine() { return engine_; }
@@ -78,7 +81,7 @@ class Worker {
   bool receive();
   void share_receive_rate();
   void limit_hints();
-  bool transmit();
+  bool transmit(uint8_t index);
   bool serve_call();
   void report_memory_faults();
   void maintain();
@@ -95,13 +98,15 @@ class Worker {
   const std::optional<int> cpu_;
   IdlePolicy idle_;
   std::deque<Plane> planes_;
-  Engine engine_;
+  Datapath datapath_;
+  Engine& engine_ = datapath_.engine();
   QpFaultTable qp_faults_;
   Poller poller_;
   WatchList sources_{poller_};
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;
+  BatchQueue* call_awaits_ = nullptr;  // Is published with `call_`.
 
   const Nanos started_at_;
   Nanos now_{};

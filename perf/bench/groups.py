@@ -100,7 +100,7 @@ def bandwidth(build: Build, stack: ExitStack) -> Group:
     slow_tcp = kernel("offloads off", tcp.veth_pair(stack))
     group.add("Raw limit with process_vm_readv and process_vm_writev", "Gb/s",
               micro.wire(build, stack, "calls"))
-    add_stream(group, "Shareable memory, the other way, which lends it", lab,
+    add_stream(group, "Shareable memory, the other way", lab,
                micro.stream(lab, stack, "--shared", source=0))
     group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)
     group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)

@@ -5,21 +5,22 @@
 #include <stdexcept>
 
 #include "drivers/common/settings.h"
-#include "transport/engine.h"
+#include "transport/datapath.h"
 
 namespace braid::micro {
 
 /// An engine with one QP and no program: the benchmark posts to it directly.
-class BareHost final : private TagListener, private MemorySpace {
+class BareHost final : private TagListener, private ImmediateMover {
  public:
   /// With `copies` off, no payload is touched.
-  BareHost(const EngineSettings& settings, const IpAddress& peer, MutableBytes buffer, bool copies)
-      : engine(settings), buffer_(buffer), copies_(copies) {
-    engine.mrs().add(kKey, {.space = this,
+  BareHost(const EngineSettings& settings, std::unique_ptr<Framing> framing, const IpAddress& peer,
+           MutableBytes buffer, bool copies)
+      : datapath(settings, std::move(framing)), buffer_(buffer), copies_(copies) {
+    engine.mrs().add(kKey, {.mover = this,
                             .address = reinterpret_cast<uint64_t>(buffer.data()),
                             .length = buffer.size(),
                             .access = kLocalWrite | kRemoteWrite});
-    QueuePair& qp = *engine.create_qp(kQpNumber, 0);
+    QueuePair& qp = *engine.create_qp(kQpNumber, 0, engine.own_batches());
     tag_ = qp.add_tag(0, *this);
     tag_->start_sending_at(0);
     tag_->start_receiving_at(0);
@@ -34,7 +35,8 @@ class BareHost final : private TagListener, private MemorySpace {
     tag_->post(ReceiveRequest{.sges = {&whole, 1}});
   }
 
-  Engine engine;
+  Datapath datapath;
+  Engine& engine = datapath.engine();
   uint64_t sent = 0;
   uint64_t received = 0;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "perf/micro/bare_host.h"
+#include "perf/sim/fabric/unchecked_mcrc.h"
 #include "transport/wire/crc32.h"
 
 namespace braid::micro {
@@ -24,15 +25,22 @@ class Wire {
     for (size_t i = 0; i < kBurst; ++i) burst_[i].data = &buffers_[i * kBufferBytes];
   }
 
-  void take_from(Engine& engine) { count_ = engine.has_output(0) ? engine.transmit(0, burst_) : 0; }
-  void give_to(Engine& engine) {
-    if (count_ > 0) engine.receive(0, std::span(burst_).first(count_));
+  // The same buffers are offered each time, since the last burst has been received by then.
+  void take_from(Datapath& sender) {
+    packets_.clear();
+    if (sender.engine().has_output(0)) sender.transmit(0, burst_);
+    packets_.swap(sender.outgoing(0));
+  }
+
+  void give_to(Datapath& receiver) {
+    if (!packets_.empty()) receiver.receive(0, packets_);
+    receiver.spent(0).clear();
   }
 
  private:
   std::vector<uint8_t> buffers_;
   std::array<Datagram, kBurst> burst_;
-  size_t count_ = 0;
+  std::vector<Datagram> packets_;
 };
 
 void report(benchmark::State& state, const char* name, uint64_t count) {
@@ -45,9 +53,9 @@ void engine_alone(benchmark::State& state) {
   const auto bytes = static_cast<uint32_t>(state.range(0));
   const uint64_t depth = std::max<uint64_t>(2, 4 * kBurst / packets_for(bytes, kPayloadBytes));
   std::vector<uint8_t> buffer(kMessageBytes);
-  const EngineSettings settings{.turn_packets = kBurst, .mcrc = false};
-  BareHost sender(settings, {}, buffer, false);
-  BareHost receiver(settings, {}, buffer, false);
+  const EngineSettings settings{.turn_packets = kBurst};
+  BareHost sender(settings, std::make_unique<sim::UncheckedMcrc>(), {}, buffer, false);
+  BareHost receiver(settings, std::make_unique<sim::UncheckedMcrc>(), {}, buffer, false);
   Wire there;
   Wire back;
   uint64_t posted = 0;
@@ -55,14 +63,14 @@ void engine_alone(benchmark::State& state) {
   for ([[maybe_unused]] const auto burst : state) {
     now += kBurstTime;
     sender.engine.set_time(now);
-    back.give_to(sender.engine);
+    back.give_to(sender.datapath);
     receiver.engine.set_time(now);
-    there.give_to(receiver.engine);
+    there.give_to(receiver.datapath);
     receiver.engine.run_timers();
-    back.take_from(receiver.engine);
+    back.take_from(receiver.datapath);
     for (; posted < sender.sent + depth; ++posted) sender.write(bytes);
     sender.engine.run_timers();
-    there.take_from(sender.engine);
+    there.take_from(sender.datapath);
   }
   const Counters& counted = receiver.engine.counters();
   report(state, "seconds_per_packet", counted.rx_data_packets);

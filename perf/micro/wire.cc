@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "drivers/memory/process_memory.h"
+#include "drivers/memory/syscall_mover.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/dpdk_port.h"
@@ -43,8 +43,7 @@ class End {
     while (!port_.maintain(monotonic_now())) std::this_thread::sleep_for(1ms);
   }
 
-  // The raw limit: one copy and one CRC on each side, and no protocol. Where the port takes a loan,
-  // its own copy is the one.
+  // The raw limit: one copy and one CRC on each side, and no protocol.
   [[noreturn]] void send_stream() {
     for (;;) {
       const Nanos now = monotonic_now();
@@ -53,16 +52,15 @@ class End {
       for (Datagram& packet : burst) {
         address(packet, kHeaderBytes + kPayloadBytes + wire::kMcrcBytes);
         if (by_system_call_) continue;
-        packet.payload = next_payload();
-        packet.payload_offset = kHeaderBytes;
-        packet.payload_bytes = kPayloadBytes;
-        if (!port_.facts.takes_loans) packet.fill_gap();
+        std::memcpy(packet.data + kHeaderBytes, next_payload(),
+                    packet.size - kHeaderBytes - wire::kMcrcBytes);
+        wire::seal(packet.bytes());
       }
-      if (by_system_call_) copy_by_system_call(burst, Copy::Kind::kLoad);
-      for (const Datagram& packet : burst) {
-        packet.payload != nullptr ? wire::seal_around(packet) : wire::seal(packet.bytes());
+      if (by_system_call_) {
+        copy_by_system_call(burst, Copy::Kind::kLoad);
+        for (const Datagram& packet : burst) wire::seal(packet.bytes());
       }
-      if (!burst.empty()) port_.send(burst.size(), now);
+      if (!burst.empty()) send(burst, now);
     }
   }
 
@@ -76,7 +74,7 @@ class End {
     std::span<Datagram> buffers;
     while (buffers.empty()) buffers = port_.transmit_buffers(monotonic_now());
     address(buffers.front(), kHeaderBytes + kSmallBytes);
-    port_.send(1, now);
+    send(buffers.first(1), now);
   }
 
   void await_frame() {
@@ -100,8 +98,9 @@ class End {
       const Nanos now = monotonic_now();
       host_->engine.set_time(now);
       if (const std::span<Datagram> burst = receive(now); !burst.empty()) {
-        host_->engine.receive(0, burst);
-        port_.release(burst);
+        host_->datapath.receive(0, burst);
+        port_.release(host_->datapath.spent(0));
+        host_->datapath.spent(0).clear();
       }
       if (host_->received != before) return;
       host_->engine.run_timers();
@@ -130,6 +129,12 @@ class End {
                          .kind = kind});
     }
     if (own_memory_.perform(copies_) < copies_.size()) throw std::runtime_error("a copy failed");
+  }
+
+  // The packets are in the first of the buffers that the port has just offered.
+  void send(std::span<const Datagram> packets, Nanos now) {
+    port_.take_buffers(packets.size());
+    port_.send(packets, now);
   }
 
   void address(Datagram& packet, uint32_t size) const {
@@ -163,16 +168,20 @@ class End {
   }
 
   void start_engine() {
-    host_ = std::make_unique<BareHost>(EngineSettings{.max_mtu = kPayloadBytes}, peer_,
+    host_ = std::make_unique<BareHost>(EngineSettings{.max_mtu = kPayloadBytes},
+                                       std::make_unique<McrcFraming>(), peer_,
                                        memory().first(kSmallBytes), true);
     host_->engine.set_time(monotonic_now());
     host_->post_receive();
   }
 
   void transmit() {
-    Engine& engine = host_->engine;
     const Nanos now = monotonic_now();
-    if (engine.has_output(0)) port_.send(engine.transmit(0, port_.transmit_buffers(now)), now);
+    if (host_->engine.has_output(0)) {
+      host_->datapath.transmit(0, port_.transmit_buffers(now));
+      send(host_->datapath.outgoing(0), now);
+      host_->datapath.outgoing(0).clear();
+    }
     port_.flush(now);
   }
 
@@ -180,7 +189,7 @@ class End {
   const IpAddress peer_;
   const bool by_system_call_;
   std::vector<uint8_t> memory_;
-  ProcessMemory own_memory_{ProcessMemory::Route::kCrossMemoryAttach, getpid(), Fd()};
+  SyscallMover own_memory_{SyscallMover::Route::kCrossMemoryAttach, getpid(), Fd()};
   std::vector<Copy> copies_;
   size_t offset_ = 0;
   uint32_t passes_ = 0;

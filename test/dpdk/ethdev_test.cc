@@ -49,7 +49,8 @@ void send_byte(Port& port, const char* peer) {
   Datagram& datagram = port.transmit_buffers(monotonic_now()).front();
   datagram.envelope = {IpAddress::parse(peer).value(), 0xc000};
   datagram.size = 1;
-  port.send(1, monotonic_now());
+  port.take_buffers(1);
+  port.send({&datagram, 1}, monotonic_now());
 }
 
 /// In a network namespace of its own, where the veth "nic" stands for mlx5's interface, and the

@@ -19,7 +19,8 @@ void send_byte(Port& port, const IpAddress& peer, uint8_t byte) {
   datagram.envelope = {peer, 0xc000};
   datagram.data[0] = byte;
   datagram.size = 1;
-  port.send(1, monotonic_now());
+  port.take_buffers(1);
+  port.send({&datagram, 1}, monotonic_now());
 }
 
 TEST(Queues, EachCarriesDatagramsWithWhatAnotherHasLearnt) {

@@ -128,8 +128,9 @@ class PromptWorker : public testing::Test {
 
   void connect_qp() {
     worker_.call([this] {
-      worker_.engine().create_qp(1, 1)->connect(
-          {2, 1024, {Path{}}, &settings_.profiles[0].profile});
+      worker_.engine()
+          .create_qp(1, 1, worker_.engine().own_batches())
+          ->connect({2, 1024, {Path{}}, &settings_.profiles[0].profile});
     });
   }
 

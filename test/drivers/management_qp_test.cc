@@ -13,7 +13,11 @@ class MirrorPort final : public Port {
     return std::exchange(sent_, 0);
   }
   std::span<Datagram> transmit_buffers(Nanos /*now*/) override { return {&datagram_, 1 - sent_}; }
-  void send(size_t count, Nanos /*now*/) override { sent_ = count; }
+  void take_buffers(size_t /*count*/) override {}
+  size_t send(std::span<const Datagram> packets, Nanos /*now*/) override {
+    datagram_ = packets.front();
+    return sent_ = 1;
+  }
   void release(std::span<const Datagram> /*datagrams*/) override {}
   bool flush(Nanos /*now*/) override { return false; }
   bool maintain(Nanos /*now*/) override { return true; }

@@ -11,7 +11,7 @@ test(
     'management_qp_test.cc',
     'net_test.cc',
     'poller_waker_test.cc',
-    'process_memory_test.cc',
+    'movers_test.cc',
     'watch_list_test.cc',
     'workers_test.cc',
     cpp_pch: precompiled / 'engine_tests.h',

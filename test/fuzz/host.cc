@@ -1,6 +1,6 @@
 #include "test/fuzz/host.h"
 
-#include "transport/framing/mcrc.h"
+#include "drivers/port/settings.h"
 
 namespace braid::fuzz {
 namespace {
@@ -16,25 +16,22 @@ Program::Program(MrTable& mrs) : mrs_(mrs) {
     Part& part = parts_[key];
     part = {std::vector<uint8_t>(kRegionBytes), key != kForeign,
             (access & (kLocalWrite | kRemoteWrite)) != 0};
-    mrs.add(key, {.space = this,
+    mrs.add(key, {.mover = this,
                   .pd = key == kForeign ? kPd + 1 : kPd,
                   .iova = address_of(key),
                   .address = address_of(key),
                   .length = kRegionBytes,
                   .access = access,
-                  .relaxed_ordering = key == kMapped,
-                  .view = key == kMapped ? &view_ : nullptr,
+                  .relaxed_ordering = key == kRelaxed,
                   .reduction = {key == kSumming ? Reduction::Operator::kSum
                                                 : Reduction::Operator::kNone}});
   };
   add(kOpen, kAllAccess);
-  add(kMapped, kAllAccess);
+  add(kRelaxed, kAllAccess);
   add(kReadOnly, kRemoteRead);
   add(kLocalOnly, kLocalWrite);
   add(kSumming, kRemoteWrite);
   add(kForeign, kAllAccess);
-  view_.first_address = address_of(kMapped);
-  view_.data = parts_[kMapped].bytes.data();
 }
 
 Sge Program::some_range(Input& input, uint32_t length, Key last) {
@@ -45,7 +42,7 @@ Sge Program::some_range(Input& input, uint32_t length, Key last) {
   return {address_of(key) + offsets[choice % 4], length, key};
 }
 
-// Its bytes are freed, so that AddressSanitizer sees a packet that still borrows them.
+// Its bytes are freed, so that AddressSanitizer sees a copy that still uses them.
 void Program::deregister(Key key) {
   mrs_.remove(key);
   parts_[key] = {};
@@ -79,15 +76,13 @@ size_t Program::perform(std::span<const Copy> copies) {
 }
 
 Host::Host(uint8_t number, uint8_t planes, bool direct_ethernet)
-    : engine({.plane_gbps = std::vector<uint32_t>(planes, 100),
-              .turn_packets = 4,
-              .direct_ethernet = direct_ethernet,
-              .lends_payloads = !direct_ethernet,
-              .max_mtu = kMaxMtu}),
+    : datapath({.plane_gbps = std::vector<uint32_t>(planes, 100),
+                .turn_packets = 4,
+                .ud_address = address_of(number, 0),
+                .max_mtu = kMaxMtu},
+               PortSettings{.ether_type = direct_ethernet}.framing()),
       number_(number),
-      has_mcrc_(!direct_ethernet) {
-  engine.ud().address = address(0);
-}
+      has_mcrc_(!direct_ethernet) {}
 
 void Host::set_time(Nanos now) {
   engine.set_time(now);
@@ -103,8 +98,9 @@ std::vector<Packet> Host::transmit() {
     if (!engine.has_output(plane)) continue;
     std::array<Datagram, kBurst> burst;
     for (size_t i = 0; i < kBurst; ++i) burst[i].data = buffers[i].data();
-    for (Datagram& datagram : std::span(burst).first(engine.transmit(plane, burst))) {
-      datagram.fill_gap();
+    datapath.transmit(plane, burst);
+    for (Datagram& datagram : std::exchange(datapath.outgoing(plane), {})) {
+      if (datagram.size == 0) continue;
       datagram.envelope.peer = address(plane);
       packets.push_back({static_cast<uint8_t>(plane),
                          datagram.envelope,
@@ -133,7 +129,8 @@ void Host::receive(std::vector<Packet> packets) {
       burst.push_back(
           {packet.envelope, packet.bytes.data(), static_cast<uint32_t>(packet.bytes.size())});
     }
-    if (!burst.empty()) engine.receive(plane, burst);
+    if (!burst.empty()) datapath.receive(plane, burst);
+    datapath.spent(plane).clear();
   }
 }
 

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "test/fuzz/input.h"
-#include "transport/engine.h"
+#include "transport/datapath.h"
 
 namespace braid::fuzz {
 
 /// The keys of a Program's regions.
 enum Key : uint32_t {
   kOpen = 1,   // It allows everything.
-  kMapped,     // So does this, with relaxed ordering, and packets borrow from it.
+  kRelaxed,    // So does this, with relaxed ordering.
   kReadOnly,   // For this program and its peers.
   kLocalOnly,  // Peers may not touch it.
   kSumming,    // A reduce key.
@@ -21,7 +21,7 @@ enum Key : uint32_t {
 };
 
 /// Memory at made-up addresses. A copy that its regions do not allow is a finding.
-class Program final : public MemorySpace {
+class Program final : public ImmediateMover {
  public:
   static constexpr uint64_t kPd = 1;
   static constexpr uint32_t kRegionBytes = 4096;
@@ -31,7 +31,7 @@ class Program final : public MemorySpace {
   static uint64_t address_of(uint32_t key) { return uint64_t{key} << 16; }
 
   /// A range of one of the first regions, often at its very end.
-  static Sge some_range(Input& input, uint32_t length, Key last = kMapped);
+  static Sge some_range(Input& input, uint32_t length, Key last = kRelaxed);
 
   void deregister(Key key);
 
@@ -53,7 +53,6 @@ class Program final : public MemorySpace {
 
   MrTable& mrs_;
   std::array<Part, kForeign + 1> parts_;  // By key.
-  MemoryView view_{};
 };
 
 struct Packet {
@@ -82,7 +81,8 @@ class Host {
   /// Puts right their mCRCs or ICRCs, and hands them over as a burst on each plane.
   void receive(std::vector<Packet> packets);
 
-  Engine engine;
+  Datapath datapath;
+  Engine& engine = datapath.engine();
   Program program{engine.mrs()};
 
  private:

@@ -36,11 +36,13 @@ class MemoryPort final : public NullPort {
     return burst_;
   }
 
-  void send(size_t count, Nanos /*now*/) override {
-    for (const Datagram& datagram : std::span(burst_).first(count)) {
-      if (datagram.envelope.peer != address_) continue;
+  // Every mover is immediate, so the buffers are back before they are next offered.
+  size_t send(std::span<const Datagram> packets, Nanos /*now*/) override {
+    for (const Datagram& datagram : packets) {
+      if (datagram.size == 0 || datagram.envelope.peer != address_) continue;
       looped_.emplace_back(datagram.envelope, Buffer(datagram.data, datagram.data + datagram.size));
     }
+    return packets.size();
   }
 
   // A worker that has sent looks for packets before it sleeps, so this need never be written.

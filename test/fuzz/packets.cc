@@ -89,9 +89,10 @@ struct End {
   UserAccounts bystanders_ledger;
   Host host;
   SharedReceiveQueue srq{host.engine.receive_pool(), Program::kPd, accounts};
-  QueuePair& qp = *host.engine.create_qp(kQp, Program::kPd);
-  QueuePair& bystander = *host.engine.create_qp(kBystanderQp, Program::kPd);
-  UdQp ud{host.engine.ud(), kUdQp, Program::kPd, accounts};
+  QueuePair& qp = *host.engine.create_qp(kQp, Program::kPd, host.engine.own_batches());
+  QueuePair& bystander =
+      *host.engine.create_qp(kBystanderQp, Program::kPd, host.engine.own_batches());
+  UdQp ud{host.engine.ud(), kUdQp, Program::kPd, host.engine.own_batches(), accounts};
   std::deque<Packet> held;  // What it has sent, and the network has not let go of.
 };
 
@@ -201,7 +202,7 @@ class Network {
     const std::array local{Program::some_range(input_, length / 2),
                            Program::some_range(input_, length - length / 2)};
     const Sge whole = Program::some_range(input_, length);
-    const Sge remote = Program::some_range(input_, length, input_.rarely() ? kForeign : kMapped);
+    const Sge remote = Program::some_range(input_, length, input_.rarely() ? kForeign : kRelaxed);
     some_tag(end).post({.id = end.accounts.add_send(length),
                         .operation = operation,
                         .fenced = (flags & 3) == 3,
@@ -265,7 +266,7 @@ class Network {
       case 1:
         return engine.set_drained(shape_.planes - 1, shape_.planes > 1 && input_.flag());
       case 2:
-        return end.host.program.deregister(input_.one_of({kOpen, kMapped}));
+        return end.host.program.deregister(input_.one_of({kOpen, kRelaxed}));
       case 3:
         return end.host.program.unmap(kOpen);
       case 4:

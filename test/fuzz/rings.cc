@@ -207,7 +207,7 @@ class Client final : QueueScheduler {
       case 2:
         return unless_refused([&] { srq_->arm(input_.below(10)); });
       case 3:
-        return host_.program.deregister(input_.one_of({kOpen, kMapped}));
+        return host_.program.deregister(input_.one_of({kOpen, kRelaxed}));
       case 4:
         host_.program.unmap(kOpen);
         if (input_.flag()) queue.daemons_end->silence();
@@ -230,7 +230,7 @@ class Client final : QueueScheduler {
 
   Input& input_;
   const Rings::SomeRange some_range_ = [this](uint32_t length) {
-    return Program::some_range(input_, length, input_.rarely() ? kForeign : kMapped);
+    return Program::some_range(input_, length, input_.rarely() ? kForeign : kRelaxed);
   };
   Nanos now_ = 1ms;
   const DeviceSettings settings_{.planes = {{.port = {.address = {Host::address_of(1, 0), 120}}}},

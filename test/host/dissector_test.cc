@@ -5,9 +5,9 @@
 
 #include "drivers/port/ip/frame.h"
 #include "test/host/two_devices.h"
-#include "transport/wire/codec.h"
 #include "transport/framing/ethernet.h"
 #include "transport/framing/mcrc.h"
+#include "transport/wire/codec.h"
 
 namespace braid::test {
 namespace {
@@ -106,7 +106,7 @@ class Dissector : public testing::Test {
                                          {}, {});
       if (direct) {
         uint8_t* header = &buffer[kHeadroom + sizeof(net::UdpHeader) - sizeof(net::EthernetHeader)];
-        store(header, net::EthernetHeader{{}, {}, kDefaultEtherType});
+        store(header, net::EthernetHeader{{}, {}, EthernetFraming::kDefaultEtherType});
         frame = {header, sizeof(net::EthernetHeader) + packet.size() - kMcrcBytes};
       }
       const auto size = static_cast<uint32_t>(frame.size());

@@ -50,7 +50,8 @@ void send(Port& port, const std::vector<Packet>& packets) {
     buffers[index].size = packets[index].payload.size();
     std::ranges::copy(packets[index].payload, buffers[index].data);
   }
-  port.send(packets.size(), {});
+  port.take_buffers(packets.size());
+  EXPECT_EQ(port.send(buffers.first(packets.size()), {}), packets.size());
 }
 
 /// The caller releases them. They are asked for a few at a time, so that runs are split.

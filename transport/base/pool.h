@@ -12,7 +12,8 @@
 namespace braid {
 
 /// Recycles objects, most recently used first so that they are still in the cache. It goes to the
-/// heap only on reaching a new high-water mark. Every object is released before the pool ends.
+/// heap only on reaching a new high-water mark. An object that needs its destructor is
+/// released before the pool ends.
 template <class T>
 class Pool {
  public:

@@ -102,8 +102,8 @@ Json describe(const Client& client) {
     }
   }
 
-  const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
-  const ProcessMemory::Traffic traffic = client.memory_traffic();
+  const bool by_file = client.memory_route() == SyscallMover::Route::kMemoryFile;
+  const SyscallMover::Traffic traffic = client.memory_traffic();
   Json json{{"pid", client.identity().pid},
             {"uid", client.identity().uid},
             {"program", client.identity().program},

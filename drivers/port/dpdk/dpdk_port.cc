@@ -10,7 +10,6 @@
 
 #include "drivers/port/capture.h"
 #include "drivers/port/dpdk/ethdev.h"
-#include "drivers/port/dpdk/loans.h"
 #include "drivers/port/ip/interface.h"
 #include "transport/base/ring.h"
 
@@ -61,8 +60,6 @@ class DpdkPort final : public Port {
         interface_(settings, ethdev_->station(), counters,
                    [this](Bytes frame) { send_copy(frame); }) {
     facts = ethdev_->facts();
-    // Only the mCRC would show that borrowed memory had gone while the driver read it.
-    facts.takes_loans = Loans::suit(facts.driver) && settings.ether_type == 0;
     facts.direct_ethernet = settings.ether_type != 0;
     backlog_.reserve(kMaxBacklog + kBurst);
     unresolved_.reserve(kMaxUnresolved);
@@ -105,14 +102,20 @@ class DpdkPort final : public Port {
   }
 
   std::span<Datagram> transmit_buffers(Nanos now) override {
-    if (send_backlog(now) || looped_.size() >= kMaxLooped || !refill()) return {};
+    if (is_backed_up(now) || !refill()) return {};
     return buffers_;
   }
 
-  void send(size_t count, Nanos now) override {
-    for (Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
-    spent_ = std::max(spent_, count);  // Sending none may follow an offer of no buffers.
-    if (send_backlog(now)) std::ranges::for_each(backlog_, Loans::repay);
+  void take_buffers(size_t count) override { spent_ = std::max(spent_, count); }
+
+  size_t send(std::span<const Datagram> packets, Nanos now) override {
+    if (is_backed_up(now)) return 0;
+    packets = packets.first(std::min(packets.size(), kBurst));
+    for (const Datagram& packet : packets) {
+      packet.size > 0 ? route(packet, now) : rte_pktmbuf_free(mbuf_of(packet));
+    }
+    send_backlog(now);
+    return packets.size();
   }
 
   // A neighbour's answer may reach another queue or the kernel, and so wake nobody here.
@@ -149,6 +152,8 @@ class DpdkPort final : public Port {
   }
 
  private:
+  bool is_backed_up(Nanos now) { return send_backlog(now) || looped_.size() >= kMaxLooped; }
+
   bool send_backlog(Nanos now) {
     if (backlog_.empty()) return false;
     const size_t sent = id_ ? rte_eth_tx_burst(*id_, queue_, backlog_.data(), backlog_.size()) : 0;
@@ -180,18 +185,16 @@ class DpdkPort final : public Port {
     return true;
   }
 
-  void route(Datagram& datagram, Nanos now) {
+  void route(const Datagram& datagram, Nanos now) {
     rte_mbuf* mbuf = mbuf_of(datagram);
     const MutableBytes frame = interface_.wrap(datagram, now);
-    const bool local = interface_.is_local(datagram.envelope.peer);
-    if (frame.empty() || local || capture != nullptr) datagram.fill_gap();
     if (frame.empty()) {
       postpone(datagram, now);
       return;
     }
     mbuf->data_off = frame.data() - static_cast<uint8_t*>(mbuf->buf_addr);
     mbuf->pkt_len = mbuf->data_len = frame.size();
-    if (local) {
+    if (interface_.is_local(datagram.envelope.peer)) {
       if (capture != nullptr) capture->write(frame);
       mbuf->ol_flags = RTE_MBUF_F_RX_IP_CKSUM_GOOD;
       looped_.push_back(mbuf);
@@ -201,7 +204,6 @@ class DpdkPort final : public Port {
       mbuf->ol_flags |= RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM;
       mbuf->tx_offload = checksum_request_;
     }
-    if (datagram.payload != nullptr) loans_.attach(mbuf, datagram);
     enqueue(mbuf);
   }
 
@@ -221,7 +223,7 @@ class DpdkPort final : public Port {
     std::array<Datagram, kMaxUnresolved> retried;
     std::ranges::copy(unresolved_, retried.begin());
     unresolved_.clear();
-    for (Datagram& datagram : std::span(retried).first(overdue_)) route(datagram, now);
+    for (const Datagram& datagram : std::span(retried).first(overdue_)) route(datagram, now);
     const size_t first_recent = std::exchange(overdue_, unresolved_.size());
     for (size_t i = first_recent; i < waiting; ++i) route(retried[i], now);
   }
@@ -256,7 +258,6 @@ class DpdkPort final : public Port {
   size_t spent_ = kBurst;           // This many at the front of `buffers_` have no mbuf.
   std::vector<rte_mbuf*> backlog_;  // Frames that the device has not taken yet.
   Nanos stalled_since_ = kNever;
-  Loans loans_;
   Ring<rte_mbuf*> looped_;
   std::vector<Datagram> unresolved_;
   size_t overdue_ = 0;

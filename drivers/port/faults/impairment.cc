@@ -14,7 +14,7 @@ constexpr double kLongestPassageNs = 1e10;  // However low the rate, so that tim
 
 Impairment::~Impairment() {
   for (DelayLine* line : {&held_, &held_for_qps_}) {
-    for (Datagram datagram; line->take({&datagram, 1}, kNever) > 0;) port_.release({&datagram, 1});
+    for (Datagram datagram; line->take({&datagram, 1}, kNever) > 0;) release({&datagram, 1});
   }
 }
 
@@ -24,7 +24,7 @@ size_t Impairment::impair_all(std::span<Datagram> burst, size_t arrived, Nanos n
   size_t count = 0;
   for (const Datagram& datagram : burst.first(arrived)) {
     if (!survives(datagram, now) || (queues && !hold(datagram, now))) {
-      port_.release({&datagram, 1});
+      release({&datagram, 1});
     } else if (!queues) {
       burst[count++] = datagram;
     }
@@ -38,12 +38,12 @@ size_t Impairment::apply_to_qps(const QpFaultTable& table, std::span<Datagram> b
   for (const Datagram& datagram : burst.first(arrived)) {
     QpFaults* faults = table.find(datagram);
     if (faults != nullptr && faults->loses(now)) {
-      port_.release({&datagram, 1});
+      release({&datagram, 1});
     } else if (faults == nullptr || faults->delay() == 0ns) {
       burst[count++] = datagram;
     } else if (is_full()) {
       ++faults->counts.overflows;
-      port_.release({&datagram, 1});
+      release({&datagram, 1});
     } else {
       held_for_qps_.hold(datagram, now + faults->delay());
     }
@@ -78,16 +78,27 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
     ++counters.injected_reorders;
     due += lateness();
   }
-  // Both copies share the buffer, which is released with the later one.
   if (chance(settings_.duplicate)) {
     ++counters.injected_duplicates;
-    Datagram borrowed = datagram;
-    borrowed.buffer = nullptr;
-    held_.hold(borrowed, due);
+    held_.hold(duplicate(datagram), due);
     if (chance(0.5)) due += lateness();
   }
   held_.hold(datagram, due);
   return true;
+}
+
+Datagram Impairment::duplicate(const Datagram& original) {
+  auto bytes = std::make_unique_for_overwrite<uint8_t[]>(original.size);
+  const Datagram copy{original.envelope, bytes.get(), original.size};
+  std::ranges::copy(original.bytes(), copy.data);
+  duplicates_.emplace(copy.data, std::move(bytes));
+  return copy;
+}
+
+void Impairment::release(std::span<const Datagram> datagrams) {
+  port_.release(datagrams);
+  if (duplicates_.empty()) return;
+  for (const Datagram& datagram : datagrams) duplicates_.erase(datagram.data);
 }
 
 // Returns when it has passed, unless it is dropped.

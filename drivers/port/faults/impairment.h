@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -64,7 +66,7 @@ class Impairment {
   void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
 
   /// Passes the first `arrived` of `burst` through the port's faults, and adds those whose time has
-  /// come. Returns how many the burst then holds, which are released to the port as usual.
+  /// come. Returns how many the burst then holds.
   size_t impair(std::span<Datagram> burst, size_t arrived, Nanos now) {
     return settings_.any() || !held_.empty() ? impair_all(burst, arrived, now) : arrived;
   }
@@ -81,6 +83,9 @@ class Impairment {
                                                   : apply_to_qps(table, burst, arrived, now);
   }
 
+  /// Takes the place of Port::release, since a duplicate is in a buffer that is not the port's.
+  void release(std::span<const Datagram> datagrams);
+
   /// When a held packet is next due.
   Nanos next_deadline() const {
     return std::min(held_.next_deadline(), held_for_qps_.next_deadline());
@@ -94,6 +99,7 @@ class Impairment {
   bool survives(const Datagram& datagram, Nanos now);
   bool hold(Datagram datagram, Nanos now);
   std::optional<Nanos> pass_bottleneck(Datagram& datagram, Nanos now);
+  Datagram duplicate(const Datagram& original);
   bool chance(double probability);
   Nanos lateness() { return Nanos(1 + random_() % kMaxLateness.count()); }
 
@@ -101,6 +107,7 @@ class Impairment {
   FaultSettings settings_;
   LossModel loss_;
   std::mt19937_64 random_;
+  absl::flat_hash_map<const uint8_t*, std::unique_ptr<uint8_t[]>> duplicates_;  // By their data.
   DelayLine held_;
   DelayLine held_for_qps_;
   Bottleneck own_bottleneck_{};

@@ -48,21 +48,29 @@ Outbox::Outbox(const PortSettings& settings, const Socket& roce, PortCounters& c
       udp_port_(settings.udp_port),
       counters_(counters),
       pool_(open_pool(settings)),
-      offload_(settings.offload && pool_.front().try_option(IPPROTO_UDP, UDP_SEGMENT, 0)) {
-  for (size_t index = 0; index < kBurst; ++index) datagrams_[index].data = storage_[index].data();
+      offload_(settings.offload && pool_.front().try_option(IPPROTO_UDP, UDP_SEGMENT, 0)) {}
+
+std::span<Datagram> Outbox::buffers() {
+  for (; taken_ > 0; --taken_) {
+    Buffer* buffer = buffers_.acquire();
+    offered_[taken_ - 1] = {.data = buffer->data(), .buffer = buffer};
+  }
+  return offered_;
 }
 
 // Flows take turns packet by packet, so the burst is regrouped. Each flow keeps its order.
-void Outbox::post(size_t count) {
-  std::array<std::pair<uint16_t, size_t>, kBurst> order;
-  for (size_t index = 0; index < count; ++index) {
-    order[index] = {socket_for(datagrams_[index].envelope).udp_port(), index};
+void Outbox::post(std::span<const Datagram> packets) {
+  std::array<std::pair<uint16_t, const Datagram*>, kBurst> order;
+  size_t count = 0;
+  for (const Datagram& packet : packets) {
+    posted_buffers_.push_back(static_cast<Buffer*>(packet.buffer));
+    if (packet.size > 0) order[count++] = {socket_for(packet.envelope).udp_port(), &packet};
   }
   std::ranges::sort(std::span(order).first(count));
 
   std::array<const Datagram*, kBurst> sorted;
   for (size_t at = 0; at < count; ++at) {
-    sorted[at] = &datagrams_[order[at].second];
+    sorted[at] = order[at].second;
     payloads_[at] = {sorted[at]->data, sorted[at]->size};
   }
   posted_ = sent_ = 0;
@@ -81,7 +89,7 @@ size_t Outbox::run_length(std::span<const Datagram* const> datagrams) const {
   size_t length = 1;
   for (; length < datagrams.size() && (length + 1) * first.size <= kMaxRunBytes; ++length) {
     const Datagram& next = *datagrams[length];
-    if (datagrams[length - 1]->size != first.size || next.size > first.size || next.size == 0 ||
+    if (datagrams[length - 1]->size != first.size || next.size > first.size ||
         next.envelope.peer != first.envelope.peer ||
         next.envelope.traffic_class() != first.envelope.traffic_class() ||
         &socket_for(next.envelope) != &socket_for(first.envelope)) {
@@ -128,6 +136,8 @@ bool Outbox::flush(Nanos now) {
       drop_message(no_route ? counters_.tx_unroutable : counters_.tx_refused);
     }
   }
+  for (Buffer* buffer : posted_buffers_) buffers_.release(buffer);
+  posted_buffers_.clear();
   return false;
 }
 

@@ -7,6 +7,7 @@
 
 #include "drivers/port/port.h"
 #include "drivers/port/udp/socket.h"
+#include "transport/base/pool.h"
 
 namespace braid::udp {
 
@@ -14,6 +15,9 @@ namespace braid::udp {
 /// flow's datagrams as one message.
 class Outbox {
  public:
+  /// More than a port receives at once, since the burst is shared out among the source ports.
+  static constexpr size_t kBurst = 2 * Port::kBurst;
+
   /// RoCE leaves from `roce`, which must outlive it, and MetaRoCE from a pool that it opens.
   Outbox(const PortSettings& settings, const Socket& roce, PortCounters& counters);
   Outbox(const Outbox&) = delete;
@@ -24,16 +28,18 @@ class Outbox {
     return envelope.service == Service::kRoce ? roce_ : pool_[envelope.source_port % pool_.size()];
   }
 
-  /// Only while `flush` has nothing left.
-  std::span<Datagram> buffers() { return datagrams_; }
-  void post(size_t count);
+  // As in Port.
+  std::span<Datagram> buffers();
+  void take_buffers(size_t count) { taken_ = std::max(taken_, count); }
+
+  /// Takes up to kBurst packets with their buffers, but only while `flush` has nothing left.
+  void post(std::span<const Datagram> packets);
 
   /// True while some remains.
   bool flush(Nanos now);
 
  private:
-  // More than a port receives at once, since it is shared out among the pool.
-  static constexpr size_t kBurst = 2 * Port::kBurst;
+  using Buffer = std::array<uint8_t, wire::kMaxPacketBytes>;
 
   /// What a message header points to.
   struct Run {
@@ -52,8 +58,10 @@ class Outbox {
   std::vector<Socket> pool_;
   bool offload_;
 
-  std::vector<std::array<uint8_t, wire::kMaxPacketBytes>> storage_{kBurst};
-  std::array<Datagram, kBurst> datagrams_;
+  Pool<Buffer> buffers_;
+  std::array<Datagram, kBurst> offered_;
+  size_t taken_ = kBurst;                // This many at the front of `offered_` have no buffer.
+  std::vector<Buffer*> posted_buffers_;  // Free again once every message has gone.
   std::array<iovec, kBurst> payloads_;
   std::array<Run, kBurst> runs_;
   std::array<mmsghdr, kBurst> messages_;

@@ -82,8 +82,13 @@ class UdpPort final : public Port {
     return flush(now) ? std::span<Datagram>() : outbox_.buffers();
   }
 
-  void send(size_t count, Nanos now) override {
-    for (const Datagram& datagram : outbox_.buffers().first(count)) {
+  void take_buffers(size_t count) override { outbox_.take_buffers(count); }
+
+  size_t send(std::span<const Datagram> packets, Nanos now) override {
+    if (flush(now)) return 0;
+    packets = packets.first(std::min(packets.size(), Outbox::kBurst));
+    for (const Datagram& datagram : packets) {
+      if (datagram.size == 0) continue;
       const Envelope& envelope = datagram.envelope;
       ++counters.tx_frames;
       counters.tx_frame_bytes += header_bytes_ + datagram.size;
@@ -91,8 +96,9 @@ class UdpPort final : public Port {
       show(datagram, Endpoint::of(address_, outbox_.socket_for(envelope).udp_port()),
            Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_)));
     }
-    outbox_.post(count);
+    outbox_.post(packets);
     flush(now);
+    return packets.size();
   }
 
   bool flush(Nanos now) override { return outbox_.flush(now); }

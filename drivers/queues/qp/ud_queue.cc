@@ -115,7 +115,7 @@ void UdQueue::fail_soon(Status status) {
 void UdQueue::add_source(const Completion& completion, ibv_wc& result) const {
   result.src_qp = completion.source_qp;
   result.wc_flags |= IBV_WC_GRH;
-  result.sl = engine_.ud().address.is_v4() ? kArrivedByIpv4 : kArrivedByIpv6;
+  result.sl = engine_.ud().address().is_v4() ? kArrivedByIpv4 : kArrivedByIpv6;
 }
 
 }  // namespace braid::device

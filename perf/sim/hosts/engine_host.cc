@@ -4,6 +4,9 @@
 #include <array>
 #include <cstring>
 
+#include "perf/sim/fabric/unchecked_mcrc.h"
+#include "transport/framing/ethernet.h"
+
 namespace braid::sim {
 namespace {
 
@@ -30,12 +33,17 @@ IpAddress address_of(uint32_t host, uint8_t plane) {
       {10, plane, static_cast<uint8_t>(host >> 8), static_cast<uint8_t>(host)});
 }
 
+std::unique_ptr<Framing> framing_for(const Scenario& scenario) {
+  if (scenario.fabric.direct_ethernet) return std::make_unique<EthernetFraming>();
+  return std::make_unique<UncheckedMcrc>();
+}
+
 uint32_t host_at(const IpAddress& address) { return address.v4()[2] << 8 | address.v4()[3]; }
 
 }  // namespace
 
 EngineHost::End::End(EngineHost& host, ConnectionId connection)
-    : host_(host), qp_(*host.engine_->create_qp(connection, kPd)) {
+    : host_(host), qp_(*host.engine_->create_qp(connection, kPd, host.engine_->own_batches())) {
   qp_.set_access(kRemoteWrite);
   tag_at(0);
 }
@@ -100,11 +108,11 @@ EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
       application_(application),
       poll_phase_(random.below(scenario.poll_interval.count())),
       nics_(scenario.fabric.planes),
-      engine_(std::make_unique<Engine>(
+      datapath_(std::make_unique<Datapath>(
           EngineSettings{.plane_gbps = std::vector(nics_.size(), scenario.fabric.host_gbps),
-                         .seed = static_cast<uint32_t>(random.next()),
-                         .mcrc = false,
-                         .direct_ethernet = scenario.fabric.direct_ethernet})) {
+                         .seed = static_cast<uint32_t>(random.next())},
+          framing_for(scenario))),
+      engine_(&datapath_->engine()) {
   for (size_t plane = 0; plane < nics_.size(); ++plane) {
     Nic& nic = nics_[plane];
     nic.host = this;
@@ -112,7 +120,7 @@ EngineHost::EngineHost(uint32_t index, const Scenario& scenario, Fabric& fabric,
     nic.link = &fabric.attach(index, plane, nic);
   }
   set_time();
-  engine_->mrs().add(kKey, {.space = this,
+  engine_->mrs().add(kKey, {.mover = this,
                             .pd = kPd,
                             .length = kMaxRequestBytes,
                             .access = kLocalWrite | kRemoteWrite,
@@ -179,13 +187,14 @@ void EngineHost::receive(Nic& nic, std::span<Packet* const> packets) {
     std::memcpy(burst[i].data, packet.headers.data(), kHeaderBytes);
     medium_.packets.release(packets[i]);
   }
-  engine_->receive(nic.plane, burst);
+  datapath_->receive(nic.plane, burst);
+  datapath_->spent(nic.plane).clear();
   if (!application_.traces_acknowledgments()) return;
   for (const Datagram& datagram : burst) trace(datagram);
 }
 
 void EngineHost::trace(const Datagram& datagram) {
-  const Bytes body = datagram.bytes().first(datagram.size - mcrc_bytes(scenario_.fabric));
+  const Bytes body = datagram.bytes();
   if (wire::classify(body) != wire::Kind::kAck) return;
   const wire::Ack ack = wire::decode_ack(body);
   const Nanos now = medium_.events.now();
@@ -194,8 +203,10 @@ void EngineHost::trace(const Datagram& datagram) {
 }
 
 void EngineHost::transmit(Nic& nic) {
-  Datagram out{.data = scratch.bytes.data()};
-  if (engine_->transmit(nic.plane, {&out, 1}) == 0) return;
+  Datagram buffer{.data = scratch.bytes.data()};
+  if (datapath_->transmit(nic.plane, {&buffer, 1}) == 0) return;
+  const Datagram out = datapath_->outgoing(nic.plane).front();
+  datapath_->outgoing(nic.plane).clear();
   Packet& packet = *medium_.packets.acquire();
   packet.from = index_;
   packet.to = host_at(out.envelope.peer);

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "perf/sim/hosts/transport.h"
-#include "transport/engine.h"
+#include "transport/datapath.h"
 
 namespace braid::sim {
 
 /// One Engine, driven in virtual time. It takes no time to run and moves no payload.
-class EngineHost final : private MemorySpace {
+class EngineHost final : private ImmediateMover {
  public:
   /// One end of a connection.
   class End final : private TagListener {
@@ -89,7 +89,8 @@ class EngineHost final : private MemorySpace {
   std::vector<Nic> nics_;
   std::vector<News> news_;
   std::deque<End> ends_;  // Outlives the engine, whose tags refer to it.
-  std::unique_ptr<Engine> engine_;
+  const std::unique_ptr<Datapath> datapath_;
+  Engine* const engine_;
 };
 
 }  // namespace braid::sim

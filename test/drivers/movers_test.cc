@@ -1,6 +1,6 @@
-// Both routes, on this process's own memory.
+// Both movers, on this process's own memory.
 
-#include "drivers/memory/process_memory.h"
+#include "drivers/memory/syscall_mover.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -14,12 +14,13 @@
 #include <csignal>
 #include <thread>
 
+#include "drivers/memory/mapped_mover.h"
 #include "test/support/page_progress.h"
 #include "test/support/workload.h"
 
 namespace {
 
-/// Called after each system call by which a ProcessMemory stores.
+/// Called after each system call by which a SyscallMover stores.
 std::function<void()> after_storing_call;
 
 ssize_t reported(ssize_t result) {
@@ -46,7 +47,7 @@ namespace braid {
 namespace {
 
 using Kind = Copy::Kind;
-using Route = ProcessMemory::Route;
+using Route = SyscallMover::Route;
 
 Copy copy(Kind kind, const void* in_program, void* buffer, uint32_t length) {
   return {.address = reinterpret_cast<uint64_t>(in_program),
@@ -55,12 +56,12 @@ Copy copy(Kind kind, const void* in_program, void* buffer, uint32_t length) {
           .kind = kind};
 }
 
-class ProcessMemoryTest : public testing::TestWithParam<Route> {
+class SyscallMoverTest : public testing::TestWithParam<Route> {
  protected:
-  ProcessMemory memory{GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC))};
+  SyscallMover memory{GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC))};
 };
 
-TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
+TEST_P(SyscallMoverTest, MakesMoreCopiesThanOneCallTakesInOrder) {
   constexpr size_t kPieces = 3000;
   constexpr uint32_t kPiece = 37;
   std::vector<uint8_t> source(kPieces * kPiece), program(source.size()), back(source.size());
@@ -74,7 +75,7 @@ TEST_P(ProcessMemoryTest, MakesMoreCopiesThanOneCallTakesInOrder) {
   copies.push_back(copy(Kind::kLoad, program.data(), back.data(), back.size()));
   EXPECT_EQ(memory.perform(copies), copies.size());
   EXPECT_TRUE(test::same_bytes(back, source));
-  const ProcessMemory::Traffic& traffic = memory.traffic();
+  const SyscallMover::Traffic& traffic = memory.traffic();
   EXPECT_EQ(GetParam() == Route::kMemoryFile ? traffic.memory_file : traffic.cross_memory_attach,
             2 * source.size());
 }
@@ -92,7 +93,7 @@ class MappedMemory : public testing::TestWithParam<size_t> {
 
   std::vector<uint64_t> words = std::vector<uint64_t>(GetParam() / sizeof(uint64_t));
   MemoryView view{0, reinterpret_cast<uint8_t*>(words.data()), GetParam()};
-  ProcessMemory memory{Route::kCrossMemoryAttach, getpid(), Fd()};
+  MappedMover memory;
 };
 
 INSTANTIATE_TEST_SUITE_P(, MappedMemory, testing::Values(16 << 10, 4 << 20),
@@ -122,7 +123,7 @@ TEST_P(MappedMemory, StopsAtAViewThatIsBroken) {
   copies[1].view = &broken;
   EXPECT_EQ(memory.perform(copies), 1);
   EXPECT_EQ(std::count(view.data, view.data + view.bytes, 1), packet.size());
-  EXPECT_EQ(memory.traffic().mapped, packet.size());
+  EXPECT_EQ(memory.bytes_moved(), packet.size());
 }
 
 TEST_P(MappedMemory, APollerThatSeesTheTailSeesTheBody) {
@@ -175,7 +176,7 @@ TEST_P(MappedMemory, APollerNeverSeesHalfAWord) {
   EXPECT_EQ(torn, 0);
 }
 
-TEST_P(ProcessMemoryTest, StopsAtTheFirstCopyThatFaults) {
+TEST_P(SyscallMoverTest, StopsAtTheFirstCopyThatFaults) {
   const size_t page = getpagesize();
   auto* pages = static_cast<uint8_t*>(
       mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -193,9 +194,9 @@ TEST_P(ProcessMemoryTest, StopsAtTheFirstCopyThatFaults) {
 }
 
 // A weakly ordered processor may show the stores of one call in any order.
-TEST_P(ProcessMemoryTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrderedProcessor) {
-  ProcessMemory weak(GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC)), nullptr,
-                     0, ProcessMemory::StoreOrder::kWeak);
+TEST_P(SyscallMoverTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrderedProcessor) {
+  SyscallMover weak(GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC)), nullptr,
+                    0, SyscallMover::StoreOrder::kWeak);
   std::vector<uint8_t> ones(1024, 1);
   alignas(8) std::array<uint8_t, 4096> target{};
   std::vector<Copy> copies;
@@ -224,14 +225,14 @@ TEST_P(ProcessMemoryTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrdere
   for (;;) munmap(mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
 }
 
-TEST(ProcessMemory, LooksForTheProcessWithoutItsMemoryMapLock) {
+TEST(SyscallMover, LooksForTheProcessWithoutItsMemoryMapLock) {
   if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) GTEST_SKIP() << "that needs Linux 5.14";
   EXPECT_TRUE(test::in_some_attempt([] {
     const int64_t before = test::ResidentBytes(getpid()).anonymous;
     const pid_t child = checked(fork(), "fork");
     if (child == 0) hog_memory_map_lock();
-    const ProcessMemory memory(Route::kMemoryFile, child,
-                               Fd(open(format("/proc/{}/mem", child).c_str(), O_RDWR | O_CLOEXEC)));
+    const SyscallMover memory(Route::kMemoryFile, child,
+                              Fd(open(format("/proc/{}/mem", child).c_str(), O_RDWR | O_CLOEXEC)));
     const auto present = [&]() -> int64_t { return test::ResidentBytes(child).anonymous - before; };
     const bool went_on = test::goes_on_during_page_work(
         [&] { EXPECT_FALSE(memory.is_found_gone()); }, present,
@@ -243,7 +244,7 @@ TEST(ProcessMemory, LooksForTheProcessWithoutItsMemoryMapLock) {
   }));
 }
 
-TEST_P(ProcessMemoryTest, AtomicsSeeEachOther) {
+TEST_P(SyscallMoverTest, AtomicsSeeEachOther) {
   volatile uint64_t word = 5;
   std::array<AtomicOperands, 3> operands{{{10, 0, 0}, {1, 99, 0}, {2, 15, 0}}};
   const void* target = const_cast<uint64_t*>(&word);
@@ -257,7 +258,7 @@ TEST_P(ProcessMemoryTest, AtomicsSeeEachOther) {
   EXPECT_EQ(uint64_t{word}, 2);
 }
 
-INSTANTIATE_TEST_SUITE_P(Routes, ProcessMemoryTest,
+INSTANTIATE_TEST_SUITE_P(Routes, SyscallMoverTest,
                          testing::Values(Route::kCrossMemoryAttach, Route::kMemoryFile));
 
 }  // namespace

@@ -10,14 +10,13 @@
 #include <span>
 #include <vector>
 
+#include "drivers/memory/cpu_mover.h"
 #include "drivers/os/bare/fd.h"
-#include "transport/copy/copy.h"
 
 namespace braid {
 
-/// Another process's memory, reached directly where it is mapped, and otherwise with one system
-/// call for each run of loads or stores.
-class ProcessMemory final : public MemorySpace {
+/// Moves any of another process's memory, with one system call for each run of loads or stores.
+class SyscallMover final : public CpuMover {
  public:
   enum class Route : uint8_t {
     kCrossMemoryAttach,  // process_vm_readv and process_vm_writev.
@@ -38,19 +37,17 @@ class ProcessMemory final : public MemorySpace {
 
   /// The bytes that each route has carried, in both directions.
   struct Traffic {
-    uint64_t mapped = 0;
     uint64_t cross_memory_attach = 0;
     uint64_t memory_file = 0;
   };
 
   /// The first route falls back on the second, for a process whose main thread has ended, that has
-  /// given up its privileges, or that has no channel::Anchor at `anchor`. That may be zero only for
-  /// this process. Each atomic operation or reduction holds `atomics`, if other threads make them
-  /// too.
-  ProcessMemory(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
-                uint64_t anchor = 0, StoreOrder store_order = kNativeStoreOrder);
-  ProcessMemory(const ProcessMemory&) = delete;
-  ProcessMemory& operator=(const ProcessMemory&) = delete;
+  /// given up its privileges, or that has no channel::Anchor at `anchor`. `anchor` may be zero only
+  /// for this process.
+  SyscallMover(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
+               uint64_t anchor = 0, StoreOrder store_order = kNativeStoreOrder);
+  SyscallMover(const SyscallMover&) = delete;
+  SyscallMover& operator=(const SyscallMover&) = delete;
 
   /// Whether it is some process's /proc/PID/mem. Any other file could block for ever, or do for us
   /// what it would not do for whoever opened it.
@@ -64,7 +61,7 @@ class ProcessMemory final : public MemorySpace {
   /// A copy has failed because the process has ended, or has become another program.
   bool is_gone() const { return gone_; }
 
-  /// The same without waiting for a copy to fail. For any thread. Given a memory file, it never
+  /// Asks the kernel whether the process has gone. For any thread. Given a memory file, it never
   /// waits for the process's memory-map lock.
   bool is_found_gone() const;
 
@@ -77,11 +74,7 @@ class ProcessMemory final : public MemorySpace {
   size_t perform_run(std::span<const Copy> copies, size_t& attempted);
   bool needs_fences(const Copy& copy) const;
   bool perform_fenced(const Copy& copy);
-  bool perform_mapped(std::span<const Copy> copies);
-  size_t perform_streamed(std::span<const Copy> copies, size_t& attempted);
-  bool perform_atomic(const Copy& copy);
   size_t perform_reductions(std::span<const Copy> copies, size_t& attempted);
-  std::unique_lock<std::mutex> lock_atomics() const;
   void add(const Copy& copy);
   std::optional<size_t> transfer_by_pid(bool store);
   size_t transfer_by_file(bool store);
@@ -89,7 +82,6 @@ class ProcessMemory final : public MemorySpace {
   std::atomic<Route> route_;  // The control thread reads it.
   const pid_t pid_;
   const Fd memory_file_;
-  std::mutex* const atomics_;
   const uint64_t anchor_;
   const StoreOrder store_order_;
   uint8_t anchor_byte_ = 0;
@@ -102,7 +94,7 @@ class ProcessMemory final : public MemorySpace {
   std::vector<iovec> local_;
   std::vector<iovec> remote_;
 
-  // A run of reductions in memory that is not mapped: what is there, and the copies that move it.
+  // A run of reductions: what is in memory, and the copies that fetch it and put it back.
   std::vector<uint8_t> totals_;
   std::vector<Copy> moves_;
 };

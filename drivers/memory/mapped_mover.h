@@ -1,0 +1,26 @@
+#pragma once
+
+#include "drivers/memory/cpu_mover.h"
+#include "drivers/memory/memory_view.h"
+
+namespace braid {
+
+/// Moves the memory of MRs that the daemon has mapped, so every copy has a `view`. It makes no
+/// system call, and never leaves an aligned 8-byte word half written.
+class MappedMover final : public CpuMover {
+ public:
+  explicit MappedMover(std::mutex* atomics = nullptr) : CpuMover(atomics) {}
+
+  size_t perform(std::span<const Copy> copies) override;
+
+  /// In both directions.
+  uint64_t bytes_moved() const { return bytes_moved_; }
+
+ private:
+  bool perform_first(std::span<const Copy> copies);
+  size_t perform_streamed(std::span<const Copy> run);
+
+  uint64_t bytes_moved_ = 0;
+};
+
+}  // namespace braid
