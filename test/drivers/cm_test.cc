@@ -210,7 +210,7 @@ TEST(ConnectionManager, AProgramThatDiesRejectsWhatItHadNotSeenAndFreesItsPort) 
   EXPECT_EQ(hosts.next_event(1).status, 8);
 }
 
-TEST(ConnectionManager, AnswersToStrangersAreRateLimited) {
+TEST(ConnectionManager, AnswersToUnmatchedMessagesAreRateLimited) {
   size_t answers = 0;
   Manager manager({{.planes = {{.port = {.address = {address_of(0), 120}}}}}},
                   [&](size_t, const IpAddress&, Bytes) { ++answers; });
@@ -223,8 +223,8 @@ TEST(ConnectionManager, AnswersToStrangersAreRateLimited) {
     }
     return std::exchange(answers, 0);
   };
-  EXPECT_EQ(flood_at(1s), Manager::kStrangerBurst);
-  EXPECT_EQ(flood_at(1s + 100ms), Manager::kStrangerAnswersPerSecond / 10);
+  EXPECT_EQ(flood_at(1s), Manager::kUnmatchedBurst);
+  EXPECT_EQ(flood_at(1s + 100ms), Manager::kUnmatchedAnswersPerSecond / 10);
   EXPECT_EQ(manager.id_count(), 0);
 }
 

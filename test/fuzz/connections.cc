@@ -85,7 +85,7 @@ class Cluster {
     wait(cm::Handshake::kLongestWait);
     for (const cm::Manager& manager : managers_) {
       check(manager.id_count() == 0 && manager.next_deadline() == kNever &&
-                manager.listening_ports(0).empty(),
+                manager.addresses().listening_ports(0).empty(),
             "ids end a while after their programs");
     }
   }

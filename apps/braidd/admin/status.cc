@@ -219,7 +219,7 @@ Json status_of(Node& node, DeviceSet devices, absl::FunctionRef<bool(uid_t)> is_
     }
     json.update({{"client_count", clients},
                  {"qp_count", qps},
-                 {"cm_listeners", node.connections.listening_ports(index)}});
+                 {"cm_listeners", node.connections.addresses().listening_ports(index)}});
     status["devices"].push_back(std::move(json));
   }
   return status;

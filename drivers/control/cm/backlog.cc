@@ -37,7 +37,7 @@ std::optional<Backlog::Request> Backlog::next(Nanos now) {
   return room_ == 0 || order_.empty() ? std::nullopt : std::optional(pop());
 }
 
-// Only from the front: a request further back is dropped when it gets there.
+// Looks only at the front. An expired request further back is dropped when it gets there.
 void Backlog::drop_expired(Nanos now) {
   while (!order_.empty() && waiting_.at(order_.front()).expires_at <= now) pop();
 }

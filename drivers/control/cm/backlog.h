@@ -19,14 +19,14 @@ using Requester = std::pair<std::array<uint8_t, 16>, uint32_t>;
 /// The requests that have come to one listener and have no id yet.
 ///
 /// As in Linux, the program's backlog limits the requests that are in its event channel. Linux
-/// drops the others. Here they wait in the order of their arrival, so that a burst is served as
+/// drops the others. Here the others wait in the order of their arrival, so that a burst is served as
 /// fast as the program takes it, and not as fast as its senders repeat themselves.
 class Backlog {
  public:
   static constexpr uint32_t kMaxInChannel = 1024;
   static constexpr size_t kMaxWaiting = 16384;
 
-  /// A request that has not been repeated for this long has lost its sender.
+  /// A request that has not been repeated for this long expires: its sender has gone.
   static constexpr Nanos kLongestSilence = 10s;
 
   struct Request {
@@ -43,7 +43,7 @@ class Backlog {
   enum class Arrival : uint8_t { kNew, kRepeated, kNoRoom };
   Arrival add(const Request& request, Nanos now);
 
-  /// Its sender has given up.
+  /// Expires the request of a sender that has given up.
   void withdraw(const Requester& requester);
 
   /// Removes the oldest request, if the channel has room for it.
@@ -62,7 +62,7 @@ class Backlog {
   void drop_expired(Nanos now);
   Request pop();
 
-  uint32_t room_;  // For more requests in the channel.
+  uint32_t room_;  // How many more requests the event channel may hold.
   std::shared_ptr<device::Account> account_;
   std::map<Requester, Waiting> waiting_;
   std::deque<Requester> order_;  // The keys of `waiting_`, oldest first.

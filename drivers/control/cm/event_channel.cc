@@ -2,16 +2,21 @@
 
 #include <sys/socket.h>
 
+#include "drivers/common/event_socket.h"
+
 namespace braid::cm {
 
 using channel::CmReport;
+
+EventChannel::EventChannel(Owner own_owner, std::shared_ptr<device::Account> account, Fd& reader)
+    : owner(own_owner), charge_(std::move(account), {.descriptors = 1}), writer_(device::one_way_socket(reader)) {}
 
 void EventChannel::push(const CmReport& event) {
   const uint64_t number = next_number_++;
   events_.emplace(number, event);
   by_id_.emplace(event.handle, number);
   if (event.listener != 0) by_id_.emplace(event.listener, number);
-  if (!token_out_) token_out_ = send(pipe_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+  if (!token_out_) token_out_ = send(writer_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
 }
 
 CmReport EventChannel::take() {

@@ -15,7 +15,7 @@ constexpr Nanos kLongestInterval = 250ms;
 constexpr Nanos kLongestIntervalInWaiting = 4s;
 
 // perftest starts to listen at the moment that its client connects, and the client crashes if it is
-// first. On a NIC, resolving the route takes long enough to hide that.
+// rejected. On a NIC, resolving the route takes long enough to hide the race.
 constexpr Nanos kTimeToStartListening = 500ms;
 
 /// The multiple of `grain` that is nearest to `time`. Repeats that are due together leave in one
@@ -26,15 +26,15 @@ Nanos rounded(Nanos time, Nanos grain) { return (time + grain / 2) / grain * gra
 
 void Handshake::connect(const Message& request, Nanos now) {
   require(!has_begun(), "rdma_connect: the id has been used for a connection; make a new one");
-  said_ = request;
+  last_sent_ = request;
   datagram_ = request.kind == Kind::kDatagramRequest;
-  say(State::kRequesting, request.kind, request.offer);
-  insist(now);
+  send(State::kRequesting, request.kind, request.offer);
+  start_repeating(now);
 }
 
 void Handshake::on_request(const Message& request, uint32_t own) {
-  said_ = request.reversed(Kind::kWait);
-  said_.sender = own;
+  last_sent_ = request.reversed(Kind::kWait);
+  last_sent_.sender = own;
   datagram_ = request.kind == Kind::kDatagramRequest;
   enter(State::kRequested, RDMA_CM_EVENT_CONNECT_REQUEST, 0, request.offer);
 }
@@ -43,28 +43,28 @@ void Handshake::accept(const CmOffer& offer, Nanos now) {
   require(
       state_ == State::kRequested,
       "rdma_accept: the id's request has been answered, or its peer has given up; destroy the id");
-  say(datagram_ ? State::kClosed : State::kReplying, Kind::kReply, offer);
-  if (!datagram_) insist(now);
+  send(datagram_ ? State::kClosed : State::kReplying, Kind::kReply, offer);
+  if (!datagram_) start_repeating(now);
 }
 
 void Handshake::reject(const CmOffer& offer) {
   require(state_ == State::kRequested || state_ == State::kReplied,
           "rdma_reject: the id has no unanswered connect request or response");
-  say(State::kClosed, Kind::kReject, offer, Reason::kByProgram);
+  send(State::kClosed, Kind::kReject, offer, Reason::kByProgram);
 }
 
 void Handshake::establish() {
   require(state_ == State::kReplied,
           "rdma_establish: the id has had no connect response, or its peer has given up since");
-  say(State::kEstablished, Kind::kReady);
+  send(State::kEstablished, Kind::kReady);
 }
 
 void Handshake::disconnect(Nanos now) {
   require(state_ >= State::kReplying && !datagram_,
           "rdma_disconnect: the id is not connected; use rdma_reject to refuse a request");
   if (state_ >= State::kClosing) return;
-  say(State::kClosing, Kind::kDisconnect);
-  insist(now);
+  send(State::kClosing, Kind::kDisconnect);
+  start_repeating(now);
 }
 
 void Handshake::abandon(Nanos now) {
@@ -72,7 +72,7 @@ void Handshake::abandon(Nanos now) {
     disconnect(now);
   } else if (is_setting_up()) {
     const Reason why = state_ == State::kRequesting ? Reason::kGaveUp : Reason::kByProgram;
-    say(State::kClosed, Kind::kReject, {}, why);
+    send(State::kClosed, Kind::kReject, {}, why);
   }
 }
 
@@ -82,7 +82,7 @@ void Handshake::on_message(const Message& message, Nanos now) {
                        now - began_at_ < kTimeToStartListening;
   if (state_ == State::kRequesting && not_yet) return;
   if (state_ == State::kRequesting && message.kind == Kind::kReply) {
-    said_ = message.reversed(Kind::kWait);
+    last_sent_ = message.reversed(Kind::kWait);
     enter(datagram_ ? State::kClosed : State::kReplied,
           datagram_ ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE, 0, message.offer);
   } else if (state_ == State::kReplying && message.kind == Kind::kReady) {
@@ -103,7 +103,7 @@ void Handshake::on_message(const Message& message, Nanos now) {
 }
 
 // The peer has our message, and will answer when its program does. Asking again only repairs a lost
-// answer and shows that both ends are alive, so it is done when the time waited has quadrupled.
+// answer and shows that both ends are alive, so the next repeat waits until the time has quadrupled.
 void Handshake::on_wait(Nanos now) {
   if (state_ != State::kRequesting && state_ != State::kReplying) return;
   interval_ = kFirstInterval;
@@ -111,18 +111,18 @@ void Handshake::on_wait(Nanos now) {
   repeat_at_ = rounded(now + wait, kLongestInterval);
 }
 
-// A question that comes again shows that our answer was lost, or is not ready.
+// A repeated request or reply shows that our answer was lost, or that our program has given none.
 void Handshake::on_repeat(const Message& message) {
   const bool is_request = message.kind == Kind::kRequest || message.kind == Kind::kDatagramRequest;
   if (is_request || (message.kind == Kind::kReply && !datagram_)) {
-    if (said_.kind != Kind::kRequest) host_.send(said_);
+    if (last_sent_.kind != Kind::kRequest) host_.send(last_sent_);
   }
 }
 
 void Handshake::on_disconnect(const Message& message) {
   host_.send(message.reversed(Kind::kDisconnected));
   if (state_ == State::kRequesting) {
-    // It accepted and left, and only the leaving has reached us.
+    // The peer accepted and then disconnected, and its Reply was lost.
     enter(State::kClosed, RDMA_CM_EVENT_REJECTED, static_cast<int>(Reason::kByProgram));
   } else if (state_ >= State::kReplying && state_ != State::kClosed) {
     // Only a peer that was ready can disconnect, so its Ready was lost.
@@ -132,29 +132,29 @@ void Handshake::on_disconnect(const Message& message) {
 }
 
 void Handshake::on_deadline(Nanos now) {
-  if (silence_ < patience && now - began_at_ < kLongestWait) {
-    host_.send(said_);
+  if (silence_ < silence_limit && now - began_at_ < kLongestWait) {
+    host_.send(last_sent_);
     interval_ = std::min(2 * interval_, kLongestInterval);
     silence_ += interval_;
     repeat_at_ = rounded(now + interval_, kFirstInterval);
   } else if (state_ == State::kClosing) {
     enter(State::kClosed, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
   } else {
-    say(State::kClosed, Kind::kReject, {}, Reason::kGaveUp);
+    send(State::kClosed, Kind::kReject, {}, Reason::kGaveUp);
     enter(State::kClosed, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
   }
 }
 
-void Handshake::say(State next, Kind kind, const CmOffer& offer, Reason why) {
+void Handshake::send(State next, Kind kind, const CmOffer& offer, Reason why) {
   state_ = next;
   repeat_at_ = kNever;
-  said_.kind = kind;
-  said_.reason = why;
-  said_.offer = offer;
-  host_.send(said_);
+  last_sent_.kind = kind;
+  last_sent_.reason = why;
+  last_sent_.offer = offer;
+  host_.send(last_sent_);
 }
 
-void Handshake::insist(Nanos now) {
+void Handshake::start_repeating(Nanos now) {
   began_at_ = now;
   silence_ = interval_ = kFirstInterval;
   repeat_at_ = rounded(now + interval_, kFirstInterval);

@@ -12,12 +12,12 @@ namespace braid::cm {
 /// end that has been told to wait asks again ever more rarely, so thousands may wait at once.
 class Handshake {
  public:
-  /// However often it is told to wait. An end that is finished must answer for this long.
+  /// An end gives up after this long, even if told to wait. So a closed end answers for as long.
   static constexpr Nanos kLongestWait = 60s;
 
   class Host {
    public:
-    virtual void send(const Message& message) = 0;
+    virtual void send(Message message) = 0;
     virtual void raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) = 0;
 
    protected:
@@ -33,7 +33,7 @@ class Handshake {
   void establish();
   void disconnect(Nanos now);
 
-  /// The program has gone, so the peer is told in whichever way fits.
+  /// The program has gone: disconnects, or rejects if the connection is still being set up.
   void abandon(Nanos now);
 
   /// Starts the passive end, whose number is `own`.
@@ -45,7 +45,7 @@ class Handshake {
 
   bool has_begun() const { return state_ != State::kIdle; }
 
-  Nanos patience = 10s;  // With a peer that says nothing at all.
+  Nanos silence_limit = 10s;  // How long to repeat a message to a peer that never answers.
 
  private:
   enum class State : uint8_t {
@@ -59,8 +59,8 @@ class Handshake {
     kClosed,
   };
 
-  void say(State next, Kind kind, const channel::CmOffer& offer = {}, Reason why = Reason::kNone);
-  void insist(Nanos now);
+  void send(State next, Kind kind, const channel::CmOffer& offer = {}, Reason why = Reason::kNone);
+  void start_repeating(Nanos now);
   void enter(State next, rdma_cm_event_type event, int status = 0,
              const channel::CmOffer& offer = {});
   void on_wait(Nanos now);
@@ -71,13 +71,13 @@ class Handshake {
   Host& host_;
   State state_ = State::kIdle;
   bool datagram_ = false;
-  Message said_;  // The last message of ours that may have to be repeated.
+  Message last_sent_;  // What a repeat sends.
   Nanos repeat_at_ = kNever;
   Nanos interval_{};
   Nanos began_at_{};
 
-  // The sum of the intervals since the peer was last heard. It is not read from the clock, because
-  // a repeat that leaves late is no fault of the peer's.
+  // The sum of the intervals since the peer was last heard. The clock is not used, because a repeat
+  // that leaves late must not count against the peer.
   Nanos silence_{};
 };
 

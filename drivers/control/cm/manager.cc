@@ -1,13 +1,8 @@
-// What programs ask for. manager_addresses.cc has ports, routes and what arrives from the wire.
-
 #include "drivers/control/cm/manager.h"
-
-#include <sys/socket.h>
 
 #include <algorithm>
 
 #include "drivers/common/refusal.h"
-#include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 
@@ -17,48 +12,38 @@ namespace {
 using channel::CmCall;
 using channel::CmReport;
 using device::require;
+using Stage = Binding::Stage;
 using Verb = CmCall::Verb;
 
 constexpr Nanos kPauseOfTimers = 1ms;
 
-// The program's limit is meant for one step, and there are several.
-Nanos patience_for(uint32_t limit_ms) {
+// The program's time limit is for one step, and a handshake has several.
+Nanos silence_limit_for(uint32_t limit_ms) {
   return std::clamp<Nanos>(4 * std::chrono::milliseconds(limit_ms), 1s, Handshake::kLongestWait);
 }
 
 }  // namespace
 
-Manager::Manager(const std::vector<device::DeviceSettings>& devices, Send send)
-    : send_(std::move(send)) {
-  for (const device::DeviceSettings& device : devices)
-    devices_.push_back(device.planes.front().port);
-}
-
-void Manager::Id::send(const Message& message) {
-  Message copy = message;
-  manager.send_(device, remote.address, bytes_of(copy));
-}
-
 void Manager::Id::raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) {
-  if (owner == nullptr) return;
   const uint32_t via = event == RDMA_CM_EVENT_CONNECT_REQUEST ? listener : 0;
-  manager.channels_.at(channel).events.push({handle, local, remote, event, status, via, 0, offer});
+  if (events != nullptr) events->push({handle, local, remote, event, status, via, 0, offer});
 }
 
 CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, DeviceSet devices,
                         const std::shared_ptr<device::Account>& account) {
+  assert(thread_.is_current());
   switch (call.verb) {
     case Verb::kCreateChannel:
       return {create_channel(owner, pipe, account)};
     case Verb::kDestroyChannel:
-      channel_of(owner, call.handle);
-      destroy_channel(call.handle, now);
+      destroy_ids(channel_of(owner, call.handle), now);
+      channels_.erase(call.handle);
       return {};
     case Verb::kTakeEvent:
       return take_event(channel_of(owner, call.handle), now);
     case Verb::kCreateId: {
-      channel_of(owner, call.handle);
-      Id& id = create_id(owner, call.handle, call.argument, device::Charge(account, kCostOfId));
+      EventChannel& events = channel_of(owner, call.handle);
+      Id& id = create_id(events, call.argument, device::Charge(account, kCostOfId));
       id.usable = devices;
       return {id.handle};
     }
@@ -66,7 +51,7 @@ CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, De
       break;
   }
   const auto found = ids_.find(call.handle);
-  require(found != ids_.end() && found->second.owner == owner,
+  require(found != ids_.end() && found->second.is_of(owner),
           "there is no such rdma_cm id: it, or its event channel, has been destroyed");
   Id& id = found->second;
   if (call.verb == Verb::kDestroyId) {
@@ -74,27 +59,29 @@ CmReport Manager::serve(Owner owner, const CmCall& call, Nanos now, Fd& pipe, De
     return {};
   }
   apply(id, call, now);
-  settle(id);
+  update_timer(id);
   return {id.handle, id.local, id.remote};
 }
 
 void Manager::apply(Id& id, const CmCall& call, Nanos now) {
   switch (call.verb) {
     case Verb::kMigrate:
-      return migrate(id, call.argument);
+      return migrate(id, channel_of(id.events->owner, call.argument));
     case Verb::kBind:
-      return bind(id, call.endpoint);
+      return addresses_.bind(id, call.endpoint);
     case Verb::kResolveAddress:
-      return resolve_address(id, call.endpoint);
+      if (addresses_.resolve(id, call.endpoint)) return id.raise(RDMA_CM_EVENT_ADDR_RESOLVED, 0, {});
+      id.events->extract(id.handle);  // Or the errors of repeated calls would pile up without end.
+      return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH, {});
     case Verb::kResolveRoute:
       require(id.stage == Stage::kAddressResolved,
               "rdma_resolve_route: call it once, after RDMA_CM_EVENT_ADDR_RESOLVED");
       id.stage = Stage::kRouteResolved;
-      id.handshake.patience = patience_for(call.argument);
+      id.handshake.silence_limit = silence_limit_for(call.argument);
       return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED, 0, {});
     case Verb::kListen:
-      if (id.stage == Stage::kNew) bind(id, {IpAddress::from_v4({})});
-      if (id.stage == Stage::kListening) return;  // It keeps its first backlog.
+      if (id.stage == Stage::kNew) addresses_.bind(id, {IpAddress::from_v4({})});
+      if (id.stage == Stage::kListening) return;  // The first backlog stays.
       require(id.stage == Stage::kBound,
               "rdma_listen: the id has resolved an address or has a request; listen on a new one");
       id.stage = Stage::kListening;
@@ -127,7 +114,7 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
   }
 }
 
-Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
+EventChannel& Manager::channel_of(Owner owner, uint32_t handle) {
   const auto found = channels_.find(handle);
   require(found != channels_.end() && found->second.owner == owner,
           "there is no such rdma_cm event channel: it has been destroyed");
@@ -136,28 +123,19 @@ Manager::Channel& Manager::channel_of(Owner owner, uint32_t handle) {
 
 uint32_t Manager::create_channel(Owner owner, Fd& pipe,
                                  const std::shared_ptr<device::Account>& account) {
-  device::Charge charge(account, {.descriptors = 1});
-  std::array<int, 2> ends{};
-  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
-  Fd writer(ends[0]);
-  pipe = Fd(ends[1]);
-  shutdown(writer.get(), SHUT_RD);
   do {
     ++last_channel_;
   } while (last_channel_ == 0 || channels_.contains(last_channel_));
-  channels_.emplace(last_channel_,
-                    Channel{owner, std::move(charge), EventChannel(std::move(writer))});
+  channels_.try_emplace(last_channel_, owner, account, pipe);
   return last_channel_;
 }
 
-void Manager::destroy_channel(uint32_t handle, Nanos now) {
-  const std::set<uint32_t>& ids = channels_.at(handle).ids;
-  while (!ids.empty()) destroy(ids_.at(*ids.begin()), now);
-  channels_.erase(handle);
+void Manager::destroy_ids(EventChannel& events, Nanos now) {
+  while (!events.ids.empty()) destroy(ids_.at(*events.ids.begin()), now);
 }
 
-CmReport Manager::take_event(Channel& channel, Nanos now) {
-  const CmReport event = channel.events.take();
+CmReport Manager::take_event(EventChannel& events, Nanos now) {
+  const CmReport event = events.take();
   if (event.listener != 0) {
     Id& listener = ids_.at(event.listener);
     listener.backlog->on_event_taken();
@@ -167,14 +145,14 @@ CmReport Manager::take_event(Channel& channel, Nanos now) {
 }
 
 void Manager::release(Owner owner, Nanos now) {
-  for (auto next = channels_.begin(); next != channels_.end();) {
-    const auto& [handle, channel] = *next++;
-    if (channel.owner == owner) destroy_channel(handle, now);
+  assert(thread_.is_current());
+  for (auto& [handle, events] : channels_) {
+    if (events.owner == owner) destroy_ids(events, now);
   }
+  std::erase_if(channels_, [&](const auto& entry) { return entry.second.owner == owner; });
 }
 
-Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_space,
-                                device::Charge charge) {
+Manager::Id& Manager::create_id(EventChannel& events, uint16_t port_space, device::Charge charge) {
   if (ids_.size() >= kMaxIds) {
     throw device::Refusal(ENOMEM,
                           format("rdma_create_id: braidd holds its limit of {} ids, with those "
@@ -183,36 +161,28 @@ Manager::Id& Manager::create_id(Owner owner, uint32_t channel, uint16_t port_spa
   }
   uint32_t handle = 0;
   while (handle == 0 || ids_.contains(handle)) handle = secure_random();
-  Id& id = ids_.try_emplace(handle, *this, handle).first->second;
-  id.charge = std::move(charge);
-  id.owner = owner;
-  id.channel = channel;
-  id.port_space = port_space;
-  channels_.at(channel).ids.insert(handle);
-  return id;
+  events.ids.insert(handle);
+  return ids_.try_emplace(handle, Binding{handle, port_space}, events, std::move(charge), send_).first->second;
 }
 
-void Manager::migrate(Id& id, uint32_t channel) {
-  EventChannel& to = channel_of(id.owner, channel).events;
-  if (channel == id.channel) return;  // Or a request would go behind the later events of its id.
-  for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
+void Manager::migrate(Id& id, EventChannel& to) {
+  if (&to == id.events) return;  // Or a request would go behind the later events of its id.
+  for (const CmReport& event : id.events->extract(id.handle)) {
     to.push(event);
-    if (event.handle != id.handle) migrate(ids_.at(event.handle), channel);
+    if (event.handle != id.handle) migrate(ids_.at(event.handle), to);
   }
-  channels_.at(channel).ids.insert(channels_.at(id.channel).ids.extract(id.handle));
-  id.channel = channel;
+  to.ids.insert(id.events->ids.extract(id.handle));
+  id.events = &to;
 }
 
 void Manager::destroy(Id& id, Nanos now) {
-  id.owner = nullptr;
-  channels_.at(id.channel).ids.erase(id.handle);
-  for (const CmReport& event : channels_.at(id.channel).events.extract(id.handle)) {
+  EventChannel& events = *std::exchange(id.events, nullptr);
+  events.ids.erase(id.handle);
+  for (const CmReport& event : events.extract(id.handle)) {
     // A request that the program never saw is rejected with its listener.
-    if (event.handle != id.handle) {
-      destroy(ids_.at(event.handle), now);
-    }
+    if (event.handle != id.handle) destroy(ids_.at(event.handle), now);
   }
-  if (id.holds_port) ports_.erase({id.port_space, id.local.port, id.handle});
+  addresses_.unbind(id);
   if (!id.handshake.has_begun()) {
     ids_.erase(id.handle);
     return;
@@ -223,11 +193,10 @@ void Manager::destroy(Id& id, Nanos now) {
     id.abandon_at = now;
   }
   id.forget_at = now + Handshake::kLongestWait;
-  settle(id);
+  update_timer(id);
 }
 
-// Brings the id's timer into line with whatever has just happened to it.
-void Manager::settle(Id& id) {
+void Manager::update_timer(Id& id) {
   timers_.erase({id.timer, id.handle});
   id.timer = std::min({id.handshake.deadline(), id.abandon_at, id.forget_at});
   if (id.timer != kNever) timers_.emplace(id.timer, id.handle);
@@ -238,6 +207,7 @@ Nanos Manager::next_deadline() const {
 }
 
 void Manager::run_timers(Nanos now) {
+  assert(thread_.is_current());
   while (next_deadline() <= now) {
     Id& id = ids_.at(timers_.begin()->second);
     if (id.forget_at <= now) {
@@ -247,10 +217,85 @@ void Manager::run_timers(Nanos now) {
     } else if (!unprompted_.allows(now)) {
       timers_resume_at_ = now + kPauseOfTimers;
     } else {
-      const bool was_left = std::exchange(id.abandon_at, kNever) != kNever;
-      was_left ? id.handshake.abandon(now) : id.handshake.on_deadline(now);
-      settle(id);
+      const bool abandons = std::exchange(id.abandon_at, kNever) != kNever;
+      abandons ? id.handshake.abandon(now) : id.handshake.on_deadline(now);
+      update_timer(id);
     }
+  }
+}
+
+void Manager::on_message(size_t device, const IpAddress& source, Bytes bytes, Nanos now) {
+  assert(thread_.is_current());
+  if (bytes.size() < sizeof(Message)) return;
+  const auto message = load<Message>(bytes.data());
+  if (message.signature != Message::kSignature) return;
+  if (Id* id = find_addressee(source, message)) {
+    id->handshake.on_message(message, now);
+    update_timer(*id);
+  } else {
+    on_unmatched(device, source, message, now);
+  }
+}
+
+Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& message) {
+  uint32_t handle = message.receiver;
+  if (handle == 0) {
+    const auto known = requests_.find({source.bytes, message.sender});
+    if (known != requests_.end()) handle = known->second;
+  }
+  const auto found = ids_.find(handle);
+  if (found == ids_.end()) return nullptr;
+  Id& id = found->second;
+  return id.handshake.has_begun() && id.remote.address == source ? &id : nullptr;
+}
+
+void Manager::on_unmatched(size_t device, const IpAddress& source, const Message& message,
+                          Nanos now) {
+  const auto send_answer = [&](Kind kind, Reason why) {
+    Message reply = message.reversed(kind, why);
+    send_(device, source, bytes_of(reply));
+  };
+  const auto answer = [&](Kind kind, Reason why) {
+    if (unmatched_.allows(now)) send_answer(kind, why);
+  };
+  if (message.kind == Kind::kDisconnect) answer(Kind::kDisconnected, Reason::kNone);
+  if (message.kind == Kind::kReply) answer(Kind::kReject, Reason::kStale);
+  if (message.sender == 0 || message.receiver != 0) return;
+
+  const Binding* bound = addresses_.find_listener(device, message.port_space, message.receiver_port);
+  Id* listener = bound != nullptr ? &ids_.at(bound->handle) : nullptr;
+  const Backlog::Request request{device, source, message};
+  if (message.kind == Kind::kReject && listener != nullptr) {
+    listener->backlog->withdraw(request.requester());
+  }
+  if (message.kind != Kind::kRequest && message.kind != Kind::kDatagramRequest) return;
+  if (listener == nullptr) return answer(Kind::kReject, Reason::kNoListener);
+
+  const Backlog::Arrival arrival = listener->backlog->add(request, now);
+  if (arrival == Backlog::Arrival::kNoRoom) answer(Kind::kWait, Reason::kNone);
+  // A request in the backlog is known, so every repeat is answered, with no rate limit.
+  if (arrival == Backlog::Arrival::kRepeated) send_answer(Kind::kWait, Reason::kNone);
+  admit_requests(*listener, now);
+}
+
+// A request stays in the backlog while there is no id for it. Its next repeat tries again.
+void Manager::admit_requests(Id& listener, Nanos now) {
+  for (;;) {
+    device::Charge charge(listener.charge.account());
+    if (ids_.size() >= kMaxIds || !charge.try_add(kCostOfId)) return;
+    const std::optional<Backlog::Request> request = listener.backlog->next(now);
+    if (!request) return;
+    if (requests_.contains(request->requester())) continue;  // A duplicate, to another port.
+
+    Id& id = create_id(*listener.events, listener.port_space, std::move(charge));
+    id.device = request->device;
+    id.local = {addresses_.address_of(id.device), listener.local.port};
+    id.remote = {request->source, request->message.sender_port};
+    id.listener = listener.handle;
+    id.requester = request->message.sender;
+    requests_[request->requester()] = id.handle;
+    id.handshake.on_request(request->message, id.handle);
+    listener.backlog->on_event_raised();
   }
 }
 

@@ -12,8 +12,8 @@ namespace braid::cm {
 
 enum class Kind : uint8_t {
   kRequest = 1,
-  kDatagramRequest = 2,  // Only asks for a UD QP's number, so the reply ends it.
-  kWait = 3,             // The program has your message, and has not answered yet.
+  kDatagramRequest = 2,  // Only asks for a UD QP's number, so the reply ends the handshake.
+  kWait = 3,             // The message has arrived, and the program has yet to answer.
   kReply = 4,
   kReady = 5,
   kReject = 6,
@@ -42,7 +42,7 @@ struct Message {
   std::array<uint8_t, 3> signature = kSignature;
   Kind kind{};
   Be32 sender{};
-  Be32 receiver{};  // Zero until the sender has heard from it.
+  Be32 receiver{};  // Zero until the sender has heard from the receiver.
   Be16 port_space{};
   Be16 sender_port{};
   Be16 receiver_port{};
