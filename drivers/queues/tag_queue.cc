@@ -4,7 +4,7 @@
 
 namespace braid::device {
 
-TagQueue::TagQueue(uint32_t handle, Parts parts, std::shared_ptr<Qp> qp, uint8_t tag)
+TagQueue::TagQueue(uint32_t handle, Parts parts, std::shared_ptr<RcQp> qp, uint8_t tag)
     : WorkQueue(handle, std::move(parts), uint32_t{tag} << channel::kTagShift | qp->number()),
       qp_(std::move(qp)),
       tag_(&qp_->join(*this, tag, *this)) {}
@@ -18,11 +18,6 @@ void TagQueue::modify(const ibv_qp_attr& attributes, uint32_t mask) {
 ibv_qp_attr TagQueue::query() const { return qp_->query(*this); }
 
 void TagQueue::set_options(const braid_qp_options& options) { qp_->set_options(*this, options); }
-
-void TagQueue::stop_carrying() {
-  WorkQueue::stop_carrying();
-  tag_->stop_carrying();
-}
 
 void TagQueue::silence() { qp_->silence(); }
 
@@ -49,7 +44,7 @@ void TagQueue::post(SendRequest& request, const channel::SendWqe& /*entry*/) {
   const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();
   if (bytes > longest && bytes <= kMaxRequestBytes &&
       !reserve_messages((bytes + longest - 1) / longest)) {
-    request.operation = Operation::kReadResponse;  // Which no program may post.
+    request.error = Status::kLocalOperation;
   }
   tag_->post(request);
 }

@@ -10,7 +10,7 @@
 
 namespace braid::device {
 
-class Qp;
+class RcQp;
 class WorkQueue;
 
 /// What a work queue needs of whoever takes its work. The calls come on the queue's worker.
@@ -67,13 +67,10 @@ class WorkQueue : protected TagListener {
   virtual void set_options(const braid_qp_options& options) = 0;
 
   /// The QP that this is a tag of. Null for UD.
-  virtual Qp* rc_qp() const { return nullptr; }
+  virtual RcQp* rc_qp() const { return nullptr; }
 
   /// Its program has died. See Engine::silence.
   virtual void silence() {}
-
-  /// No response to any request, posted or yet to be, will come in its completion.
-  virtual void stop_carrying() { carries_responses_ = false; }
 
   /// The pages of the rings, for the caller to free off the worker's thread.
   RingMemory take_memory() { return std::move(memory_); }
@@ -134,7 +131,6 @@ class WorkQueue : protected TagListener {
   uint32_t messages_per_request_ = 1;  // That have been charged for.
   RingPosition sends_;
   RingPosition receives_;
-  bool carries_responses_ = true;
 
   RequestRoom send_room_;  // For the sends that are held and, unless `sends_wait_`, for one more.
   RequestRoom receive_room_;
