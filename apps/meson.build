@@ -25,12 +25,12 @@ daemon_dependencies = [
 daemon = declare_dependency(
   link_with: static_library(
     'daemon',
-    'braidd/server/caller.cc',
+    'braidd/node/caller.cc',
     'braidd/admin/commands.cc',
     'braidd/server/listener.cc',
-    'braidd/admin/metrics.cc',
-    'braidd/node.cc',
-    'braidd/reload.cc',
+    'braidd/node/metrics.cc',
+    'braidd/node/node.cc',
+    'braidd/node/reload.cc',
     'braidd/server/server.cc',
     'braidd/server/session.cc',
     'braidd/admin/status.cc',

@@ -8,10 +8,9 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "apps/braidd/reload.h"
+#include "apps/braidd/node/reload.h"
 #include "apps/braidd/server/server.h"
 #include "apps/common/program.h"
-#include "drivers/common/shutdown.h"
 #include "drivers/os/signals.h"
 
 namespace braid::daemon {
@@ -53,7 +52,7 @@ void run(const Config& config, std::optional<pid_t> owner) {
   spdlog::info("braidd {} is ready at {}", BRAID_VERSION, node.config.socket);
   sd_notify(0, "READY=1");
   Server server(listeners, node);
-  const absl::Cleanup before_clients_go = [] { device::daemon_is_stopping = true; };
+  const absl::Cleanup before_clients_go = [] { device::RingArena::keep_freed_rings = true; };
   server.run(signals, owner_handle);
   sd_notify(0, "STOPPING=1");
   spdlog::info("stopping; clients cut off: {}", node.clients.size());

@@ -1,5 +1,6 @@
 #include "drivers/common/account.h"
 
+#include <cassert>
 #include <mutex>
 
 #include "drivers/common/refusal.h"
@@ -8,8 +9,8 @@
 namespace braid::device {
 namespace {
 
-// Of every account. Nothing that can wait is done under it.
-std::mutex books_mutex;
+// Guards `held_` in every account. Nothing blocks while holding it.
+std::mutex accounts_mutex;
 
 }  // namespace
 
@@ -20,18 +21,18 @@ std::shared_ptr<Account> Account::unlimited() {
 }
 
 Amounts Account::held() const {
-  const std::lock_guard lock(books_mutex);
+  const std::lock_guard lock(accounts_mutex);
   return held_;
 }
 
 Amounts Account::limit() const {
-  const std::lock_guard lock(books_mutex);
+  const std::lock_guard lock(accounts_mutex);
   Amounts limits;
   for (const Resource& resource : kResources) limits.*resource.amount = limit_of(resource);
   return limits;
 }
 
-// Rounded up, so that the last one of anything can be had.
+// Rounded up, so that an account can take the last unit of a resource.
 uint64_t Account::limit_of(const Resource& resource) const {
   if (parent_ == nullptr) return capacity_.*resource.amount;
   const uint64_t all = parent_->limit_of(resource);
@@ -53,16 +54,17 @@ Charge& Charge::operator=(Charge&& other) noexcept {
 
 Charge::~Charge() {
   if (account_ == nullptr) return;
-  const std::lock_guard lock(books_mutex);
+  const std::lock_guard lock(accounts_mutex);
   for (Account* each = account_.get(); each != nullptr; each = each->parent_.get()) {
     for (const Resource& resource : kResources) {
+      assert(each->held_.*resource.amount >= amounts_.*resource.amount);
       each->held_.*resource.amount -= amounts_.*resource.amount;
     }
   }
 }
 
 void Charge::add(const Amounts& amounts) {
-  const Resource* lacking = add_or_name_lack(amounts);
+  const Resource* lacking = add_or_find_shortage(amounts);
   if (lacking == nullptr) return;
   throw Refusal(ENOMEM, format("{} asks for {} more {} in braidd, holds {}, and may hold {}; close "
                                "or destroy some of what it has, or raise "
@@ -72,9 +74,9 @@ void Charge::add(const Amounts& amounts) {
                                account_->limit().*lacking->amount, lacking->remedy));
 }
 
-// An account within its limit keeps those above it within theirs.
-const Resource* Charge::add_or_name_lack(const Amounts& amounts) {
-  const std::lock_guard lock(books_mutex);
+// Checks only this account's limit, which is never more than its ancestors have left.
+const Resource* Charge::add_or_find_shortage(const Amounts& amounts) {
+  const std::lock_guard lock(accounts_mutex);
   for (const Resource& resource : kResources) {
     const uint64_t asked = amounts.*resource.amount;
     if (asked == 0) continue;

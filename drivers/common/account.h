@@ -19,9 +19,9 @@ struct Amounts {
 
 struct Resource {
   const char* name;
-  const char* words;  // As they follow a number in a sentence.
+  const char* words;  // The resource's name after a number, in a refusal.
   uint64_t Amounts::* amount;
-  const char* remedy = "";  // What else gives everyone more, as it follows "raise user_share".
+  const char* remedy = "";  // A further remedy, which follows "raise user_share" in a refusal.
 };
 
 inline constexpr auto kResources = std::to_array<Resource>({
@@ -33,9 +33,8 @@ inline constexpr auto kResources = std::to_array<Resource>({
     {"cm_ids", "rdma_cm ids", &Amounts::cm_ids},
 });
 
-/// The daemon's account has one for each user, and that has one for each connection. Each may hold
-/// its share of what its siblings have left, so however many are greedy, a newcomer finds room. Any
-/// thread may use it.
+/// Accounts form a tree: the daemon, its users, their connections. An account may hold its share of
+/// what its siblings have left, so a new one always finds room. Any thread may use an account.
 class Account {
  public:
   static std::shared_ptr<Account> unlimited();
@@ -46,7 +45,7 @@ class Account {
 
   Amounts held() const;
 
-  /// The most that it may hold, as the other accounts now stand.
+  /// The most that this account may hold, given what the others hold now.
   Amounts limit() const;
 
  private:
@@ -57,11 +56,11 @@ class Account {
   const std::string name_;
   const std::shared_ptr<Account> parent_;
   const double share_ = 1;
-  const Amounts capacity_;  // Unless it has a parent.
-  Amounts held_;            // With what its children hold.
+  const Amounts capacity_;  // Used only at the root.
+  Amounts held_;            // Includes what the children hold.
 };
 
-/// Amounts that count against an account for as long as this lasts.
+/// Amounts that count against an account until the Charge is destroyed.
 class Charge {
  public:
   Charge() = default;
@@ -70,14 +69,14 @@ class Charge {
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
-  /// Takes all or nothing. As in the constructor, nothing is a Refusal that names the limit.
+  /// Takes all or nothing. Over a limit, this and the constructor throw a Refusal that names it.
   void add(const Amounts& amounts);
-  bool try_add(const Amounts& amounts) { return add_or_name_lack(amounts) == nullptr; }
+  bool try_add(const Amounts& amounts) { return add_or_find_shortage(amounts) == nullptr; }
 
   const std::shared_ptr<Account>& account() const { return account_; }
 
  private:
-  const Resource* add_or_name_lack(const Amounts& amounts);
+  const Resource* add_or_find_shortage(const Amounts& amounts);
 
   std::shared_ptr<Account> account_;
   Amounts amounts_;

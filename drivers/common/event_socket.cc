@@ -11,10 +11,18 @@ namespace {
 
 constexpr uint64_t kKernelBufferBytes = 208 << 10;
 
-// The kernel takes so few whole or not at all, so no event is ever split.
+// The kernel takes this many bytes whole or not at all, so no event is ever split.
 constexpr size_t kPieceBytes = 2048;
 
 }  // namespace
+
+Fd one_way_socket(Fd& reader) {
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  reader = Fd(ends[0]);
+  shutdown(ends[1], SHUT_RD);
+  return Fd(ends[1]);
+}
 
 void EventFlusher::deliver() {
   for (const epoll_event& event : poller_.wait(0ns)) sockets_.at(event.data.fd)->flush();
@@ -22,12 +30,8 @@ void EventFlusher::deliver() {
 
 EventSocket::EventSocket(EventFlusher& event_flusher, const std::shared_ptr<Account>& account)
     : event_flusher_(event_flusher),
-      charge_(account, {.descriptors = 1, .memory_bytes = kKernelBufferBytes + kMaxBacklogBytes}) {
-  std::array<int, 2> ends{};
-  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
-  reader_ = Fd(ends[0]);
-  writer_ = Fd(ends[1]);
-  shutdown(writer_.get(), SHUT_RD);
+      charge_(account, {.descriptors = 1, .memory_bytes = kKernelBufferBytes + kMaxBacklogBytes}),
+      writer_(one_way_socket(reader_)) {
   event_flusher_.sockets_[writer_.get()] = this;
 }
 

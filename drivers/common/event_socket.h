@@ -13,7 +13,10 @@ namespace braid::device {
 
 class EventSocket;
 
-/// Sends on what a device's EventSockets had no room for. For the control thread.
+/// Returns the writing end of a stream socket on which `reader` cannot send anything back.
+Fd one_way_socket(Fd& reader);
+
+/// Sends the backlogs of a device's EventSockets when they have room again. For the control thread.
 class EventFlusher {
  public:
   /// Readable when `deliver` has something to do.
@@ -27,17 +30,14 @@ class EventFlusher {
   std::map<int, EventSocket*> sockets_;
 };
 
-/// A stream of bytes to a client, which cannot make the sender wait. With a pipe it could: a reader
-/// holds the pipe's lock for as long as a splice from it is blocked. The control thread makes and
-/// destroys it.
+/// A stream of events to a client, on which the client cannot block the sender. On a pipe it could:
+/// a blocked splice holds the pipe's lock. The control thread makes and destroys the socket.
 class EventSocket {
  public:
-  /// What waits here while the kernel's buffer, of a few hundred events, is full.
+  /// The most that waits here while the kernel's buffer, of a few hundred events, is full.
   static constexpr size_t kMaxBacklogBytes = 64 << 10;
 
   EventSocket(EventFlusher& event_flusher, const std::shared_ptr<Account>& account);
-  EventSocket(const EventSocket&) = delete;
-  EventSocket& operator=(const EventSocket&) = delete;
   ~EventSocket();
 
   Fd take_reader() { return std::move(reader_); }
@@ -48,7 +48,7 @@ class EventSocket {
  private:
   friend class EventFlusher;
 
-  /// False when there is no room. What the client has closed its end to counts as sent.
+  /// False when there is no room. True if the client has closed its end.
   bool try_send(Bytes bytes) const;
   void flush();
 
@@ -56,7 +56,7 @@ class EventSocket {
   const Charge charge_;
   Fd reader_;
   Fd writer_;
-  std::atomic<bool> backed_up_ = false;  // The courier is watching it. Changes under the lock.
+  std::atomic<bool> backed_up_ = false;  // The flusher polls the socket. Changes under `mutex_`.
   std::mutex mutex_;
   std::vector<uint8_t> backlog_;
 };

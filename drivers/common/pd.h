@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "drivers/common/handle_table.h"
+#include "drivers/common/ref.h"
 
 namespace braid::device {
 
@@ -10,7 +10,7 @@ struct Pd : RefCounted {
   Pd(uint32_t own_handle, uint64_t unique_id) : handle(own_handle), id(unique_id) {}
 
   uint32_t handle;
-  uint64_t id;  // Among all of the device's clients.
+  uint64_t id;  // Unique among all of the device's clients.
 };
 
 }  // namespace braid::device

@@ -21,8 +21,7 @@ inline void require(bool condition, const char* why, int error = EINVAL) {
   if (!condition) throw Refusal(error, why);
 }
 
-/// `name` is the program's name for the value, and `reported_as` that of its limit in
-/// ibv_device_attr.
+/// `name` is the program's name for the value, and `reported_as` is the limit's in ibv_device_attr.
 inline void require_within(const char* name, uint64_t value, uint64_t least, uint64_t most,
                            const char* reported_as = nullptr) {
   if (value >= least && value <= most) return;

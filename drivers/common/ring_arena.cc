@@ -4,20 +4,24 @@
 #include <bit>
 
 #include "drivers/common/refusal.h"
-#include "drivers/common/shutdown.h"
 
 namespace braid::device {
 
-RingMemory::~RingMemory() {
-  if (arena_ != nullptr) arena_->give_back(*this);
+// Punches a hole, which reads as zeros. If that fails, the block is not used again.
+void RingMemory::Release::operator()(uint8_t* data) const {
+  if (RingArena::keep_freed_rings || madvise(data, size_t{1} << order, MADV_REMOVE) != 0) return;
+  arena->free_[order].push_back({data, chunk});
 }
 
 channel::RingPlace RingMemory::place() const {
-  const Mapping& chunk = arena_->chunks_[chunk_].file.mapping;
-  return {chunk_, chunk.size(), static_cast<uint64_t>(data_ - chunk.data())};
+  const Release& block = data_.get_deleter();
+  const Mapping& chunk = block.arena->chunks_[block.chunk].file.mapping;
+  return {block.chunk, chunk.size(), static_cast<uint64_t>(data() - chunk.data())};
 }
 
-Fd RingMemory::chunk_file() const { return duplicate(arena_->chunks_[chunk_].file.fd.get()); }
+Fd RingMemory::chunk_file() const {
+  return duplicate(data_.get_deleter().arena->chunks_[place().chunk].file.fd.get());
+}
 
 RingMemory RingArena::allocate(size_t bytes, uint64_t private_bytes) {
   const size_t page = getpagesize();
@@ -26,12 +30,10 @@ RingMemory RingArena::allocate(size_t bytes, uint64_t private_bytes) {
   const size_t touched = (bytes + page - 1) / page * page;
   memory.charge_ = Charge(account_, {.memory_bytes = touched + private_bytes});
   bytes = std::bit_ceil(std::max(bytes, page));
-  memory.order_ = std::countr_zero(bytes);
-  std::vector<Block>& free = free_[memory.order_];
+  const uint32_t order = std::countr_zero(bytes);
+  std::vector<Block>& free = free_[order];
   if (free.empty()) free.push_back(carve(bytes));
-  memory.data_ = free.back().data;
-  memory.chunk_ = free.back().chunk;
-  memory.arena_ = this;
+  memory.data_ = {free.back().data, {this, free.back().chunk, order}};
   free.pop_back();
   return memory;
 }
@@ -51,13 +53,6 @@ RingArena::Block RingArena::carve(size_t bytes) {
   uint8_t* data = chunk.data() + chunk.size() - unused_bytes_;
   unused_bytes_ -= bytes;
   return {data, static_cast<uint32_t>(chunks_.size() - 1)};
-}
-
-// A hole reads as zeros. A block that cannot be made one is not used again.
-void RingArena::give_back(const RingMemory& memory) {
-  if (daemon_is_stopping) return;
-  if (madvise(memory.data_, size_t{1} << memory.order_, MADV_REMOVE) != 0) return;
-  free_[memory.order_].push_back({memory.data_, memory.chunk_});
 }
 
 }  // namespace braid::device

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
+#include <memory>
 #include <vector>
 
 #include "drivers/channel/protocol.h"
@@ -14,49 +14,45 @@ namespace braid::device {
 
 class RingArena;
 
-/// Whole pages of an arena, zero at first, which go back to it with this.
+/// Whole pages of an arena, zero at first. Destroying this gives them back to the arena.
 class RingMemory {
  public:
-  RingMemory() = default;
-  RingMemory(RingMemory&& other) noexcept { *this = std::move(other); }
-  RingMemory& operator=(RingMemory&& other) noexcept {
-    std::swap(arena_, other.arena_);
-    std::swap(data_, other.data_);
-    std::swap(chunk_, other.chunk_);
-    std::swap(order_, other.order_);
-    std::swap(charge_, other.charge_);
-    return *this;
-  }
-  ~RingMemory();
-
-  uint8_t* data() const { return data_; }
+  uint8_t* data() const { return data_.get(); }
 
   template <class T>
   T& as() const {
-    return *reinterpret_cast<T*>(data_);
+    return *reinterpret_cast<T*>(data());
   }
 
-  /// What the client needs to find it.
+  /// What the client needs to map the pages.
   channel::RingPlace place() const;
   Fd chunk_file() const;
 
-  /// For these pages, and for whatever else the daemon needs on account of the rings in them.
+  /// Covers these pages, and the daemon's private memory for the rings in them.
   Charge& charge() { return charge_; }
 
  private:
   friend class RingArena;
 
-  RingArena* arena_ = nullptr;
-  uint8_t* data_ = nullptr;
-  uint32_t chunk_ = 0;
-  uint32_t order_ = 0;  // It has 2^order bytes.
+  struct Release {
+    void operator()(uint8_t* data) const;
+
+    RingArena* arena;
+    uint32_t chunk;
+    uint32_t order;  // The block has 2^order bytes.
+  };
+
   Charge charge_;
+  std::unique_ptr<uint8_t, Release> data_;
 };
 
 /// The memory of one client's rings. A process may have only 65,530 mappings by default, so rings
 /// are carved from a few chunks, each at least twice the last. Only pages in use take memory.
 class RingArena {
  public:
+  /// Set as the daemon stops. The shims then need what is in their rings, to flush their requests.
+  static inline bool keep_freed_rings = false;
+
   explicit RingArena(std::shared_ptr<Account> account = Account::unlimited())
       : account_(std::move(account)) {}
   RingArena(const RingArena&) = delete;
@@ -81,7 +77,6 @@ class RingArena {
   };
 
   Block carve(size_t bytes);
-  void give_back(const RingMemory& memory);
 
   const std::shared_ptr<Account> account_;
   std::vector<Chunk> chunks_;

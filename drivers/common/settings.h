@@ -9,10 +9,11 @@
 
 #include "drivers/port/faults/impairment.h"
 #include "drivers/port/settings.h"
-#include "drivers/worker/idle_policy.h"
 #include "transport/congestion/profile.h"
 
 namespace braid::device {
+
+enum class Idle : uint8_t { kAdaptive, kSpin };
 
 /// A worker that sleeps, or shares its core, adds far more to a round trip than one that spins.
 constexpr HostTiming timing_of(Idle idle) {
@@ -23,7 +24,7 @@ constexpr HostTiming timing_of(Idle idle) {
 struct PlaneSettings {
   PortSettings port;
   uint32_t gbps = 0;                     // Zero to ask the device.
-  std::optional<IpPrefix> plane_prefix;  // A peer's address here is its GID's host part under this.
+  std::optional<IpPrefix> plane_prefix;  // With a peer GID's host part: the peer's address here.
   FaultSettings faults;
   uint64_t fault_seed = 1;
 };
@@ -35,9 +36,9 @@ struct ProfileRule {
 };
 
 struct DeviceSettings {
-  static constexpr int kNodeOfNic = -1;  // For `numa_node`: that of the first port's NIC.
+  static constexpr int kNodeOfNic = -1;  // As `numa_node`: the node of the first port's NIC.
 
-  /// The classes below that of the default profile's acknowledgments, which no job may delay.
+  /// The DSCPs below that of the default profile's acknowledgments, so that no job delays those.
   static constexpr uint64_t kDscpsBelowAcks = (uint64_t{1} << 46) - 1;
 
   std::string name;
@@ -47,7 +48,7 @@ struct DeviceSettings {
   std::optional<int> numa_node;  // Where the daemon finds `cpus`.
   uint32_t capacity_gbps = 50;   // What one worker can take in.
   Nanos hrnr_backoff = 1ms;
-  Nanos brnr_backoff{};  // Unless they are zero, these two replace what programs give their QPs.
+  Nanos brnr_backoff{};  // This and `qp_timeout`, if not zero, override what programs set.
   Nanos qp_timeout{};
   std::bitset<64> allowed_dscps = kDscpsBelowAcks;  // Those that programs may ask for.
   std::string pci_address;                          // Of the first port's NIC, if it has one.
@@ -61,8 +62,8 @@ struct DeviceSettings {
     return mtu;
   }
 
-  /// The DSCP in a program's traffic class. Nullopt if it is zero, which asks for nothing, or if it
-  /// is not allowed.
+  /// The DSCP in a program's traffic class. Nullopt if the DSCP is zero, which asks for nothing,
+  /// or is not allowed.
   std::optional<uint8_t> dscp_for(uint8_t traffic_class) const {
     const uint8_t dscp = traffic_class >> 2;
     return dscp != 0 && allowed_dscps[dscp] ? std::optional(dscp) : std::nullopt;

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "drivers/channel/socket.h"
-#include "drivers/common/device_set.h"
 #include "drivers/common/settings.h"
 #include "drivers/config/yaml.h"
+#include "drivers/control/device_set.h"
 #include "drivers/port/dpdk/eal.h"
 
 namespace braid::daemon {

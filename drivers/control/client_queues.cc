@@ -1,15 +1,11 @@
-// A client's CQs, SRQs, QPs and address handles, and which worker gets each.
+#include "drivers/control/client_queues.h"
 
 #include <bit>
 
-#include "drivers/control/client.h"
 #include "drivers/queues/qp/qp_rules.h"
-#include "drivers/queues/qp/telemetry.h"
 
 namespace braid::device {
 namespace {
-
-using channel::Type;
 
 ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
   if (has_srq) asked.max_recv_wr = asked.max_recv_sge = 0;
@@ -20,85 +16,33 @@ ibv_qp_cap grant(ibv_qp_cap asked, bool has_srq) {
   require_within("max_inline_data", asked.max_inline_data, 0, kMaxInlineBytes);
   // NCCL asks for one clear-to-send entry's worth, and then posts up to eight.
   if (asked.max_inline_data > 0) asked.max_inline_data = kMaxInlineBytes;
-  // The rest of the entry's last cache line comes free.
+  // Inline data may also fill the rest of the WQE's last cache line.
   const uint32_t room = channel::QueueLayout::send_stride(asked) - sizeof(channel::SendWqe);
   asked.max_inline_data = std::min(room, kMaxInlineBytes);
   return asked;
 }
 
-// An SRQ is there to be kept full, so it is charged at once for the engine's copy of every receive.
+// Programs keep an SRQ full, so it is charged at once for the engine's copy of every receive.
 uint64_t private_bytes_of_srq(uint32_t depth) {
   return sizeof(Srq) + depth * sizeof(Receive) + std::bit_ceil(depth) * sizeof(void*);
 }
 
-RcQp& rc_qp_of(const WorkQueue& queue) {
-  require(queue.rc_qp() != nullptr, "a UD QP has no MetaRoCE flows; use an RC QP", EOPNOTSUPP);
-  return *queue.rc_qp();
-}
-
-const RcQp& connected_qp_of(const WorkQueue& queue) {
-  const RcQp& qp = rc_qp_of(queue);
-  require(qp.engine_qp().sender() != nullptr, "the QP is not connected; first move it to RTR",
-          ENOTCONN);
-  return qp;
-}
-
-// Even to read an enumeration whose value is out of its range is undefined. Such a value becomes
-// one that is in range, and is refused if the mask names it.
-ibv_qp_attr with_readable_enums(ibv_qp_attr attributes) {
-  const auto limit = [](auto& field, uint32_t highest, uint32_t otherwise) {
-    uint8_t* bytes = bytes_of(field).data();
-    if (load<uint32_t>(bytes) > highest) store(bytes, otherwise);
-  };
-  limit(attributes.qp_state, IBV_QPS_ERR, IBV_QPS_UNKNOWN);
-  limit(attributes.cur_qp_state, IBV_QPS_ERR, IBV_QPS_UNKNOWN);
-  limit(attributes.path_mtu, BRAID_MTU_8192, 0);
-  return attributes;
-}
-
-Answer serve_on_worker(const channel::Message& request, WorkQueue& queue, Worker& worker) {
-  switch (static_cast<Type>(request.code)) {
-    case Type::kModifyQp: {
-      const auto modify = request.body_as<channel::ModifyQp>();
-      queue.modify(with_readable_enums(modify.attributes), modify.mask);
-      return {};
-    }
-    case Type::kSetQpOptions:
-      queue.set_options(request.body_as<channel::SetQpOptions>().options);
-      return {};
-    case Type::kSetQpFaults:
-      rc_qp_of(queue).set_faults(worker.qp_faults(),
-                                 request.body_as<channel::SetQpFaults>().faults);
-      return {};
-    case Type::kQueryQpFaults:
-      return Answer(rc_qp_of(queue).fault_counts());
-    case Type::kQueryQpTelemetry:
-      return Answer(telemetry_of(connected_qp_of(queue)));
-    case Type::kQueryFlow: {
-      const uint32_t flow = request.body_as<channel::QueryFlow>().flow;
-      const Sender& sender = *connected_qp_of(queue).engine_qp().sender();
-      require(flow < sender.flows().size(), "there is no such flow", ENOENT);
-      return Answer(telemetry_of(*sender.flows()[flow]));
-    }
-    default:
-      return Answer(queue.query());
-  }
-}
-
 }  // namespace
 
-// A client's own QPs are the ones most likely to be busy at the same time.
-ClientView& Client::least_loaded() {
-  return *std::ranges::min_element(views_, {}, [](const ClientView& each) {
-    return std::pair(each.load(), each.worker().load.qps + each.worker().load.srqs);
-  });
+Answer ClientQueues::create_channel() {
+  CompletionChannel& made = channels_.emplace(device_.event_flusher(), account_);
+  return Answer(channel::Handle{made.handle}, made.cqs.take_reader());
 }
 
-Answer Client::create_cq(const channel::CreateCq& request) {
+void ClientQueues::destroy_channel(uint32_t handle) {
+  channels_.destroy_unused(handle, "the completion channel is still in use; first destroy its CQs");
+}
+
+Answer ClientQueues::create_cq(const channel::CreateCq& request) {
   require_within("cqe", request.depth, 1, channel::kMaxCqDepth, "max_cqe");
   CompletionChannel* channel = request.channel != 0 ? &channels_.at(request.channel) : nullptr;
   const uint32_t depth = std::bit_ceil(request.depth);
-  const uint32_t workers = views_.size();
+  const uint32_t workers = workers_.views().size();
   RingMemory memory = arena_.allocate(channel::CqHeader::bytes_for(depth, workers));
   channel::CreateCq::Reply reply{.depth = depth, .place = memory.place()};
   Fd chunk = memory.chunk_file();
@@ -106,33 +50,37 @@ Answer Client::create_cq(const channel::CreateCq& request) {
   return Answer(reply, std::move(chunk));
 }
 
-void Client::swap_cq_rings(const channel::SwapCqRings& request) {
+void ClientQueues::destroy_cq(uint32_t handle) {
+  cqs_.destroy_unused(handle, "the CQ is still in use; first destroy its QPs");
+}
+
+void ClientQueues::swap_cq_rings(const channel::SwapCqRings& request) {
   CompletionQueue& cq = cqs_.at(request.handle);
   CompletionQueue& spare = cqs_.at(request.spare);
-  // The client chooses how many entries there are, so the workers run while most of them move.
+  // The client chooses how many CQEs there are, so most are copied while the workers run.
   std::vector<CompletionQueue::Held> held;
   device_.with_workers_paused([&] { held = cq.held_entries(); });
   cq.copy_entries(held, spare, request.most_entries);
   device_.with_workers_paused([&] { cq.swap_rings(held, spare, request.most_entries); });
 }
 
-Answer Client::create_address(const channel::CreateAddress& request) {
+Answer ClientQueues::create_address(const channel::CreateAddress& request) {
   const AddressHandle& address =
       addresses_.emplace(pds_.at(request.pd), request.attributes, device_.settings());
-  on_each_worker([&](ClientView& each) { each.addresses().add(address.handle, address); });
+  workers_.on_each([&](ClientView& each) { each.addresses().add(address.handle, address); });
   return Answer(channel::Handle{address.handle});
 }
 
-void Client::destroy_address(uint32_t handle) {
+void ClientQueues::destroy_address(uint32_t handle) {
   const auto address = addresses_.take(handle);
-  on_each_worker([&](ClientView& each) { each.addresses().remove(handle); });
+  workers_.on_each([&](ClientView& each) { each.addresses().remove(handle); });
 }
 
-Answer Client::create_srq(const channel::CreateSrq& request) {
+Answer ClientQueues::create_srq(const channel::CreateSrq& request) {
   Pd& pd = pds_.at(request.pd);
   require_within("the SRQ's max_wr", request.depth, 1, channel::kMaxQueueDepth, "max_srq_wr");
   require_within("the SRQ's max_sge", request.sges, 0, kMaxSges, "max_srq_sge");
-  ClientView& home = least_loaded();
+  ClientView& home = workers_.least_loaded();
   RingMemory memory = arena_.allocate(channel::QueueLayout(request.capacity()).bytes(),
                                       private_bytes_of_srq(request.depth));
   channel::CreateSrq::Reply reply{.worker = home.worker().index(), .place = memory.place()};
@@ -147,30 +95,19 @@ Answer Client::create_srq(const channel::CreateSrq& request) {
   return Answer(reply, std::move(chunk), std::move(wake));
 }
 
-Answer Client::serve_srq(const channel::Message& request) {
-  Srq& srq = srqs_.at(request.body_as<channel::Handle>().handle);
-  const bool arms = static_cast<Type>(request.code) == Type::kArmSrq;
-  Answer answer;
-  device_.worker(srq.worker()).call([&] {
-    if (arms) srq.arm(request.body_as<channel::ArmSrq>().limit);
-    answer = Answer(srq.query());
-  });
-  return answer;
-}
-
-void Client::destroy_srq(uint32_t handle) {
+void ClientQueues::destroy_srq(uint32_t handle) {
   Srq& srq = srqs_.at(handle);
   srq.require_unused("the SRQ is still in use; first destroy its QPs");
   RingMemory ring;
   device_.worker(srq.worker()).call([&] { ring = dismantle(srq); });
 }
 
-RingMemory Client::dismantle(Srq& srq) {
-  views_[srq.worker()].remove(srq);
+RingMemory ClientQueues::dismantle(Srq& srq) {
+  workers_.views()[srq.worker()].remove(srq);
   return srqs_.take(srq.handle())->take_memory();
 }
 
-std::shared_ptr<RcQp> Client::qp_to_tag(const channel::CreateQp& request) const {
+std::shared_ptr<RcQp> ClientQueues::qp_to_tag(const channel::CreateQp& request) const {
   if (request.adds_tag == 0) return nullptr;
   require(request.is_ud == 0, "a UD QP has no tags; use an RC QP", EOPNOTSUPP);
   const auto found = rc_qps_.find(request.tagged_number & channel::kQpNumberMask);
@@ -183,15 +120,16 @@ std::shared_ptr<RcQp> Client::qp_to_tag(const channel::CreateQp& request) const 
   return qp;
 }
 
-ClientView& Client::home_for(const RcQp* tagged, const Srq* srq) {
-  if (tagged == nullptr) return srq != nullptr ? views_[srq->worker()] : least_loaded();
-  const uint32_t worker = steered_queue(tagged->number(), views_.size());
+ClientView& ClientQueues::home_for(const RcQp* tagged, const Srq* srq) {
+  if (tagged == nullptr)
+    return srq != nullptr ? workers_.views()[srq->worker()] : workers_.least_loaded();
+  const uint32_t worker = steered_queue(tagged->number(), workers_.views().size());
   require(srq == nullptr || srq->worker() == worker,
           "the tag's SRQ is on another worker than its QP; create the QP with the same SRQ");
-  return views_[worker];
+  return workers_.views()[worker];
 }
 
-Answer Client::create_qp(const channel::CreateQp& request) {
+Answer ClientQueues::create_qp(const channel::CreateQp& request) {
   Pd& pd = pds_.at(request.pd);
   const ibv_qp_cap capacity = grant(request.capacity, request.srq != 0);
   Srq* srq = request.srq != 0 ? &srqs_.at(request.srq) : nullptr;
@@ -216,14 +154,14 @@ Answer Client::create_qp(const channel::CreateQp& request) {
     Engine& engine = worker.engine();
     const auto number = [&] { return unused_qp_number(engine, worker.index(), settings.workers); };
     if (request.is_ud != 0) {
-      queue = &queues_.emplace<UdQueue>(std::move(parts), number(), engine, settings, pd,
-                                        home.addresses());
+      queue = &qps_.emplace<UdQueue>(std::move(parts), number(), engine, settings, pd,
+                                     home.addresses());
     } else if (tagged != nullptr) {
-      queue = &queues_.emplace<TagQueue>(std::move(parts), tagged,
-                                         request.tagged_number >> channel::kTagShift);
+      queue = &qps_.emplace<TagQueue>(std::move(parts), tagged,
+                                      request.tagged_number >> channel::kTagShift);
     } else {
       const auto qp = std::make_shared<RcQp>(number(), engine, settings, pd);
-      queue = &queues_.emplace<TagQueue>(std::move(parts), qp, 0);
+      queue = &qps_.emplace<TagQueue>(std::move(parts), qp, 0);
       rc_qps_[qp->number()] = qp;
     }
     home.add(*queue);
@@ -233,28 +171,34 @@ Answer Client::create_qp(const channel::CreateQp& request) {
                 std::move(chunk), std::move(wake));
 }
 
-Answer Client::serve_qp(const channel::Message& request) {
-  WorkQueue& queue = queues_.at(request.body_as<channel::Handle>().handle);
-  Worker& worker = device_.worker(queue.worker());
-  Answer answer;
-  worker.call([&] { answer = serve_on_worker(request, queue, worker); });
-  return answer;
-}
-
-void Client::destroy_qp(uint32_t handle) {
-  WorkQueue& queue = queues_.at(handle);
+void ClientQueues::destroy_qp(uint32_t handle) {
+  WorkQueue& queue = qps_.at(handle);
   RingMemory rings;
   device_.worker(queue.worker()).call([&] { rings = dismantle(queue); });
 }
 
-RingMemory Client::dismantle(WorkQueue& queue) {
-  ClientView& home = views_[queue.worker()];
+RingMemory ClientQueues::dismantle(WorkQueue& queue) {
+  ClientView& home = workers_.views()[queue.worker()];
   const uint32_t handle = queue.handle();
   const auto entry = rc_qps_.find(queue.qp_number() & channel::kQpNumberMask);
-  RingMemory rings = queues_.take(handle)->take_memory();
+  RingMemory rings = qps_.take(handle)->take_memory();
   home.remove_queue(handle);
   if (entry != rc_qps_.end() && entry->second.expired()) rc_qps_.erase(entry);
   return rings;
+}
+
+void ClientQueues::destroy_qps_and_srqs() {
+  const auto destroy_all = [&](const auto& table, Worker& worker) {
+    auto queues = table.objects();
+    std::erase_if(queues, [&](const auto* queue) { return queue->worker() != worker.index(); });
+    std::vector<RingMemory> rings;
+    call_in_batches(worker, queues | std::views::reverse,
+                    [&](auto* queue) { rings.push_back(dismantle(*queue)); });
+  };
+  for (Worker& worker : device_.workers()) {
+    destroy_all(qps_, worker);
+    destroy_all(srqs_, worker);
+  }
 }
 
 }  // namespace braid::device

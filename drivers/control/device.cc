@@ -23,7 +23,7 @@ std::deque<Worker> start_workers(const DeviceSettings& settings, WorkerGroup& gr
   return workers;
 }
 
-/// The rate of the planes that are in use. While none is, it is the rate that all would have.
+/// The rate of the planes that are in use. While none is, the rate of all the planes.
 uint32_t link_gbps(std::span<const braid_plane_info> planes) {
   uint32_t in_use = 0;
   uint32_t all = 0;
@@ -46,7 +46,7 @@ void add_counters(Set& total, const Set& part, const Infos& infos) {
 
 }  // namespace
 
-Device::Device(DeviceSettings settings, std::vector<Queues> ports)
+Device::Device(DeviceSettings settings, std::vector<PortQueues> ports)
     : settings_(std::move(settings)),
       group_(settings_, std::move(ports)),
       workers_(start_workers(settings_, group_)) {
@@ -65,12 +65,9 @@ void Device::on_each_worker(absl::FunctionRef<void(Worker&)> task) {
   for (Worker& each : workers_) each.call([&] { task(each); });
 }
 
-// Each worker stands in for the control thread, which waits, to call the next.
+// Each worker calls the next on behalf of the control thread, so all of them end up waiting.
 void Device::pause_from(uint32_t first, absl::FunctionRef<void()> task) {
-  if (first == workers_.size()) {
-    task();
-    return;
-  }
+  if (first == workers_.size()) return task();
   worker(first).call([&] { pause_from(first + 1, task); });
 }
 

@@ -13,10 +13,10 @@ namespace {
 // daemon's repeats, in case the control thread is kept from its core.
 constexpr int kPipeBytes = 1 << 20;
 
-ManagementQp::Message message_of(const IpAddress& peer, Bytes payload) {
-  ManagementQp::Message message{peer, static_cast<uint32_t>(payload.size())};
-  std::ranges::copy(payload, message.bytes.begin());
-  return message;
+ManagementQp::Mad mad_of(const IpAddress& peer, Bytes payload) {
+  ManagementQp::Mad mad{peer, static_cast<uint32_t>(payload.size())};
+  std::ranges::copy(payload, mad.bytes.begin());
+  return mad;
 }
 
 }  // namespace
@@ -25,7 +25,7 @@ static_assert(ManagementQp::kMaxBytes <= std::min(kMaxInlineBytes, wire::kMinMtu
 
 ManagementQp::ManagementQp(Worker& worker) : worker_(worker) {
   checked(fcntl(fd(), F_SETFL, O_NONBLOCK), "fcntl");
-  fcntl(fd(), F_SETPIPE_SZ, kPipeBytes);  // If it is refused, more messages are lost and repeated.
+  fcntl(fd(), F_SETPIPE_SZ, kPipeBytes);  // If this fails, more messages are lost and repeated.
   worker_.call([this] {
     TagListener& listener = *this;
     qp_ = std::make_unique<UdQp>(worker_.engine().ud(), kNumber, 0, listener);
@@ -41,17 +41,17 @@ ManagementQp::~ManagementQp() {
 
 bool ManagementQp::send(const IpAddress& peer, Bytes payload) {
   if (payload.size() > kMaxBytes) return false;
-  outbox_.push_back(message_of(peer, payload));
+  outbox_.push_back(mad_of(peer, payload));
   return true;
 }
 
 void ManagementQp::flush() {
   if (outbox_.empty()) return;
   worker_.call([this] {
-    for (const Message& message : outbox_) {
+    for (const Mad& mad : outbox_) {
       if (qp_->queued_sends() >= kMaxQueuedSends) return;
-      qp_->post({.signaled = false, .is_inline = true, .inline_data = message.payload()},
-                {message.peer, kNumber, kQkey});
+      qp_->post({.signaled = false, .is_inline = true, .inline_data = mad.payload()},
+                {mad.peer, kNumber, kQkey});
     }
   });
   outbox_.clear();
@@ -59,14 +59,14 @@ void ManagementQp::flush() {
 
 bool ManagementQp::enqueue(const roce::UdPacket& packet, const IpAddress& source) const {
   if (packet.payload.size() > kMaxBytes) return false;
-  const Message message = message_of(source, packet.payload);
-  return write(pipe_.writer.get(), &message, sizeof message) > 0;
+  const Mad mad = mad_of(source, packet.payload);
+  return write(pipe_.writer.get(), &mad, sizeof mad) > 0;
 }
 
-std::optional<ManagementQp::Message> ManagementQp::receive() {
-  Message message;
-  if (read(fd(), &message, sizeof message) != sizeof message) return std::nullopt;
-  return message;
+std::optional<ManagementQp::Mad> ManagementQp::receive() {
+  Mad mad;
+  if (read(fd(), &mad, sizeof mad) != sizeof mad) return std::nullopt;
+  return mad;
 }
 
 }  // namespace braid::device

@@ -17,10 +17,11 @@ class ManagementQp final : private TagListener {
  public:
   static constexpr uint32_t kNumber = 1;
   static constexpr uint32_t kQkey = 0x80010000;
-  static constexpr size_t kMaxBytes = 256;  // The size of a MAD.
+  static constexpr size_t kMaxBytes = 256;
   static constexpr size_t kMaxQueuedSends = 1024;
 
-  struct Message {
+  /// A management datagram, to or from `peer`.
+  struct Mad {
     Bytes payload() const { return Bytes(bytes).first(size); }
 
     IpAddress peer;
@@ -29,36 +30,34 @@ class ManagementQp final : private TagListener {
   };
 
   explicit ManagementQp(Worker& worker);
-  ManagementQp(const ManagementQp&) = delete;
-  ManagementQp& operator=(const ManagementQp&) = delete;
   ~ManagementQp();
 
   /// Keeps the message for the next `flush`. False when the payload is too long.
   bool send(const IpAddress& peer, Bytes payload);
 
-  /// Hands the messages to the worker, and so waits for it once for all of them. Those that find
-  /// kMaxQueuedSends waiting to leave are lost.
+  /// Hands the messages to the worker, all in one call. A message is lost if kMaxQueuedSends are
+  /// already waiting to leave.
   void flush();
 
   /// Readable while a message waits. When about 3,500 wait, newer ones are dropped.
   int fd() const { return pipe_.reader.get(); }
 
   /// Never blocks.
-  std::optional<Message> receive();
+  std::optional<Mad> receive();
 
  private:
   bool enqueue(const roce::UdPacket& packet, const IpAddress& source) const;
 
-  // Its sends are inline, short and unsignaled, and it posts no receives.
+  // Nothing completes: the sends are inline and unsignaled, and no receive is posted.
   void on_send_completion(const Completion& /*completion*/) override {}
   void on_receive_completion(const Completion& /*completion*/) override {}
   void on_failure(const Failure& /*failure*/) override {}
   void on_receive_wanted(bool /*wanted*/) override {}
 
   Worker& worker_;
-  std::vector<Message> outbox_;
+  std::vector<Mad> outbox_;
   EventPipe pipe_;
-  std::unique_ptr<UdQp> qp_;  // The worker's.
+  std::unique_ptr<UdQp> qp_;  // Owned by the worker's thread.
 };
 
 }  // namespace braid::device

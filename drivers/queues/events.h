@@ -6,7 +6,7 @@
 
 #include "drivers/channel/protocol.h"
 #include "drivers/common/event_socket.h"
-#include "drivers/common/handle_table.h"
+#include "drivers/common/ref.h"
 #include "drivers/queues/poller_waker.h"
 
 namespace braid::device {

@@ -13,6 +13,7 @@ Srq::Srq(uint32_t handle, Engine& engine, Pd& pd, RingMemory memory, const ibv_q
       receives_(engine.receive_pool(), pd.id, *this) {}
 
 void Srq::take_work() {
+  assert(thread_.is_current());
   if (overrun_) return;
   const uint32_t posted = header().receives_posted.load(std::memory_order_acquire);
   overrun_ = !position_.may_advance_to(posted, capacity_.max_recv_wr);

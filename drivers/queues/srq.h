@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "drivers/common/owner_thread.h"
 #include "drivers/common/pd.h"
 #include "drivers/common/ring_arena.h"
 #include "drivers/queues/events.h"
@@ -37,6 +38,7 @@ class Srq final : public RefCounted, private SharedReceiveQueue::Listener {
   void on_limit_reached() override { owner_.events.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_}); }
   void on_receive_wanted(bool wanted) override { header().receive_wanted.store(wanted ? 1 : 0); }
 
+  const OwnerThread thread_;
   const uint32_t handle_;
   const Ref<Pd> pd_;
   RingMemory memory_;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "drivers/common/settings.h"
+#include "drivers/common/slot_index.h"
 #include "drivers/queues/work_queue.h"
 
 namespace braid::device {

@@ -50,6 +50,7 @@ WorkQueue::WorkQueue(uint32_t handle, Parts parts, uint32_t qp_number)
 }
 
 bool WorkQueue::take_work(uint32_t& allowance) {
+  assert(thread_.is_current());
   if (state_ == IBV_QPS_RESET) return true;
   // A packet must find every receive that was posted before it, so receives have no allowance. That
   // is bounded: a full receive queue takes no more until packets have consumed some.
@@ -188,6 +189,7 @@ void WorkQueue::on_receive_completion(const Completion& completion) {
 
 void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, const Completion& completion,
                        uint32_t sends_retired, bool solicited) {
+  assert(thread_.is_current());  // Each ring of a CQ has one producer.
   result.qp_num = qp_number_;
   // A program that sees an error must find the QP in the error state.
   if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);

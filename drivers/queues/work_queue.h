@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "drivers/common/owner_thread.h"
 #include "drivers/queues/completion_queue.h"
 #include "drivers/queues/request_budget.h"
 #include "drivers/queues/srq.h"
@@ -116,6 +117,7 @@ class WorkQueue : protected TagListener {
   void on_failure(const Failure& failure) final;
   void on_receive_wanted(bool wanted) final;
 
+  const OwnerThread thread_;
   const uint32_t handle_;
   const uint32_t qp_number_;  // With the tag in its top byte.
   RingMemory memory_;

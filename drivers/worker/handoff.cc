@@ -30,7 +30,7 @@ size_t Handoff::exchange(std::span<Datagram> burst, size_t arrived) {
   return kept + take_in(burst.subspan(kept));
 }
 
-// Nothing has been checked yet. Whichever engine gets a damaged packet discards it.
+// The packets have not been checked yet. Whichever engine gets a damaged packet discards it.
 size_t Handoff::pass_on(std::span<Datagram> arrived) {
   size_t kept = 0;
   uint32_t receivers = 0;
@@ -59,7 +59,7 @@ size_t Handoff::pass_on(std::span<Datagram> arrived) {
   return kept;
 }
 
-// It begins after the ring that last filled the burst, so that no ring can starve another.
+// Begins after the ring that last filled the burst, so that no ring can starve another.
 size_t Handoff::take_in(std::span<Datagram> room) {
   size_t count = 0;
   for (size_t left = inbound_.size(); left > 0 && count < room.size(); --left) {

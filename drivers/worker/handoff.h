@@ -31,7 +31,7 @@ class HandoffRing {
   }
   void publish() { published_.store(pushed_, std::memory_order_release); }
 
-  /// Fills `room` with the oldest, and returns how many.
+  /// Fills `room` with the oldest datagrams, and returns their count.
   size_t take(std::span<Datagram> room) {
     const uint32_t first = taken_.load(std::memory_order_relaxed);
     const uint32_t count =
@@ -51,8 +51,8 @@ class HandoffRing {
   alignas(channel::kCacheLine) std::atomic<uint32_t> taken_ = 0;
 };
 
-/// One plane's rings, from each worker to each of the others. Those that leave one worker hold no
-/// more than Port::kMaxHeld between them.
+/// One plane's rings, from each worker to each of the others. The rings that leave one worker
+/// together hold at most Port::kMaxHeld datagrams.
 class HandoffMesh {
  public:
   explicit HandoffMesh(uint32_t workers);
@@ -73,12 +73,12 @@ struct HandoffCounters {
 /// One worker's end of a mesh.
 class Handoff {
  public:
-  /// There is an alarm for each worker, of which there are at least two.
+  /// `wakeups` has one for each worker, and there are at least two workers.
   Handoff(HandoffMesh& mesh, std::span<Wakeup> wakeups, uint32_t worker, Port& queue,
           HandoffCounters& counters);
 
-  /// Passes on those of the first `arrived` that are for other workers, and fills the room with
-  /// what they have passed to this one. Returns how many the burst then holds.
+  /// `burst` begins with `arrived` datagrams. Hands off those for other workers, appends those that
+  /// other workers have handed to this one, and returns the burst's new length.
   size_t exchange(std::span<Datagram> burst, size_t arrived);
 
  private:

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "drivers/common/settings.h"
 #include "transport/base/time.h"
 
 namespace braid::device {
-
-enum class Idle : uint8_t { kAdaptive, kSpin };
 
 /// What a worker does with its core while it has no work.
 ///
@@ -32,14 +31,14 @@ class IdlePolicy {
   void on_traffic(Nanos now) { traffic_at_ = now; }  // Work other than a control call.
   void on_large_burst(Nanos now) { streamed_at_ = now; }
 
-  /// After a free yield, other threads kept the core for `lost`. Beside one that spins, a sleep
-  /// gets the core back sooner than a yield, and the core cannot go idle anyway.
+  /// Other threads kept the core for `lost` after a yield. A long loss suggests a spinning thread,
+  /// beside which a sleep gets the core back sooner than a yield. So yields stop for a while.
   void on_yield(Nanos now, Nanos lost) {
     if (lost <= kLongestYield) return;
     const bool still_crowded = now - crowded_until_ < kRelapse;
-    cost_ = still_crowded ? std::min(2 * cost_, kMostCost) : kLeastCost;
-    const Nanos paid_at = std::max(crowded_until_, now - kForgiven) + cost_ * lost;
-    crowded_until_ = std::min(paid_at, now + kLongestCrowded);
+    backoff_ = still_crowded ? std::min(2 * backoff_, kMostBackoff) : kLeastBackoff;
+    const Nanos resume_at = std::max(crowded_until_, now - kGrace) + backoff_ * lost;
+    crowded_until_ = std::min(resume_at, now + kLongestCrowded);
   }
 
   Nanos quiet_for(Nanos now) const { return now - worked_at_; }
@@ -55,8 +54,8 @@ class IdlePolicy {
     return in_stream || stays_awake ? Step::kYield : Step::kSleep;
   }
 
-  /// Whether a yield is worth its risk. After a completion, it spares the program a wait for the
-  /// end of the worker's time slice.
+  /// Whether to yield instead of sleeping. After a completion, a yield spares the program a wait
+  /// for the end of the worker's time slice.
   bool yields_freely(Nanos now, bool prompt) const {
     return prompt && shares_core_ && now >= crowded_until_;
   }
@@ -71,14 +70,14 @@ class IdlePolicy {
   // interrupt.
   static constexpr Nanos kLingerInStream = 500us;
 
-  // A longer yield is paid for with `cost_` times as long without. Some of that is forgiven, or a
-  // kernel thread that runs once would count as one that spins. Each new try loses a time slice, so
-  // the cost rises until tries are too rare to show in a 99th percentile.
+  // A yield that loses more than kLongestYield stops yields for `backoff_` times the loss, less
+  // kGrace, so that a kernel thread that runs once does not count as spinning. Each retry loses a
+  // time slice, so `backoff_` doubles until retries are too rare to show in a 99th percentile.
   static constexpr Nanos kLongestYield = 500us;
-  static constexpr Nanos kForgiven = 200ms;
+  static constexpr Nanos kGrace = 200ms;
   static constexpr Nanos kRelapse = 20ms;
-  static constexpr int kLeastCost = 32;
-  static constexpr int kMostCost = 1024;
+  static constexpr int kLeastBackoff = 32;
+  static constexpr int kMostBackoff = 1024;
   static constexpr Nanos kLongestCrowded = 2s;
 
   const Idle idle_;
@@ -87,7 +86,7 @@ class IdlePolicy {
   Nanos traffic_at_{};
   Nanos streamed_at_{};
   Nanos crowded_until_{};
-  int cost_ = kLeastCost;
+  int backoff_ = kLeastBackoff;
 };
 
 }  // namespace braid::device

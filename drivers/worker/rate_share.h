@@ -25,9 +25,8 @@ class alignas(channel::kCacheLine) RateShare {
   /// Changes when any count does.
   uint32_t version() const { return version_.load(std::memory_order_acquire); }
 
-  /// The max-min fair part: every sender gets the same, except that those on a worker that is full
-  /// share what it can take in, and leave the rest to the others. A worker that has no sender is
-  /// given what its first would get.
+  /// The worker's max-min fair part of the links. Every sender gets the same rate, except that the
+  /// senders of a worker at its capacity share that capacity. A worker with no sender counts one.
   uint32_t gbps_for(uint32_t worker, uint32_t link_gbps) const;
 
  private:

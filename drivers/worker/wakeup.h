@@ -13,10 +13,10 @@ namespace braid::device {
 /// Wakes one worker from any thread of the daemon.
 ///
 /// The worker says that it is asleep, fences, and looks for work once more; the other thread
-/// publishes the work, fences, and calls `wake_if_asleep`. So one sees the other.
+/// publishes the work, fences, and calls `wake_if_asleep`. So at least one sees the other's store.
 class alignas(channel::kCacheLine) Wakeup {
  public:
-  /// To be waited for edge-triggered, since nothing reads it.
+  /// Wait for it edge-triggered, since nothing reads the eventfd.
   int fd() const { return event_.get(); }
 
   void set_asleep(bool asleep) { asleep_.store(asleep, std::memory_order_relaxed); }

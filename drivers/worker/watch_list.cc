@@ -14,12 +14,14 @@ void WatchList::add(WorkSource& source) {
 }
 
 void WatchList::remove(WorkSource& source) {
+  assert(source.state_ == WorkSource::State::kUnused);
   sleep_poller_.remove(source.wake_fd);
   signals_.remove(source.wake_fd);
   sources_.erase(source.wake_fd);
 }
 
 void WatchList::start_watching(WorkSource& source) {
+  assert(thread_.is_current());
   watched_.push_back(&source);
   if (source.state_ == WorkSource::State::kParked) --parked_;
   source.state_ = WorkSource::State::kWatched;
@@ -27,6 +29,7 @@ void WatchList::start_watching(WorkSource& source) {
 }
 
 void WatchList::set_unused(WorkSource& source) {
+  assert(thread_.is_current());
   source.pollers.wake_if_any();
   std::erase(watched_, &source);
   if (source.state_ == WorkSource::State::kParked) --parked_;
@@ -45,6 +48,7 @@ void WatchList::take_all_work(Nanos now) {
 
 // Taking a source's work can complete only that source's requests, so `watched_` does not change.
 bool WatchList::take_watched_work() {
+  assert(thread_.is_current());
   bool any = false;
   for (WorkSource* source : watched_) {
     if (!source->doorbell->rung()) continue;
@@ -99,7 +103,7 @@ void WatchList::set_asleep(bool asleep) {
   }
 }
 
-// A signal from before a source was parked may bring it back once, for one more interval.
+// An eventfd write from before a source was parked may unpark it once, for one more interval.
 void WatchList::review() {
   size_t left = watched_.size();
   std::erase_if(watched_, [&](WorkSource* source) {

@@ -1,4 +1,4 @@
-// Which clients' doorbells a worker polls. Everything here is for that worker's thread.
+// Which clients' doorbells a worker polls.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "drivers/channel/rings.h"
+#include "drivers/common/owner_thread.h"
 #include "drivers/os/poller.h"
 #include "drivers/queues/poller_waker.h"
 
@@ -16,10 +17,10 @@ namespace braid::device {
 /// Where work requests come from: one client.
 class WorkSource {
  public:
-  /// Hands the engine what was posted to the queues whose bells have been rung.
+  /// Hands the engine what was posted to the queues whose doorbells have been rung.
   virtual void take_work() = 0;
 
-  /// Some client's copy has failed, and nothing has been sent since.
+  /// Called after a copy has failed for any client, before the worker sends again.
   virtual void on_memory_fault() = 0;
 
   channel::ClientHeader* const header;
@@ -53,14 +54,15 @@ class WorkSource {
 /// written. Clients share no memory and no descriptor, so none can hide another's post.
 class WatchList {
  public:
-  /// So many doorbells are cheaper to poll than the kernel is to ask, so no fewer are watched.
+  /// Parking stops at this many watched sources: polling them is cheaper than a system call.
   static constexpr size_t kFew = 8;
 
   /// The longest that a worker which is awake goes without asking about parked sources.
   static constexpr Nanos kParkedInterval = 20us;
 
   /// The worker sleeps on `sleep_poller`, which is given every source's eventfd.
-  explicit WatchList(Poller& sleep_poller) : sleep_poller_(sleep_poller) {}
+  WatchList(Poller& sleep_poller, const OwnerThread& thread)
+      : thread_(thread), sleep_poller_(sleep_poller) {}
 
   /// A source begins unused, and must be unused again when it is removed.
   void add(WorkSource& source);
@@ -79,8 +81,7 @@ class WatchList {
   /// Returns whether there was anything.
   bool take_work(Nanos now);
 
-  /// Takes what any source had posted before the call. While some are parked, that is a system
-  /// call.
+  /// Takes all that was posted before the call. Makes a system call if any source is parked.
   void take_all_work(Nanos now);
 
   /// `events` are those that have ended the worker's sleep.
@@ -109,9 +110,10 @@ class WatchList {
   void unpark_signalled(Nanos now);
   bool take_watched_work();
 
+  const OwnerThread& thread_;
   Poller& sleep_poller_;
 
-  // The same eventfds again. Asking the other poller would use up the ports' events, and the worker
+  // The same eventfds again. Asking `sleep_poller_` would use up the ports' events, and the worker
   // could then sleep through a packet.
   Poller signals_;
 
@@ -119,7 +121,7 @@ class WatchList {
   std::vector<WorkSource*> watched_;
   size_t parked_ = 0;
   Nanos ask_at_{};  // When `take_work` next asks about the parked sources.
-  channel::Doorbell::Worker shown_ = channel::Doorbell::Worker::kAwake;  // To watched sources.
+  channel::Doorbell::Worker shown_ = channel::Doorbell::Worker::kAwake;  // In the doorbells.
 };
 
 }  // namespace braid::device

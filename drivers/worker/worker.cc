@@ -38,7 +38,7 @@ bool is_large(size_t burst) { return burst > Port::kBurst / 4; }
 std::deque<Worker::Plane> planes_of(const DeviceSettings& settings, WorkerGroup& group,
                                     uint32_t worker) {
   std::deque<Worker::Plane> planes;
-  for (WorkerGroup::Plane& shared : group.planes) {
+  for (SharedPort& shared : group.planes) {
     planes.emplace_back(shared, worker, settings.planes[planes.size()]);
   }
   return planes;
@@ -69,7 +69,7 @@ EngineSettings engine_settings(const DeviceSettings& settings,
 
 }  // namespace
 
-Worker::Plane::Plane(WorkerGroup::Plane& shared, uint32_t worker, const PlaneSettings& settings)
+Worker::Plane::Plane(SharedPort& shared, uint32_t worker, const PlaneSettings& settings)
     : port(shared.queues.at(worker).get()),
       impairment(*port, settings.fault_seed + (uint64_t{worker} << 32)) {
   impairment.configure(settings.faults);
@@ -97,6 +97,7 @@ Worker::Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t inde
   }
   const std::string name = alone_ ? settings.name : format("{:.12}/{}", settings.name, index);
   thread_ = std::thread([this, name, idle = settings.idle] {
+    own_thread_.adopt();
     name_this_thread(name);
     if (cpu_) pin_this_thread(*cpu_);
     if (idle == Idle::kAdaptive) ask_for_prompt_wakeups();
@@ -112,6 +113,7 @@ Worker::~Worker() {
 // An exception left in the future could be freed by the worker, after a count of references that
 // ThreadSanitizer cannot see.
 void Worker::call(absl::FunctionRef<void()> task) {
+  assert(control_thread_.is_current());
   std::exception_ptr failure;
   std::packaged_task<void()> packaged([&] {
     try {
@@ -128,12 +130,12 @@ void Worker::call(absl::FunctionRef<void()> task) {
 }
 
 void Worker::set_drained(uint8_t plane, bool drained) {
-  engine_.set_drained(plane, drained);
+  engine().set_drained(plane, drained);
   limit_hints();
 }
 
 WorkerReport Worker::report() const {
-  return {cpu_, busy_for_, busy_cpu_.total(), now_ - started_at_, load.qps, handoffs_};
+  return {cpu_, busy_for_, busy_cpu_.total(), now() - started_at_, load.qps, handoffs_};
 }
 
 void Worker::run() {
@@ -242,7 +244,7 @@ bool Worker::serve_call() {
   // Moved here because the caller's copy ends as soon as the result is set.
   std::packaged_task<void()> task = std::move(*call_.exchange(nullptr, std::memory_order_acquire));
   sources_.take_all_work(now_);
-  task();
+  control_thread_.act_for(std::move(task));
   return true;
 }
 

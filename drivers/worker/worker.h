@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "drivers/channel/rings.h"
+#include "drivers/common/owner_thread.h"
 #include "drivers/os/poller.h"
 #include "drivers/worker/busy_cpu_meter.h"
 #include "drivers/worker/idle_policy.h"
@@ -35,7 +36,7 @@ struct WorkerReport {
 class Worker {
  public:
   struct Plane {
-    Plane(WorkerGroup::Plane& shared, uint32_t worker, const PlaneSettings& settings);
+    Plane(SharedPort& shared, uint32_t worker, const PlaneSettings& settings);
 
     Port* const port;
     Impairment impairment;
@@ -60,11 +61,11 @@ class Worker {
   void call(absl::FunctionRef<void()> task);
 
   uint32_t index() const { return index_; }
-  Engine& engine() { return engine_; }
+  Engine& engine() { return own_thread_.guard(engine_); }
   std::deque<Plane>& planes() { return planes_; }
-  QpFaultTable& qp_faults() { return qp_faults_; }
-  WatchList& sources() { return sources_; }
-  Nanos now() const { return now_; }
+  QpFaultTable& qp_faults() { return own_thread_.guard(qp_faults_); }
+  WatchList& sources() { return own_thread_.guard(sources_); }
+  Nanos now() const { return own_thread_.guard(now_); }
 
   void set_drained(uint8_t plane, bool drained);
   WorkerReport report() const;
@@ -88,6 +89,8 @@ class Worker {
   void set_wakeups(bool on);
   Nanos next_deadline();
 
+  const OwnerThread control_thread_;
+  OwnerThread own_thread_;
   WorkerGroup& group_;
   Wakeup& wakeup_;
   const uint32_t index_;
@@ -98,7 +101,7 @@ class Worker {
   Engine engine_;
   QpFaultTable qp_faults_;
   Poller poller_;
-  WatchList sources_{poller_};
+  WatchList sources_{poller_, own_thread_};
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;

@@ -13,26 +13,27 @@
 namespace braid::device {
 
 /// A port's queues, one for each worker.
-using Queues = std::vector<std::unique_ptr<Port>>;
+using PortQueues = std::vector<std::unique_ptr<Port>>;
+
+/// One plane's port, as all the workers share it.
+struct SharedPort {
+  explicit SharedPort(PortQueues opened) : queues(std::move(opened)), mesh(queues.size()) {}
+
+  PortQueues queues;
+  HandoffMesh mesh;
+  Impairment::Bottleneck bottleneck{};  // An injected rate limit is for all the queues together.
+};
 
 /// All that a device's workers share. It outlives them, since each holds buffers of the others.
 struct WorkerGroup {
-  struct Plane {
-    explicit Plane(Queues opened) : queues(std::move(opened)), mesh(queues.size()) {}
-
-    Queues queues;
-    HandoffMesh mesh;
-    Impairment::Bottleneck bottleneck{};  // An injected one is the port's, not each queue's.
-  };
-
-  WorkerGroup(const DeviceSettings& settings, std::vector<Queues> ports)
+  WorkerGroup(const DeviceSettings& settings, std::vector<PortQueues> ports)
       : rate_share(settings.workers, settings.capacity_gbps), wakeups(settings.workers) {
-    for (Queues& queues : ports) planes.emplace_back(std::move(queues));
+    for (PortQueues& queues : ports) planes.emplace_back(std::move(queues));
   }
 
   RateShare rate_share;
   std::vector<Wakeup> wakeups;  // By worker.
-  std::deque<Plane> planes;
+  std::deque<SharedPort> planes;
   std::mutex atomics;  // Held for each atomic operation or reduction on a program's memory.
 };
 

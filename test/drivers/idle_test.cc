@@ -120,8 +120,8 @@ class WatchingPort final : public NullPort {
 
 class PromptWorker : public testing::Test {
  protected:
-  static std::vector<Queues> one_port() {
-    std::vector<Queues> ports(1);
+  static std::vector<PortQueues> one_port() {
+    std::vector<PortQueues> ports(1);
     ports[0].push_back(std::make_unique<WatchingPort>());
     return ports;
   }

@@ -30,7 +30,7 @@ class MirrorPort final : public Port {
 TEST(ManagementQp, KeepsTheOldestMessagesAndCountsTheRest) {
   constexpr uint32_t kSent = 5000;
   const IpAddress address = IpAddress::from_v4({10, 0, 0, 1});
-  std::vector<Queues> ports(1);
+  std::vector<PortQueues> ports(1);
   ports[0].push_back(std::make_unique<MirrorPort>());
   Device device({.name = "test",
                  .planes = {{.port = {.address = {address}}}},

@@ -10,6 +10,7 @@ test(
     'impairment_test.cc',
     'management_qp_test.cc',
     'net_test.cc',
+    'owner_thread_test.cc',
     'poller_waker_test.cc',
     'process_memory_test.cc',
     'watch_list_test.cc',

@@ -54,7 +54,8 @@ class WatchListTest : public testing::Test {
 
   std::deque<Source> sources{kSources};
   Poller sleep_poller;
-  WatchList list{sleep_poller};
+  const OwnerThread thread;
+  WatchList list{sleep_poller, thread};
 };
 
 TEST_F(WatchListTest, OnlySourcesThatWereIdleForAWholeIntervalAreParkedAndAFewNever) {

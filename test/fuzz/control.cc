@@ -47,8 +47,8 @@ daemon::Config node_config(uint32_t workers) {
   return config;
 }
 
-device::Queues open_memory_port(const PortSettings& settings) {
-  device::Queues queues(settings.queues);
+device::PortQueues open_memory_port(const PortSettings& settings) {
+  device::PortQueues queues(settings.queues);
   for (auto& queue : queues) queue = std::make_unique<MemoryPort>(settings.address.address);
   return queues;
 }

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/braidd/admin/status.h"
-#include "apps/braidd/reload.h"
+#include "apps/braidd/node/reload.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
@@ -49,12 +49,12 @@ bool is_named(const Device& device, size_t plane, const std::string& name) {
 
 Commands::~Commands() {
   if (captured_ != nullptr) captured_->set_capture(nullptr);
-  take_back_reply();
+  truncate_reply();
 }
 
-// A reply can be far longer than a message.
+// A reply travels in a file, because it can be far longer than a message.
 Fd Commands::file_holding(const std::string& text) {
-  take_back_reply();
+  truncate_reply();
   Fd file(checked(memfd_create("braid-reply", MFD_CLOEXEC), "memfd_create"));
   write_all(file.get(), text);
   lseek(file.get(), 0, SEEK_SET);
@@ -62,8 +62,8 @@ Fd Commands::file_holding(const std::string& text) {
   return file;
 }
 
-// Its pages count as the daemon's for as long as anybody keeps them.
-void Commands::take_back_reply() {
+// Empties the last reply's file, whose pages count as the daemon's while a client keeps them.
+void Commands::truncate_reply() {
   if (reply_ && ftruncate(reply_.get(), 0) == 0) reply_ = Fd();
 }
 
@@ -91,14 +91,9 @@ Commands::Json Commands::dispatch(const std::string& command, const Json& reques
   if (command == "reload") return reload();
   if (command == "retire") return retire(request);
   if (command == "drain") return drain(request);
-  if (command == "capture") {
-    start_capture(request);
-  } else if (command == "set_faults") {
-    set_faults(request);
-  } else {
-    throw Refusal(EOPNOTSUPP, "braidd " BRAID_VERSION " does not know this command");
-  }
-  return Json::object();
+  if (command == "capture") return start_capture(request);
+  if (command == "set_faults") return set_faults(request);
+  throw Refusal(EOPNOTSUPP, "braidd " BRAID_VERSION " does not know this command");
 }
 
 Commands::Json Commands::status() const {
@@ -119,13 +114,14 @@ Device& Commands::find_device(const Json& request) const {
   throw Refusal(EINVAL, format("there is no device {}", name));
 }
 
-void Commands::start_capture(const Json& request) {
+Commands::Json Commands::start_capture(const Json& request) {
   Device& device = find_device(request);
   auto writer = std::make_unique<CaptureWriter>(whole(request.at("count")));
   require(capture_ == nullptr && !device.is_captured(), "another capture is running", EBUSY);
   device.set_capture(writer.get());
   capture_ = std::move(writer);
   captured_ = &device;
+  return Json::object();
 }
 
 void Commands::require_faults_allowed() const {
@@ -133,7 +129,7 @@ void Commands::require_faults_allowed() const {
   require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
 }
 
-void Commands::set_faults(const Json& request) {
+Commands::Json Commands::set_faults(const Json& request) {
   require_faults_allowed();
   Device& device = find_device(request);
   const size_t planes = device.settings().planes.size();
@@ -154,6 +150,7 @@ void Commands::set_faults(const Json& request) {
             "a delay is at most 1s");
     device.set_faults(plane, faults);
   }
+  return Json::object();
 }
 
 Commands::Json Commands::drain(const Json& request) {

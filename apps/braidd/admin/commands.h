@@ -5,17 +5,15 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
-#include "apps/braidd/server/caller.h"
+#include "apps/braidd/node/caller.h"
 #include "drivers/port/capture.h"
 
 namespace braid::daemon {
 
-/// What `braid` asks of the daemon over one connection. A capture lasts as long as this does.
+/// What `braid` asks of the daemon over one connection. A capture ends with the connection.
 class Commands {
  public:
   Commands(Node& node, const Caller& caller) : node_(node), caller_(caller) {}
-  Commands(const Commands&) = delete;
-  Commands& operator=(const Commands&) = delete;
   ~Commands();
 
   /// `request` is a JSON object with a "command". Throws a Refusal.
@@ -28,12 +26,12 @@ class Commands {
   using Json = nlohmann::ordered_json;
 
   Fd file_holding(const std::string& text);
-  void take_back_reply();
+  void truncate_reply();
   Json status() const;
   device::Device& find_device(const Json& request) const;
   Json dispatch(const std::string& command, const Json& request);
-  void start_capture(const Json& request);
-  void set_faults(const Json& request);
+  Json start_capture(const Json& request);
+  Json set_faults(const Json& request);
   Json drain(const Json& request);
   Json reload();
   Json retire(const Json& request);
@@ -42,7 +40,7 @@ class Commands {
 
   Node& node_;
   const Caller& caller_;
-  Fd reply_;  // The last one, unless the caller is an administrator.
+  Fd reply_;  // The last reply's file, unless the caller is an administrator.
   std::unique_ptr<CaptureWriter> capture_;
   device::Device* captured_ = nullptr;
 };

@@ -40,7 +40,7 @@ QueueSnapshot snapshot_of(const WorkQueue& queue) {
   snapshot.peer = qp.sender()->lanes().front().path.peer;
   snapshot.peer_qp = qp.peer_number();
   snapshot.dscp = qp.sender()->data_dscp();
-  // The tags share the flows, so the first shows them.
+  // The tags share the flows, so only the first tag lists them.
   if ((*qp.tags().begin())->number() != queue.qp_number() >> channel::kTagShift) return snapshot;
   for (const TxFlow* flow : qp.sender()->flows()) {
     snapshot.flows.push_back(device::telemetry_of(*flow));
@@ -87,23 +87,16 @@ Json describe(const QueueSnapshot& queue) {
 }
 
 Json describe(const Client& client) {
-  // A few hundred at a time, so that a client with many QPs does not hold up the traffic.
-  constexpr size_t kPerCall = 256;
-  std::vector<const WorkQueue*> queues;
-  client.queues().for_each([&](const WorkQueue& queue) { queues.push_back(&queue); });
+  const std::vector<WorkQueue*> queues = client.qps().objects();
   std::vector<QueueSnapshot> snapshots(queues.size());
   for (device::Worker& worker : client.device().workers()) {
-    for (size_t at = 0; at < queues.size();) {
-      worker.call([&] {
-        for (const size_t end = std::min(queues.size(), at + kPerCall); at < end; ++at) {
-          if (queues[at]->worker() == worker.index()) snapshots[at] = snapshot_of(*queues[at]);
-        }
-      });
-    }
+    call_in_batches(worker, std::views::iota(size_t{0}, queues.size()), [&](size_t at) {
+      if (queues[at]->worker() == worker.index()) snapshots[at] = snapshot_of(*queues[at]);
+    });
   }
 
-  const bool by_file = client.memory_route() == ProcessMemory::Route::kMemoryFile;
-  const ProcessMemory::Traffic traffic = client.memory_traffic();
+  const bool by_file = client.workers().memory_route() == ProcessMemory::Route::kMemoryFile;
+  const ProcessMemory::Traffic traffic = client.workers().memory_traffic();
   Json json{{"pid", client.identity().pid},
             {"uid", client.identity().uid},
             {"program", client.identity().program},
@@ -112,8 +105,8 @@ Json describe(const Client& client) {
              {{"mapped", traffic.mapped},
               {"process-vm", traffic.cross_memory_attach},
               {"proc-mem", traffic.memory_file}}},
-            {"regions", client.mr_count()},
-            {"mapped_regions", client.mapped_mr_count()},
+            {"regions", client.mrs().count()},
+            {"mapped_regions", client.mrs().mapped_count()},
             {"qps", Json::array()}};
   for (const QueueSnapshot& snapshot : snapshots) json["qps"].push_back(describe(snapshot));
   return json;
@@ -214,12 +207,12 @@ Json status_of(Node& node, DeviceSet devices, absl::FunctionRef<bool(uid_t)> is_
     for (const Client* client : node.clients) {
       if (&client->device() != &node.devices[index]) continue;
       ++clients;
-      client->queues().for_each([&](const WorkQueue& /*queue*/) { ++qps; });
+      qps += client->qps().size();
       if (is_shown(client->identity().uid)) json["clients"].push_back(describe(*client));
     }
     json.update({{"client_count", clients},
                  {"qp_count", qps},
-                 {"cm_listeners", node.connections.addresses().listening_ports(index)}});
+                 {"cm_listeners", node.rdma_cm.addresses().listening_ports(index)}});
     status["devices"].push_back(std::move(json));
   }
   return status;

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "apps/braidd/node.h"
+#include "apps/braidd/node/node.h"
 
 namespace braid::daemon {
 

@@ -3,19 +3,16 @@
 #include <filesystem>
 #include <optional>
 
-#include "drivers/common/device_set.h"
-
+#include "drivers/control/device_set.h"
 #include "drivers/os/bare/fd.h"
 
 namespace braid::daemon {
 
-/// The daemon's socket, which any local user may connect to. A stale one is replaced.
+/// The daemon's socket, which any local user may connect to. A stale socket is replaced.
 class Listener {
  public:
   /// Throws when the path is in use, or is not a socket.
   explicit Listener(const std::filesystem::path& path, std::optional<DeviceSet> for_jobs = {});
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
   ~Listener();
 
   int fd() const { return socket_.get(); }
@@ -23,14 +20,14 @@ class Listener {
   /// Set for a job socket: the devices that it offers.
   const std::optional<DeviceSet>& for_jobs() const { return for_jobs_; }
 
-  /// Empty when there was nobody after all, or no descriptor for them.
+  /// Empty when no connection is waiting, or there is no descriptor for it.
   Fd accept();
 
  private:
   const std::filesystem::path path_;
   const std::optional<DeviceSet> for_jobs_;
   Fd socket_;
-  Fd spare_;  // Given up to turn a client away when descriptors run out.
+  Fd spare_;  // When descriptors run out, closed to make room to accept and drop a connection.
 };
 
 }  // namespace braid::daemon

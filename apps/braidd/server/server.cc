@@ -7,14 +7,14 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/braidd/admin/status.h"
-#include "apps/braidd/reload.h"
+#include "apps/braidd/node/reload.h"
 
 namespace braid::daemon {
 namespace {
 
-constexpr Nanos kWatchInterval = 500ms;
+constexpr Nanos kMaintenanceInterval = 500ms;
 
-// Of connections, or messages from the wire, so that a flood cannot keep clients waiting.
+// The most connections, or MADs, that one event takes, so that a flood cannot keep clients waiting.
 constexpr int kAtOnce = 64;
 
 bool any_link_up(const std::vector<braid_plane_info>& planes) {
@@ -24,21 +24,22 @@ bool any_link_up(const std::vector<braid_plane_info>& planes) {
 }  // namespace
 
 void Server::run(const StopSignals& signals, const Fd& owner) {
-  for (const Listener& listener : listeners_) poller_.add(listener.fd());
+  for (Listener& listener : listeners_) watch(listener.fd(), EPOLLIN, [&] { accept(listener); });
   poller_.add(signals.fd());
   if (owner) poller_.add(owner.get());
-  for (device::Device& device : node_.devices) {
-    poller_.add(device.management_qp().fd());
-    poller_.add(device.event_flusher().fd());
+  for (size_t index = 0; index < node_.devices.size(); ++index) {
+    device::Device& device = node_.devices[index];
+    watch(device.management_qp().fd(), EPOLLIN, [this, index] { receive_mads(index); });
+    watch(device.event_flusher().fd(), EPOLLIN, [&device] { device.event_flusher().deliver(); });
   }
-  for (Nanos check_at{}; !node_.retiring || !node_.clients.empty();) {
-    if (monotonic_now() >= check_at) {
-      keep_watch();
-      check_at = monotonic_now() + kWatchInterval;
+  for (Nanos maintain_at{}; !node_.retiring || !node_.clients.empty();) {
+    if (monotonic_now() >= maintain_at) {
+      maintain();
+      maintain_at = monotonic_now() + kMaintenanceInterval;
     }
-    node_.connections.run_timers(monotonic_now());
+    node_.rdma_cm.run_timers(monotonic_now());
     for (device::Device& device : node_.devices) device.management_qp().flush();
-    const Nanos wake_at = std::min(check_at, node_.connections.next_deadline());
+    const Nanos wake_at = std::min(maintain_at, node_.rdma_cm.next_deadline());
     const auto events =
         poller_.wait(queues_.empty() ? std::max(wake_at - monotonic_now(), 0ns) : 0ns);
     interruptions_.set(!events.empty() || !queues_.empty());
@@ -46,7 +47,7 @@ void Server::run(const StopSignals& signals, const Fd& owner) {
       const int fd = event.data.fd;
       if (fd == owner.get()) return;
       if (fd != signals.fd()) {
-        on_readable(fd);
+        handlers_.at(fd)();
       } else if (signals.take() == SIGHUP) {
         reload();
       } else {
@@ -57,52 +58,37 @@ void Server::run(const StopSignals& signals, const Fd& owner) {
   }
 }
 
-void Server::on_readable(int fd) {
-  if (const auto seat = seats_.find(fd); seat != seats_.end()) {
-    enqueue(seat->second);
-  } else if (const auto process = processes_.find(fd); process != processes_.end()) {
-    process->second->abandoned = true;
-    enqueue(*process->second);
-  } else if (!serve_device(fd)) {
-    admit(*std::ranges::find(listeners_, fd, &Listener::fd));
-  }
+void Server::watch(int fd, uint32_t events, std::function<void()> handler) {
+  poller_.add(fd, events);
+  handlers_[fd] = std::move(handler);
 }
 
-void Server::enqueue(Seat& seat) {
-  if (!std::exchange(seat.queued, true)) queues_[seat.session->user()].push_back(&seat);
+void Server::enqueue(Connection& connection) {
+  if (!std::exchange(connection.queued, true))
+    queues_[connection.session->user()].push_back(&connection);
 }
 
 void Server::serve_each_user() {
   for (auto next = queues_.begin(); next != queues_.end();) {
-    std::deque<Seat*>& queue = next->second;
-    Seat& seat = *queue.front();
+    std::deque<Connection*>& queue = next->second;
+    Connection& connection = *queue.front();
     queue.pop_front();
-    seat.queued = false;
-    if (seat.abandoned || !seat.session->serve()) {
-      dismiss(seat);
-    } else if (await_readable(seat.session->socket(), 0ns)) {
-      enqueue(seat);  // Its event came once for all that it had sent.
+    connection.queued = false;
+    if (connection.abandoned || !connection.session->serve()) {
+      close(connection);
+    } else if (await_readable(connection.session->socket(), 0ns)) {
+      enqueue(connection);  // An edge-triggered event does not come again.
     }
     next = queue.empty() ? queues_.erase(next) : std::next(next);
   }
 }
 
-bool Server::serve_device(int fd) {
-  for (size_t index = 0; index < node_.devices.size(); ++index) {
-    device::Device& device = node_.devices[index];
-    if (device.event_flusher().fd() == fd) {
-      device.event_flusher().deliver();
-      return true;
-    }
-    if (device.management_qp().fd() != fd) continue;
-    for (int left = kAtOnce; left > 0; --left) {
-      const auto message = device.management_qp().receive();
-      if (!message) break;
-      node_.connections.on_message(index, message->peer, message->payload(), monotonic_now());
-    }
-    return true;
+void Server::receive_mads(size_t device) {
+  for (int left = kAtOnce; left > 0; --left) {
+    const auto mad = node_.devices[device].management_qp().receive();
+    if (!mad) return;
+    node_.rdma_cm.on_message(device, mad->peer, mad->payload(), monotonic_now());
   }
-  return false;
 }
 
 void Server::reload() {
@@ -115,8 +101,8 @@ void Server::reload() {
   sd_notify(0, "READY=1");
 }
 
-// A call returns only when the worker has ended a pass, so one that is stuck silences the watchdog.
-void Server::keep_watch() {
+// A call returns only when the worker has ended a pass, so a stuck worker trips the watchdog.
+void Server::maintain() {
   for (device::Device& device : node_.devices) {
     for (device::Worker& worker : device.workers()) worker.call([] {});
   }
@@ -130,50 +116,54 @@ void Server::keep_watch() {
 }
 
 void Server::review_sessions() {
-  for (auto& [fd, seat] : seats_) {
-    seat.abandoned = seat.abandoned || seat.session->is_abandoned();
-    if (seat.abandoned) enqueue(seat);
+  for (auto& [fd, connection] : connections_) {
+    connection.abandoned = connection.abandoned || connection.session->is_abandoned();
+    if (connection.abandoned) enqueue(connection);
   }
-  if (!departed_.empty()) interruptions_.set(true);
-  std::erase_if(departed_, [](const auto& session) { return !session->lingers(); });
-  if (turned_away_ > 0) {
-    spdlog::warn("connections turned away: {}; {}", std::exchange(turned_away_, 0), last_reason_);
+  if (!lingering_.empty()) interruptions_.set(true);
+  std::erase_if(lingering_, [](const auto& session) { return !session->lingers(); });
+  if (refused_ > 0) {
+    spdlog::warn("connections turned away: {}; {}", std::exchange(refused_, 0), last_refusal_);
   }
 }
 
-void Server::admit(Listener& listener) {
-  report_link_changes();  // So that a client hears of every change from what it finds.
+void Server::accept(Listener& listener) {
+  report_link_changes();  // First, so that a new client gets events only for later changes.
   for (int left = kAtOnce; left > 0; --left) {
     Fd socket = listener.accept();
     if (!socket) return;
     try {
-      seat(std::move(socket), listener);
+      add(std::move(socket), listener);
     } catch (const std::exception& error) {
-      ++turned_away_;
-      last_reason_ = error.what();
+      ++refused_;
+      last_refusal_ = error.what();
     }
   }
 }
 
 // If this throws, closing the session's descriptors takes them out of the poller.
-void Server::seat(Fd socket, const Listener& listener) {
+void Server::add(Fd socket, const Listener& listener) {
   const int fd = socket.get();
   auto session = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs());
-  const int process = session->process();
-  poller_.add(fd, EPOLLIN | EPOLLET);
-  if (process >= 0) poller_.add(process, EPOLLIN | EPOLLET);
-  Seat& taken = seats_[fd] = {std::move(session)};
-  if (process >= 0) processes_[process] = &taken;
+  watch(fd, EPOLLIN | EPOLLET, [this, fd] { enqueue(connections_.at(fd)); });
+  if (session->process() >= 0) {
+    watch(session->process(), EPOLLIN | EPOLLET, [this, fd] {
+      connections_.at(fd).abandoned = true;
+      enqueue(connections_.at(fd));
+    });
+  }
+  connections_[fd] = {std::move(session)};
 }
 
-void Server::dismiss(Seat& seat) {
-  std::unique_ptr<Session> session = std::move(seat.session);
-  poller_.remove(session->socket());
-  poller_.remove(session->process());
-  processes_.erase(session->process());
-  seats_.erase(session->socket());
+void Server::close(Connection& connection) {
+  std::unique_ptr<Session> session = std::move(connection.session);
+  for (const int fd : {session->socket(), session->process()}) {
+    poller_.remove(fd);
+    handlers_.erase(fd);
+  }
+  connections_.erase(session->socket());
   session->end();
-  if (session->lingers()) departed_.push_back(std::move(session));
+  if (session->lingers()) lingering_.push_back(std::move(session));
 }
 
 void Server::report_link_changes() {

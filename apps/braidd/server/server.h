@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -21,40 +22,38 @@ class Server {
  public:
   Server(std::deque<Listener>& listeners, Node& node) : listeners_(listeners), node_(node) {}
 
-  /// Returns at SIGTERM or SIGINT, when the process `owner` ends, or when it has retired.
+  /// Returns at SIGTERM or SIGINT, when the process `owner` ends, or when the daemon has retired.
   void run(const StopSignals& signals, const Fd& owner);
 
  private:
-  struct Seat {
+  struct Connection {
     std::unique_ptr<Session> session;
-    bool queued = false;
-    bool abandoned = false;  // It is dismissed when its turn comes.
+    bool queued = false;     // It is in its user's queue.
+    bool abandoned = false;  // Its program has gone, so it is closed when its turn comes.
   };
 
-  void on_readable(int fd);
-
-  /// False when `fd` is no device's.
-  bool serve_device(int fd);
-  void admit(Listener& listener);
-  void seat(Fd socket, const Listener& listener);
-  void enqueue(Seat& seat);
+  void watch(int fd, uint32_t events, std::function<void()> handler);
+  void receive_mads(size_t device);
+  void accept(Listener& listener);
+  void add(Fd socket, const Listener& listener);
+  void enqueue(Connection& connection);
   void serve_each_user();
+  void close(Connection& connection);
   void reload();
-  void keep_watch();
+  void maintain();
   void review_sessions();
-  void dismiss(Seat& seat);
   void report_link_changes();
 
   std::deque<Listener>& listeners_;
   Node& node_;
   Poller poller_;
+  std::map<int, std::function<void()>> handlers_;  // By descriptor.
   Interruptions interruptions_;
-  std::map<int, Seat> seats_;  // By socket.
-  std::map<int, Seat*> processes_;
-  std::map<uid_t, std::deque<Seat*>> queues_;       // None is empty.
-  std::vector<std::unique_ptr<Session>> departed_;  // Ended, but see Session::lingers.
-  uint64_t turned_away_ = 0;                        // Since the last line in the log,
-  std::string last_reason_;                         // and why.
+  std::map<int, Connection> connections_;            // By socket.
+  std::map<uid_t, std::deque<Connection*>> queues_;  // None is empty.
+  std::vector<std::unique_ptr<Session>> lingering_;  // See Session::lingers.
+  uint64_t refused_ = 0;                             // Connections, since the last line in the log.
+  std::string last_refusal_;
   std::map<const device::Device*, std::vector<braid_plane_info>> planes_;  // As last reported.
 };
 

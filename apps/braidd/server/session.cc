@@ -25,7 +25,7 @@ using device::Answer;
 using device::Refusal;
 using device::require;
 
-// The socket, the process, the last command's reply, and two in a reply that is on its way.
+// Descriptors: the socket, the pidfd, the last command's reply file, and two in an unread reply.
 constexpr device::Amounts kCostOfConnection{.connections = 1, .descriptors = 5};
 
 device::Identity identify(const Caller& caller, std::shared_ptr<device::Account> user) {
@@ -53,7 +53,7 @@ bool send_reply(int socket, const Answer& reply) {
 }
 
 // Closing a socket with its Hello unread would reset it, and the reason would be lost.
-device::Charge charge_or_turn_away(int socket, std::shared_ptr<device::Account> user) {
+device::Charge charge_or_refuse(int socket, std::shared_ptr<device::Account> user) {
   try {
     return device::Charge(std::move(user), kCostOfConnection);
   } catch (const Refusal& refusal) {
@@ -71,7 +71,7 @@ Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs
     : socket_(std::move(socket)),
       node_(node),
       caller_(socket_.get(), node, for_jobs),
-      charge_(charge_or_turn_away(socket_.get(), node.accounts.account_of(caller_.uid))),
+      charge_(charge_or_refuse(socket_.get(), node.accounts.account_of(caller_.uid))),
       identity_(identify(caller_, charge_.account())),
       process_(open_process(identity_.pid)),
       devices_(caller_.devices),
@@ -84,7 +84,7 @@ Session::~Session() { end(); }
 void Session::end() {
   PageWork work = close_device().page_work;
   if (work.is_long()) background_.start([work = std::move(work)]() mutable { work.run(); });
-  node_.connections.release(this, monotonic_now());
+  node_.rdma_cm.release(this, monotonic_now());
   shutdown(socket(), SHUT_RDWR);
 }
 
@@ -118,7 +118,7 @@ bool Session::serve() {
 }
 
 // Runs the reply's page work and sends the reply. Only this client waits for long page work, so
-// when its ibv_dereg_mr returns, the daemon still holds none of the region's memory.
+// when its ibv_dereg_mr returns, the daemon holds none of the MR's memory.
 bool Session::finish(Answer reply) {
   if (!reply.page_work.is_long()) {
     reply.page_work.run();
@@ -150,8 +150,8 @@ Answer Session::answer(channel::Message& request) {
     case Type::kConnectionManager: {
       Fd pipe;
       const channel::CmReport report =
-          node_.connections.serve(this, request.body_as<channel::CmCall>(), monotonic_now(), pipe,
-                                  devices_, identity_.account);
+          node_.rdma_cm.serve(this, request.body_as<channel::CmCall>(), monotonic_now(), pipe,
+                              devices_, identity_.account);
       return Answer(report, std::move(pipe));
     }
     case Type::kCloseDevice:
@@ -235,7 +235,7 @@ Answer Session::open_device(channel::Message& request) {
 
 Answer Session::close_device() {
   Answer closed;
-  if (client_ != nullptr) closed.page_work = client_->final_page_work();
+  if (client_ != nullptr) closed.page_work = client_->mrs().final_page_work();
   std::erase(node_.clients, client_.get());
   client_.reset();
   return closed;

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "apps/braidd/admin/commands.h"
-#include "apps/braidd/node.h"
+#include "apps/braidd/node/node.h"
 #include "drivers/os/background_tasks.h"
 
 namespace braid::daemon {
@@ -12,11 +12,8 @@ namespace braid::daemon {
 /// One connection to the daemon's socket: a shim or a `braid` command.
 class Session {
  public:
-  /// `for_jobs` is that of the listener. A caller who is over a limit is told so, and the Refusal
-  /// is thrown.
+  /// `for_jobs` is Listener::for_jobs. A caller over a limit is sent the Refusal, which is thrown.
   Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
   ~Session();
 
   int socket() const { return socket_.get(); }
@@ -30,15 +27,14 @@ class Session {
   /// sent later, by another thread.
   bool serve();
 
-  /// Its program has ended or become another, and may have left the socket to a child.
-  bool is_abandoned() const { return client_ != nullptr && client_->is_gone(); }
+  /// The program has ended or called exec, and may have left the socket to a child.
+  bool is_abandoned() const { return client_ != nullptr && client_->workers().is_program_gone(); }
 
   /// Frees what the connection has made, and takes no more requests.
   void end();
 
-  /// Whether a session that has ended must still be kept. Its regions may be being unmapped. Or it
-  /// has a reply unread, whose descriptors count against the daemon's limit until they are read or
-  /// the client closes its socket.
+  /// Whether an ended session must be kept: its MRs are still being unmapped, or a reply is unread.
+  /// Descriptors in an unread reply count against the daemon's limit while the client stays open.
   bool lingers() const { return background_.is_busy() || has_unread_reply(); }
 
  private:
@@ -57,7 +53,7 @@ class Session {
   const device::Charge charge_;
   device::Identity identity_;
   Fd process_;
-  DeviceSet devices_;  // Those of the caller's that it has asked for.
+  DeviceSet devices_;  // The caller's devices, narrowed to those that its Hello names.
   bool greeted_ = false;
   std::unique_ptr<device::Client> client_;
   Commands commands_;

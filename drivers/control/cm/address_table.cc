@@ -33,8 +33,7 @@ const IpAddress& AddressTable::first_address(const Binding& id) const {
 }
 
 void AddressTable::bind(Binding& id, CmEndpoint endpoint) {
-  require(id.local.port == 0,
-          "rdma_bind_addr: the id already has an address; bind a new one");
+  require(id.local.port == 0, "rdma_bind_addr: the id already has an address; bind a new one");
   if (is_localhost(endpoint.address)) endpoint.address = first_address(id);
   const auto has_address = [&](const PortSettings& port) {
     return port.address.address == endpoint.address && id.usable[&port - devices_.data()];
@@ -126,7 +125,8 @@ bool AddressTable::listens_on(const Binding& id, size_t device) const {
          (id.local.is_wildcard() || id.local.address == address_of(device));
 }
 
-const Binding* AddressTable::find_listener(size_t device, uint16_t port_space, uint16_t port) const {
+const Binding* AddressTable::find_listener(size_t device, uint16_t port_space,
+                                           uint16_t port) const {
   for (auto [held, end] = bound_.equal_range({port_space, port}); held != end; ++held) {
     if (listens_on(*held->second, device)) return held->second;
   }

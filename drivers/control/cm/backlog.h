@@ -19,8 +19,8 @@ using Requester = std::pair<std::array<uint8_t, 16>, uint32_t>;
 /// The requests that have come to one listener and have no id yet.
 ///
 /// As in Linux, the program's backlog limits the requests that are in its event channel. Linux
-/// drops the others. Here the others wait in the order of their arrival, so that a burst is served as
-/// fast as the program takes it, and not as fast as its senders repeat themselves.
+/// drops the others. Here the others wait in the order of their arrival, so that a burst is served
+/// as fast as the program takes it, and not as fast as its senders repeat themselves.
 class Backlog {
  public:
   static constexpr uint32_t kMaxInChannel = 1024;

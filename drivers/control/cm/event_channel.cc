@@ -9,7 +9,9 @@ namespace braid::cm {
 using channel::CmReport;
 
 EventChannel::EventChannel(Owner own_owner, std::shared_ptr<device::Account> account, Fd& reader)
-    : owner(own_owner), charge_(std::move(account), {.descriptors = 1}), writer_(device::one_way_socket(reader)) {}
+    : owner(own_owner),
+      charge_(std::move(account), {.descriptors = 1}),
+      writer_(device::one_way_socket(reader)) {}
 
 void EventChannel::push(const CmReport& event) {
   const uint64_t number = next_number_++;

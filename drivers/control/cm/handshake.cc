@@ -102,8 +102,8 @@ void Handshake::on_message(const Message& message, Nanos now) {
   }
 }
 
-// The peer has our message, and will answer when its program does. Asking again only repairs a lost
-// answer and shows that both ends are alive, so the next repeat waits until the time has quadrupled.
+// The peer has our message, and will answer when its program does. A repeat only repairs a lost
+// answer and shows that both ends are alive, so it is sent when the time waited has quadrupled.
 void Handshake::on_wait(Nanos now) {
   if (state_ != State::kRequesting && state_ != State::kReplying) return;
   interval_ = kFirstInterval;

@@ -70,15 +70,15 @@ void Manager::apply(Id& id, const CmCall& call, Nanos now) {
     case Verb::kBind:
       return addresses_.bind(id, call.endpoint);
     case Verb::kResolveAddress:
-      if (addresses_.resolve(id, call.endpoint)) return id.raise(RDMA_CM_EVENT_ADDR_RESOLVED, 0, {});
+      if (addresses_.resolve(id, call.endpoint)) return id.raise(RDMA_CM_EVENT_ADDR_RESOLVED);
       id.events->extract(id.handle);  // Or the errors of repeated calls would pile up without end.
-      return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH, {});
+      return id.raise(RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
     case Verb::kResolveRoute:
       require(id.stage == Stage::kAddressResolved,
               "rdma_resolve_route: call it once, after RDMA_CM_EVENT_ADDR_RESOLVED");
       id.stage = Stage::kRouteResolved;
       id.handshake.silence_limit = silence_limit_for(call.argument);
-      return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED, 0, {});
+      return id.raise(RDMA_CM_EVENT_ROUTE_RESOLVED);
     case Verb::kListen:
       if (id.stage == Stage::kNew) addresses_.bind(id, {IpAddress::from_v4({})});
       if (id.stage == Stage::kListening) return;  // The first backlog stays.
@@ -162,7 +162,8 @@ Manager::Id& Manager::create_id(EventChannel& events, uint16_t port_space, devic
   uint32_t handle = 0;
   while (handle == 0 || ids_.contains(handle)) handle = secure_random();
   events.ids.insert(handle);
-  return ids_.try_emplace(handle, Binding{handle, port_space}, events, std::move(charge), send_).first->second;
+  return ids_.try_emplace(handle, Binding{handle, port_space}, events, std::move(charge), send_)
+      .first->second;
 }
 
 void Manager::migrate(Id& id, EventChannel& to) {
@@ -250,7 +251,7 @@ Manager::Id* Manager::find_addressee(const IpAddress& source, const Message& mes
 }
 
 void Manager::on_unmatched(size_t device, const IpAddress& source, const Message& message,
-                          Nanos now) {
+                           Nanos now) {
   const auto send_answer = [&](Kind kind, Reason why) {
     Message reply = message.reversed(kind, why);
     send_(device, source, bytes_of(reply));
@@ -262,7 +263,8 @@ void Manager::on_unmatched(size_t device, const IpAddress& source, const Message
   if (message.kind == Kind::kReply) answer(Kind::kReject, Reason::kStale);
   if (message.sender == 0 || message.receiver != 0) return;
 
-  const Binding* bound = addresses_.find_listener(device, message.port_space, message.receiver_port);
+  const Binding* bound =
+      addresses_.find_listener(device, message.port_space, message.receiver_port);
   Id* listener = bound != nullptr ? &ids_.at(bound->handle) : nullptr;
   const Backlog::Request request{device, source, message};
   if (message.kind == Kind::kReject && listener != nullptr) {

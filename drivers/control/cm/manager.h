@@ -56,7 +56,8 @@ class Manager {
         : Binding(binding), events(&own_events), charge(std::move(cost)), transmit(sender) {}
 
     void send(Message message) override { transmit(device, remote.address, bytes_of(message)); }
-    void raise(rdma_cm_event_type event, int status, const channel::CmOffer& offer) override;
+    void raise(rdma_cm_event_type event, int status = 0,
+               const channel::CmOffer& offer = {}) override;
     bool is_of(Owner owner) const { return events != nullptr && events->owner == owner; }
 
     EventChannel* events;  // Null once the program has destroyed the id.

@@ -1,4 +1,4 @@
-#include "apps/braidd/server/caller.h"
+#include "apps/braidd/node/caller.h"
 
 #include <sys/socket.h>
 

@@ -1,4 +1,4 @@
-#include "apps/braidd/reload.h"
+#include "apps/braidd/node/reload.h"
 
 #include <absl/strings/str_join.h>
 #include <fnmatch.h>
@@ -37,8 +37,7 @@ bool has_same_devices(const Config& running, const Config& fresh) {
   });
 }
 
-// Profiles are built for one way of idling, and an engine takes two of the default one's values
-// when it starts.
+// Profiles depend on `idle`, and an engine copies two of the default profile's values at its start.
 bool can_take_profiles(const DeviceSettings& running, const DeviceSettings& fresh) {
   const Profile& before = running.profiles.front().profile;
   const Profile& after = fresh.profiles.front().profile;
@@ -51,7 +50,7 @@ bool matches(const std::string& key, std::initializer_list<const char*> patterns
       patterns, [&](const char* pattern) { return fnmatch(pattern, key.c_str(), 0) == 0; });
 }
 
-// Only where the file has changed them, so that those injected by a command stay otherwise.
+// Sets a port's faults only if the file has changed them, so that faults set by a command stay.
 void apply_faults(const Config& fresh, const std::set<std::string>& changed, Node& node) {
   const bool forbidden = changed.contains("allow_faults") && !fresh.allow_faults;
   for (size_t index = 0; index < fresh.devices.size(); ++index) {

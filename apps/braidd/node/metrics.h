@@ -17,11 +17,9 @@ namespace braid::daemon {
 class Metrics {
  public:
   Metrics();
-  Metrics(const Metrics&) = delete;
-  Metrics& operator=(const Metrics&) = delete;
   ~Metrics();
 
-  /// Nullopt turns it off. If it throws, it goes on listening where it did.
+  /// Nullopt stops serving. If this throws, the old address is still served.
   void listen(const std::optional<MetricsSettings>& where);
   bool is_on() const { return exposer_ != nullptr; }
 

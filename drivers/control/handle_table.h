@@ -6,11 +6,12 @@
 
 #include "drivers/channel/protocol.h"
 #include "drivers/common/account.h"
+#include "drivers/common/owner_thread.h"
 #include "drivers/common/refusal.h"
 
 namespace braid::device {
 
-/// One client's objects of one kind. A handle is never zero, and a stale one finds nothing.
+/// One client's objects of one kind. A handle is never zero, and a stale handle finds nothing.
 template <class T>
 class HandleTable {
  public:
@@ -21,6 +22,7 @@ class HandleTable {
   /// Constructs Made(handle, arguments...).
   template <class Made = T, class... Arguments>
   T& emplace(Arguments&&... arguments) {
+    assert(thread_.is_current());
     if (free_.empty()) {
       require_below(slots_.size(), limit_, plural_);
       charge_.add({.memory_bytes = kSlotBytes});
@@ -28,13 +30,14 @@ class HandleTable {
       slots_.push_back({free_.back(), nullptr});
     }
     Slot& slot = slots_[free_.back()];
-    slot.handle += slot.handle >= kLastUse ? 2 * kUse : kUse;
+    slot.handle += slot.handle >= kLastGeneration ? 2 * kGeneration : kGeneration;
     slot.object = std::make_unique<Made>(slot.handle, std::forward<Arguments>(arguments)...);
     free_.pop_back();
     return *slot.object;
   }
 
   T* find(uint32_t handle) const {
+    assert(thread_.is_current());
     const uint32_t index = channel::slot_of(handle);
     return index < slots_.size() && slots_[index].handle == handle ? slots_[index].object.get()
                                                                    : nullptr;
@@ -55,20 +58,27 @@ class HandleTable {
     return std::move(slots_[free_.back()].object);
   }
 
+  void destroy_unused(uint32_t handle, const char* why_not) {
+    at(handle).require_unused(why_not);
+    take(handle);
+  }
+
   size_t size() const { return slots_.size() - free_.size(); }
 
-  template <class Visitor>
-  void for_each(Visitor visit) const {
+  std::vector<T*> objects() const {
+    std::vector<T*> all;
     for (const Slot& slot : slots_) {
-      if (slot.object != nullptr) visit(*slot.object);
+      if (slot.object != nullptr) all.push_back(slot.object.get());
     }
+    return all;
   }
 
  private:
-  static constexpr uint32_t kUse = 0x10000;
-  static constexpr uint32_t kLastUse = 0xffff0000;
+  // The high half of a handle counts its slot's generations, and skips zero.
+  static constexpr uint32_t kGeneration = 0x10000;
+  static constexpr uint32_t kLastGeneration = 0xffff0000;
 
-  // With a small object, and its place in the workers' indexes. The table never shrinks.
+  // Covers a small object and its place in the workers' indexes. The table never shrinks.
   static constexpr uint64_t kSlotBytes = 512;
 
   struct Slot {
@@ -76,65 +86,12 @@ class HandleTable {
     std::unique_ptr<T> object;
   };
 
+  const OwnerThread thread_;
   const char* plural_;
   uint32_t limit_;
   Charge charge_;
   std::vector<Slot> slots_;
   std::vector<uint32_t> free_;
-};
-
-/// Some of a HandleTable's objects, by slot, for a thread that may not read the table.
-template <class T>
-class SlotIndex {
- public:
-  void add(uint32_t handle, T& object) {
-    const uint32_t slot = channel::slot_of(handle);
-    if (slot >= objects_.size()) objects_.resize(slot + 1);
-    objects_[slot] = &object;
-  }
-  void remove(uint32_t handle) { objects_[channel::slot_of(handle)] = nullptr; }
-
-  T* in_slot(uint32_t slot) const { return slot < objects_.size() ? objects_[slot] : nullptr; }
-
-  template <class Visitor>
-  void for_each(Visitor visit) const {
-    for (T* object : objects_) {
-      if (object != nullptr) visit(*object);
-    }
-  }
-
- private:
-  std::vector<T*> objects_;
-};
-
-/// An object that cannot be destroyed while others use it.
-class RefCounted {
- public:
-  void require_unused(const char* why = "the object is still in use") const {
-    require(users_ == 0, why, EBUSY);
-  }
-
- private:
-  template <class T>
-  friend class Ref;
-
-  uint32_t users_ = 0;
-};
-
-/// A reference that counts as a use.
-template <class T>
-class Ref {
- public:
-  explicit Ref(T& object) : object_(object) { ++object_.users_; }
-  Ref(const Ref&) = delete;
-  Ref& operator=(const Ref&) = delete;
-  ~Ref() { --object_.users_; }
-
-  T& operator*() const { return object_; }
-  T* operator->() const { return &object_; }
-
- private:
-  T& object_;
 };
 
 }  // namespace braid::device

@@ -1,4 +1,4 @@
-#include "apps/braidd/admin/metrics.h"
+#include "apps/braidd/node/metrics.h"
 
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>

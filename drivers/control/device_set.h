@@ -4,7 +4,7 @@
 
 namespace braid {
 
-/// Some of a daemon's devices, by their places in its configuration.
+/// Some of a daemon's devices, by their indexes in its configuration.
 using DeviceSet = std::bitset<32>;
 
 inline constexpr DeviceSet kAllDevices{~0ULL};

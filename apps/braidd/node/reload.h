@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "apps/braidd/node.h"
+#include "apps/braidd/node/node.h"
 
 namespace braid::daemon {
 

@@ -1,8 +1,7 @@
-// A client's registered memory.
+#include "drivers/control/client_mrs.h"
 
 #include <sys/stat.h>
 
-#include "drivers/control/client.h"
 #include "drivers/os/format.h"
 #include "drivers/queues/ucx_flush.h"
 
@@ -16,7 +15,7 @@ constexpr uint32_t kPermissions = kLocalWrite | kRemoteWrite | kRemoteRead | kRe
 constexpr uint32_t kHarmlessAccess =
     IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_OPTIONAL_RANGE;
 
-// A region is in the client's table and in each worker's.
+// An MR is in the client's table and in each worker's.
 constexpr uint64_t kBytesPerTable = 192;
 
 Amounts cost_of_mapping(uint64_t bytes) {
@@ -26,7 +25,7 @@ Amounts cost_of_mapping(uint64_t bytes) {
           .memory_bytes = bytes / kBytesPerByteOfPageTable};
 }
 
-/// A mapping outlasts its region until a PageWork has run, and is charged for as long.
+/// A mapping outlives its MR until a PageWork has run, and stays charged until then.
 struct ChargedFile {
   Charge charge;
   std::unique_ptr<MappedFile> file;
@@ -58,11 +57,11 @@ bool add_to(ClientView& view, uint32_t key, Mr mr) {
 
 }  // namespace
 
-Answer Client::add_mr(const channel::Register& request, const Fd& backing_file) {
+Answer ClientMrs::add_mr(const channel::Register& request, const Fd& backing_file) {
   Pd& pd = pds_.at(request.pd);
   check(request);
   if (request.replaces == 0) require_below(mrs_.size(), channel::kMaxMrs, "regions");
-  Charge charge(identity_.account, {.memory_bytes = kBytesPerTable * (views_.size() + 1)});
+  Charge charge(account_, {.memory_bytes = kBytesPerTable * (workers_.views().size() + 1)});
 
   std::shared_ptr<MappedFile> mapped = map_mr(request, backing_file);
   const Mr mr{.pd = pd.id,
@@ -83,10 +82,10 @@ Answer Client::add_mr(const channel::Register& request, const Fd& backing_file) 
   return answer;
 }
 
-// Null for a region that is to be reached by system calls. If the request needs a mapping, the
-// reason for having none is a Refusal.
-std::shared_ptr<MappedFile> Client::map_mr(const channel::Register& request,
-                                           const Fd& backing_file) {
+// Returns null for an MR that cannot be mapped, and is to be reached by system calls. If the
+// request needs a mapping, throws a Refusal with the reason instead.
+std::shared_ptr<MappedFile> ClientMrs::map_mr(const channel::Register& request,
+                                              const Fd& backing_file) {
   const auto unmapped_because = [&](std::string_view reason) -> std::shared_ptr<MappedFile> {
     if (request.needs_mapping == 0) return nullptr;
     throw Refusal(ENOTSUP, format("braidd cannot map the region: {}", reason));
@@ -98,7 +97,7 @@ std::shared_ptr<MappedFile> Client::map_mr(const channel::Register& request,
     return unmapped_because(format("an open device has at most {} mapped regions; deregister some",
                                    channel::kMaxMappedMrs));
   }
-  const auto charged = std::make_shared<ChargedFile>(ChargedFile{Charge(identity_.account)});
+  const auto charged = std::make_shared<ChargedFile>(ChargedFile{Charge(account_)});
   if (!charged->charge.try_add(cost_of_mapping(request.length))) {
     return unmapped_because(
         "the program's share of braidd's mappings, address space or memory is used up; see "
@@ -114,16 +113,16 @@ std::shared_ptr<MappedFile> Client::map_mr(const channel::Register& request,
 }
 
 // Every engine has every key, so a key is taken in all of them or in none.
-uint32_t Client::add_under_new_key(const Mr& mr) {
+uint32_t ClientMrs::add_under_new_key(const Mr& mr) {
   uint32_t key = 0;
   for (bool added = false; !added;) {
     key = std::max(secure_random(), kUcxFlushKey + 1);
-    on_each_worker([&](ClientView& each) { added = add_to(each, key, mr); });
+    workers_.on_each([&](ClientView& each) { added = add_to(each, key, mr); });
   }
   return key;
 }
 
-Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
+Answer ClientMrs::add_reduce_key(const channel::AddReduceKey& request) {
   static_assert(BRAID_REDUCE_MAX == static_cast<int>(Reduction::Operator::kMax) &&
                 BRAID_INT32 == static_cast<int>(Reduction::Type::kInt32));
   const auto found = mrs_.find(request.handle);
@@ -142,20 +141,20 @@ Answer Client::add_reduce_key(const channel::AddReduceKey& request) {
   for (const auto& [reduction, key] : registration.reduce_keys) {
     if (reduction == mr.reduction) return Answer(channel::Handle{key});
   }
-  registration.charge.add({.memory_bytes = kBytesPerTable * views_.size()});
+  registration.charge.add({.memory_bytes = kBytesPerTable * workers_.views().size()});
   registration.reduce_keys.push_back({mr.reduction, add_under_new_key(mr)});
   return Answer(channel::Handle{registration.reduce_keys.back().key});
 }
 
-void Client::Registration::leave(MrTable& table, uint32_t key) const {
+void ClientMrs::Registration::leave(MrTable& table, uint32_t key) const {
   table.remove(key);
   for (const ReduceKey& each : reduce_keys) table.remove(each.key);
 }
 
-Answer Client::remove_mr(uint32_t key, const Mr* successor) {
+Answer ClientMrs::remove_mr(uint32_t key, const Mr* successor) {
   const auto removed = mrs_.extract(key);
   require(!removed.empty(), kNoSuchMr, ENOENT);
-  on_each_worker([&](ClientView& each) {
+  workers_.on_each([&](ClientView& each) {
     removed.mapped().leave(each.worker().engine().mrs(), key);
     if (successor != nullptr) add_to(each, key, *successor);
   });
@@ -167,7 +166,15 @@ Answer Client::remove_mr(uint32_t key, const Mr* successor) {
   return answer;
 }
 
-PageWork Client::final_page_work() const {
+void ClientMrs::withdraw_all() {
+  for (ClientView& view : workers_.views()) {
+    call_in_batches(view.worker(), mrs_, [&](const auto& entry) {
+      entry.second.leave(view.worker().engine().mrs(), entry.first);
+    });
+  }
+}
+
+PageWork ClientMrs::final_page_work() const {
   PageWork work;
   for (const auto& [key, registration] : mrs_) {
     if (registration.file) work.add_unmapping(registration.file);

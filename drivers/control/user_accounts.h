@@ -6,17 +6,15 @@
 #include <memory>
 
 #include "drivers/common/account.h"
+#include "drivers/os/format.h"
 
 namespace braid::device {
 
-/// A daemon's accounts. For the control thread.
+/// The daemon's account, and one below it for each user.
 class UserAccounts {
  public:
-  /// Of what its user's other connections have left.
+  /// A connection may hold this share of what its user's other connections have left.
   static constexpr double kConnectionShare = 0.9;
-
-  /// What this process can spare for clients, beyond what it has open now.
-  static Amounts capacity_of_process();
 
   UserAccounts() = default;
   UserAccounts(const Amounts& capacity, double user_share)
@@ -24,8 +22,14 @@ class UserAccounts {
 
   const Account& everyone() const { return *everyone_; }
 
-  /// It lasts as long as anything is charged to it.
-  std::shared_ptr<Account> account_of(uid_t user);
+  /// The account lasts as long as anything is charged to it.
+  std::shared_ptr<Account> account_of(uid_t user) {
+    if (std::shared_ptr<Account> known = users_[user].lock()) return known;
+    auto account = std::make_shared<Account>(format("user {}", user), everyone_, user_share_);
+    users_[user] = account;
+    std::erase_if(users_, [](const auto& entry) { return entry.second.expired(); });
+    return account;
+  }
 
  private:
   std::shared_ptr<Account> everyone_ = Account::unlimited();

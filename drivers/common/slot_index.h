@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "drivers/channel/protocol.h"
+
+namespace braid::device {
+
+/// A worker's own index of some of a client's objects, by the slot in each object's handle.
+template <class T>
+class SlotIndex {
+ public:
+  void add(uint32_t handle, T& object) {
+    const uint32_t slot = channel::slot_of(handle);
+    if (slot >= objects_.size()) objects_.resize(slot + 1);
+    objects_[slot] = &object;
+  }
+  void remove(uint32_t handle) { objects_[channel::slot_of(handle)] = nullptr; }
+
+  T* in_slot(uint32_t slot) const { return slot < objects_.size() ? objects_[slot] : nullptr; }
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    for (T* object : objects_) {
+      if (object != nullptr) visit(*object);
+    }
+  }
+
+ private:
+  std::vector<T*> objects_;
+};
+
+}  // namespace braid::device

@@ -1,0 +1,68 @@
+#include "drivers/control/client_workers.h"
+
+#include "drivers/os/format.h"
+
+namespace braid::device {
+namespace {
+
+using Route = ProcessMemory::Route;
+
+Route route_to(const Identity& identity) {
+  const bool ours = identity.pid != 0 && (identity.trusted || identity.uid == geteuid());
+  return ours && identity.anchor != 0 ? Route::kCrossMemoryAttach : Route::kMemoryFile;
+}
+
+// Each worker has an eventfd, the memory file, and room for the lists of one call's copies.
+Amounts cost_of_opening(uint64_t workers) {
+  constexpr uint64_t kBytesPerWorker = 64 << 10;
+  return {.descriptors = 2 * workers, .mappings = 1, .memory_bytes = kBytesPerWorker * workers};
+}
+
+}  // namespace
+
+ClientWorkers::ClientWorkers(Device& device, const Identity& identity, const AsyncEvents& events,
+                             uint64_t readable_address, Fd memory_file)
+    : charge_(identity.account, cost_of_opening(device.settings().workers)),
+      header_("braid-doorbells", channel::ClientHeader::bytes_for(device.settings().workers)) {
+  const std::string label =
+      format("{} (pid {}) on {}", identity.program, identity.pid, device.settings().name);
+  const Fd file = ProcessMemory::is_memory_file(memory_file.get()) ? std::move(memory_file) : Fd();
+  for (Worker& worker : device.workers()) {
+    auto memory = std::make_unique<ProcessMemory>(route_to(identity), identity.pid,
+                                                  file ? duplicate(file.get()) : Fd(),
+                                                  device.atomics_mutex(), identity.anchor);
+    require(memory->can_read(readable_address),
+            "the daemon cannot reach this program's memory, by ptrace rights or by /proc/self/mem; "
+            "mount /proc, and leave the program dumpable (PR_SET_DUMPABLE)",
+            EACCES);
+    views_.emplace_back(worker, header_.mapping.as<channel::ClientHeader>(), std::move(memory),
+                        label, events, identity.account);
+  }
+}
+
+// A client's own QPs are the ones most likely to be busy at the same time.
+ClientView& ClientWorkers::least_loaded() {
+  return *std::ranges::min_element(views_, {}, [](const ClientView& each) {
+    return std::pair(each.load(), each.worker().load.qps + each.worker().load.srqs);
+  });
+}
+
+ProcessMemory::Route ClientWorkers::memory_route() const {
+  const auto by_file = [](const auto& each) { return each.memory().route() == Route::kMemoryFile; };
+  return std::ranges::any_of(views_, by_file) ? Route::kMemoryFile : Route::kCrossMemoryAttach;
+}
+
+ProcessMemory::Traffic ClientWorkers::memory_traffic() const {
+  ProcessMemory::Traffic total;
+  for (const ClientView& each : views_) {
+    each.worker().call([&] {
+      const ProcessMemory::Traffic& part = each.memory().traffic();
+      total.mapped += part.mapped;
+      total.cross_memory_attach += part.cross_memory_attach;
+      total.memory_file += part.memory_file;
+    });
+  }
+  return total;
+}
+
+}  // namespace braid::device
