@@ -12,7 +12,7 @@
 
 namespace braid::channel {
 
-// The private data that each step may carry, which is what it is on InfiniBand.
+// The most private data of each step, as on InfiniBand.
 inline constexpr uint8_t kConnectDataBytes = 56;
 inline constexpr uint8_t kAcceptDataBytes = 196;
 inline constexpr uint8_t kRejectDataBytes = 148;
@@ -26,7 +26,8 @@ struct CmEndpoint {
   uint16_t port = 0;
 };
 
-/// What one end tells the other. The daemons pass it on unread, so it has the wire's byte order.
+/// What one end of a connection tells the other. The daemons pass it on unread, so its numbers are
+/// in network order.
 struct CmOffer {
   Be32 qp_number;
   Be32 psn;
@@ -41,7 +42,7 @@ struct CmOffer {
   std::array<uint8_t, kAcceptDataBytes> private_data;
 };
 
-/// An id as it now stands and, for kTakeEvent, what has happened to it.
+/// The state of an id and, for kTakeEvent, its event.
 struct CmReport {
   uint32_t handle;  // Zero when there was no event.
   CmEndpoint local;
@@ -59,20 +60,20 @@ struct CmCall {
 
   enum class Verb : uint32_t {
     kCreateChannel = 1,  // The reply brings a socket, which holds a byte while there are events.
-    kDestroyChannel = 2,
-    kTakeEvent = 3,
-    kCreateId = 4,  // `handle` is its channel, and `argument` its port space.
-    kDestroyId = 5,
-    kMigrate = 6,  // `argument` is the channel.
-    kBind = 7,
-    kResolveAddress = 8,
-    kResolveRoute = 9,  // `argument` is the program's time limit in milliseconds.
-    kListen = 10,       // `argument` is the backlog.
-    kConnect = 11,      // `argument` is 1 to ask only for a UD QP's number.
-    kAccept = 12,
-    kReject = 13,
-    kEstablish = 14,
-    kDisconnect = 15,
+    kDestroyChannel,
+    kTakeEvent,
+    kCreateId,  // `handle` is its channel, and `argument` its port space.
+    kDestroyId,
+    kMigrate,  // `argument` is the channel.
+    kBind,
+    kResolveAddress,
+    kResolveRoute,  // `argument` is the program's time limit in milliseconds.
+    kListen,        // `argument` is the backlog.
+    kConnect,       // `argument` is 1 to ask only for a UD QP's number.
+    kAccept,
+    kReject,
+    kEstablish,
+    kDisconnect,
   };
 
   Verb verb;

@@ -1,7 +1,6 @@
 // Posting work requests. Nothing here makes a system call while the worker is awake and watching.
 
-#include <optional>
-
+#include "drivers/shim/verbs/orphan.h"
 #include "drivers/shim/verbs/qp.h"
 #include "drivers/shim/verbs/srq.h"
 
@@ -11,73 +10,63 @@ namespace {
 using channel::ReceiveWqe;
 using channel::SendWqe;
 
-std::optional<Operation> operation_of(ibv_wr_opcode opcode) {
-  switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-      return Operation::kWrite;
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return Operation::kWriteImmediate;
-    case IBV_WR_SEND:
-      return Operation::kSend;
-    case IBV_WR_SEND_WITH_IMM:
-      return Operation::kSendImmediate;
-    case IBV_WR_RDMA_READ:
-      return Operation::kRead;
-    case BRAID_WR_RDMA_READ_WITH_IMM:
-      return Operation::kReadImmediate;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-      return Operation::kCompareSwap;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-      return Operation::kFetchAdd;
-    default:
-      return std::nullopt;
-  }
+bool is_send(unsigned opcode) { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+
+bool is_write(unsigned opcode) {
+  return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
-void set_target(SendWqe& entry, const ibv_send_wr& request) {
-  entry.immediate = request.imm_data;
-  if (is_atomic(entry.operation)) {
+bool is_read(unsigned opcode) {
+  return opcode == IBV_WR_RDMA_READ || opcode == BRAID_WR_RDMA_READ_WITH_IMM;
+}
+
+bool is_atomic(unsigned opcode) {
+  return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+void set_target(SendWqe& wqe, const ibv_send_wr& request) {
+  wqe.immediate = request.imm_data;
+  if (is_atomic(wqe.opcode)) {
     const auto& atomic = request.wr.atomic;
-    entry.remote_address = atomic.remote_addr;
-    entry.rkey = atomic.rkey;
-    entry.compare = atomic.compare_add;
-    entry.operand = entry.operation == Operation::kFetchAdd ? atomic.compare_add : atomic.swap;
-  } else if (!is_send(entry.operation)) {
-    entry.remote_address = request.wr.rdma.remote_addr;
-    entry.rkey = request.wr.rdma.rkey;
+    wqe.remote_address = atomic.remote_addr;
+    wqe.rkey = atomic.rkey;
+    wqe.compare = atomic.compare_add;
+    wqe.operand = wqe.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? atomic.compare_add : atomic.swap;
+  } else if (!is_send(wqe.opcode)) {
+    wqe.remote_address = request.wr.rdma.remote_addr;
+    wqe.rkey = request.wr.rdma.rkey;
   }
 }
 
-int set_payload(const Qp& qp, SendWqe& entry, const ibv_send_wr& request) {
+int set_payload(const Qp& qp, SendWqe& wqe, const ibv_send_wr& request) {
   const std::span<const ibv_sge> sges(request.sg_list, request.num_sge);
-  // The flag means nothing to a read or an atomic, and programs leave it on.
-  if ((request.send_flags & IBV_SEND_INLINE) == 0 || expects_response(entry.operation)) {
-    return qp.set_sges(entry, sges);
+  // IBV_SEND_INLINE means nothing to a read or an atomic, and programs leave it set.
+  if ((request.send_flags & IBV_SEND_INLINE) == 0 || is_read(wqe.opcode) || is_atomic(wqe.opcode)) {
+    return qp.set_sges(wqe, sges);
   }
   for (const ibv_sge& sge : sges) {
     const auto* data = reinterpret_cast<const void*>(sge.addr);
-    if (const int error = qp.append_inline(entry, data, sge.length)) return error;
+    if (const int error = qp.append_inline(wqe, data, sge.length)) return error;
   }
   return 0;
 }
 
 int write_send(Qp& qp, const ibv_send_wr& request) {
-  const std::optional<Operation> operation = operation_of(request.opcode);
-  if (!operation) {
+  const ibv_wr_opcode opcode = request.opcode;
+  if (!is_write(opcode) && !is_send(opcode) && !is_read(opcode) && !is_atomic(opcode)) {
     return refuse(EOPNOTSUPP,
-                  "the device does not offer opcode %d; use a send, write, read or atomic",
-                  request.opcode);
+                  "the device does not offer opcode %d; use a send, write, read or atomic", opcode);
   }
   if (request.num_sge < 0) return refuse(EINVAL, "num_sge is negative; give the length of sg_list");
-  SendWqe* entry = nullptr;
-  if (const int error = qp.begin_send(*operation, request.wr_id, request.send_flags, entry)) {
+  SendWqe* wqe = nullptr;
+  if (const int error = qp.begin_send(opcode, request.wr_id, request.send_flags, wqe)) {
     return error;
   }
-  set_target(*entry, request);
-  int error = set_payload(qp, *entry, request);
+  set_target(*wqe, request);
+  int error = set_payload(qp, *wqe, request);
   if (error == 0 && qp.is_ud()) {
     const auto& ud = request.wr.ud;
-    error = qp.set_destination(*entry, ud.ah, ud.remote_qpn, ud.remote_qkey);
+    error = qp.set_destination(*wqe, ud.ah, ud.remote_qpn, ud.remote_qkey);
   }
   if (error != 0) --qp.sends.written;
   return error;
@@ -136,11 +125,11 @@ int post_recv(ibv_qp* verbs, ibv_recv_wr* request, ibv_recv_wr** bad) {
 
 }  // namespace
 
-int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& entry) {
+int Qp::begin_send(uint8_t opcode, uint64_t id, unsigned flags, SendWqe*& wqe) {
   if (header().state.load(std::memory_order_relaxed) < IBV_QPS_RTS) {
     return refuse(EINVAL, "a QP cannot send before RTS; move it there with ibv_modify_qp");
   }
-  if (is_ud() && !is_send(operation)) {
+  if (is_ud() && !is_send(opcode)) {
     return refuse(EINVAL, "a UD QP only sends; use an RC QP for writes, reads and atomics");
   }
   if ((flags & IBV_SEND_IP_CSUM) != 0) {
@@ -152,55 +141,55 @@ int Qp::begin_send(Operation operation, uint64_t id, unsigned flags, SendWqe*& e
                   "first, or raise max_send_wr",
                   capacity.max_send_wr);
   }
-  entry = &send_entry(sends.written++);
-  *entry = {.id = id, .operation = operation};
-  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) entry->flags |= SendWqe::kSignaled;
-  if ((flags & IBV_SEND_FENCE) != 0) entry->flags |= SendWqe::kFenced;
-  if ((flags & IBV_SEND_SOLICITED) != 0) entry->flags |= SendWqe::kSolicited;
-  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) entry->flags |= SendWqe::kCompletionFenced;
+  wqe = &send_wqe(sends.written++);
+  *wqe = {.id = id, .opcode = opcode};
+  if (signals_all || (flags & IBV_SEND_SIGNALED) != 0) wqe->flags |= SendWqe::kSignaled;
+  if ((flags & IBV_SEND_FENCE) != 0) wqe->flags |= SendWqe::kFenced;
+  if ((flags & IBV_SEND_SOLICITED) != 0) wqe->flags |= SendWqe::kSolicited;
+  if ((flags & BRAID_SEND_COMPLETION_FENCE) != 0) wqe->flags |= SendWqe::kCompletionFenced;
   return 0;
 }
 
-int Qp::set_sges(SendWqe& entry, std::span<const ibv_sge> sges) const {
+int Qp::set_sges(SendWqe& wqe, std::span<const ibv_sge> sges) const {
   if (sges.size() > capacity.max_send_sge) {
     return refuse(EINVAL,
                   "a request has num_sge %zu, and its QP was made for %u; raise max_send_sge",
                   sges.size(), capacity.max_send_sge);
   }
-  auto* at = reinterpret_cast<uint8_t*>(&entry + 1);
+  auto* at = reinterpret_cast<uint8_t*>(&wqe + 1);
   for (const ibv_sge& sge : sges) at = store(at, sge);
-  entry.count = sges.size();
+  wqe.count = sges.size();
   return 0;
 }
 
-int Qp::append_inline(SendWqe& entry, const void* data, size_t length) const {
-  if (length > capacity.max_inline_data - entry.count) {
+int Qp::append_inline(SendWqe& wqe, const void* data, size_t length) const {
+  if (length > capacity.max_inline_data - wqe.count) {
     return refuse(
         EINVAL,
         "a request has over %u bytes inline; clear IBV_SEND_INLINE, or raise max_inline_data",
         capacity.max_inline_data);
   }
   std::copy_n(static_cast<const uint8_t*>(data), length,
-              reinterpret_cast<uint8_t*>(&entry + 1) + entry.count);
-  entry.count += length;
-  entry.flags |= SendWqe::kInline;
+              reinterpret_cast<uint8_t*>(&wqe + 1) + wqe.count);
+  wqe.count += length;
+  wqe.flags |= SendWqe::kInline;
   return 0;
 }
 
-int Qp::set_destination(SendWqe& entry, const ibv_ah* address, uint32_t qp_number,
+int Qp::set_destination(SendWqe& wqe, const ibv_ah* address, uint32_t qp_number,
                         uint32_t qkey) const {
   if (!is_ud() || address == nullptr || address->pd != extended.qp_base.pd) {
     return refuse(EINVAL,
                   "only a UD send has a destination; give it an address handle from its QP's pd");
   }
-  entry.set_destination(address->handle, qp_number, qkey);
+  wqe.set_destination(address->handle, qp_number, qkey);
   return 0;
 }
 
 void Qp::publish_sends() {
   header().sends_posted.store(sends.written);
   doorbell_bit.ring_for_sends();
-  if (context->orphaned) flush_posted();
+  if (context->orphaned) flush_posted(*this);
 }
 
 int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
@@ -214,7 +203,7 @@ int Qp::post_receives(ibv_recv_wr* first, ibv_recv_wr** bad, uint32_t flags) {
     error = write_receives(*this, receives.written, receives.retired, first, flags);
   }
   doorbell_bit.ring_for_receives(header());
-  if (context->orphaned) flush_posted();
+  if (context->orphaned) flush_posted(*this);
   if (error != 0 && bad != nullptr) *bad = first;
   return result(error);
 }

@@ -36,7 +36,7 @@ int refuse_gid() {
   return refuse(EINVAL, "the device has one GID; ask for port 1, index 0, and no flags");
 }
 
-// Programs multiply the two. It takes the greatest product that is not above `gbps`, or the least.
+// Programs multiply width by speed. This picks the greatest product that is not above `gbps`.
 void describe_speed(int gbps, ibv_port_attr& port) {
   constexpr std::array<Code, 5> kLanes{{{2, 4}, {1, 1}, {4, 8}, {16, 2}, {8, 12}}};
   constexpr std::array<Code, 5> kLaneGbps{{{32, 25}, {64, 50}, {128, 100}, {4, 10}, {2, 5}}};
@@ -60,14 +60,14 @@ int query_port(ibv_context* verbs, uint8_t port_number, ibv_port_attr* out, size
   if (described.error != 0) return result(described.error);
 
   const channel::DeviceInfo& info = described.reply;
-  // 8192 is used only when asked for: programs index tables by this value.
+  // An MTU of 8192 is never reported, because programs index tables by this value.
   const auto mtu = static_cast<ibv_mtu>(std::countr_zero(std::min(info.max_mtu, 4096U)) - 7);
   ibv_port_attr port{.state = info.link_up != 0 ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
                      .max_mtu = IBV_MTU_4096,
                      .active_mtu = mtu,
                      .gid_tbl_len = 1,
                      .port_cap_flags = IBV_PORT_IP_BASED_GIDS,
-                     .max_msg_sz = kMaxRequestBytes,
+                     .max_msg_sz = channel::kMaxWqeBytes,
                      .pkey_tbl_len = 1,
                      .max_vl_num = 1,
                      .phys_state = info.link_up != 0 ? kLinkUp : kLinkDown,
@@ -115,8 +115,8 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_qp = channel::kMaxQueues,
                   .max_qp_wr = channel::kMaxQueueDepth,
                   .device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
-                  .max_sge = kMaxSges,
-                  .max_sge_rd = kMaxSges,
+                  .max_sge = channel::kMaxWqeSges,
+                  .max_sge_rd = channel::kMaxWqeSges,
                   .max_cq = channel::kMaxCqs,
                   .max_cqe = channel::kMaxCqDepth,
                   .max_mr = channel::kMaxMrs,
@@ -128,7 +128,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
                   .max_ah = channel::kMaxAddresses,
                   .max_srq = channel::kMaxSrqs,
                   .max_srq_wr = channel::kMaxQueueDepth,
-                  .max_srq_sge = kMaxSges,
+                  .max_srq_sge = channel::kMaxWqeSges,
                   .max_pkeys = 1,
                   .phys_port_cnt = 1};
   snprintf(device_attr->fw_ver, sizeof device_attr->fw_ver, BRAID_VERSION);
