@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "drivers/common/owner_thread.h"
 #include "drivers/queues/completion_queue.h"
 #include "drivers/queues/request_budget.h"
 #include "drivers/queues/srq.h"
@@ -80,6 +81,7 @@ class WorkQueue : protected TagListener {
  protected:
   WorkQueue(uint32_t handle, Resources resources, uint32_t qp_number);
 
+  const ClientContext& client() const { return client_; }
   void set_state(ibv_qp_state state);
 
   /// Goes back to RESET, and forgets every WQE that has been posted.
@@ -121,6 +123,7 @@ class WorkQueue : protected TagListener {
   void on_failure(const Failure& failure) final;
   void on_receive_wanted(bool wanted) final;
 
+  const OwnerThread thread_;
   const uint32_t handle_;
   const uint32_t qp_number_;  // With the tag in its top byte.
   RingMemory memory_;

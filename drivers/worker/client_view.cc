@@ -7,14 +7,15 @@
 namespace braid::device {
 
 ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
-                       std::unique_ptr<SyscallMover> memory, std::string label,
+                       std::unique_ptr<ClientMovers> movers, std::string label,
                        const AsyncEvents& events, std::shared_ptr<Account> account)
     : WorkSource(shared, worker.index()),
       worker_(worker),
-      memory_(std::move(memory)),
+      movers_(std::move(movers)),
+      batches_(worker.batch_pool()),
       wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
-      owner_{std::move(label), events, worker.index(), pollers},
-      budget_(std::move(account), owner_.label) {
+      context_{std::move(label), events, worker.index(), pollers, batches_},
+      budget_(std::move(account), context_.label) {
   wake_fd = wake_.get();
   worker_.call([this] { worker_.sources().add(*this); });
 }
@@ -65,7 +66,7 @@ void ClientView::revisit(const WorkQueue& queue) {
   doorbell->ring(channel::slot_of(queue.handle()));
 }
 
-// A queue that is left with work rings its own bell, and the next turn begins after the queue at
+// A queue that is left with work has its doorbell rung again, and the next turn begins after the queue at
 // which this one ran out.
 void ClientView::take_work() {
   constexpr uint32_t kEntriesPerTurn = 1024;
@@ -86,7 +87,7 @@ void ClientView::take_work() {
 }
 
 void ClientView::on_memory_fault() {
-  if (memory_->is_gone()) queues_.for_each([](WorkQueue& queue) { queue.silence(); });
+  if (movers_->syscalls.is_gone()) queues_.for_each([](WorkQueue& queue) { queue.silence(); });
 }
 
 }  // namespace braid::device

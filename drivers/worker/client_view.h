@@ -3,27 +3,31 @@
 #include <cstdint>
 #include <string>
 
-#include "drivers/memory/syscall_mover.h"
+#include "drivers/memory/client_movers.h"
 #include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
 namespace braid::device {
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
-/// each has an index of what it may touch, which changes only in Worker::call.
+/// each worker has its own index of what it may touch, which changes only in Worker::call.
 class ClientView final : public QueueScheduler, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
-  ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<SyscallMover> memory,
+  ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ClientMovers> movers,
              std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
   ClientView(const ClientView&) = delete;
   ClientView& operator=(const ClientView&) = delete;
   ~ClientView();
 
   Worker& worker() const { return worker_; }
-  SyscallMover& memory() const { return *memory_; }
-  const ClientContext& owner() const { return owner_; }
+  ClientMovers& movers() const { return *movers_; }
+  const ClientContext& context() const { return context_; }
   SlotIndex<const AddressHandle>& addresses() { return addresses_; }
+
+  /// As Worker::call, but with none of the client's batches in flight. This is how its QPs and MRs
+  /// are destroyed or reset, so that no copy uses them afterwards.
+  void call(absl::FunctionRef<void()> task) { worker_.call(task, &batches_); }
 
   /// The eventfd, for the client.
   Fd wake_file() const;
@@ -49,9 +53,10 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void remove_load();
 
   Worker& worker_;
-  const std::unique_ptr<SyscallMover> memory_;
+  const std::unique_ptr<ClientMovers> movers_;
+  BatchQueue batches_;
   const Fd wake_;
-  const ClientContext owner_;
+  const ClientContext context_;
   RequestBudget budget_;
   SlotIndex<WorkQueue> queues_;
   SlotIndex<Srq> srqs_;

@@ -61,10 +61,26 @@ Seen pass_through(const FaultSettings& faults, uint64_t seed = 1) {
       seen.first_at = std::min(seen.first_at, now);
       seen.last_at = now;
     }
-    port.release(burst);
+    impairment.release(burst);
   }
   EXPECT_EQ(port.held, 0);
   return seen;
+}
+
+// The original's buffer may go back to the port while a batch still has the duplicate.
+TEST(Impairment, ADuplicateHasBytesOfItsOwn) {
+  CountingPort port;
+  port.left = 1;
+  Impairment impairment(port, 1);
+  impairment.configure({.duplicate = 1});
+  std::array<Datagram, 2> both;
+  size_t count = impairment.receive(both, 0s);
+  count += impairment.receive(std::span(both).subspan(count), 1s);
+  ASSERT_EQ(count, 2);
+  EXPECT_NE(both[0].data, both[1].data);
+  EXPECT_TRUE(std::ranges::equal(both[0].bytes(), both[1].bytes()));
+  impairment.release(both);
+  EXPECT_EQ(port.held, 0);
 }
 
 TEST(Impairment, DoesNothingUnlessAsked) {
@@ -136,7 +152,7 @@ TEST(QpFaults, DelayOnlyTheirQpAndOutliveNoBuffer) {
       const size_t arrived = impairment.receive(burst, now);
       burst[0].data[offsetof(wire::BaseHeader, source_qp) - 1] = qp_number;
       const size_t count = impairment.apply(table, burst, arrived, now);
-      port.release(std::span(burst).first(count));
+      impairment.release(std::span(burst).first(count));
       return count;
     };
     QpFaults faults(table, 7);

@@ -68,7 +68,7 @@ class Client final : QueueScheduler {
 
     const uint8_t tags = input.rarely() ? 2 : 1;
     for (const uint32_t number : {kFirstQp, kFirstQp + 1}) {
-      const auto qp = std::make_shared<RcQp>(number, host_.engine, settings_, pd_);
+      const auto qp = std::make_shared<RcQp>(number, host_.engine, settings_, pd_, owner_.batches);
       for (uint8_t tag = 0; tag < tags; ++tag) add_queue<TagQueue>(number ^ 1, qp, tag);
     }
     add_queue<UdQueue>(kUdQp, kUdQp, host_.engine, settings_, pd_, addresses_);
@@ -242,7 +242,7 @@ class Client final : QueueScheduler {
   CompletionChannel channel_{1, event_flusher_, Account::unlimited()};
   std::atomic<uint32_t> poller_asleep_ = 0;
   PollerWaker pollers_{poller_asleep_};
-  const ClientContext owner_{"fuzzer", events_, 0, pollers_};
+  const ClientContext owner_{"fuzzer", events_, 0, pollers_, host_.engine.own_batches()};
   // Either without limit, or with nothing beyond each queue's reserve.
   RequestBudget budget_{
       input_.rarely() ? std::make_shared<Account>(Amounts{}) : Account::unlimited(), "fuzzer"};

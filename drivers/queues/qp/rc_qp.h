@@ -20,7 +20,7 @@ class TagQueue;
 /// ibv_modify_qp, and the engine's QueuePair. An RcQp is destroyed with its last TagQueue.
 class RcQp {
  public:
-  RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd);
+  RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd, BatchQueue& batches);
   RcQp(const RcQp&) = delete;
   RcQp& operator=(const RcQp&) = delete;
   ~RcQp();

@@ -57,7 +57,7 @@ UdQueue::UdQueue(uint32_t handle, Resources resources, uint32_t number, Engine& 
 void UdQueue::reset() {
   qp_.reset();
   TagListener& listener = *this;
-  qp_ = std::make_unique<UdQp>(engine_.ud(), qp_number(), pd_->id, listener);
+  qp_ = std::make_unique<UdQp>(engine_.ud(), qp_number(), pd_->id, client().batches, listener);
   qp_->draw_from(shared_receives());
   attributes_ = {};
   clear();
