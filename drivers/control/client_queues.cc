@@ -160,7 +160,8 @@ Answer ClientQueues::create_qp(const channel::CreateQp& request) {
       queue = &qps_.emplace<TagQueue>(std::move(resources), tagged,
                                       request.tagged_number >> channel::kTagShift);
     } else {
-      const auto qp = std::make_shared<RcQp>(number(), engine, settings, pd, home.context().batches);
+      const auto qp =
+          std::make_shared<RcQp>(number(), engine, settings, pd, home.context().batches);
       queue = &qps_.emplace<TagQueue>(std::move(resources), qp, 0);
       rc_qps_[qp->number()] = qp;
     }
@@ -193,7 +194,7 @@ void ClientQueues::destroy_qps_and_srqs() {
     std::erase_if(queues, [&](const auto* queue) { return queue->worker() != worker.index(); });
     std::vector<RingMemory> rings;
     call_for_each(workers_.views()[worker.index()], queues | std::views::reverse,
-                    [&](auto* queue) { rings.push_back(dismantle(*queue)); });
+                  [&](auto* queue) { rings.push_back(dismantle(*queue)); });
   };
   for (Worker& worker : device_.workers()) {
     destroy_all(qps_, worker);

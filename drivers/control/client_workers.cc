@@ -49,7 +49,9 @@ ClientView& ClientWorkers::least_loaded() {
 }
 
 SyscallMover::Route ClientWorkers::memory_route() const {
-  const auto by_file = [](const auto& each) { return each.movers().syscalls.route() == Route::kMemoryFile; };
+  const auto by_file = [](const auto& each) {
+    return each.movers().syscalls.route() == Route::kMemoryFile;
+  };
   return std::ranges::any_of(views_, by_file) ? Route::kMemoryFile : Route::kCrossMemoryAttach;
 }
 

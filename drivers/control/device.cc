@@ -51,9 +51,8 @@ Device::Device(DeviceSettings settings, std::vector<PortQueues> ports)
       group_(settings_, std::move(ports)),
       workers_(start_workers(settings_, group_)) {
   echoing_.call([this] {
-    echoing_.engine().dispatcher().on_echo_response = [this](const wire::Echo& echo, const Origin& /*origin*/) {
-      on_echo_response(echo);
-    };
+    echoing_.engine().dispatcher().on_echo_response =
+        [this](const wire::Echo& echo, const Origin& /*origin*/) { on_echo_response(echo); };
     for (const Plane& plane : echoing_.engine().planes()) {
       const IpAddress& address = settings_.planes[planes_.size()].port.address.address;
       planes_.push_back({gid_of(address), plane.gbps});

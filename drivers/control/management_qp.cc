@@ -28,7 +28,8 @@ ManagementQp::ManagementQp(Worker& worker) : worker_(worker) {
   fcntl(fd(), F_SETPIPE_SZ, kPipeBytes);  // If this fails, more messages are lost and repeated.
   worker_.call([this] {
     TagListener& listener = *this;
-    qp_ = std::make_unique<UdQp>(worker_.engine().ud(), kNumber, 0, worker_.engine().own_batches(), listener);
+    qp_ = std::make_unique<UdQp>(worker_.engine().ud(), kNumber, 0, worker_.engine().own_batches(),
+                                 listener);
     qp_->qkey = kQkey;
     qp_->consumer = std::bind_front(&ManagementQp::enqueue, this);
   });

@@ -66,8 +66,8 @@ void ClientView::revisit(const WorkQueue& queue) {
   doorbell->ring(channel::slot_of(queue.handle()));
 }
 
-// A queue that is left with work has its doorbell rung again, and the next turn begins after the queue at
-// which this one ran out.
+// A queue that is left with work has its doorbell rung again, and the next turn begins after the
+// queue at which this one ran out.
 void ClientView::take_work() {
   constexpr uint32_t kEntriesPerTurn = 1024;
   const uint32_t first = std::exchange(next_slot_, 0);

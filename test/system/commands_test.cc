@@ -11,8 +11,8 @@
 #include "drivers/os/system.h"
 #include "drivers/port/ip/frame.h"
 #include "test/support/verbs.h"
-#include "transport/wire/codec.h"
 #include "transport/framing/mcrc.h"
+#include "transport/wire/codec.h"
 
 namespace braid::test {
 namespace {

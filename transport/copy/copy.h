@@ -50,7 +50,7 @@ struct Copy {
     return found == operands.compare ? operands.operand : found;
   }
 
-  Mover* mover;            // Null if the MR had gone when the copy was planned. The copy then fails.
+  Mover* mover;  // Null if the MR had gone when the copy was planned. The copy then fails.
   const MemoryView* view;  // The MR's.
   uint64_t address;        // In the program.
   uint8_t* buffer;         // In a packet or a message. Either lasts until the batch has retired.

@@ -58,7 +58,8 @@ bool CopyRunner::collect(List<Batch>& batches) {
 inline Mover* CopyRunner::mover_for(const Copy& copy) const {
   if (first_failures_.empty() || !copy.dependent) return copy.mover;
   const auto failure = first_failures_.find(copy.owner);
-  const bool cancelled = failure != first_failures_.end() && !before(copy.sequence, failure->second);
+  const bool cancelled =
+      failure != first_failures_.end() && !before(copy.sequence, failure->second);
   return cancelled ? nullptr : copy.mover;
 }
 

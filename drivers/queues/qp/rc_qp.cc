@@ -33,7 +33,8 @@ constexpr auto kTransitions = std::to_array<Transition>({
 
 }  // namespace
 
-RcQp::RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd, BatchQueue& batches)
+RcQp::RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd,
+           BatchQueue& batches)
     : engine_(engine), device_(device), pd_(pd), qp_(*engine.create_qp(number, pd.id, batches)) {}
 
 RcQp::~RcQp() { engine_.destroy_qp(qp_); }
