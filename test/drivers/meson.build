@@ -8,6 +8,7 @@ test(
     'cores_test.cc',
     'idle_test.cc',
     'impairment_test.cc',
+    'late_mover_test.cc',
     'management_qp_test.cc',
     'net_test.cc',
     'owner_thread_test.cc',
