@@ -203,6 +203,12 @@ bool EngineStream::has_failed() const {
   return plan_.may_fail && (requester_.tag->failed() || responder_.tag->failed());
 }
 
+void EngineStream::end_if_failed() {
+  if (!has_failed()) return;
+  requester_.tag->fail_soon({});
+  responder_.tag->fail_soon({});
+}
+
 void EngineStream::check_memory() {
   if (has_failed()) return;
   require(workload_.check_memory(local_.bytes, remote_.bytes), "at the end");

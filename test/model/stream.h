@@ -36,14 +36,17 @@ class EngineStream final : private SharedReceiveQueue::Listener {
   void on_store(const Copy& copy);
 
   bool finished() const;
-  bool has_failed() const;
   void check_memory();
+
+  /// If either end has failed, puts both in the error state.
+  void end_if_failed();
 
  private:
   void post_step(const Step& step);
   void post_bad_ending();
   void on_send(const Completion& completion);
   bool is_excused(const Completion& completion, bool& queue_failed);
+  bool has_failed() const;
   void give_back(const std::vector<Extent>& extents, const Buffer& buffer);
   void on_bad_ending(const Completion& completion);
   void require_placed_before(size_t end, const char* when);

@@ -172,6 +172,9 @@ class Trial {
       require_named(schedule_.mismatch);
       return;
     }
+    // An end that has not heard of its peer's failed copy still has the peer's unfinished messages.
+    for (EngineStream& stream : streams_) stream.end_if_failed();
+    for (FakeHost* each : hosts_) each->poll();
     require(bed_.a.engine.messages_in_use() + bed_.b.engine.messages_in_use() == 0,
             "an engine kept a message or a packet");
     // A failed copy may take down one end of its tag, or both.

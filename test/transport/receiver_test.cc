@@ -284,18 +284,18 @@ TEST(Acknowledgment, ADestroyedQpRepeatsItForAWhile) {
   EXPECT_THAT(statuses(pair.offer({delivered})), ElementsAre(AckStatus::kInOrder));
   EXPECT_THAT(statuses(pair.offer({fresh})), ElementsAre(AckStatus::kHrnr));
   EXPECT_FALSE(pair.arrived(64));
-  EXPECT_EQ(pair.b.engine.create_qp(number, 1), nullptr);
+  EXPECT_EQ(pair.b.engine.create_qp(number, 1, pair.b.engine.own_batches()), nullptr);
 
   pair.skip(EngineSettings().linger + 1us);
   EXPECT_THAT(statuses(pair.offer({delivered})), ElementsAre(AckStatus::kHrnr));
-  EXPECT_NE(pair.b.engine.create_qp(number, 1), nullptr);
+  EXPECT_NE(pair.b.engine.create_qp(number, 1, pair.b.engine.own_batches()), nullptr);
 }
 
 TEST(Echo, ComesBackOnEveryPlaneWithItsPayload) {
   Pair pair({.planes = 3});
   const Bytes payload = Bytes(pair.local.bytes).first(500);
   std::set<uint8_t> planes;
-  pair.a.engine.on_echo_response = [&](const wire::Echo& echo, const Origin& origin) {
+  pair.a.engine.dispatcher().on_echo_response = [&](const wire::Echo& echo, const Origin& origin) {
     planes.insert(origin.plane);
     EXPECT_EQ(echo.identifier, 70 + origin.plane);
     EXPECT_EQ(echo.connection.destination_qp, 5);
