@@ -126,6 +126,7 @@ TEST_F(VerbsTest, MemoryThatWasUnmappedFailsOnlyItsOwnQp) {
 }
 
 TEST_F(VerbsTest, AShortSendIsInMemoryBeforeItIsAcknowledged) {
+  connect(a, b);
   const Memory inbox(hca_b, 1, IBV_ACCESS_LOCAL_WRITE);
   memory_a.bytes[0] = 5;
   ASSERT_EQ(b.receive(inbox.whole()), 0);
