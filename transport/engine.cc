@@ -10,8 +10,6 @@
 namespace braid {
 namespace {
 
-constexpr uint32_t kEndlessTurn = UINT32_MAX;  // Of a QP that has a plane to itself.
-
 // With no payload, a retransmission still draws the acknowledgment that a duplicate gets. A
 // requester that lacks the packet cannot take it for data, and refuses it.
 void empty_if_resent(Datagram& datagram) {
@@ -150,49 +148,19 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
   return count;
 }
 
-inline OutboundMessage* Engine::write_in_turn(Plane& plane, Datagram& out) {
-  Lane& lane = *plane.lanes.front();
-  const bool contended = lane.ready_link.next() != nullptr;
-  OutboundMessage* message = lane.sender->write_packet(
-      lane, out, contended ? context_.settings.turn_packets - lane.turn_packets - 1 : kEndlessTurn);
-  if (message == nullptr) {
-    lane.ready_link.unlink();
-  } else if (++lane.turn_packets >= context_.settings.turn_packets) {
-    lane.turn_packets = 0;
-    plane.lanes.push_back(lane.ready_link);
-  }
-  return message;
-}
-
-OutboundMessage* Engine::write_by_rank(Plane& plane, Datagram& out) {
-  Lane& lane = plane.ranked.next();
-  Sender& sender = *lane.sender;
-  const bool contended = !plane.lanes.empty() || plane.ranked.has_other_than(lane);
-  const uint32_t rest_of_turn = contended ? 0 : kEndlessTurn;  // The next packet may be another's.
-  OutboundMessage* message = sender.write_packet(lane, out, rest_of_turn);
-  if (message == nullptr) {
-    RankedLine::remove(lane);
-    return nullptr;
-  }
-  plane.ranked.on_sent(lane, Nanos(8 * out.size / plane.gbps), sender.nic_queue(), context_.now,
-                       context_.timers);
-  sender.rank(lane);
-  return message;
-}
-
 size_t Engine::write_data(uint8_t plane_index, std::span<Datagram> burst) {
   Plane& plane = context_.planes[plane_index];
   std::array<OutboundMessage*, kMaxBurst> sources;
   size_t count = 0;
-  while (count < burst.size() && plane.ranked.has_output()) {
-    plane.ranked_went_last = plane.lanes.empty() || !plane.ranked_went_last;
-    sources[count] = plane.ranked_went_last ? write_by_rank(plane, burst[count])
-                                            : write_in_turn(plane, burst[count]);
-    if (sources[count] != nullptr) ++count;
-  }
-  while (count < burst.size() && !plane.lanes.empty()) {
-    sources[count] = write_in_turn(plane, burst[count]);
-    if (sources[count] != nullptr) ++count;
+  while (count < burst.size()) {
+    Turn turn = plane.scheduler.next_turn();
+    if (turn.lane == nullptr) break;
+    Sender& sender = *turn.lane->sender;
+    while (count < burst.size() && turn.goes_on()) {
+      sources[count] = sender.write_packet(turn, burst[count]);
+      if (sources[count] != nullptr) ++count;
+    }
+    sender.end_turn(turn);
   }
 
   context_.counters.memory_faults += context_.copies.flush();

@@ -115,8 +115,6 @@ class Engine {
   void on_unknown_opcode(const wire::Connection& connection, const Origin& origin);
   void make_copies();
   size_t write_replies(uint8_t plane, std::span<Datagram> burst);
-  OutboundMessage* write_in_turn(Plane& plane, Datagram& out);
-  OutboundMessage* write_by_rank(Plane& plane, Datagram& out);
   size_t write_data(uint8_t plane, std::span<Datagram> burst);
   void on_planes_changed();
   void end_lingering();

@@ -8,6 +8,7 @@
 #include "drivers/os/format.h"
 #include "transport/congestion/loss_aware.h"
 #include "transport/congestion/swift.h"
+#include "transport/scheduling/policy.h"
 #include "transport/wire/format.h"
 
 namespace braid::yaml {
@@ -72,14 +73,14 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
   };
   const auto read_fixed_window = [&p](const Value& value) {
     p.fixed_window_bytes = value.bytes(wire::kMaxMtu, kMaxFixedWindowBytes);
-    p.algorithm = nullptr;
-    p.qwnd_min = 1;
-    p.min_rtt_probes = 0;
-    p.throttle = false;
+  };
+  const auto read_scheduling = [&p](const Value& value) {
+    std::vector<std::string_view> names(kPolicies.size());
+    std::ranges::transform(kPolicies, names.begin(), &PolicyKind::name);
+    p.scheduling = names.at(value.one_of(names));
   };
   const auto read_shortest_first = [&p](const Value& value) {
-    p.shortest_first = value.boolean();
-    if (!p.shortest_first) p.short_classes.clear();
+    p.scheduling = (value.boolean() ? kShortestFirst : kRoundRobin).name;
   };
   const auto read_tolerance = [&p](const Value& value) {
     p.reorder_tolerance = static_cast<float>(value.number(0, 1));
@@ -104,8 +105,8 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     if (p.initial_rto > p.max_rto) value.fail("it is above max_rto");
   };
   const auto with_shortest_first = [&p](Field field) {
-    return only_if([&p] { return p.shortest_first; }, "it has no effect without shortest_first",
-                   std::move(field));
+    return only_if([&p] { return p.scheduling == kShortestFirst.name; },
+                   "it has no effect without shortest_first", std::move(field));
   };
   std::vector<Field> fields{
       {"base", read_base},
@@ -118,6 +119,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("initial_qwnd", p.initial_qwnd, 1, kMaxWindow),
       integer_field("fwnd_max", p.fwnd_max, 1, 256),
       {"fast_start_burst", read_burst},
+      integer_field("acks_per_window", p.acks_per_window, 1, 256),
       time_field("fast_start_idle", p.fast_start_idle, 0s, 3600s),
       boolean_field("skip_slow_flows", p.skip_slow_flows),
       number_field("gamma", p.gamma, 0.01, 64),
@@ -154,6 +156,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       boolean_field("send_last", p.send_last),
       time_field("request_timeout", p.request_timeout, 0s, 3600s),
       {"shortest_first", read_shortest_first},
+      {"scheduling", read_scheduling},
       with_shortest_first(
           {"short_classes", [&p](const Value& v) { p.short_classes = read_short_classes(v); }}),
       with_shortest_first(time_field("nic_queue", p.nic_queue, 0s, 1s)),

@@ -175,20 +175,20 @@ TEST(Latency, OnePacketMessagesThatFillTheLinkLeaveALongOneItsTwentieth) {
 
 TEST(Latency, HintsFavourTheNearestToFinishingAndStarveNobody) {
   FairShare share;
-  std::array<FairShare::Sender, 10> senders;
-  for (uint8_t urgency = 0; FairShare::Sender & each : senders) {
+  std::array<FairShare::Member, 10> senders;
+  for (uint8_t urgency = 0; FairShare::Member & each : senders) {
     share.rank(each, ++urgency);
     share.on_data(each, 1, 1ms);
   }
-  const auto hint = [&](const FairShare::Sender& each) { return share.hint_for(each, 800, 1ms); };
+  const auto hint = [&](const FairShare::Member& each) { return share.hint_for(each, 800, 1ms); };
   EXPECT_THAT(column(senders, hint), ElementsAre(800, 400, 200, 100, 50, 25, 13, 7, 4, 4));
 
   share.rank(senders[9], 1);
   EXPECT_EQ(hint(senders[9]), 600);
   EXPECT_EQ(hint(senders[1]), 200);
 
-  std::array<FairShare::Sender, 10> unranked;
-  for (FairShare::Sender& each : unranked) share.on_data(each, 1, 1ms);
+  std::array<FairShare::Member, 10> unranked;
+  for (FairShare::Member& each : unranked) share.on_data(each, 1, 1ms);
   EXPECT_EQ(hint(unranked[0]), 40);
   EXPECT_EQ(hint(senders[1]), 100);
 }

@@ -11,21 +11,22 @@
 namespace braid {
 
 /// The receiver's estimate of how many QPs are sending to it, and so of each one's share (6.3.1).
-/// Those that are ranked pool their shares, and most of the pool goes to the nearest to finishing.
+/// Ranked senders pool their shares, and most of the pool goes to the one nearest to finishing.
 class FairShare {
  public:
-  /// Only a sender that dies or is held stops without saying so.
+  /// A sender that is silent for this long no longer counts. Only one that dies or is held stops
+  /// without saying so.
   static constexpr Nanos kSilence = 10ms;
 
   /// One QP's membership. It must `leave` before it is destroyed.
-  struct Sender {
-    Link<Sender> link{this};
+  struct Member {
+    Link<Member> link{this};
     Nanos heard_at{};
     std::optional<uint8_t> urgency;  // Set by `rank`.
   };
 
   /// A desired rate of zero says that the sender is within a window of its end.
-  void on_data(Sender& sender, uint32_t desired_gbps, Nanos now) {
+  void on_data(Member& sender, uint32_t desired_gbps, Nanos now) {
     if (desired_gbps == 0) {
       leave(sender);
       return;
@@ -35,13 +36,13 @@ class FairShare {
     by_last_heard_.push_back(sender.link);
   }
 
-  void rank(Sender& sender, uint8_t urgency) {
+  void rank(Member& sender, uint8_t urgency) {
     if (sender.link.linked()) count(sender, -1);
     sender.urgency = urgency;
     if (sender.link.linked()) count(sender, 1);
   }
 
-  void leave(Sender& sender) {
+  void leave(Member& sender) {
     if (sender.link.linked()) count(sender, -1);
     sender.link.unlink();
   }
@@ -53,8 +54,8 @@ class FairShare {
     return count_;
   }
 
-  /// Whole Gb/s, rounded up, and never zero.
-  uint16_t hint_for(const Sender& sender, uint32_t capacity_gbps, Nanos now) {
+  /// The rate hint in whole Gb/s, rounded up, and never zero.
+  uint16_t hint_for(const Member& sender, uint32_t capacity_gbps, Nanos now) {
     const uint32_t active = active_senders(now);
     const uint32_t senders = active + (sender.link.linked() ? 0 : 1);
     const uint32_t gbps = sender.urgency ? ranked_share(sender, capacity_gbps, senders)
@@ -63,18 +64,18 @@ class FairShare {
   }
 
  private:
-  void count(const Sender& sender, int change) {
+  void count(const Member& sender, int change) {
     count_ += change;
     if (!sender.urgency) return;
     ranked_ += change;
     by_urgency_[*sender.urgency] += change;
   }
 
-  uint32_t ranked_share(const Sender& sender, uint32_t capacity_gbps, uint32_t senders) const;
+  uint32_t ranked_share(const Member& sender, uint32_t capacity_gbps, uint32_t senders) const;
 
-  List<Sender> by_last_heard_;
+  List<Member> by_last_heard_;
   uint32_t count_ = 0;
-  uint32_t ranked_ = 0;  // Of those, and then by urgency.
+  uint32_t ranked_ = 0;  // Of those senders, the ones that have an urgency.
   std::array<uint32_t, kUrgencies> by_urgency_{};
 };
 

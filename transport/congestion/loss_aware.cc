@@ -36,7 +36,7 @@ struct Sample {
 struct State {
   Sample recent;
   Sample lasting;
-  uint32_t stale_rounds;  // For so long, bad news is about a flight that the hint has since cut.
+  uint32_t stale_rounds;  // Rounds left whose feedback is from before the rate hint fell.
 };
 static_assert(sizeof(State) <= BRAID_CC_STATE_BYTES);
 
@@ -47,13 +47,13 @@ constexpr float kLastingPackets = 1024;
 // overflowing. One run of losses on a bad link can fill the recent sample, but not the lasting one.
 constexpr float kBurstLossFraction = 0.25;
 
-// More than this, and the queue is near the top of the switch's ramp.
+// With more packets marked than this, the queue is near the top of the switch's ECN ramp.
 constexpr float kHeavyMarkFraction = 0.75;
 
-// One for the queue to drain, and two for the smoothed RTT to follow.
+// One round for the queue to drain, and two for the smoothed RTT to follow.
 constexpr uint32_t kStaleRounds = 3;
 
-// Below this, rounding a share to whole packets is unfair.
+// Below this window, rounding a share to whole packets is unfair.
 constexpr float kPacedBelowPackets = 8;
 
 // Slow enough for a full queue to drain.
@@ -61,7 +61,7 @@ constexpr float kDrainingPace = 0.9;
 
 bool shares_receiver(const braid_cc_qp& qp) { return qp.target_gbps < qp.link_gbps; }
 
-// Senders that all follow their hints keep omega's worth of queue; only more than that is news.
+// Senders that all follow their rate hints keep omega's worth of queue. Only more is congestion.
 uint32_t tolerated_ns(const braid_cc_qp& qp) {
   return qp.profile->omega_ns + std::max(qp.min_rtt_ns / 4, qp.profile->omega_ns / 2);
 }
@@ -86,7 +86,7 @@ void keep_to_share(const braid_cc_qp& qp, bool overshot) {
   const auto span_ns = static_cast<float>(qp.min_rtt_ns + configured.omega_ns);
   const bool small = span_ns < kPacedBelowPackets * packet_ns;
   tuned.omega_ns += static_cast<uint32_t>(small ? packet_ns : packet_ns / 2);
-  // With no queue, nobody is taking from anybody else.
+  // With no queue, a window that was rounded up takes nothing from the other senders.
   if (!overshot && (!small || queueing_ns(qp) < configured.omega_ns / 2)) return;
 
   // Hints are rounded up to whole Gb/s.
@@ -96,8 +96,9 @@ void keep_to_share(const braid_cc_qp& qp, bool overshot) {
   ++qp.counters[kRoundsPaced];
 }
 
-// The baseline follows a falling hint as acknowledgments come. Window that outlasts a round trip of
-// that is held by flows whose packets were all dropped, and would idle until they are probed.
+// Cuts QWND to the rate hint if it is `overdue`: still above the hint after a round trip. The
+// baseline lowers a flow's window only as acknowledgments come, so the excess is on flows whose
+// packets were all dropped. Every flow is read in any case, to restart its event counts.
 void reclaim_window(braid_cc_qp* qp, bool overdue) {
   overdue = overdue && qp->qwnd > qp->qwnd_max;
   for (uint32_t id = 0; id < qp->flow_count; ++id) {
@@ -119,7 +120,7 @@ Counter diagnose(const braid_cc_qp& qp, State& state) {
 
   state.recent.add(qp.events, kRecentPackets);
   state.lasting.add(qp.events, kLastingPackets);
-  // The hints' own queue, at a receiver that is shared, may well be long enough to be marked.
+  // At a shared receiver, the queue that the rate hints allow may be long enough to be marked.
   const bool marks_expected =
       shares_receiver(qp) && state.recent.fraction(state.recent.marked) < kHeavyMarkFraction;
   if (qp.events.marked > 0 && !marks_expected) return kRoundsMarked;

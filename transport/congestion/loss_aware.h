@@ -9,8 +9,8 @@ namespace braid {
 /// does. It uses only the public interface.
 extern const braid_cc_algorithm kLossAware;
 
-/// The same for `shortest_first`, where a hint is a grant that may change at any moment, and not an
-/// equal share to be paced to.
+/// kLossAware without its pacing. It suits the `shortest-first` policy, whose rate hints are grants
+/// that may change at any moment, and not equal shares.
 extern const braid_cc_algorithm kGranted;
 
 }  // namespace braid

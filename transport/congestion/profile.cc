@@ -11,20 +11,12 @@ namespace {
 // After Homa. Acknowledgments move up, to stay ahead of every class of data.
 void favour_short_messages(Profile& profile, const HostTiming& host) {
   profile.algorithm = &kGranted;
-  profile.shortest_first = true;
+  profile.scheduling = "shortest-first";
   profile.short_classes = {{4 << 10, 40}, {64 << 10, 32}};
   profile.ack_dscp = 48;
   profile.omega = host.batching_delay / 4;
   profile.nic_queue = host.batching_delay / 4;
   profile.prompt_worker = true;
-}
-
-// After TTPoE, whose hardware has a transmit buffer of this size and no congestion control.
-void fix_window(Profile& profile) {
-  profile.algorithm = nullptr;
-  profile.fixed_window_bytes = 1 << 20;
-  profile.min_rtt_probes = 0;
-  profile.throttle = false;
 }
 
 void steer_by_delay(Profile& profile) {
@@ -57,6 +49,8 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.average_window =
       std::clamp<uint32_t>(host.batching_delay / 3125ns, profile.average_window, 32);
   profile.fast_start_burst = profile.average_window / 2;
+  // A host that sends such long bursts would gain nothing from hearing about a part of one.
+  if (profile.fast_start_burst >= 16) profile.acks_per_window = 2;
   profile.spraying_flows = 8;
   profile.shed_lossy_planes = true;
   profile.sack = SackMode::kAdaptive;
@@ -66,7 +60,8 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.throttle = true;
 
   if (name == "latency") favour_short_messages(profile, host);
-  if (name == "fixed-window") fix_window(profile);
+  // After TTPoE, whose hardware has a transmit buffer of this size and no congestion control.
+  if (name == "fixed-window") profile.fixed_window_bytes = 1 << 20;
   if (name == "swift") steer_by_delay(profile);
   return profile;
 }

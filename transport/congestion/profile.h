@@ -29,14 +29,6 @@ struct ShortClass {
 /// The settings of a QP that depend on the network between its ends (10.2). docs/configuration.md
 /// explains each. The initial values are those of the specification's baseline.
 struct Profile {
-  /// The index of the message's short class, or the number of those if it is in none.
-  uint32_t class_of(uint32_t message_bytes) const {
-    uint32_t index = 0;
-    while (index < short_classes.size() && message_bytes > short_classes[index].up_to_bytes)
-      ++index;
-    return index;
-  }
-
   std::string name = "baseline";
   const braid_cc_algorithm* algorithm = nullptr;
 
@@ -48,12 +40,13 @@ struct Profile {
   uint32_t initial_qwnd = 128;
   uint32_t fwnd_max = 128;
   uint32_t fast_start_burst = 4;
+  uint32_t acks_per_window = 4;
   Nanos fast_start_idle{};  // Zero for never.
   bool skip_slow_flows = true;
   bool throttle = false;
   uint32_t fixed_window_bytes = 0;  // Unless zero, both the least and the most that QWND may be.
 
-  // The receiver's hint.
+  // The receiver's rate hint.
   float gamma = 1;
   Nanos omega{};
   uint32_t fwnd_floor = 2;
@@ -93,11 +86,11 @@ struct Profile {
   bool send_last = true;
   Nanos request_timeout{};  // Zero for none.
 
-  // Short messages before long ones.
-  bool shortest_first = false;
-  std::vector<ShortClass> short_classes;  // By rising size. Only with `shortest_first`.
-  Nanos nic_queue{};                      // Likewise. Zero for no limit.
-  bool prompt_worker = false;             // For whatever drives the engine.
+  // Scheduling.
+  std::string_view scheduling = "round-robin";  // The name of one of kPolicies.
+  std::vector<ShortClass> short_classes;        // For "shortest-first". By rising size.
+  Nanos nic_queue{};                            // For "shortest-first". Zero for no limit.
+  bool prompt_worker = false;                   // For whatever drives the engine.
 
   uint32_t data_dscp = 24;
   uint32_t ack_dscp = 46;
@@ -117,7 +110,7 @@ inline constexpr HostTiming kIdealHost{4us, 0us, 40us, 2ms};
 inline constexpr std::array<std::string_view, 5> kBuiltinProfiles{"default", "baseline", "latency",
                                                                   "fixed-window", "swift"};
 
-/// Nullopt unless the name is one of those.
+/// Nullopt unless the name is one of kBuiltinProfiles.
 std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& host);
 
 }  // namespace braid

@@ -7,7 +7,7 @@
 namespace braid {
 namespace {
 
-// Numbered after those of the default algorithm, with which a device shares them.
+// A device's algorithms share one array of counters, so these follow the default algorithm's.
 enum Counter : uint8_t { kRoundsUnderTarget = 8, kRoundsOverTarget, kRoundsLossy };
 
 // The target rises by up to kScalingRange omegas, as the window falls between these two.
@@ -24,7 +24,7 @@ constexpr uint32_t kRoundsToTrustAnEmptyPath = 5;
 
 struct State {
   float shortfall;  // The window is `qwnd` less this, so that it can be a fraction of one packet.
-  bool just_cut;    // This round's news is of packets that were sent before that.
+  bool just_cut;    // This round's feedback is from packets sent before the last cut.
   uint32_t empty_rounds;  // In a row, with next to no queue.
 };
 static_assert(sizeof(State) <= BRAID_CC_STATE_BYTES);
@@ -37,15 +37,15 @@ float tolerated_queue_ns(const braid_cc_qp& qp, float window) {
   return static_cast<float>(qp.profile->omega_ns) * (1 + kScalingRange * scaling);
 }
 
-// Swift halves the window for any loss. With no queue to be seen, Braid takes that to be random.
+// Swift halves the window for any loss. With no queue, Braid takes light loss to be random.
 bool has_congestive_loss(const braid_cc_events& events, bool queued) {
   const auto sent = static_cast<float>(events.delivered + events.retransmitted);
   const float bearable = queued ? 0 : kBurstLossFraction * std::max(sent, kLeastSamplePackets);
   return static_cast<float>(events.retransmitted) > bearable;
 }
 
-// Swift's one packet a round trip would take a thousand of them to fill a long, fast path. So the
-// increase doubles for as long as the path stays empty.
+// Swift's one packet a round trip would take a thousand round trips to fill a long, fast path.
+// So the increase doubles for as long as the path stays empty.
 float next_increase(const braid_cc_qp& qp, const State& state) {
   const float least = qp.profile->epsilon;
   if (state.empty_rounds < kRoundsToTrustAnEmptyPath) return least;
@@ -81,7 +81,7 @@ void evaluate(braid_cc_qp* qp) {
   // From one packet up, the baseline makes the additive increase. Below that, packets are paced.
   tuned.beta = tuned.lambda = 0;
   tuned.epsilon = congested || window < 1 ? 0 : next_increase(*qp, state);
-  // By an RTT that a host's stall has stretched, good news would be many stalls away.
+  // Pacing by an RTT that a host's stall has stretched would put off the next sample for too long.
   const float paced_rtt = std::min(rtt, static_cast<float>(qp->min_rtt_ns) + tolerated);
   tuned.rate_limit_gbps = window < 1 ? window * static_cast<float>(8 * qp->mtu) / paced_rtt : 0;
 }

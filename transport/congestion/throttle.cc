@@ -14,7 +14,8 @@ constexpr double kDecrease = 0.04;
 constexpr double kLargestDecrease = 0.25;
 constexpr double kIncrease = 0.01;
 
-// At a full link, so long a run of clear rounds is rare. After it the increase doubles with each.
+// After this many clear rounds in a row, which a full link rarely allows, the increase doubles
+// with each further round.
 constexpr int kRoundsToTrustAClearPath = 6;
 
 // The least rate is a packet in this many of the longest round trips. Every clear round also adds
@@ -24,12 +25,12 @@ constexpr double kLongestGapRtts = 16;
 }  // namespace
 
 bool Throttle::takes_turn(Member& member, bool short_message) {
-  if (std::exchange(member.has_turn_, false)) return true;
+  if (std::exchange(member.has_turn, false)) return true;
   if (!has_waiting() && next_turn_at() <= now_) {
     spend_turn();
     return true;
   }
-  (short_message ? short_waiting_ : long_waiting_).enlist(member.link_);
+  (short_message ? short_waiting_ : long_waiting_).enlist(member.link);
   round_.waited = true;
   timers_.arm_by(timer_, next_turn_at());
   return false;
@@ -50,7 +51,7 @@ void Throttle::give_turns() {
     spend_turn();
     short_went_last_ = long_waiting_.empty() || (!short_waiting_.empty() && !short_went_last_);
     Member& member = *(short_went_last_ ? short_waiting_ : long_waiting_).pop_front();
-    member.has_turn_ = true;
+    member.has_turn = true;
     member.on_turn();
   }
   if (has_waiting()) timers_.arm(timer_, next_turn_at());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include "transport/base/list.h"
@@ -20,21 +21,11 @@ namespace braid {
 class Throttle {
  public:
   /// One QP's membership.
-  class Member {
-   public:
-    /// The member may send one packet.
-    virtual void on_turn() = 0;
-
-   protected:
-    ~Member() = default;
-    bool awaits_turn() const { return link_.linked(); }
-
-   private:
-    friend class Throttle;
-
-    Link<Member> link_{this};
-    uint32_t sent_in_round_ = 0;  // The number of the last round in which it sent.
-    bool has_turn_ = false;
+  struct Member {
+    std::function<void()> on_turn;  // The member may send one packet.
+    Link<Member> link{this};        // Linked while the member waits for a turn.
+    uint32_t sent_in_round = 0;     // The number of the last round in which the member sent.
+    bool has_turn = false;
   };
 
   Throttle(TimerWheel& timers, const Nanos& now, Counters& counters)
@@ -45,10 +36,10 @@ class Throttle {
   /// Of all the members' packets together.
   const RttEstimate& rtt() const { return rtt_; }
 
-  /// The member has a packet ready. Unless it may send that now, it is queued for `on_turn`.
+  /// Whether the member may send a packet now. If not, the member is queued for `on_turn`.
   bool admits(Member& member, bool retransmission, bool short_message) {
     if (is_on() && !takes_turn(member, short_message)) return false;
-    if (std::exchange(member.sent_in_round_, round_.number) != round_.number) ++round_.senders;
+    if (std::exchange(member.sent_in_round, round_.number) != round_.number) ++round_.senders;
     if (round_.sent++ == 0 && round_.began_at == 0ns) round_.began_at = now_;
     round_.resent += retransmission ? 1 : 0;
     return true;
@@ -57,7 +48,7 @@ class Throttle {
   /// `omega` is the member's: how long packets may wait inside the hosts.
   void on_feedback(const Feedback& feedback, Nanos omega);
 
-  /// The RTT of an echo, which has passed the queues that data waits in.
+  /// The RTT of an echo, which has skipped the queues that data waits in.
   void on_unloaded_rtt(Nanos rtt) { min_rtt_ = std::min(min_rtt_, rtt); }
 
  private:
@@ -98,7 +89,7 @@ class Throttle {
   int clear_rounds_ = 0;       // In a row, with no marks, no overflow and no growing queue.
   Nanos last_turn_at_{};
 
-  // The two lines take turns, so that a short message does not wait behind thousands of long ones.
+  // The two lists alternate, so that a short message does not wait behind thousands of long ones.
   List<Member> long_waiting_;
   List<Member> short_waiting_;
   bool short_went_last_ = false;

@@ -9,7 +9,7 @@ namespace braid {
 
 inline constexpr uint32_t kUrgencies = 32;
 
-/// Zero goes first. It is for a last packet, and there are two steps to each doubling after that.
+/// Urgency 0 goes first, and is for a last packet. Each doubling of `packets_left` adds two.
 constexpr uint8_t urgency_of(uint32_t packets_left) {
   if (packets_left < 2) return 0;
   const uint32_t octave = std::bit_width(packets_left) - 1;
@@ -20,6 +20,6 @@ static_assert(urgency_of(1) == 0 && urgency_of(2) == 1 && urgency_of(3) == 2 &&
               urgency_of(5) == 3 && urgency_of(65536) == kUrgencies - 1);
 
 /// One packet in this many goes to whatever has waited longest, so that nothing starves.
-inline constexpr uint32_t kPatientShare = 20;
+inline constexpr uint32_t kPacketsPerOldest = 20;
 
 }  // namespace braid

@@ -1,14 +1,17 @@
 #include "transport/congestion/window.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
+#include <numeric>
 
 namespace braid {
 namespace {
 
+// After this many marks and losses, a QP takes its path to be shared.
 constexpr uint32_t kSignalsOfContention = 32;
 
-// With fewer, the window that a marked flow gives up may have nowhere better to go.
+// With fewer flows, the window that a marked flow gives up may have nowhere better to go.
 constexpr uint32_t kFewFlows = 4;
 
 // The window that is worth a flow of its own, while a plane has fewer than `spraying_flows`.
@@ -27,78 +30,64 @@ uint32_t whole_nanos(Nanos time) { return static_cast<uint32_t>(time.count()); }
 
 }  // namespace
 
-Window::Window(const Profile& profile, uint32_t mtu, FlowSupply& supply, Counters& counters)
+Window::Window(const Profile& profile, const TagOwner& qp, FlowSet& flows,
+               const uint32_t& link_gbps, Counters& counters)
     : profile_(profile),
-      supply_(supply),
+      qp_(qp),
+      flows_(flows),
+      link_gbps_(link_gbps),
       counters_(counters),
-      mtu_(mtu),
       configured_(parameters_of(profile)),
       parameters_(configured_),
-      qwnd_min_(std::max(profile.qwnd_min, std::min(profile.fixed_window_bytes / mtu,
+      qwnd_min_(std::max(profile.qwnd_min, std::min(profile.fixed_window_bytes / qp.mtu,
                                                     profile.tx_flows * profile.fwnd_max))),
-      qwnd_max_(profile.fixed_window_bytes > 0 ? qwnd_min_
-                                               : std::max(profile.initial_qwnd, qwnd_min_)),
-      rtt_probes_left_(profile.min_rtt_probes) {}
+      qwnd_max_(is_fixed() ? qwnd_min_ : std::max(profile.initial_qwnd, qwnd_min_)),
+      rtt_probes_left_(is_fixed() ? 0 : profile.min_rtt_probes) {}
 
-void Window::on_flight_begins(Nanos now) {
-  flight_began_at_ = now;
-  const Nanos idle_limit = profile_.fast_start_idle;
-  if (fast_start_ || idle_limit == 0ns || now - last_feedback_at_ < idle_limit) return;
-  for (TxFlow* flow : supply_.flows()) resize(*flow, 0);
+void Window::clear() {
+  for (TxFlow* flow : flows_.all()) resize(*flow, 0);
+  assert(qwnd_ == 0 && active_flows_ == 0);
   credit_ = 0;
   bootstrapping_ = nullptr;
-  fast_start_ = true;
 }
 
-bool Window::in_fast_start(Nanos now) {
-  if (!fast_start_) return false;
-  const Nanos round_trip =
-      rtt_.known() ? std::max(rtt_.smoothed(), profile_.omega) : profile_.default_rtt;
-  const bool overdue = qwnd_ >= qwnd_min_ && now - flight_began_at_ > round_trip;
-  fast_start_ = qwnd_ < fast_start_limit() && !overdue;
-  return fast_start_;
-}
-
-void Window::on_feedback(TxFlow& flow, const Feedback& feedback, Nanos now) {
+void Window::on_feedback(TxFlow& flow, const Feedback& feedback, bool in_fast_start) {
+  assert(qwnd_ == std::transform_reduce(flows_.all().begin(), flows_.all().end(), 0U, std::plus(),
+                                        std::mem_fn(&TxFlow::window)));
   for (braid_cc_events* events : {&events_, &flow.events}) {
     events->delivered += feedback.delivered;
     events->marked += feedback.marked;
   }
-  last_feedback_at_ = now;
-  if (feedback.data_pending || feedback.marked > 0) fast_start_ = false;
 
   if (qwnd_ > qwnd_max_) {
-    // Marks say nothing that the hint has not (6.3.4).
+    // Marks are ignored, since the rate hint is already reducing the window (6.3.4).
     follow_hint(flow, feedback.delivered);
   } else {
     shed(flow, feedback.marked, parameters_.beta);
-    if (feedback.window_limited && !fast_start_) {
+    if (feedback.window_limited && !in_fast_start) {
       grow(feedback.delivered - std::min(feedback.delivered, feedback.marked));
     }
   }
   shed(flow, feedback.lost, parameters_.lambda);
   if (feedback.marked == 0 && feedback.lost == 0) claim(flow, feedback);
 
-  // Last, so that this flow's RTT cannot excuse or condemn this flow (6.3.3).
+  // Last, so that the flow has been compared with an average that lacks its own sample (6.3.3).
   if (feedback.rtt > 0ns) {
     rtt_.add(feedback.rtt, static_cast<int>(profile_.qp_rtt_shift));
     min_rtt_ = std::min(min_rtt_, feedback.rtt);
   }
   set_target(feedback.target_gbps);
-  if (!fast_start_ && qwnd_ < qwnd_min_) resize_all(qwnd_min_);
-  if (!fast_start_ && profile_.shortest_first) follow_grant(feedback.lost > 0);
-
-  if (rtt_probes_left_ > 0) check_min_rtt(flow, feedback, now);
-  if (feedback.marked > 0 && profile_.repath_on_mark) {
-    seeks_path_ = true;
-    // With nothing in flight, the new path cannot overtake the old.
-    if (flow.tracker.outstanding() == 0) supply_.change_path(flow);
-  }
+  if (!in_fast_start && qwnd_ < qwnd_min_) resize_all(qwnd_min_);
+  if (feedback.marked > 0 && profile_.repath_on_mark) seeks_path_ = true;
 }
 
-// Such a flow passes the queues that the others wait in, so its RTT is theirs only as a first
-// guess.
-void Window::on_feedback_beside(TxFlow& flow, const Feedback& feedback) {
+// A reserved flow halves its own window for a mark or a loss, and otherwise gains a packet. Its RTT
+// stays out of the QP's average once the QP has a window: the flow travels in a higher class and
+// skips the queues that ordinary flows wait in, so its RTT is too low for those flows.
+void Window::on_reserved_feedback(TxFlow& flow, const Feedback& feedback) {
+  const int window =
+      feedback.marked + feedback.lost > 0 ? flow.reserved_window / 2 : flow.reserved_window + 1;
+  flow.reserved_window = std::clamp(window, 1, TxFlow::kMaxReservedWindow);
   flow.events.delivered += feedback.delivered;
   flow.events.marked += feedback.marked;
   if (feedback.rtt == 0ns) return;
@@ -106,26 +95,18 @@ void Window::on_feedback_beside(TxFlow& flow, const Feedback& feedback) {
   min_rtt_ = std::min(min_rtt_, feedback.rtt);
 }
 
-// A hint that ranks senders says nothing of the path, so what it takes comes back when it rises. A
-// loss meanwhile says that there is no room for such a leap.
-void Window::follow_grant(bool lost) {
-  if (lost) withheld_ /= 2;
-  const uint32_t earned = qwnd_ + withheld_;
-  const uint32_t granted = std::min(earned, qwnd_max_);
-  if (granted != qwnd_) resize_all(granted);
-  withheld_ = earned - granted;
-}
-
-// A QP that began behind a queue would take that queue for distance, and more than its share for
-// good. It asks only once it has company, so that a quiet network sees no probes.
-void Window::check_min_rtt(const TxFlow& flow, const Feedback& feedback, Nanos now) {
+// A QP that began behind a queue has that queue in its least RTT, and would keep more than its
+// share for good. It probes only once it meets contention, so that a quiet network sees no probes.
+bool Window::take_rtt_probe(const Feedback& feedback, Nanos now) {
+  if (rtt_probes_left_ == 0) return false;
   congestion_signals_ += feedback.marked + feedback.lost;
   const bool contended =
-      feedback.target_gbps < supply_.link_gbps() || congestion_signals_ >= kSignalsOfContention;
-  if (!contended || !feedback.data_pending || !rtt_.known() || now < next_rtt_probe_at_) return;
+      feedback.target_gbps < link_gbps_ || congestion_signals_ >= kSignalsOfContention;
+  if (!contended || !feedback.data_pending || !rtt_.known() || now < next_rtt_probe_at_)
+    return false;
   --rtt_probes_left_;
   next_rtt_probe_at_ = now + min_rtt_;
-  supply_.measure_unloaded_rtt(flow);
+  return true;
 }
 
 void Window::on_unloaded_rtt(Nanos rtt) {
@@ -135,9 +116,12 @@ void Window::on_unloaded_rtt(Nanos rtt) {
   set_target(target_gbps_);
 }
 
-void Window::on_timeout(TxFlow& flow, uint32_t packets) {
-  fast_start_ = false;
-  shed(flow, packets, parameters_.lambda);
+void Window::on_timeout(TxFlow& flow) {
+  if (flow.is_reserved()) {
+    flow.reserved_window = 1;
+  } else {
+    shed(flow, flow.forced, parameters_.lambda);
+  }
 }
 
 void Window::on_retransmission(TxFlow& flow, bool by_timeout) {
@@ -149,25 +133,27 @@ void Window::on_retransmission(TxFlow& flow, bool by_timeout) {
 
 void Window::set_target(uint32_t gbps) {
   target_gbps_ = gbps;
-  if (!rtt_.known() || profile_.fixed_window_bytes > 0) return;
+  if (!rtt_.known() || is_fixed()) return;
   const Nanos rtt = profile_.hint_uses_min_rtt ? min_rtt_ : rtt_.smoothed();
   const float bits = parameters_.gamma * static_cast<float>(gbps) *
                      static_cast<float>(rtt.count() + parameters_.omega_ns);
-  const float packets = std::min(bits / static_cast<float>(8 * mtu_), 1e9F);
+  const float packets = std::min(bits / static_cast<float>(8 * qp_.mtu), 1e9F);
   qwnd_max_ = std::max(qwnd_min_, static_cast<uint32_t>(std::max(packets, 0.0F)));
 }
 
 void Window::resize(TxFlow& flow, uint32_t window) {
+  assert(window == 0 || !flow.is_reserved());
   active_flows_ += (window > 0 ? 1 : 0) - (flow.window > 0 ? 1 : 0);
   qwnd_ += window - flow.window;
   flow.window = window;
 }
 
-// One packet of credit is left standing for another flow to claim; this flow pays for the rest.
+// Takes `cost` from QWND for each packet. The flow gives up a whole packet of window each time,
+// unless a packet of credit is already waiting for another flow to claim.
 void Window::shed(TxFlow& flow, uint32_t packets, float cost) {
   if (packets > 0 && bootstrapping_ == &flow) bootstrapping_ = nullptr;
   for (; packets > 0; --packets) {
-    // Above the hint, what is given up is not for another flow to claim.
+    // Above the rate hint the cost is a whole packet, so that no credit is left to claim.
     credit_ -= qwnd_ > qwnd_max_ ? 1 : cost;
     if (exact_qwnd() < static_cast<float>(qwnd_min_)) {
       credit_ = static_cast<float>(qwnd_min_) - static_cast<float>(qwnd_);
@@ -180,6 +166,7 @@ void Window::shed(TxFlow& flow, uint32_t packets, float cost) {
   }
 }
 
+// Gives up half a packet for each one delivered, or a whole packet while far above the rate hint.
 void Window::follow_hint(TxFlow& flow, uint32_t delivered) {
   bootstrapping_ = nullptr;
   credit_ = std::min(credit_, 0.0F);
@@ -206,7 +193,7 @@ void Window::grow(uint32_t clean_packets) {
 }
 
 void Window::claim(TxFlow& flow, const Feedback& feedback) {
-  // A flow that had no window left to give up leaves its debt to the next.
+  // Negative credit is a cost that a flow with no window left could not pay. This flow pays it.
   if (credit_ <= -1 && flow.window > 0 && qwnd_ > qwnd_min_) {
     resize(flow, flow.window - 1);
     credit_ += 1;
@@ -216,17 +203,17 @@ void Window::claim(TxFlow& flow, const Feedback& feedback) {
     if (winner == nullptr) return;
     resize(*winner, winner->window + 1);
     credit_ -= 1;
-    supply_.on_window_opened(*winner);
+    flows_.enlist(*winner);
   }
 }
 
 bool Window::has_too_few_flows(uint32_t qwnd) const {
+  const uint32_t lanes = flows_.lanes().usable_count();
   uint32_t average = std::min(profile_.average_window, profile_.fwnd_max / 2);
-  if (active_flows_ < profile_.spraying_flows * supply_.fewest_flows()) {
+  if (active_flows_ < profile_.spraying_flows * lanes) {
     average = std::min(average, kSprayingWindow);
   }
-  return average * (active_flows_ + 1) < qwnd || active_flows_ < supply_.fewest_flows() ||
-         supply_.has_skipped_flows();
+  return average * (active_flows_ + 1) < qwnd || active_flows_ < lanes || flows_.has_unused();
 }
 
 TxFlow* Window::claimant(TxFlow& acknowledged, const Feedback& feedback) {
@@ -237,7 +224,7 @@ TxFlow* Window::claimant(TxFlow& acknowledged, const Feedback& feedback) {
   const bool lacks_choice = std::exchange(seeks_path_, false) && active_flows_ < kFewFlows;
   const bool wants_flow =
       lacks_choice || has_too_few_flows(qwnd_) || acknowledged.window >= profile_.fwnd_max;
-  if (bootstrapping_ == nullptr && wants_flow) bootstrapping_ = supply_.activate_flow();
+  if (bootstrapping_ == nullptr && wants_flow) bootstrapping_ = flows_.activate();
   if (bootstrapping_ != nullptr) return bootstrapping_;
 
   const Nanos typical = rtt_.smoothed() + rtt_.smoothed() / 16;
@@ -254,19 +241,19 @@ void Window::transfer(TxFlow& from, TxFlow& to) {
   const uint32_t window = std::min<uint32_t>(from.window + to.window, profile_.fwnd_max);
   resize(from, 0);
   resize(to, window);
-  supply_.on_window_opened(to);
+  flows_.enlist(to);
 }
 
-// Flows gain or lose a packet each in turn, so the shape of the distribution is kept.
+// Flows gain or lose a packet each in turn, which keeps the differences between their windows.
 void Window::resize_all(uint32_t qwnd) {
   while (qwnd_ < qwnd && has_too_few_flows(qwnd)) {
-    TxFlow* fresh = supply_.activate_flow();
+    TxFlow* fresh = flows_.activate();
     if (fresh == nullptr) break;
     resize(*fresh, 1);
   }
   while (qwnd_ != qwnd) {
     const uint32_t before = qwnd_;
-    for (TxFlow* flow : supply_.flows()) {
+    for (TxFlow* flow : flows_.all()) {
       if (flow->window == 0 || qwnd_ == qwnd) continue;
       if (qwnd_ > qwnd) {
         resize(*flow, flow->window - 1);
@@ -275,28 +262,28 @@ void Window::resize_all(uint32_t qwnd) {
       }
     }
     if (qwnd_ != before) continue;
-    TxFlow* fresh = supply_.activate_flow();
+    TxFlow* fresh = flows_.activate();
     if (fresh == nullptr) break;
     resize(*fresh, 1);
   }
   credit_ = 0;
-  for (TxFlow* flow : supply_.flows()) supply_.on_window_opened(*flow);
+  for (TxFlow* flow : flows_.all()) flows_.enlist(*flow);
 }
 
-void Window::evaluate(Nanos now, uint32_t in_flight, uint64_t backlog) {
+void Window::evaluate(Nanos now) {
   braid_cc_qp qp{
       .now_ns = static_cast<uint64_t>(now.count()),
       .last_evaluation_ns = static_cast<uint64_t>(std::exchange(evaluated_at_, now).count()),
-      .mtu = mtu_,
+      .mtu = qp_.mtu,
       .qwnd_max = qwnd_max_,
-      .in_flight = in_flight,
+      .in_flight = flows_.outstanding(),
       .target_gbps = target_gbps_,
-      .link_gbps = supply_.link_gbps(),
+      .link_gbps = link_gbps_,
       .min_rtt_ns = whole_nanos(min_rtt_),
       .srtt_ns = whole_nanos(rtt_.smoothed()),
       .mdev_ns = whole_nanos(rtt_.deviation()),
-      .flow_count = static_cast<uint32_t>(supply_.flows().size()),
-      .backlog = backlog,
+      .flow_count = static_cast<uint32_t>(flows_.all().size()),
+      .backlog = qp_.backlog,
       .events = std::exchange(events_, {}),
       .profile = &configured_,
       .qwnd = qwnd_,
@@ -314,7 +301,7 @@ void Window::evaluate(Nanos now, uint32_t in_flight, uint64_t backlog) {
 void Window::read_flow(braid_cc_qp* qp, uint32_t id, braid_cc_flow* out) {
   *out = {};
   if (id >= qp->flow_count) return;
-  TxFlow& flow = *static_cast<Window*>(qp->engine)->supply_.flows()[id];
+  TxFlow& flow = *static_cast<Window*>(qp->engine)->flows_.all()[id];
   const braid_cc_events then = std::exchange(flow.events_read, flow.events);
   *out = {flow.window,
           flow.tracker.outstanding(),
@@ -327,12 +314,12 @@ void Window::read_flow(braid_cc_qp* qp, uint32_t id, braid_cc_flow* out) {
 void Window::set_fwnd(braid_cc_qp* qp, uint32_t id, uint32_t fwnd) {
   if (id >= qp->flow_count) return;
   Window& window = *static_cast<Window*>(qp->engine);
-  TxFlow& flow = *window.supply_.flows()[id];
-  if (flow.is_short()) return;
+  TxFlow& flow = *window.flows_.all()[id];
+  if (flow.is_reserved()) return;
   fwnd = std::min(fwnd, window.profile_.fwnd_max);
   qp->qwnd += fwnd - flow.window;
   window.resize(flow, fwnd);
-  window.supply_.on_window_opened(flow);
+  window.flows_.enlist(flow);
 }
 
 }  // namespace braid

@@ -38,7 +38,7 @@ bool RxFlow::mark_received(uint16_t fsn) {
     return true;
   }
   const int offset = ahead(fsn, next_);
-  // The UNAs of the rest of its burst may have moved the window so far that it seems to be ahead.
+  // Other packets of the burst may have moved the window so far that this FSN seems to be ahead.
   if (offset < 0 || offset >= kWindow || received_.test(offset)) return false;
   received_.set(offset);
   extend_to(fsn);

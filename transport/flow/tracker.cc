@@ -1,6 +1,7 @@
 #include "transport/flow/tracker.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "transport/base/serial.h"
 
@@ -23,6 +24,7 @@ Nanos Tracker::stamp(Nanos now) {
 }
 
 SentPacket& Tracker::send(Fragment fragment, Nanos now) {
+  assert(has_room());
   SentPacket* packet = pool_.acquire();
   packet->message = fragment.message;
   packet->posn = fragment.posn;
@@ -38,6 +40,7 @@ SentPacket& Tracker::send(Fragment fragment, Nanos now) {
 }
 
 void Tracker::resend(SentPacket& packet, Nanos now) {
+  assert(packet.due != Resend::kNo && due_ > 0);
   packet.last = std::exchange(packet.due, Resend::kNo);
   packet.sent_at = stamp(now);
   --due_;
@@ -95,7 +98,8 @@ AckOutcome Tracker::apply(const wire::Ack& ack, Nanos echoed, const LossPolicy& 
   return outcome;
 }
 
-// `last` plays the part of the cursor snd.cur: a packet that was sent again is behind it.
+// Why a packet that the acknowledgment does not list must be resent, if at all. SentPacket::last
+// replaces the specification's cursor snd.cur, by marking the packets that were resent already.
 Resend Tracker::diagnose(const SentPacket& packet, const wire::Ack& ack, Nanos echoed,
                          const LossPolicy& policy) const {
   if (packet.due != Resend::kNo) return Resend::kNo;
@@ -147,6 +151,7 @@ SentPacket* Tracker::remove(SentPacket* previous, SentPacket* packet) {
   if (packet == last_) last_ = previous;
   if (packet->due != Resend::kNo) --due_;
   --outstanding_;
+  assert(due_ <= outstanding_ && (outstanding_ == 0) == (first_ == nullptr));
   pool_.release(packet);
   return next;
 }

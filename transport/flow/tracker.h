@@ -38,7 +38,7 @@ struct SentPacket {
 /// When a hole in an acknowledgment counts as a loss (4.6, 4.6.1).
 struct LossPolicy {
   bool by_sack = true;
-  bool again = false;  // Whether a later timestamp also condemns a retransmission.
+  bool again = false;  // Whether the echo of a later packet shows a retransmission lost too.
   int fsn_slack = 0;   // A hole must be more than this far below MaxFSN,
   Nanos time_slack{};  // and sent more than this long before the echoed packet.
 };

@@ -13,29 +13,31 @@ struct Lane;
 
 /// The transmit context of one flow (7.3.1).
 struct TxFlow {
+  static constexpr int kMaxReservedWindow = 32;
+
   TxFlow(uint16_t flow_id, Pool<SentPacket>& pool) : tracker(pool), id(flow_id) {}
 
-  /// Whether it may carry new data: AWND > 0, and the receiver can track one more FSN.
+  /// Whether the flow may carry new data: AWND > 0, and the receiver can track one more FSN.
   bool is_open() const { return tracker.outstanding() < window && tracker.has_room(); }
 
-  bool is_inactive() const { return window == 0 && tracker.outstanding() == 0 && !is_short(); }
+  bool is_inactive() const { return window == 0 && tracker.outstanding() == 0 && !is_reserved(); }
 
-  /// Whether it is set aside for a class of short messages. Its `window` is then zero.
-  bool is_short() const { return short_window > 0; }
+  /// Whether the scheduling policy has reserved the flow. Its `window` is then zero.
+  bool is_reserved() const { return reserved_window > 0; }
 
   Tracker tracker;
   RttEstimate rtt;
   uint16_t id;
   uint16_t window = 0;  // FWND. Only the QP's Window changes it.
   uint16_t source_port = 0;
-  uint16_t unrequested = 0;  // Packets sent since the last that asked for an acknowledgment.
-  uint16_t forced = 0;       // Due packets that may go whatever the window says.
-  uint8_t short_window = 0;
+  uint16_t unrequested = 0;     // Packets sent since the last that asked for an acknowledgment.
+  uint16_t forced = 0;          // Due packets that may go whatever the window says.
+  uint8_t reserved_window = 0;  // A reserved flow's own window, which is no part of QWND.
   uint8_t dscp = 0;
   uint8_t probes = 0;    // Tail probes since the last acknowledgment.
   uint8_t timeouts = 0;  // Timeouts since the last acknowledgment.
-  Nanos timed_from{};    // While this is the last transmission, the timeout is no later
-  Nanos timeout_by{};    // than this.
+  Nanos timed_from{};    // The transmission that `timeout_by` applies to.
+  Nanos timeout_by{};    // The latest time for the timeout, while nothing newer has been sent.
   Lane* lane = nullptr;
   Link<TxFlow> open_link{this};
   Link<TxFlow> resend_link{this};

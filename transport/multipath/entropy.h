@@ -4,8 +4,7 @@
 
 namespace braid {
 
-/// Hands out UDP source ports from 49152 to 65535 in turn, so each is reused as late as can be
-/// (7.1).
+/// Hands out source ports 49152 to 65535 in turn, to reuse each as late as possible (7.1).
 class EntropyCounter {
  public:
   static constexpr int kPorts = 16384;

@@ -9,6 +9,7 @@
 
 namespace braid {
 
+class LaneQueue;
 class Sender;
 
 /// A way to reach the peer: one of this host's planes, and the peer's address on it.
@@ -19,26 +20,29 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
-/// One QP's use of one Path. Each flow is on one lane at a time, so it can never pair one plane's
-/// source address with another's destination.
+/// One QP's use of one Path. Each flow is on one lane at a time, so a flow can never pair one
+/// plane's source address with another plane's destination.
 struct Lane {
-  Link<Lane> ready_link{this};  // In its plane's turn order, while it may have a packet.
-  Link<Lane> wait_link{this};   // With `urgency`, for a RankedLine.
-  Sender* sender = nullptr;
+  Sender* sender = nullptr;  // For the engine, which calls it when the lane has its turn.
   Path path;
 
-  List<TxFlow> open;       // Flows that had window to spare when they were queued.
+  // Kept by the scheduling policy.
+  LaneQueue* queue = nullptr;   // Where the lane waits for its plane.
+  Link<Lane> ready_link{this};  // In that queue, while the lane may have a packet.
+  Link<Lane> wait_link{this};   // For a queue that keeps a second order.
+  uint32_t turn_packets = 0;    // Sent so far in an unfinished turn.
+  uint8_t urgency = 0;
+
+  // Kept by the FlowSet.
+  List<TxFlow> open;       // Flows that had window to spare when they were listed.
   List<TxFlow> resending;  // Flows that have packets due.
   uint32_t open_count = 0;
-  uint32_t turn_packets = 0;        // Sent in a turn at the plane that it has not finished.
-  uint32_t turn_bytes = 0;          // Sent by the first open flow since it came to the front.
-  uint32_t fast_start_step = 0;     // Counts the flows that fast start has gone through here,
-  uint32_t fast_start_packets = 0;  // and the window that it has given them.
+  uint32_t front_bytes = 0;  // Sent by the first open flow since it came to the front.
 
-  uint8_t urgency = 0;
+  // Kept by the LaneSet.
   bool usable = true;
   bool peer_ready = true;  // According to the peer's active port set.
-  bool suspect = false;    // It fell silent or lost far more than the others.
+  bool suspect = false;    // The lane fell silent, or lost far more than the others.
   uint8_t good_probes = 0;
   Nanos peer_unready_at{};
   Nanos heard_at{};

@@ -1,6 +1,7 @@
 #include "transport/multipath/lane_set.h"
 
 #include <algorithm>
+#include <cassert>
 
 namespace braid {
 namespace {
@@ -9,22 +10,20 @@ constexpr float kLossSamplePackets = 128;
 
 }  // namespace
 
-LaneSet::LaneSet(Sender& sender, std::span<const Path> paths, uint32_t hash, const Profile& profile)
-    : profile_(profile),
+LaneSet::LaneSet(std::span<const Path> paths, uint32_t hash, Nanos port_debounce, bool shed_lossy)
+    : port_debounce_(port_debounce),
+      shed_lossy_(shed_lossy),
       lanes_(paths.size()),
       base_(hash % paths.size()),
       failovers_(hash / paths.size()),
       usable_count_(paths.size()) {
-  for (size_t i = 0; i < paths.size(); ++i) {
-    lanes_[i].sender = &sender;
-    lanes_[i].path = paths[i];
-  }
+  for (size_t i = 0; i < paths.size(); ++i) lanes_[i].path = paths[i];
 }
 
 bool LaneSet::has_suspects() const { return std::ranges::any_of(lanes_, &Lane::suspect); }
 
 uint32_t LaneSet::first_flow_of(const Lane& lane) const {
-  return (&lane - lanes_.data() + lanes_.size() - base_) % lanes_.size();
+  return (index_of(lane) + size() - base_) % size();
 }
 
 Lane& LaneSet::place(const TxFlow& flow) {
@@ -41,17 +40,16 @@ bool LaneSet::on_local_planes(uint16_t ready) {
   return refresh();
 }
 
-bool LaneSet::on_acknowledgment(Lane& lane, uint16_t active_ports, uint32_t delivered,
-                                uint32_t lost, Nanos now) {
+bool LaneSet::on_acknowledgment(Lane& lane, uint16_t active_ports, const AckOutcome& outcome,
+                                Nanos now) {
   lane.heard_at = now;
   if (lanes_.size() == 1) return false;
 
-  const float weight = std::min(1.0F, static_cast<float>(delivered + lost) / kLossSamplePackets);
-  if (weight > 0) {
-    const float sample = static_cast<float>(lost) / static_cast<float>(delivered + lost);
-    lane.loss_rate += weight * (sample - lane.loss_rate);
+  if (const auto packets = static_cast<float>(outcome.delivered + outcome.lost); packets > 0) {
+    const float weight = std::min(1.0F, packets / kLossSamplePackets);
+    lane.loss_rate += weight * (static_cast<float>(outcome.lost) / packets - lane.loss_rate);
   }
-  const bool shed = lost > 0 && profile_.shed_lossy_planes && is_much_lossier(lane);
+  const bool shed = outcome.lost > 0 && shed_lossy_ && is_much_lossier(lane);
   const bool changed = shed && on_silence(lane);
   return on_peer_ports(active_ports, now) || changed;
 }
@@ -71,10 +69,10 @@ bool LaneSet::on_peer_ports(uint16_t active_ports, Nanos now) {
   for (Lane& lane : lanes_) {
     if (((active_ports >> lane.path.plane) & 1) == 0) {
       if (std::exchange(lane.peer_ready, false)) lane.peer_unready_at = now;
-    } else if (lane.peer_ready || now - lane.peer_unready_at >= profile_.port_debounce) {
+    } else if (lane.peer_ready || now - lane.peer_unready_at >= port_debounce_) {
       lane.peer_ready = true;
     } else {
-      peer_ports_ = 0;  // It may be stale news, so look again next time.
+      peer_ports_ = 0;  // The acknowledgment may be an old one, so look at the next too.
     }
   }
   return refresh();
@@ -82,7 +80,7 @@ bool LaneSet::on_peer_ports(uint16_t active_ports, Nanos now) {
 
 bool LaneSet::on_silence(Lane& lane) {
   if (lanes_.size() == 1) return false;
-  // The last lane standing has failed too, so the others deserve another try.
+  // The last usable lane has failed too, so the others get another try.
   if (usable_count_ == 1 && lane.usable) {
     for (Lane& other : lanes_) other.suspect = false;
     for (Lane& other : lanes_) other.peer_ready = true;
@@ -114,6 +112,7 @@ bool LaneSet::refresh() {
     changed |= std::exchange(lane.usable, usable) != usable;
     usable_count_ += lane.usable ? 1 : 0;
   }
+  assert(usable_count_ > 0);
   return changed;
 }
 

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "transport/congestion/profile.h"
 #include "transport/multipath/lane.h"
 
 namespace braid {
@@ -13,15 +12,17 @@ namespace braid {
 /// returns whether the usable set changed, after which flows must be placed again.
 class LaneSet {
  public:
-  /// Enough to fail 17 times in 18 on a plane that loses 30% in one direction.
+  /// A plane that loses 30% in one direction passes this many in a row only once in 18 tries.
   static constexpr uint8_t kProbesToRecover = 8;
 
-  /// `hash` is of the connection: it spreads different QPs' low-numbered flows, and their
-  /// failovers.
-  LaneSet(Sender& sender, std::span<const Path> paths, uint32_t hash, const Profile& profile);
+  /// `hash` is of the connection. It spreads different QPs' lowest flows, and their failovers, over
+  /// the planes. The last two arguments are the profile's.
+  LaneSet(std::span<const Path> paths, uint32_t hash, Nanos port_debounce, bool shed_lossy);
 
   std::span<Lane> all() { return lanes_; }
   std::span<const Lane> all() const { return lanes_; }
+  uint32_t size() const { return lanes_.size(); }
+  uint32_t index_of(const Lane& lane) const { return &lane - lanes_.data(); }
   uint32_t usable_count() const { return usable_count_; }
   bool has_suspects() const;
 
@@ -29,15 +30,14 @@ class LaneSet {
   Lane& home_of(uint32_t flow) { return lanes_[(base_ + flow) % lanes_.size()]; }
   uint32_t first_flow_of(const Lane& lane) const;
 
-  /// The flow's home if that is usable, else where it is now if that is, else a substitute.
+  /// The first usable one of: the flow's home, its present lane, a substitute.
   Lane& place(const TxFlow& flow);
 
   /// One bit for each of this host's planes that may transmit.
   bool on_local_planes(uint16_t ready);
 
   /// An acknowledgment came for a flow on `lane`, with the peer's active port set.
-  bool on_acknowledgment(Lane& lane, uint16_t active_ports, uint32_t delivered, uint32_t lost,
-                         Nanos now);
+  bool on_acknowledgment(Lane& lane, uint16_t active_ports, const AckOutcome& outcome, Nanos now);
 
   /// Nothing has come back on the lane through several timeouts.
   bool on_silence(Lane& lane);
@@ -45,13 +45,13 @@ class LaneSet {
   /// A suspect lane is used again once enough echoes in a row have come back over it.
   bool on_probe_answered(Lane& lane);
 
-  bool on_peer_ports(uint16_t active_ports, Nanos now);
-
  private:
+  bool on_peer_ports(uint16_t active_ports, Nanos now);
   bool is_much_lossier(const Lane& lane) const;
   bool refresh();
 
-  const Profile& profile_;
+  const Nanos port_debounce_;
+  const bool shed_lossy_;
   std::vector<Lane> lanes_;
   uint32_t base_;
   uint32_t failovers_;

@@ -5,67 +5,102 @@
 namespace braid {
 namespace {
 
-// Unanswered echoes are at least this fraction of the silence apart, which is also how much later
-// than its end an outage is seen to be over.
+// Unanswered echoes are at least the silence so far, divided by this, apart. That is also how late
+// the end of an outage may be noticed.
 constexpr int kEchoesPerSilence = 128;
 
-// With no packet overdue, the first echo follows this much silence, and at least this many fit into
-// the second half of the patience.
+// With no packet overdue, the first echo follows kFirstPause of silence, and at least kLastEchoes
+// fit into the second half of the timeout.
 constexpr Nanos kFirstPause = 100ms;
 constexpr int kLastEchoes = 16;
 
 }  // namespace
 
-void PeerWatch::on_local_stall(Nanos stall, Nanos host_heard_at, Nanos now) {
-  const Nanos last_sign = std::max(wait_.answered_at, host_heard_at);
-  if (last_sign > wait_.since) wait_.answered_at = std::min(now, last_sign + stall);
-  wait_.since = std::min(now, wait_.since + stall);
-}
+PeerWatch::PeerWatch(const TagSet& tags, TagOwner& qp, const FlowSet& flows, PeerHost& host,
+                     const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now)
+    : tags_(tags),
+      qp_(qp),
+      flows_(flows),
+      host_(host),
+      throttled_(throttled),
+      echoes_(echoes),
+      now_(now) {}
 
 // Flows that lose their packets together have made one attempt between them.
-bool PeerWatch::on_unanswered(Nanos sent_at, Nanos now) {
+bool PeerWatch::on_unanswered(Nanos sent_at) {
   if (sent_at < wait_.since || sent_at < wait_.attempt_ended_at) return false;
-  wait_.attempt_ended_at = now;
+  wait_.attempt_ended_at = now_;
   if (wait_.attempts < kMaxAttempts) ++wait_.attempts;
-  return wait_.attempts > 1;  // One lost packet is an everyday event.
+  return wait_.attempts > 1 && now_ >= host_.probed_until;  // One lost packet is no outage.
 }
 
-Nanos PeerWatch::quiet_since(Nanos host_heard_at) const {
-  return is_excusable() ? std::max({wait_.since, wait_.answered_at, host_heard_at}) : wait_.since;
+// The host's answers to other QPs count only for a QP that is sending, whose own packets will show
+// the state of the peer's QP. A QP that only waits for a response has to ask with an echo.
+Nanos PeerWatch::last_sign_of_life() const {
+  return std::max(wait_.answered_at, is_sending() ? host_.heard_at : 0ns);
 }
 
-Nanos PeerWatch::echo_deadline(Nanos host_heard_at) const {
+Nanos PeerWatch::quiet_since() const {
+  return heeds_signs_of_life() ? std::max(wait_.since, last_sign_of_life()) : wait_.since;
+}
+
+Nanos PeerWatch::echo_deadline() const {
   if (wait_.refused) return kNever;
   if (wait_.echo_interval > 0ns) {
     if (wait_.echoes_began_at == 0ns) return wait_.attempt_ended_at;
     const Nanos silence = wait_.echoed_at - wait_.echoes_began_at;
     return wait_.echoed_at + std::max(wait_.echo_interval, silence / kEchoesPerSilence);
   }
-  if (!is_excusable()) return kNever;
+  if (!heeds_signs_of_life()) return kNever;
   // The pause doubles with each sign of life, but always leaves time for the last echoes.
-  const Nanos longest_pause = (patience_ > 0ns ? patience_ : kNever) / 2;
-  const Nanos quiet = quiet_since(host_heard_at);
+  const Nanos longest_pause = (timeout_ > 0ns ? timeout_ : kNever) / 2;
+  const Nanos quiet = quiet_since();
   const Nanos pause = std::min(std::max(quiet - wait_.since, kFirstPause), longest_pause);
   return std::max(quiet + pause,
                   wait_.echoed_at + std::min(longest_pause / kLastEchoes, kFirstPause));
 }
 
-Nanos PeerWatch::give_up_deadline(Nanos host_heard_at) const {
-  return patience_ > 0ns ? quiet_since(host_heard_at) + patience_ : kNever;
+Nanos PeerWatch::deadline() const {
+  return is_waiting() ? std::min(failure_deadline(), echo_deadline()) : kNever;
 }
 
-Nanos PeerWatch::on_echo_sent(Nanos now) {
-  wait_.echoed_at = now;
-  if (wait_.echoes_began_at == 0ns) wait_.echoes_began_at = now;
-  return wait_.echo_interval > 0ns ? echo_deadline(0ns) + wait_.echo_interval : 0ns;
+bool PeerWatch::fail_if_timed_out(Nanos due_at) {
+  // A late timer shows that this host was not running, which is not held against the peer.
+  if (const Nanos stall = now_ - due_at - 1ms; stall > 0ns) {
+    const Nanos sign = last_sign_of_life();
+    if (sign > wait_.since) wait_.answered_at = std::min(now_, sign + stall);
+    wait_.since = std::min(now_, wait_.since + stall);
+  }
+  // A read behind a message that waits out a BRNR cannot be answered yet.
+  if (flows_.outstanding() == 0 && qp_.held_tags > 0) restart();
+  if (!is_waiting() || failure_deadline() > now_) return false;
+  qp_.fail_all_tags({.status = Status::kRetryExceeded, .cause = diagnosis()});
+  return true;
 }
 
-bool PeerWatch::on_echo_answered(Nanos sent_at, bool peer_is_well, Nanos now) {
+void PeerWatch::probe_if_due() {
+  if (!is_waiting() || echo_deadline() > now_) return;
+  const auto reader = std::ranges::find_if(tags_, &Tag::awaits_response);
+  echoes_.probe_peer(reader != tags_.end() ? (*reader)->number() : 0);
+  wait_.echoed_at = now_;
+  if (wait_.echoes_began_at == 0ns) wait_.echoes_began_at = now_;
+  if (wait_.echo_interval == 0ns) return;
+  host_.probed_until = std::max(host_.probed_until, echo_deadline() + wait_.echo_interval);
+}
+
+bool PeerWatch::on_echo_answered(const wire::Echo& echo, Nanos sent_at) {
+  host_.heard_at = host_.probed_until = now_;
+  if (sent_at < now_) host_.throttle.on_unloaded_rtt(now_ - sent_at);
+  // The NAK for a read that was already acknowledged is sent only once, and may have been lost.
+  const bool read_failed = echo.state == wire::EchoState::kUnknownTag &&
+                           flows_.outstanding() == 0 && wait_.since <= sent_at;
+  if (Tag* tag = tags_.find(echo.tag); tag != nullptr && read_failed) tag->fail_unanswered_read();
+
   if (wait_.echoes_began_at == 0ns || sent_at < wait_.echoes_began_at) return false;
   const bool was_overdue = std::exchange(wait_.echo_interval, 0ns) > 0ns;
   const bool lost_earlier = sent_at > std::exchange(wait_.echoes_began_at, 0ns);
-  if (peer_is_well) wait_.answered_at = now;
-  // A wait with no packet to resend, as for a read's response, has to end some time too.
+  if (echo.state == wire::EchoState::kNoError) wait_.answered_at = now_;
+  // With no packet to resend, as in the wait for a response, echoes count as the attempts.
   if (!was_overdue && wait_.attempts < kMaxAttempts) ++wait_.attempts;
   return was_overdue && lost_earlier;
 }

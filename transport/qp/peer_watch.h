@@ -2,16 +2,15 @@
 
 #include <cstdint>
 
-#include "transport/base/time.h"
+#include "transport/qp/lane_monitor.h"
 
 namespace braid {
 
-/// Tells a peer that is gone from one that is only hard to reach, while a QP makes no progress.
+/// Fails a QP whose peer is gone, and spares one whose peer is only hard to reach.
 ///
-/// The QP fails after its patience (10.4) with no sign of life from the peer. While the peer does
-/// show signs of life, the QP fails only once kMaxAttempts in a row have come to nothing. Among
-/// thousands of QPs at one bottleneck, a QP can wait for longer than its patience between two
-/// turns.
+/// The QP fails after its timeout (10.4) with no sign of life from the peer. While the peer does
+/// show signs of life, the QP fails only after kMaxAttempts in a row without progress, because
+/// among thousands of QPs at one bottleneck a QP can wait longer than its timeout for a turn.
 ///
 /// Echoes look for those signs. They are small enough to be sent every round trip while data backs
 /// off, so they also find the end of an outage at once.
@@ -19,44 +18,38 @@ class PeerWatch {
  public:
   static constexpr uint8_t kMaxAttempts = 32;
 
+  PeerWatch(const TagSet& tags, TagOwner& qp, const FlowSet& flows, PeerHost& host,
+            const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now);
+
   /// Zero for no limit.
-  void set_patience(Nanos patience) { patience_ = patience; }
+  void set_timeout(Nanos timeout) { timeout_ = timeout; }
 
-  /// The QP begins to wait, or waits afresh.
-  void restart(Nanos now) { wait_ = {.since = now}; }
-
-  /// The peer has settled a packet, or sent a response.
-  void on_progress(Nanos now) {
-    restart(now);
-    ever_progressed_ = true;
+  /// Nothing is in flight, and there is something to send. The wait for a read's response goes on.
+  void on_flight_begins() {
+    if (qp_.reads == 0 || qp_.held_tags > 0) restart();
   }
 
-  /// Time in which this host was not running is not held against the peer.
-  void on_local_stall(Nanos stall, Nanos host_heard_at, Nanos now);
+  /// The peer has settled a packet, or sent a response.
+  void on_progress() {
+    restart();
+    ever_progressed_ = true;
+  }
+  void on_hrnr() { wait_.refused = true; }
 
-  /// Nothing has come of the packet that was sent at `sent_at`. Returns whether the whole QP has
-  /// been without progress for long enough to suspect an outage.
-  bool on_unanswered(Nanos sent_at, Nanos now);
+  /// The packet that was sent at `sent_at` is overdue. Returns whether to suspect an outage that no
+  /// other QP is probing yet.
+  bool on_unanswered(Nanos sent_at);
 
   /// Echoes are due from now until one is answered.
   void probe_every(Nanos interval) { wait_.echo_interval = interval; }
 
-  bool has_waited_since(Nanos time) const { return wait_.since <= time; }
-  void on_hrnr() { wait_.refused = true; }
-
-  /// When the next echo is due, and when the QP fails. `host_heard_at` is when the peer's host last
-  /// answered any QP, or zero if that says nothing of the peer's own QP.
-  Nanos echo_deadline(Nanos host_heard_at) const;
-  Nanos give_up_deadline(Nanos host_heard_at) const;
-
-  /// Returns a time by which another echo will have followed it, or zero if none may.
-  Nanos on_echo_sent(Nanos now);
+  /// When the next of these two calls has work to do. `due_at` is when the caller's timer was due.
+  Nanos deadline() const;
+  bool fail_if_timed_out(Nanos due_at);
+  void probe_if_due();
 
   /// Returns whether an outage has just ended: this echo came back, and earlier ones did not.
-  bool on_echo_answered(Nanos sent_at, bool peer_is_well, Nanos now);
-
-  /// Why the QP gives up, for the log.
-  const char* diagnosis() const;
+  bool on_echo_answered(const wire::Echo& echo, Nanos sent_at);
 
  private:
   /// All that has happened since the last progress.
@@ -65,17 +58,30 @@ class PeerWatch {
     Nanos attempt_ended_at{};
     Nanos answered_at{};      // The last sign of life that is on record.
     Nanos echoed_at{};        // The last echo.
-    Nanos echoes_began_at{};  // The first of those that are unanswered; zero for none.
+    Nanos echoes_began_at{};  // The first unanswered echo; zero for none.
     Nanos echo_interval{};    // Zero unless a packet is overdue.
     uint8_t attempts = 0;
     bool refused = false;  // The peer has said that its QP is not ready, or does not exist.
   };
 
-  bool is_excusable() const { return !wait_.refused && wait_.attempts < kMaxAttempts; }
-  Nanos quiet_since(Nanos host_heard_at) const;
+  void restart() { wait_ = {.since = now_}; }
+  bool is_sending() const { return flows_.outstanding() > 0 || throttled_.link.linked(); }
+  bool is_waiting() const { return is_sending() || qp_.reads > 0; }
+  bool heeds_signs_of_life() const { return !wait_.refused && wait_.attempts < kMaxAttempts; }
+  Nanos last_sign_of_life() const;
+  Nanos quiet_since() const;
+  Nanos echo_deadline() const;
+  Nanos failure_deadline() const { return timeout_ > 0ns ? quiet_since() + timeout_ : kNever; }
+  const char* diagnosis() const;
 
-  // The default is for a QP that only responds, and so was never given a timeout.
-  Nanos patience_ = 30s;
+  const TagSet& tags_;
+  TagOwner& qp_;
+  const FlowSet& flows_;
+  PeerHost& host_;
+  const Throttle::Member& throttled_;
+  LaneMonitor& echoes_;
+  const Nanos& now_;
+  Nanos timeout_ = 30s;  // For a QP that only responds, and so is never given a timeout.
   Wait wait_;
   bool ever_progressed_ = false;
 };

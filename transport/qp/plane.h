@@ -4,10 +4,8 @@
 
 #include <cstdint>
 
-#include "transport/base/list.h"
 #include "transport/base/ring.h"
-#include "transport/multipath/lane.h"
-#include "transport/qp/ranked_line.h"
+#include "transport/scheduling/transmit_scheduler.h"
 #include "transport/wire/datagram.h"
 #include "transport/wire/format.h"
 
@@ -15,11 +13,11 @@ namespace braid {
 
 class Receiver;
 
-/// A packet that is not data, encoded when it was decided on.
+/// A control packet that is encoded when it is queued.
 struct Reply {
   using Body = absl::InlinedVector<uint8_t, wire::kMaxAckBytes>;
 
-  /// Only an echo with a payload does.
+  /// Whether the body is on the heap, as only that of an echo with a payload is.
   bool holds_memory() const { return body.capacity() > wire::kMaxAckBytes; }
 
   Envelope envelope;
@@ -36,18 +34,14 @@ struct OwedAck {
 struct Plane {
   static constexpr size_t kMaxReplies = 1024;
 
-  bool has_output() const {
-    return !replies.empty() || !acks.empty() || !lanes.empty() || ranked.has_output();
-  }
+  bool has_output() const { return !replies.empty() || !acks.empty() || scheduler.has_output(); }
 
   uint32_t gbps = 0;
   bool link_up = true;
   bool drained = false;
   Ring<Reply> replies;
   Ring<OwedAck> acks;
-  List<Lane> lanes;
-  RankedLine ranked;
-  bool ranked_went_last = false;  // The two lines take turns.
+  TransmitScheduler scheduler;
 };
 
 }  // namespace braid

@@ -71,7 +71,7 @@ void QueuePair::connect(const Peer& peer) {
 void QueuePair::set_retry_limits(const RetryLimits& limits) {
   rnr_retry = limits.rnr_retry;
   max_reads = std::max(limits.max_reads, 1U);
-  if (sender_) sender_->set_patience(limits.timeout, limits.retry_count);
+  if (sender_) sender_->set_timeout(limits.timeout, limits.retry_count);
 }
 
 void QueuePair::fail_all_tags(const Failure& failure) {

@@ -6,7 +6,7 @@
 #include "transport/qp/context.h"
 #include "transport/qp/receiver.h"
 #include "transport/qp/sender.h"
-#include "transport/qp/tag_set.h"
+#include "transport/scheduling/tag_set.h"
 
 namespace braid {
 

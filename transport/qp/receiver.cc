@@ -116,21 +116,13 @@ void Receiver::commit(const StagedPacket& staged) {
   }
   last_accepted_flow_ = packet.connection.flow;
   last_accepted_una_ = packet.una;
-  if (profile_.shortest_first) rank_sender(packet);
+  if (policy_.rank_sender != nullptr) {
+    const std::optional<uint8_t> urgency = policy_.rank_sender(profile_, mtu_, packet);
+    if (urgency) context_.fair_share.rank(share_, *urgency);
+  }
   context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);
   note_arrival(packet, staged.origin,
                packet.ack_request || !was_in_order || !flow.tracker.in_order());
-}
-
-// Only a write says how long it is. Any other message is taken to have as far to go as it has come.
-void Receiver::rank_sender(const wire::DataPacket& packet) {
-  const uint32_t arrived = packet.posn + 1;
-  const bool knows_length = packet.length > 0 && !packet.payload.empty();
-  const uint32_t bytes = knows_length ? packet.length : arrived * mtu_;
-  // Hints do not govern short messages.
-  if (profile_.class_of(bytes) < profile_.short_classes.size()) return;
-  const uint32_t left = knows_length ? packets_for(bytes, mtu_) - arrived : arrived;
-  context_.fair_share.rank(share_, urgency_of(left));
 }
 
 void Receiver::count_duplicate(const wire::DataPacket& packet) {

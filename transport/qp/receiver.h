@@ -5,7 +5,7 @@
 
 #include "transport/flow/rx_flow.h"
 #include "transport/qp/context.h"
-#include "transport/qp/tag_set.h"
+#include "transport/scheduling/policy.h"
 
 namespace braid {
 
@@ -80,7 +80,6 @@ class Receiver {
   };
 
   void note_arrival(const wire::DataPacket& packet, const Origin& origin, bool needs_ack);
-  void rank_sender(const wire::DataPacket& packet);
   void count_duplicate(const wire::DataPacket& packet);
   void owe_ack(uint16_t flow_id);
   wire::Ack make_ack(uint16_t flow_id);
@@ -89,12 +88,13 @@ class Receiver {
   const TagSet& tags_;
   EngineContext& context_;
   const Profile& profile_;
+  const PolicyKind& policy_ = policy_of(profile_);
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
   const uint32_t mtu_;
   std::vector<Flow> flows_;  // Grows to the highest flow seen.
   List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
-  FairShare::Sender share_;
+  FairShare::Member share_;
   uint64_t received_bytes_ = 0;
   PacketCounts packet_counts_;
   uint16_t acks_owed_ = 0;

@@ -12,8 +12,6 @@ constexpr int kFirstProbeRoundTrips = 8;
 
 }  // namespace
 
-void Recovery::limit_initial_rto(Nanos limit) { initial_rto_ = std::min(initial_rto_, limit); }
-
 LossPolicy Recovery::policy_for(const TxFlow& flow) const {
   const float tolerance = profile_.sack == SackMode::kDelayed ? profile_.reorder_tolerance : 0;
   return {.by_sack = profile_.sack != SackMode::kOff,
@@ -22,8 +20,8 @@ LossPolicy Recovery::policy_for(const TxFlow& flow) const {
           .time_slack = reordering_};
 }
 
-// The allowance grows by an eighth of a round trip in each round trip that shows a needless
-// retransmission, and shrinks slowly once they stop.
+// `reordering_` grows by an eighth of a round trip in each round trip that shows a needless
+// retransmission, and shrinks slowly once there are no more.
 void Recovery::on_acknowledgment(const AckOutcome& outcome, Nanos now) {
   if (profile_.sack != SackMode::kAdaptive || (!outcome.reordered && reordering_ == 0ns)) return;
   const Nanos round_trip = qp_rtt_.smoothed();

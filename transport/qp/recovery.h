@@ -1,24 +1,25 @@
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
 
 #include "transport/congestion/profile.h"
 #include "transport/congestion/throttle.h"
-#include "transport/flow/tx_flow.h"
 
 namespace braid {
 
 /// Decides when a QP takes a packet for lost: by a hole, a tail probe or a timeout (4.5 to 4.7).
 class Recovery {
  public:
-  Recovery(const Profile& profile, const RttEstimate& qp_rtt, const Throttle& throttle)
+  Recovery(const Profile& profile, const FlowSet& flows, const RttEstimate& qp_rtt,
+           const Throttle& throttle)
       : profile_(profile),
+        flows_(flows),
         qp_rtt_(qp_rtt),
         throttle_(throttle),
         initial_rto_(profile.initial_rto) {}
 
   /// Before the first measurement, the timeout is no longer than the QP's own (10.4).
-  void limit_initial_rto(Nanos limit);
+  void limit_initial_rto(Nanos limit) { initial_rto_ = std::min(initial_rto_, limit); }
 
   LossPolicy policy_for(const TxFlow& flow) const;
 
@@ -31,26 +32,25 @@ class Recovery {
   /// How long after a packet its acknowledgment is overdue.
   Nanos probe_delay(const TxFlow& flow) const;
 
-  /// An acknowledgment may bring a timeout forward, but not put it off (4.5.2).
+  /// An acknowledgment may bring a timeout forward, but not delay it (4.5.2).
   void pin_timeout(TxFlow& flow) const {
     flow.timeout_by = timeout_of(flow);
     flow.timed_from = flow.tracker.last_sent_at();
   }
 
-  /// Whether that expiry is a tail probe and not yet a timeout. Until something has come back, one
-  /// flow probes for all.
+  /// Whether the flow's next expiry is a tail probe and not yet a timeout. Until an RTT is known,
+  /// the first ordinary flow probes for all the ordinary flows.
   bool probes_next(const TxFlow& flow) const {
-    return flow.probes < profile_.tail_probes && (path_rtt().known() || flow.id < first_probers_);
+    return flow.probes < profile_.tail_probes &&
+           (path_rtt().known() || flow.id <= flows_.reserved());
   }
-
-  /// Flows for short messages, which come before that one, must each probe for themselves.
-  void set_first_probers(uint32_t count) { first_probers_ = count; }
 
   /// The age condition of 4.2.3, waived while the FSN space cannot have wrapped.
   bool is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const;
 
  private:
-  // A new QP has no estimate of its own, and a throttled one sends too seldom to keep one fresh.
+  // Falls back on the RTT of all QPs to the host. A new QP has no estimate of its own, and a
+  // throttled QP sends too seldom to keep its estimate fresh.
   const RttEstimate& path_rtt() const {
     return qp_rtt_.known() && !throttle_.is_on() ? qp_rtt_ : throttle_.rtt();
   }
@@ -61,9 +61,9 @@ class Recovery {
   Nanos timeout_of(const TxFlow& flow) const;
 
   const Profile& profile_;
+  const FlowSet& flows_;
   const RttEstimate& qp_rtt_;
   const Throttle& throttle_;
-  uint32_t first_probers_ = 1;
   Nanos initial_rto_;
   Nanos reordering_{};  // How late a packet may be without counting as lost.
   Nanos reordering_changed_at_{};

@@ -1,6 +1,8 @@
 #include "transport/qp/sender.h"
 
 #include <algorithm>
+#include <bit>
+#include <cassert>
 
 #include "transport/message/packetizer.h"
 #include "transport/wire/mcrc.h"
@@ -8,20 +10,33 @@
 namespace braid {
 namespace {
 
-// A flow asks for about this many acknowledgments in each round trip. Hosts that batch start their
-// flows with long bursts, and would gain nothing from hearing of a part of one.
-uint32_t acks_per_window(const Profile& profile) { return profile.fast_start_burst >= 16 ? 2 : 4; }
+using wire::AckStatus;
 
-// None, unless each lane is left with an ordinary flow.
-uint32_t short_flows_among(uint32_t flows, const Peer& peer) {
-  const size_t wanted = peer.profile->short_classes.size() * peer.paths.size();
-  return wanted + peer.paths.size() <= flows ? wanted : 0;
+uint64_t& counter_for(AckStatus nak, Counters& counters) {
+  switch (nak) {
+    case AckStatus::kHrnr:
+      return counters.rx_hrnr;
+    case AckStatus::kFlowUnsupported:
+      return counters.rx_nak_flow_unsupported;
+    case AckStatus::kInvalidRequest:
+      return counters.rx_nak_invalid_request;
+    case AckStatus::kAccessError:
+      return counters.rx_nak_access_error;
+    default:
+      return counters.rx_nak_operational_error;
+  }
 }
 
 uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
   const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
   const uint64_t once = joined * 0x9e3779b97f4a7c15;
   return ((once ^ once >> 32) * 0xd6e8feb86659fd93) >> 32;
+}
+
+// A timestamp is the low 32 bits of the clock, and may run a few nanoseconds ahead of the clock.
+Nanos time_of(uint32_t timestamp, Nanos now) {
+  const Nanos latest = now + 64us;
+  return latest - Nanos(static_cast<uint32_t>(latest.count()) - timestamp);
 }
 
 }  // namespace
@@ -34,112 +49,55 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp,
       profile_(*peer.profile),
       local_qp_(local_qp),
       remote_qp_(peer.qp_number),
-      data_dscp_(peer.dscp.value_or(profile_.data_dscp)),
       host_(context.join(peer.paths.front().peer)),
-      lanes_(*this, peer.paths, mix(local_qp, peer.qp_number, context.settings.seed), profile_),
-      flow_limit_(std::min(profile_.tx_flows, peer.max_flows)),
-      short_flows_(short_flows_among(flow_limit_, peer)),
-      flows_tried_(short_flows_),
-      window_(profile_, peer.mtu, *this, context.counters),
-      recovery_(profile_, window_.rtt(), host_.throttle) {
+      lanes_(peer.paths, mix(local_qp, peer.qp_number, context.settings.seed),
+             profile_.port_debounce, profile_.shed_lossy_planes),
+      flows_(lanes_, std::min(profile_.tx_flows, peer.max_flows),
+             peer.dscp.value_or(profile_.data_dscp), context.entropy, context.tx_flows,
+             context.sent_packets,
+             [this](Lane& lane, bool has_due) {
+               if (has_due || tags_.any_ready()) policy_->schedule(lane);
+             }),
+      monitor_({0, remote_qp_, local_qp_}, profile_, context, flows_, window_, *policy_,
+               [this](const TxFlow& flow) { timer_.watch(flow); }) {
+  for (Lane& lane : lanes_.all()) {
+    Plane& plane = context.planes[lane.path.plane];
+    lane.sender = this;
+    lane.queue = &plane.scheduler.queue(policy_of(profile_).make_queue, plane.gbps,
+                                        context.settings.turn_packets);
+  }
   lanes_.on_local_planes(context.ready_planes);
-  recovery_.set_first_probers(short_flows_ + 1);
   if (profile_.prompt_worker) ++context_.prompt_qps;
 }
 
 Sender::~Sender() {
+  assert(qp_.backlog == 0 && flows_.outstanding() == 0);  // The tags have given up their messages.
   if (profile_.prompt_worker) --context_.prompt_qps;
-  for (TxFlow* flow : flows_) context_.tx_flows.release(flow);
   context_.leave(lanes_.all().front().path.peer);
 }
 
-void Sender::set_patience(Nanos timeout, uint8_t retry_count) {
-  peer_watch_.set_patience(timeout * (retry_count + 1));
+void Sender::set_timeout(Nanos timeout, uint8_t retry_count) {
+  peer_watch_.set_timeout(timeout * (retry_count + 1));
   if (timeout > 0ns) recovery_.limit_initial_rto(timeout);
 }
 
-void Sender::wake() {
-  const std::span<Lane> lanes = lanes_.all();
-  for (size_t i = 0; i < lanes.size(); ++i) {
-    Lane& lane = lanes_.home_of(i);
-    const bool may_start = window_.was_in_fast_start() || outstanding_ == 0 || short_flows_ > 0;
-    if (!lane.open.empty() || !lane.resending.empty() || (lane.usable && may_start)) schedule(lane);
+OutboundMessage* Sender::write_packet(Turn& turn, Datagram& out) {
+  if (context_.now < next_send_at_) {
+    context_.timers.arm_by(pace_timer_, next_send_at_);
+    turn.blocked = true;
+    return nullptr;
   }
-}
-
-// A turn that a small window has interrupted goes on at once, while both ends still have the QP in
-// their caches. Among thousands of QPs, the back of the line is a long way off.
-void Sender::schedule(Lane& lane) {
-  if (profile_.shortest_first) {
-    rank(lane);
-    return;
-  }
-  if (lane.ready_link.linked()) return;
-  List<Lane>& line = context_.planes[lane.path.plane].lanes;
-  lane.turn_packets > 0 ? line.push_front(lane.ready_link) : line.push_back(lane.ready_link);
-}
-
-TxFlow& Sender::flow_at(uint32_t id) {
-  while (flows_.size() <= id) {
-    TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
-    flow->source_port = context_.entropy.next();
-    flow->lane = &lanes_.place(*flow);
-    flow->dscp = data_dscp_;
-    if (flow->id < short_flows_) set_aside(*flow);
-    flows_.push_back(flow);
-  }
-  return *flows_[id];
-}
-
-TxFlow* Sender::activate_flow() {
-  if (flows_.size() < short_flows_) return &flow_at(short_flows_);
-  const auto usable = std::span(flows_).first(std::min<size_t>(flows_.size(), flow_limit_));
-  const auto found = std::ranges::find_if(usable, &TxFlow::is_inactive);
-  if (found == usable.end()) return flows_.size() < flow_limit_ ? &flow_at(flows_.size()) : nullptr;
-  TxFlow& flow = **found;
-  flow.source_port = context_.entropy.next();
-  flow.rtt = {};
-  return &flow;
-}
-
-bool Sender::has_skipped_flows() {
-  for (; flows_tried_ < std::min<size_t>(flows_.size(), flow_limit_); ++flows_tried_) {
-    const TxFlow& flow = *flows_[flows_tried_];
-    if (flow.window == 0 && flow.tracker.last_sent_at() == 0ns) return true;
-  }
-  return false;
-}
-
-void Sender::change_path(TxFlow& flow) {
-  flow.source_port = context_.entropy.next();
-  ++context_.counters.entropy_changes;
-}
-
-void Sender::enlist(TxFlow& flow) {
-  Lane& lane = *flow.lane;
-  if (flow.tracker.due() > 0) {
-    lane.resending.enlist(flow.resend_link);
-    schedule(lane);
-  }
-  if (!flow.is_open()) return;
-  if (!flow.open_link.linked()) {
-    lane.open.push_back(flow.open_link);
-    ++lane.open_count;
-  }
-  if (tags_.any_ready()) schedule(lane);
-}
-
-void Sender::delist(TxFlow& flow) {
-  if (flow.open_link.linked()) --flow.lane->open_count;
-  flow.open_link.unlink();
-}
-
-OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, uint32_t rest_of_turn) {
-  if (is_paced()) return nullptr;
+  Lane& lane = *turn.lane;
   OutboundMessage* message = lane.resending.empty() ? nullptr : write_retransmission(lane, out);
-  if (message == nullptr) message = write_new(lane, out, rest_of_turn);
-  if (message != nullptr) pace(out.size);
-  if (message == nullptr && qp_.backlog == 0) lane.turn_packets = 0;
+  if (message == nullptr) message = write_new(turn, out);
+  if (message == nullptr) {
+    turn.blocked = true;
+    turn.finished = qp_.backlog == 0;
+    return nullptr;
+  }
+  pace(out.size);
+  ++turn.packets;
+  turn.bytes += out.size;
   return message;
 }
 
@@ -147,15 +105,15 @@ OutboundMessage* Sender::write_packet(Lane& lane, Datagram& out, uint32_t rest_o
 OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
   while (TxFlow* flow = lane.resending.pop_front()) {
     Tracker& tracker = flow->tracker;
-    // A lost packet's place in the window is its own, unless the window has shrunk meanwhile.
-    const uint32_t window = std::max(flow->window + flow->short_window, 1);
+    // A lost packet keeps its place in the window, unless the window has shrunk meanwhile.
+    const uint32_t window = std::max(flow->window + flow->reserved_window, 1);
     if (flow->forced == 0 && tracker.in_network() >= window) continue;
     SentPacket* packet = tracker.next_due([this](const SentPacket& each) {
-      return !requests_held_ || is_response(each.message->operation);
+      return !flows_.requests_held() || is_response(each.message->operation);
     });
     if (packet == nullptr) {
       flow->forced = 0;
-      watch(*flow);
+      timer_.watch(*flow);
       continue;
     }
     if (is_throttled(*flow, *packet->message, true)) {
@@ -176,124 +134,70 @@ OutboundMessage* Sender::write_retransmission(Lane& lane, Datagram& out) {
       window_.on_retransmission(*flow, packet->last == Resend::kTimeout);
     }
     write(*flow, *packet, true, out);
-    watch(*flow);
+    timer_.watch(*flow);
     return packet->message;
   }
   return nullptr;
 }
 
-OutboundMessage* Sender::write_new(Lane& lane, Datagram& out, uint32_t rest_of_turn) {
-  Tag* tag = tags_.next_ready(requests_held_);
+OutboundMessage* Sender::write_new(const Turn& turn, Datagram& out) {
+  Lane& lane = *turn.lane;
+  const bool held = flows_.requests_held();
+  Tag* tag = tags_.next_ready(held);
   if (tag == nullptr) return nullptr;
-  if (outstanding_ == 0) {
-    window_.on_flight_begins(context_.now);
-    if (qp_.reads == 0 || qp_.held_tags > 0) peer_watch_.restart(context_.now);
+  if (flows_.outstanding() == 0) {
+    fast_start_.on_flight_begins(context_.now);
+    peer_watch_.on_flight_begins();
   }
-  TxFlow* flow = profile_.shortest_first ? choose_by_urgency(lane, tag) : open_flow(lane);
+  TxFlow* flow = turn.packets == 0 ? policy_->choose(lane, tag) : policy_->next_flow(lane);
   if (flow == nullptr) return nullptr;
-  if (is_throttled(*flow, tag->next_message(requests_held_), false)) {
-    enlist(*flow);  // Fast start may just have opened it.
-    watch(*flow);
+  assert(flow->lane == &lane);
+  if (is_throttled(*flow, tag->next_message(held), false)) {
+    flows_.enlist(*flow);  // Fast start may just have opened the flow.
+    timer_.watch(*flow);
     return nullptr;
   }
 
-  const Fragment fragment = tag->take_fragment(requests_held_);
+  const Fragment fragment = tag->take_fragment(held);
   tags_.end_turn(*tag);
-  const SentPacket& sent = flow->tracker.send(fragment, context_.now);
-  ++outstanding_;
+  const SentPacket& sent = flows_.send(*flow, fragment, context_.now);
 
-  // A packet may leave the asking to the next on its flow only if that is sure to follow soon: the
-  // flow must come round again before the message ends or the QP loses its turn.
+  // A packet asks for an acknowledgment unless another on its flow is sure to follow soon: the flow
+  // must come round again before the message ends or the QP loses the plane. If a full burst cuts
+  // the turn short after all, that may cost a tail probe.
   const OutboundMessage& message = *fragment.message;
+  const uint32_t rest_of_turn = turn.until_other - turn.packets - 1;
   const uint32_t rest_of_message = message.returned ? 0 : message.packets - fragment.posn - 1;
-  const bool ack_request = !flow->is_open() || window_.was_in_fast_start() ||
-                           host_.throttle.is_on() || rest_of_turn <= lane.open_count ||
+  const bool ack_request = !flow->is_open() || fast_start_.is_active() || host_.throttle.is_on() ||
+                           rest_of_turn <= lane.open_count ||
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
-                           ++flow->unrequested >= flow->window / acks_per_window(profile_) ||
-                           !tag->has_fragment(requests_held_);
+                           ++flow->unrequested >= flow->window / profile_.acks_per_window ||
+                           !tag->has_fragment(held);
   const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
 
-  // A turn is an MTU's worth, so that a run of small messages shares one acknowledgment.
-  lane.turn_bytes += payload_bytes + wire::kMaxOverheadBytes;
-  if (lane.turn_bytes >= qp_.mtu || !flow->is_open()) {
-    lane.turn_bytes = 0;
-    delist(*flow);
-    enlist(*flow);
-  }
-  if (flow->tracker.in_network() == 1) watch(*flow);
-  if (lane_probe_interval_ > 0ns && context_.now >= next_lane_probe_at_) probe_lanes();
+  FlowSet::rotate(*flow, payload_bytes + wire::kMaxOverheadBytes, qp_.mtu);
+  if (flow->tracker.in_network() == 1) timer_.watch(*flow);
+  monitor_.on_data_sent();
   return fragment.message;
 }
 
-TxFlow* Sender::open_flow(Lane& lane) {
-  while (TxFlow* flow = lane.open.front()) {
-    if (flow->is_open()) return flow;
-    delist(*flow);
-  }
-  const bool starts = window_.in_fast_start(context_.now) || missed_first_flight(lane);
-  return lane.usable && starts ? fast_start_flow(lane) : nullptr;
-}
-
-// A host that is held up between two planes' turns must not leave the whole window on the first.
-bool Sender::missed_first_flight(const Lane& lane) const {
-  const auto is_ahead = [&](const Lane& other) {
-    return other.fast_start_packets > lane.fast_start_packets;
-  };
-  return !window_.rtt().known() && std::ranges::any_of(lanes_.all(), is_ahead);
-}
-
-// The lane's flows take a burst each, and then a packet each in turn (figure 6.3).
-TxFlow* Sender::fast_start_flow(Lane& lane) {
-  const uint32_t stride = lanes_.all().size();
-  const uint32_t first = short_flows_ + lanes_.first_flow_of(lane);
-  // A lane with no flow of its own may be standing in for the home of flow 0.
-  if (first >= flow_limit_) return flow_at(0).lane == &lane ? widen(flow_at(0)) : nullptr;
-
-  const uint32_t count = (flow_limit_ - first + stride - 1) / stride;
-  if (window_.qwnd() == 0) {
-    for (Lane& each : lanes_.all()) each.fast_start_step = each.fast_start_packets = 0;
-  }
-  // Lone packets keep to flow 0, or every QP's would take the plane that is served first.
-  const bool needs_window = outstanding_ + qp_.backlog > std::max(window_.qwnd(), 1U);
-  if (first != short_flows_ && !needs_window && lanes_.home_of(0).usable) return nullptr;
-  // A port that takes a long burst must leave the other planes their part of the first flight.
-  const uint32_t sharers = std::min(lanes_.usable_count(), flow_limit_);
-  if (lane.fast_start_packets * sharers >= window_.fast_start_limit()) return nullptr;
-  ++lane.fast_start_packets;
-  TxFlow& flow = flow_at(first + lane.fast_start_step % count * stride);
-  if (flow.window + 1U >= profile_.fast_start_burst) ++lane.fast_start_step;
-  return widen(flow);
-}
-
-TxFlow* Sender::widen(TxFlow& flow) {
-  if (flow.window >= profile_.fwnd_max) return nullptr;
-  window_.widen_in_fast_start(flow);
-  return flow.is_open() ? &flow : nullptr;
-}
-
 bool Sender::is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission) {
-  const bool is_short = message.packets == 1 || flow.is_short();
-  return profile_.throttle && !host_.throttle.admits(*this, retransmission, is_short);
-}
-
-bool Sender::is_paced() {
-  if (context_.now >= next_send_at_) return false;
-  context_.timers.arm_by(pace_timer_, next_send_at_);
-  return true;
+  const bool is_short = message.packets == 1 || flow.is_reserved();
+  return uses_throttle_ && !host_.throttle.admits(throttled_, retransmission, is_short);
 }
 
 void Sender::pace(uint32_t bytes) {
   const float gbps = window_.rate_limit_gbps();
   if (gbps <= 0) return;
   const Nanos gap(static_cast<int64_t>(std::min(static_cast<float>(8 * bytes) / gbps, 1e9F)));
-  // This makes up for timers and ports that run late, without allowing a real burst.
+  // The slack makes up for timers and ports that run late, without allowing a real burst.
   const Nanos slack = std::max<Nanos>(1us, profile_.omega / 4);
   next_send_at_ = std::max(next_send_at_, context_.now - slack) + gap;
 }
 
 uint32_t Sender::desired_gbps() const {
   if (qp_.backlog < std::max(window_.qwnd(), 1U)) return 0;
-  if (window_.was_in_fast_start() || !window_.rtt().known()) return context_.link_gbps;
+  if (fast_start_.is_active() || !window_.rtt().known()) return context_.link_gbps;
   const uint64_t bits = uint64_t{window_.qwnd()} * 8 * qp_.mtu;
   return std::clamp<uint64_t>(bits / (window_.rtt().smoothed().count() + 1), 1,
                               std::max(context_.link_gbps, 1U));
@@ -330,15 +234,192 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
 }
 
 void Sender::abandon_doomed() {
-  for (TxFlow* flow : flows_) {
-    outstanding_ -= flow->tracker.outstanding();
-    flow->tracker.abandon([](const SentPacket& packet) { return packet.message->doomed; });
-    outstanding_ += flow->tracker.outstanding();
-    flow->forced = std::min<uint32_t>(flow->forced, flow->tracker.due());
-    enlist(*flow);
-    watch(*flow);
+  for (TxFlow* flow : flows()) {
+    flows_.abandon(*flow, [](const SentPacket& packet) { return packet.message->doomed; });
+    flows_.enlist(*flow);
+    timer_.watch(*flow);
   }
-  on_room_in_grant();
+  policy_->on_packets_settled();
+}
+
+bool Sender::is_acceptable(const wire::Ack& ack, Nanos echoed) {
+  const TxFlow* flow =
+      ack.connection.flow < flows().size() ? flows()[ack.connection.flow] : nullptr;
+  Counters& counters = context_.counters;
+  switch (flow != nullptr ? flow->tracker.check(ack) : Tracker::Validity::kUnsent) {
+    case Tracker::Validity::kStale:
+      ++counters.rx_acks_stale;
+      return false;
+    case Tracker::Validity::kUnsent:
+      ++counters.rx_acks_unsent_fsn;
+      return false;
+    case Tracker::Validity::kInverted:
+      ++counters.rx_acks_inverted;
+      return false;
+    case Tracker::Validity::kValid:
+      break;
+  }
+  const Tag* tag = tags_.find(ack.tag);
+  if (!ack.names_offender() && tag != nullptr && !tag->has_sent(ack.cdmsn)) {
+    ++counters.rx_acks_unsent_msn;
+    return false;
+  }
+  // A QP that was reset uses its FSNs again, so only the time tells whose acknowledgment this is.
+  if (ack.echoed_timestamp != 0 &&
+      (echoed < connected_at_ || recovery_.is_too_old(*flow, echoed, context_.now))) {
+    ++counters.rx_acks_too_old;
+    return false;
+  }
+  return true;
+}
+
+void Sender::on_ack(const wire::Ack& ack) {
+  const Nanos now = context_.now;
+  const Nanos echoed = ack.echoed_timestamp != 0 ? time_of(ack.echoed_timestamp, now) : 0ns;
+  if (!is_acceptable(ack, echoed)) return;
+  TxFlow& flow = *flows()[ack.connection.flow];
+  flow.probes = flow.timeouts = 0;
+  host_.heard_at = now;
+  if (ack.names_offender()) {
+    flow.lane->heard_at = now;
+    on_rejection(flow, ack);
+    return;
+  }
+
+  if (!recovery_.probes_next(flow)) recovery_.pin_timeout(flow);
+  const bool window_limited = flow.tracker.outstanding() >= flow.window;
+  const bool first_sample = !window_.rtt().known();
+  const Nanos backoff = wire::backoff_time(ack.backoff_code);
+  const AckOutcome outcome = flow.tracker.apply(
+      ack, echoed, recovery_.policy_for(flow), [backoff](Fragment fragment, bool delivered) {
+        Tag& tag = *fragment.message->tag;
+        delivered ? tag.on_acknowledged(fragment) : tag.on_refused(fragment, backoff);
+      });
+  flows_.on_settled(flow, outcome.delivered + outcome.refused);
+  if (outcome.delivered + outcome.refused > 0) peer_watch_.on_progress();
+
+  Counters& counters = context_.counters;
+  ++counters.rx_acks;
+  counters.rx_brnr_bits += outcome.refused;
+  const bool measurable = ack.echoed_timestamp != 0 && now - echoed < 2s;
+  const Nanos rtt = measurable ? std::max(now - echoed, 1ns) : 0ns;
+  if (measurable) {
+    flow.rtt.add(rtt, static_cast<int>(profile_.flow_rtt_shift));
+    ++counters.rtt_histogram[std::bit_width(static_cast<uint32_t>(rtt.count()))];
+  }
+
+  const uint32_t hint = ack.permitted_gbps != 0 ? ack.permitted_gbps : context_.link_gbps;
+  const Feedback feedback{
+      .delivered = outcome.delivered,
+      .marked = ack.ce_count,
+      .lost = outcome.lost,
+      .target_gbps = std::min(hint, context_.link_gbps),
+      .rtt = rtt,
+      .window_limited = window_limited,
+      .data_pending = !std::exchange(qp_.backlog_released, false) && qp_.backlog > 0};
+  on_feedback(flow, feedback);
+  recovery_.on_acknowledgment(outcome, now);
+  if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome, now)) {
+    monitor_.on_lanes_changed();
+  }
+
+  flows_.enlist(flow);
+  policy_->on_packets_settled();
+  timer_.watch(flow);
+  // The other flows were waiting out the initial timeout, and now have an RTT to go by.
+  if (first_sample) {
+    for (const TxFlow* other : flows()) timer_.watch(*other);
+  }
+}
+
+void Sender::on_feedback(TxFlow& flow, const Feedback& feedback) {
+  const Nanos now = context_.now;
+  if (uses_throttle_) host_.throttle.on_feedback(feedback, profile_.omega);
+  if (flow.is_reserved()) {
+    window_.on_reserved_feedback(flow, feedback);
+    return;
+  }
+  fast_start_.on_feedback(feedback, now);
+  window_.on_feedback(flow, feedback, fast_start_.is_active());
+  policy_->on_feedback(feedback);
+  if (window_.take_rtt_probe(feedback, now)) monitor_.probe_rtt(*flow.lane);
+  // With nothing in flight, the new path cannot overtake the old.
+  if (feedback.marked > 0 && profile_.repath_on_mark && flow.tracker.outstanding() == 0) {
+    flows_.change_path(flow);
+    ++context_.counters.entropy_changes;
+  }
+  if (window_.evaluation_due(now)) window_.evaluate(now);
+}
+
+void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
+  ++counter_for(ack.status, context_.counters);
+  const SentPacket* offender = flow.tracker.find(ack.cumulative_fsn);
+  if (offender == nullptr) return;
+  if (ack.status == AckStatus::kHrnr) {
+    peer_watch_.on_hrnr();
+    if (is_response(offender->message->operation)) {
+      // Responses are never held (4.2.2), so the flow's timer resends this one, backing off.
+      flow.probes = profile_.tail_probes;
+      flow.timeouts = profile_.linear_timeouts;
+    } else {
+      flows_.hold_requests(flow);
+      context_.timers.arm(hold_timer_, context_.now + wire::backoff_time(ack.backoff_code));
+    }
+  } else if (ack.status == AckStatus::kFlowUnsupported) {
+    if (flow.id != 0) limit_flows(std::clamp<uint32_t>(ack.permitted_gbps, 1, flow.id));
+  } else {
+    offender->message->tag->on_rejected(*offender->message, ack.status);
+  }
+}
+
+void Sender::release_requests() {
+  hold_timer_.cancel();
+  for (const auto& tag : tags_) tags_.mark_ready(*tag);
+  flows_.release_requests();
+  wake();
+}
+
+void Sender::on_rnr_cancel(const wire::RnrCancel& cancel) {
+  Tag* tag = tags_.find(cancel.tag);
+  if (flows_.requests_held()) {
+    release_requests();
+  } else if (tag == nullptr || !tag->cancel_hold()) {
+    return;
+  }
+  ++context_.counters.rx_rnr_cancels;
+  if (cancel.permitted_gbps != 0) {
+    window_.set_target(std::min<uint32_t>(cancel.permitted_gbps, context_.link_gbps));
+  }
+}
+
+// The peer has accepted nothing on the flows beyond its limit, so their packets go back to their
+// tags, to take new FSNs on other flows.
+void Sender::limit_flows(uint32_t count) {
+  flows_.lower_limit(count);
+  const uint32_t ordinary = flows_.limit() - flows_.reserved();
+  for (TxFlow* flow : flows().subspan(flows_.limit())) {
+    flows_.abandon(*flow, [](const SentPacket& packet) {
+      packet.message->tag->on_returned(packet.fragment());
+      return true;
+    });
+    window_.transfer(*flow, flows_.at(flows_.reserved() + flow->id % ordinary));
+  }
+  policy_->on_packets_settled();
+}
+
+void Sender::on_echo_response(const wire::Echo& echo) {
+  const Nanos sent_at = time_of(echo.timestamp, context_.now);
+  if (echo.identifier == LaneMonitor::kRttProbe) {
+    window_.on_unloaded_rtt(context_.now - sent_at);
+  } else if (echo.identifier != LaneMonitor::kPeerProbe) {
+    monitor_.on_lane_probe_answered(echo.identifier);
+  } else if (peer_watch_.on_echo_answered(echo, sent_at)) {
+    timer_.on_outage_ended(sent_at);
+  }
+}
+
+void Sender::on_planes_changed() {
+  if (lanes_.on_local_planes(context_.ready_planes)) monitor_.on_lanes_changed();
 }
 
 }  // namespace braid

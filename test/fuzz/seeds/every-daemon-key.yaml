@@ -9,7 +9,7 @@ profiles:
   - &far {name: far, base: baseline, destinations: [10.9.0.0/16, "fd00::/8"], algorithm: none}
   - {<<: *far, name: own, destinations: [], algorithm: none}
   - {name: quick, base: latency, nic_queue: 5us, prompt_worker: false, short_classes: [{up_to: 1KiB, dscp: 40}]}
-  - {name: flat, fixed_window: 256KiB, shortest_first: false}
+  - {name: flat, fixed_window: 256KiB, shortest_first: false, scheduling: round-robin, acks_per_window: 3}
 devices:
   - name: a
     cpus: [2-3, 5]

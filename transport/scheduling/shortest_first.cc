@@ -1,0 +1,154 @@
+// The policy of the `latency` profile, after Homa: the message with the fewest packets left goes
+// first, and a receiver gives the largest rate hint to the sender that is nearest to finishing.
+//
+// Each class of short messages has a reserved flow on each lane. A switch lets a higher class
+// overtake, which on a shared flow would look like loss. Reserved flows are outside QWND, so a
+// short message never waits for a long one's window. What does not fit their own small windows
+// takes the ordinary flows.
+
+#include <algorithm>
+
+#include "transport/scheduling/policy.h"
+#include "transport/scheduling/ranked_queue.h"
+
+namespace braid {
+namespace {
+
+// The index of the message's short class, or the number of classes for a long message.
+uint32_t class_of(const Profile& profile, uint32_t message_bytes) {
+  return std::ranges::count_if(profile.short_classes,
+                               [&](ShortClass each) { return each.up_to_bytes < message_bytes; });
+}
+
+class ShortestFirst final : public SchedulingPolicy {
+ public:
+  explicit ShortestFirst(const Inputs& inputs) : SchedulingPolicy(inputs) {
+    in_.flows.reserve(in_.profile.short_classes.size());
+  }
+
+  void schedule(Lane& lane) override {
+    const Candidate best = most_urgent();
+    if (!lane.resending.empty()) {
+      queue_of(lane).place(lane, 0);
+    } else if (best.tag != nullptr) {
+      queue_of(lane).place(lane, urgency_of(best.packets_left));
+    } else {
+      RankedQueue::remove(lane);
+    }
+  }
+
+  void end_turn(const Turn& turn) override {
+    if (turn.blocked) {
+      RankedQueue::remove(*turn.lane);
+      return;
+    }
+    queue_of(*turn.lane).on_sent(turn, in_.profile.nic_queue, in_.now, in_.timers);
+    schedule(*turn.lane);
+  }
+
+  TxFlow* choose(Lane& lane, Tag*& tag) override {
+    const bool oldest_is_due = since_oldest_ + 1 >= kPacketsPerOldest;
+    if (TxFlow* flow = oldest_is_due ? flow_for(lane, *tag) : nullptr) {
+      since_oldest_ = 0;
+      return flow;
+    }
+    tag = most_urgent().tag;
+    TxFlow* flow = flow_for(lane, *tag);
+    if (flow != nullptr && !oldest_is_due) ++since_oldest_;
+    return flow;
+  }
+
+  // Treats the rate hint as a grant. A hint that ranks senders says nothing about the path, so the
+  // window that a low hint takes away comes back at once when the hint rises. A loss meanwhile
+  // shows that the path has no room for such a leap, and halves what comes back.
+  void on_feedback(const Feedback& feedback) override {
+    if (in_.fast_start.is_active()) return;
+    if (feedback.lost > 0) withheld_ /= 2;
+    const uint32_t earned = in_.window.qwnd() + withheld_;
+    const uint32_t granted = std::min(earned, in_.window.qwnd_max());
+    if (granted != in_.window.qwnd()) in_.window.resize_all(granted);
+    withheld_ = earned - granted;
+  }
+
+  // The grant spans all the flows, so any lane may now have room.
+  void on_packets_settled() override {
+    if (in_.tags.any_ready()) wake();
+  }
+
+ private:
+  struct Candidate {
+    Tag* tag = nullptr;
+    uint32_t size_class = UINT32_MAX;
+    uint32_t packets_left = 0;
+  };
+
+  static RankedQueue& queue_of(const Lane& lane) { return static_cast<RankedQueue&>(*lane.queue); }
+
+  // The class counts before the packets left. Otherwise the end of a long message, which may be
+  // waiting for window, could hide a short message.
+  Candidate most_urgent() {
+    Candidate best;
+    in_.tags.for_each_ready(in_.flows.requests_held(), [&](Tag& tag) {
+      const OutboundMessage& message = tag.next_message(in_.flows.requests_held());
+      const uint32_t size_class = class_of(in_.profile, message.wire_bytes());
+      const uint32_t left = message.packets - message.sent;
+      if (std::pair(size_class, left) < std::pair(best.size_class, best.packets_left)) {
+        best = {&tag, size_class, left};
+      }
+    });
+    return best;
+  }
+
+  TxFlow* flow_for(Lane& lane, const Tag& tag) {
+    FlowSet& flows = in_.flows;
+    const uint32_t size_class =
+        class_of(in_.profile, tag.next_message(flows.requests_held()).wire_bytes());
+    const uint32_t id = size_class * flows.lanes().size() + flows.lanes().first_flow_of(lane);
+    if (id >= flows.reserved()) return flow_within_grant(lane);
+    TxFlow& flow = flows.at(id);
+    const Tracker& sent = flow.tracker;
+    if (flow.lane != &lane || sent.outstanding() >= flow.reserved_window || !sent.has_room()) {
+      return flow_within_grant(lane);
+    }
+    flow.dscp = in_.profile.short_classes[size_class].dscp;
+    // With nothing in flight, a new path cannot overtake the old.
+    if (sent.outstanding() == 0) flows.change_path(flow);
+    return &flow;
+  }
+
+  // Holds the packets of all ordinary flows together to QWND. A grant that falls leaves packets
+  // outstanding on flows with no window, and each rise would send a whole window on top of those.
+  TxFlow* flow_within_grant(Lane& lane) {
+    uint32_t ordinary = in_.flows.outstanding();
+    for (const TxFlow* flow : in_.flows.all()) {
+      if (!flow->is_reserved()) break;
+      ordinary -= flow->tracker.outstanding();
+    }
+    return in_.fast_start.is_active() || ordinary < in_.window.qwnd() ? next_flow(lane) : nullptr;
+  }
+
+  uint32_t since_oldest_ = 0;  // Packets since the tag that has waited longest sent one.
+  uint32_t withheld_ = 0;      // The window that the grant has taken away.
+};
+
+std::unique_ptr<LaneQueue> make_queue(uint32_t gbps, uint32_t /*turn_packets*/) {
+  return std::make_unique<RankedQueue>(gbps);
+}
+
+// Only a write says how long it is. Any other message is taken to have as far to go as it has come.
+// A short message leaves its sender's rank alone, since rate hints do not govern reserved flows.
+std::optional<uint8_t> rank_sender(const Profile& profile, uint32_t mtu,
+                                   const wire::DataPacket& packet) {
+  const uint32_t arrived = packet.posn + 1;
+  const bool knows_length = packet.length > 0 && !packet.payload.empty();
+  const uint32_t bytes = knows_length ? packet.length : arrived * mtu;
+  if (class_of(profile, bytes) < profile.short_classes.size()) return std::nullopt;
+  return urgency_of(knows_length ? packets_for(bytes, mtu) - arrived : arrived);
+}
+
+}  // namespace
+
+const PolicyKind kShortestFirst{"shortest-first", make_policy<ShortestFirst>, make_queue,
+                                rank_sender};
+
+}  // namespace braid
