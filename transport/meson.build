@@ -44,7 +44,6 @@ transport = declare_dependency(
     'qp/retransmit_timer.cc',
     'qp/sender.cc',
     'scheduling/policy.cc',
-    'scheduling/ranked_queue.cc',
     'scheduling/round_robin.cc',
     'scheduling/shortest_first.cc',
     'ud/ud_qp.cc',

@@ -7,9 +7,11 @@
 // takes the ordinary flows.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
+#include "transport/congestion/urgency.h"
 #include "transport/scheduling/policy.h"
-#include "transport/scheduling/ranked_queue.h"
 
 namespace braid {
 namespace {
@@ -19,6 +21,72 @@ uint32_t class_of(const Profile& profile, uint32_t message_bytes) {
   return std::ranges::count_if(profile.short_classes,
                                [&](ShortClass each) { return each.up_to_bytes < message_bytes; });
 }
+
+/// The lanes that wait for one plane, in order of urgency. A turn is one packet.
+///
+/// No packet can overtake those that are already in the NIC. So the queue estimates how long the
+/// link needs for what has been sent, and while that is too long it serves only urgency 0.
+class RankedQueue final : public LaneQueue {
+ public:
+  explicit RankedQueue(uint32_t gbps) : gbps_(gbps) {}
+
+  bool has_output() const override { return !(pause_.armed() ? by_urgency_[0] : by_wait_).empty(); }
+
+  Turn next_turn(bool shared) override {
+    Lane& lane = next_lane();
+    const bool contended = shared || by_wait_.front() != &lane || lane.wait_link.next() != nullptr;
+    return {.lane = &lane, .limit = 1, .until_other = contended ? 1 : Turn::kUncontended};
+  }
+
+  /// Queues the lane, or moves it if its urgency has changed.
+  void place(Lane& lane, uint8_t urgency) {
+    if (lane.ready_link.linked() && lane.urgency == urgency) return;
+    // A lane that has become more urgent goes to the front, so that its message is not interleaved.
+    const bool gained = lane.ready_link.linked() && urgency < lane.urgency && urgency > 0;
+    List<Lane>& peers = by_urgency_[urgency];
+    gained ? peers.push_front(lane.ready_link) : peers.push_back(lane.ready_link);
+    occupied_ |= 1U << urgency;
+    lane.urgency = urgency;
+    by_wait_.enlist(lane.wait_link);
+  }
+
+  static void remove(Lane& lane) {
+    lane.ready_link.unlink();
+    lane.wait_link.unlink();
+  }
+
+  /// `nic_queue` is the most time that the NIC may have left to send, or zero for no limit.
+  void on_sent(const Turn& turn, Nanos nic_queue, Nanos now, TimerWheel& timers) {
+    Lane& lane = *turn.lane;
+    since_oldest_ = (since_oldest_ + 1) % kPacketsPerOldest;
+    by_wait_.push_back(lane.wait_link);
+    if (lane.urgency == 0) by_urgency_[0].push_back(lane.ready_link);
+
+    // Urgency 0 is served even during a pause, so the estimate needs a cap.
+    const Nanos wire_time(8 * turn.bytes / gbps_);
+    link_free_at_ = std::min(std::max(link_free_at_, now), now + 2 * nic_queue) + wire_time;
+    if (nic_queue > 0ns && !pause_.armed() && link_free_at_ - now > nic_queue + wire_time) {
+      timers.arm(pause_, link_free_at_ - nic_queue / 2);
+    }
+  }
+
+ private:
+  Lane& next_lane() {
+    if (since_oldest_ + 1 >= kPacketsPerOldest) return *by_wait_.front();
+    while (by_urgency_[std::countr_zero(occupied_)].empty()) occupied_ &= occupied_ - 1;
+    return *by_urgency_[std::countr_zero(occupied_)].front();
+  }
+
+  void resume() {}  // The timer's expiry is all that it takes.
+
+  const uint32_t gbps_;
+  std::array<List<Lane>, kUrgencies> by_urgency_;
+  uint32_t occupied_ = 0;      // A bit for each of those lists that may not be empty.
+  List<Lane> by_wait_;         // The same lanes, by when they last sent.
+  uint32_t since_oldest_ = 0;  // Packets since the front of `by_wait_` had the turn.
+  Nanos link_free_at_{};
+  Timer pause_ = Timer::calling<&RankedQueue::resume>(this);
+};
 
 class ShortestFirst final : public SchedulingPolicy {
  public:
