@@ -80,7 +80,7 @@ bool Dispatcher::on_data(const Datagram& packet, const Origin& origin) {
 
   QueuePair* qp = qps_.find(connection.destination_qp);
   const bool wrong_source = qp != nullptr && qp->sender() != nullptr;
-  if (wrong_source || !context_.may_answer_stranger(origin.plane)) return false;
+  if (wrong_source || !context_.may_answer_unconnected(origin.plane)) return false;
   if (qp != nullptr) qp->on_early_data(connection.source_qp, origin);
   context_.reject(origin, context_.settings.ack_dscp, wire::decode_data(packet.bytes()),
                   wire::AckStatus::kHrnr);
@@ -113,7 +113,7 @@ void Dispatcher::on_echo(const wire::Echo& echo, const Origin& origin) {
     ++context_.counters.rx_long_echoes;
     return;
   }
-  if (!from_peer && !context_.may_answer_stranger(origin.plane)) return;
+  if (!from_peer && !context_.may_answer_unconnected(origin.plane)) return;
   wire::Echo answer = echo;
   answer.connection = echo.connection.reversed();
   answer.type = wire::ControlType::kEchoResponse;

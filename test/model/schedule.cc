@@ -38,7 +38,7 @@ class Planner {
     const uint32_t first_csn = 0xffff - random_() % 10;
     options.psn = first_csn << 16 | (0xffff - random_() % 20);
     options.start = Nanos(uint64_t{1} << 32) - up_to(100us);
-    options.vouched = false;
+    options.verified = false;
     options.batch_buffers = long_ ? one_of({64U, 512U}) : one_of({8U, 32U, 512U});
     options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 255U})};
     options.profile = profile();

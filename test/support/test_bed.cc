@@ -72,7 +72,7 @@ void TestBed::connect(FakeHost& on, QueuePair& qp, uint32_t peer_qp) {
     tag->start_sending_at(psn);
   }
   peer.dscp = options.dscp;
-  peer.vouched = options.vouched;
+  peer.verified = options.verified;
   qp.connect(peer);
   qp.set_retry_limits(options.limits);
 }

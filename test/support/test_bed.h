@@ -60,7 +60,7 @@ class TestBed {
     std::optional<uint32_t> mtu_of_b;
     std::optional<uint32_t> psn_of_b;
     std::optional<uint8_t> planes_of_b;
-    bool vouched = true;  // So that tests can begin with several messages. See Peer.
+    bool verified = true;  // So that tests can begin with several messages. See Peer.
     uint64_t seed = 1;
   };
 

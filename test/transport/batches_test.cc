@@ -162,7 +162,7 @@ TEST_F(LateMover, APausedQueueBecomesIdleUnderLoadAndResumes) {
 
 // A transmit buffer last held some other packet, perhaps of another user.
 TEST(TransmitBuffer, NoneOfItsOldBytesLeaveAsPadding) {
-  Pair pair(Pair::Options{.vouched = false});
+  Pair pair(Pair::Options{.verified = false});
   pair.requester.send(pair.local.sge(0, kMtu + 1));
   const Flight flight = pair.take_output(pair.a).at(0);
   ASSERT_GT(flight.data()->padding, 4);

@@ -12,7 +12,7 @@ using testing::HasSubstr;
 using testing::Not;
 
 /// Ends that have yet to learn anything of each other.
-Pair::Options strangers() { return {.limits = {.timeout = 1ms}, .vouched = false}; }
+Pair::Options unverified() { return {.limits = {.timeout = 1ms}, .verified = false}; }
 
 std::string logged_by(const Endpoint& end) {
   return end.failures.empty() ? "" : describe(end.failures.front());
@@ -34,7 +34,7 @@ TEST(Disagreement, ASendUnderAnotherMtuFailsAtBothEndsAndTheLogSaysWhy) {
   for (const uint32_t mtu_of_b : {kMtu / 4, 4 * kMtu}) {
     for (const uint32_t receive_bytes : {4 * kMtu, Pair::kBufferBytes}) {
       for (const bool send_last : {true, false}) {
-        Pair::Options options = strangers();
+        Pair::Options options = unverified();
         options.mtu_of_b = mtu_of_b;
         options.profile.send_last = send_last;
         Pair pair(options);
@@ -50,7 +50,7 @@ TEST(Disagreement, ASendUnderAnotherMtuFailsAtBothEndsAndTheLogSaysWhy) {
 }
 
 TEST(Disagreement, AReadUnderAnotherMtuFailsAtOnce) {
-  Pair::Options options = strangers();
+  Pair::Options options = unverified();
   options.mtu_of_b = 2 * kMtu;
   Pair pair(options);
   pair.requester.read(pair.local.sge(0, 4 * kMtu), pair.remote.whole());
@@ -62,7 +62,7 @@ TEST(Disagreement, AReadUnderAnotherMtuFailsAtOnce) {
 TEST(Disagreement, NothingSucceedsWhenThePsnsDiffer) {
   constexpr uint32_t kPsn = 0x50'0050;
   for (const uint32_t psn_of_b : {kPsn - 1, kPsn + 1, kPsn - 0x1'0000, kPsn + 0x1'0000, 0U}) {
-    Pair::Options options = strangers();
+    Pair::Options options = unverified();
     options.psn = kPsn;
     options.psn_of_b = psn_of_b;
     Pair pair(options);
@@ -78,7 +78,7 @@ TEST(Disagreement, NothingSucceedsWhenThePsnsDiffer) {
 }
 
 TEST(Disagreement, OnlyTheFirstMessageAndTheFirstLongSendWaitForAnAcknowledgment) {
-  Pair pair(strangers());
+  Pair pair(unverified());
   pair.write_packets(2);
   for (int count = 0; count < 2; ++count) pair.requester.send(pair.local.sge(0, 3 * kMtu));
   const std::vector<Sent> write = pair.take_data();
@@ -99,7 +99,7 @@ TEST(Disagreement, OnlyTheFirstMessageAndTheFirstLongSendWaitForAnAcknowledgment
 }
 
 TEST(Disagreement, TheWaitForTheFirstMessageDoesNotEndFastStart) {
-  Pair pair(strangers());
+  Pair pair(unverified());
   for (int count = 0; count < 65; ++count) pair.write_packets(1);
   const std::vector<Sent> first = pair.take_data();
   ASSERT_THAT(first, SizeIs(1));
@@ -110,7 +110,7 @@ TEST(Disagreement, TheWaitForTheFirstMessageDoesNotEndFastStart) {
 }
 
 TEST(SendEnd, FullPacketsThatFillTheReceiveEndASendFromAPeerWithoutSendLast) {
-  Pair pair(strangers());
+  Pair pair(unverified());
   pair.responder.receive(pair.remote.sge(0, 2 * kMtu));
   pair.offer({plain_send(pair, kMtu, 0), plain_send(pair, kMtu, 1)});
   ASSERT_THAT(pair.responder.receive_statuses(), ElementsAre(Status::kSuccess));
@@ -124,7 +124,7 @@ TEST(SendEnd, FullPacketsThatFillTheReceiveEndASendFromAPeerWithoutSendLast) {
 
 TEST(SendEnd, APacketThatMayBeOfASmallerMtuEndsItsSendOnlyIfNoOtherFollows) {
   for (const bool another_follows : {false, true}) {
-    Pair pair(strangers());
+    Pair pair(unverified());
     pair.responder.receive(pair.remote.whole());
     const wire::DataPacket first = plain_send(pair, kMtu / 2);
     EXPECT_THAT(statuses(pair.offer({first})), ElementsAre(AckStatus::kHrnr));
@@ -139,7 +139,7 @@ TEST(SendEnd, APacketThatMayBeOfASmallerMtuEndsItsSendOnlyIfNoOtherFollows) {
 TEST(SendEnd, ASendThatIsTooLongIsNeverCutShortAtAFullReceive) {
   for (const Operation operation : {Operation::kSend, Operation::kSendImmediate}) {
     for (const bool send_last : {true, false}) {
-      Pair::Options options = strangers();
+      Pair::Options options = unverified();
       options.profile.send_last = send_last;
       Pair pair(options);
       pair.drop_once(
@@ -154,7 +154,7 @@ TEST(SendEnd, ASendThatIsTooLongIsNeverCutShortAtAFullReceive) {
 }
 
 TEST(SendEnd, WithoutSendLastWholePacketsStillEndASendIntoALargerReceive) {
-  Pair::Options options = strangers();
+  Pair::Options options = unverified();
   options.profile.send_last = false;
   Pair pair(options);
   pair.tamper = [](const Flight& flight) { EXPECT_FALSE(is_send_last(flight)); };

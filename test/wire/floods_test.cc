@@ -71,7 +71,7 @@ TEST_F(Floods, AnswersToStrangersAreRateLimitedAndNoLongerThanTheQuestions) {
     }
     return answered < asked;
   }));
-  EXPECT_GE(answered, EngineContext::kStrangerBurst);
+  EXPECT_GE(answered, EngineContext::kUnconnectedBurst);
   EXPECT_LE(answered, allowed_since(start, 10'000, 256));
   EXPECT_EQ(witness.counted()["tx_replies_suppressed"], asked - answered);
 

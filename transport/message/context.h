@@ -69,7 +69,7 @@ class TagOwner : private BatchQueue::Waiter {
   uint8_t access = 0;  // What the peer may do.
   uint8_t rnr_retry = kRetryForever;
   bool send_last = true;  // Of what this end sends.
-  bool vouched = false;   // See Peer.
+  bool verified = false;   // See Peer.
   uint32_t max_reads = 1;
   Nanos request_timeout{};  // Zero for none.
 

@@ -144,7 +144,7 @@ void Requester::start(OutboundMessage& message) {
   sent_msn_end_ = message.msn + 1;
   message.started_at = context_.now;
   message.ends_first = is_send(message.operation) && message.packets > 1 && !qp_.marking_shown;
-  if (psn_ == Psn::kUntried) psn_ = qp_.vouched ? Psn::kAccepted : Psn::kOffered;
+  if (psn_ == Psn::kUntried) psn_ = qp_.verified ? Psn::kAccepted : Psn::kOffered;
   if (expects_response(message.operation)) {
     message.response.reserve(packets_for(message.length, qp_.mtu), context_.posn_blocks);
     awaiting_.push_back(message.pending_link);

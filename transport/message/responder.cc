@@ -84,7 +84,7 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   }
   const int position = window_.position_of(packet.msn);
   if (position < 0 || position >= kMessageWindow ||
-      !(qp_.vouched || psn_.admits_message_at(position))) {
+      !(qp_.verified || psn_.admits_message_at(position))) {
     // It is from an earlier connection, or the PSNs differ. A BRNR would let its FSN and UNA into
     // the flow, which would then acknowledge packets of this connection that never came.
     ++context_.counters.rx_msn_out_of_range;
@@ -291,7 +291,7 @@ const Mr* Responder::mr_of(const InboundMessage& message) const {
 }
 
 bool Responder::has_wrong_csn(Operation operation, uint16_t csn) {
-  return consumes_receive(operation) && !qp_.vouched && !psn_.admits_csn(csn);
+  return consumes_receive(operation) && !qp_.verified && !psn_.admits_csn(csn);
 }
 
 bool Responder::may_overtake(const InboundMessage& message) const {

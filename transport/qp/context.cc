@@ -74,9 +74,9 @@ void EngineContext::leave(const IpAddress& host) {
   if (--entry->second->qps == 0) peer_hosts.erase(entry);
 }
 
-// While a port is backed up, strangers must leave room for the replies to connected peers.
-bool EngineContext::may_answer_stranger(uint8_t plane) {
-  const bool allowed = planes[plane].replies.size() < kStrangerBurst && strangers_.allows(now);
+// While a port is backed up, these replies must leave room for those to connected peers.
+bool EngineContext::may_answer_unconnected(uint8_t plane) {
+  const bool allowed = planes[plane].replies.size() < kUnconnectedBurst && unconnected_replies_.allows(now);
   if (!allowed) ++counters.tx_replies_suppressed;
   return allowed;
 }

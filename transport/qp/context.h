@@ -31,8 +31,8 @@ struct PeerHost {
 
 /// What all the QPs of one engine share.
 struct EngineContext : MessageContext {
-  static constexpr uint32_t kStrangerRepliesPerSecond = 10'000;
-  static constexpr uint32_t kStrangerBurst = 256;
+  static constexpr uint32_t kUnconnectedRepliesPerSecond = 10'000;
+  static constexpr uint32_t kUnconnectedBurst = 256;
 
   explicit EngineContext(EngineSettings engine_settings);
 
@@ -63,7 +63,7 @@ struct EngineContext : MessageContext {
   void leave(const IpAddress& host);
 
   /// Takes one of the replies that may go to peers that have no connected QP here.
-  bool may_answer_stranger(uint8_t plane);
+  bool may_answer_unconnected(uint8_t plane);
 
   const EngineSettings settings;
   BatchQueue own_batches{batch_pool};  // For packets that have no client, and so no copies.
@@ -81,7 +81,7 @@ struct EngineContext : MessageContext {
   Ring<Reply::Body> spare_bodies;  // Of long echoes that have left, so that the next need no heap.
 
  private:
-  RateLimit strangers_{kStrangerRepliesPerSecond, kStrangerBurst};
+  RateLimit unconnected_replies_{kUnconnectedRepliesPerSecond, kUnconnectedBurst};
 };
 
 }  // namespace braid

@@ -63,7 +63,7 @@ void QueuePair::connect(const Peer& peer) {
   peer_number_ = peer.qp_number;
   mtu = peer.mtu;
   send_last = peer.profile->send_last;
-  vouched = peer_marks_sends = marking_shown = peer.vouched;
+  verified = peer_marks_sends = marking_shown = peer.verified;
   request_timeout = peer.profile->request_timeout;
   TagOwner& qp = *this;
   sender_.emplace(number_, peer, tags_, qp, context_);
@@ -78,7 +78,7 @@ void QueuePair::connect(const Peer& peer) {
 void QueuePair::set_retry_limits(const RetryLimits& limits) {
   rnr_retry = limits.rnr_retry;
   max_reads = std::max(limits.max_reads, 1U);
-  if (sender_) sender_->set_patience(limits.timeout, limits.retry_count);
+  if (sender_) sender_->set_timeout(limits.timeout, limits.retry_count);
 }
 
 void QueuePair::fail_all_tags(const Failure& failure) {

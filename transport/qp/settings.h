@@ -61,7 +61,7 @@ struct Peer {
 
   /// The peer is known to be Braid, with the same PSNs, as on a connection that has been in use.
   /// Otherwise the first message of each tag, and the first long send, each take a round trip more.
-  bool vouched = false;
+  bool verified = false;
 };
 
 /// What a QP needs to send requests: the attributes of the move to RTS.
