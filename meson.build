@@ -24,7 +24,7 @@ if sanitized
 endif
 
 # For code that is off the packet path. CLI11 and JSON are slow to optimise.
-unhurried = sanitized ? ['optimization=0'] : ['optimization=1']
+light_optimization = sanitized ? ['optimization=0'] : ['optimization=1']
 
 precompiled = meson.current_source_dir() / 'config/precompiled'
 

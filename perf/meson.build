@@ -5,3 +5,10 @@ subdir('sweep')
 subdir('collectives')
 subdir('nccl')
 subdir('micro')
+
+# `braid sim` and `braid sweep`. ThreadSanitizer's tests use neither, so its build leaves them out.
+if get_option('b_sanitize') == 'thread'
+  perf_commands = declare_dependency(compile_args: '-DBRAID_WITHOUT_PERF')
+else
+  perf_commands = declare_dependency(sources: files('cli/command_line.cc'), dependencies: sweep)
+endif

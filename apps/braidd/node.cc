@@ -1,8 +1,8 @@
 #include "apps/braidd/node.h"
 
-#include "drivers/config/cores.h"
+#include "apps/common/config/cores.h"
+#include "apps/common/config/nic.h"
 #include "drivers/os/error.h"
-#include "drivers/os/host.h"
 #include "drivers/port/dpdk/dpdk_port.h"
 #include "drivers/port/udp/udp_port.h"
 
@@ -12,7 +12,7 @@ namespace {
 Config fitted_to_host(Config config) {
   place_workers(config.devices, allowed_cpus());
   for (device::DeviceSettings& device : config.devices) {
-    if (const Nic nic = Host("/").nic_of(device.planes.front().port); nic.pci) {
+    if (const Nic nic = nic_of(device.planes.front().port, Host("/")); nic.pci) {
       device.pci_address = nic.pci->address();
     }
     for (device::PlaneSettings& plane : device.planes) {

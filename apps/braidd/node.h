@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "apps/braidd/admin/metrics.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/common/user_accounts.h"
-#include "drivers/config/daemon_config.h"
 #include "drivers/control/client.h"
 #include "drivers/control/cm/manager.h"
 

@@ -15,7 +15,7 @@ inline std::string escaped(const std::string& text) {
   return "\\&" + absl::StrReplaceAll(text, {{"\\", "\\e"}, {"-", "\\-"}, {"\n", "\n.br\n\\&"}});
 }
 
-/// What --help leaves out, because it has no group, is left out here too.
+/// An option with no group is hidden from --help, and so from the manual too.
 inline std::string options_of(const CLI::App& command) {
   std::string text;
   for (const CLI::Option* option : command.get_options()) {

@@ -10,8 +10,8 @@
 
 namespace braid {
 
-// Units may be in any case, and apart from their number. Each gives nullopt for a negative number,
-// and for one that is not zero and has no unit, except where it says otherwise.
+// A unit may be in any case, and may follow a space. The parsers return nullopt for a negative
+// number and, unless they say otherwise, for a non-zero number with no unit.
 
 /// "50us", "1.5 ms": ns, us, ms or s.
 std::optional<Nanos> parse_time(std::string_view text);

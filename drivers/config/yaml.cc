@@ -21,8 +21,8 @@
 namespace braid::yaml {
 namespace {
 
-// Of a key or a value, as far as a message looks at it.
-constexpr size_t kLongest = 60;
+// A message quotes at most this many characters of a key or a value.
+constexpr size_t kMaxQuoted = 60;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -38,8 +38,8 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 std::string quoted(const std::string& text) {
-  return format("'{}{}'", absl::CHexEscape(text.substr(0, kLongest)),
-                text.size() > kLongest ? "..." : "");
+  return format("'{}{}'", absl::CHexEscape(text.substr(0, kMaxQuoted)),
+                text.size() > kMaxQuoted ? "..." : "");
 }
 
 std::string joined(const std::vector<std::string_view>& words) {
@@ -61,7 +61,8 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   return format("the nearest is '{}', and the keys here are {}", nearest.key, joined(keys));
 }
 
-// What is easily overlooked, and yaml-cpp does not name.
+// Names a cause that is hard to see in an editor and that yaml-cpp does not report, if there is
+// one.
 std::string invisible_cause(const std::string& text) {
   const auto has = [&](const char* piece) { return text.find(piece) != std::string::npos; };
   if (has("\n\t")) return "; the file indents with tabs, and YAML needs spaces";
@@ -255,7 +256,7 @@ void Value::read(const std::vector<Field>& fields) const {
   for (const auto& [key, value] : entries) {
     if (std::ranges::find(fields, key, &Field::key) == fields.end()) {
       value.fail(
-          format("unknown key {}; {}", quoted(key), advice_for(key.substr(0, kLongest), fields)));
+          format("unknown key {}; {}", quoted(key), advice_for(key.substr(0, kMaxQuoted), fields)));
     }
   }
   for (const Field& field : fields) {

@@ -74,7 +74,7 @@ class Value {
   /// Every single value below this one, by its path.
   std::map<std::string, std::string> scalars() const;
 
-  /// This mapping with the entries of `more` besides, which is the YAML of another.
+  /// Returns this mapping plus the entries of `more`, which is the YAML text of another mapping.
   Value with_entries(const std::string& more) const;
 
   /// This mapping as YAML in UTF-8, to which more lines of entries can be added.
@@ -88,7 +88,7 @@ class Value {
   template <class T>
   T require(std::optional<T> parsed, const std::string& expected) const;
 
-  /// Appends this mapping's entries. Of those with the same key, the first counts.
+  /// Appends this mapping's entries. If two have the same key, the first counts.
   void collect(Entries& entries) const;
 
   /// The same for the value of a merge key.
@@ -128,6 +128,16 @@ inline Field time_field(std::string_view key, Nanos& to, Nanos least, Nanos most
 
 inline Field probability_field(std::string_view key, double& to) {
   return {key, [&to](const Value& v) { to = v.probability(); }};
+}
+
+/// For a type with a static `parse`, and a `kExpected` that describes what `parse` takes.
+template <class T>
+Field parsed_field(std::string_view key, T& to) {
+  return {key, [&to](const Value& v) {
+            const std::optional<T> parsed = T::parse(v.text());
+            if (!parsed) v.fail(std::string("expected ") + T::kExpected);
+            to = *parsed;
+          }};
 }
 
 /// `words` are in the order of the enumerators.

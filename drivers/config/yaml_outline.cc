@@ -21,7 +21,7 @@ class Outline final : public YAML::EventHandler {
   using Anchor = YAML::anchor_t;
   using Style = YAML::EmitterStyle::value;
 
-  /// Of a node with its aliases written out. Each node counts one byte besides its text.
+  /// The size of a node with its aliases expanded. Each node counts one byte besides its text.
   struct Extent {
     size_t bytes = 1;
     size_t depth = 0;  // Zero for a scalar.
@@ -93,8 +93,7 @@ class Outline final : public YAML::EventHandler {
 
 }  // namespace
 
-// It stops after the second document, because yaml-cpp finds endless empty ones in some broken
-// input.
+// Stops after the second document: yaml-cpp finds endless empty ones in some broken input.
 void check_outline(const std::string& text) {
   std::istringstream stream(text);
   YAML::Parser parser(stream);

@@ -11,7 +11,7 @@ namespace braid {
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitUsage = 2;
 
-/// The call or the file was wrong, as opposed to something having failed.
+/// The command line or a file is wrong. The program exits with kExitUsage.
 class UsageError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;

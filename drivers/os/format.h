@@ -1,4 +1,4 @@
-// Debian 12's standard library has no <format>; this is the library that it came from.
+// Debian 12's standard library has no <format>, so Braid uses {fmt}.
 #pragma once
 
 #include <fmt/format.h>

@@ -5,36 +5,20 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <fstream>
 #include <sstream>
 
-#include "drivers/config/nic_name.h"
-#include "drivers/port/udp/link.h"
+#include "drivers/os/format.h"
 
-namespace braid::daemon {
+namespace braid {
 namespace {
 
 namespace fs = std::filesystem;
 
-// "pci0000:00", which names a root complex, is not one.
+// "pci0000:00", which names a root complex, is not a device.
 bool is_pci_directory(const fs::path& directory) {
   return !full_pci_address(directory.filename()).empty();
-}
-
-std::string link_target(const fs::path& link) {
-  std::error_code absent;
-  return fs::read_symlink(link, absent).filename();
-}
-
-std::string interface_of(const PortSettings& port) {
-  if (port.driver == Driver::kUdp) {
-    try {
-      return port.device.empty() ? udp::Link(port).name() : port.device;
-    } catch (const std::runtime_error&) {
-      return "";
-    }
-  }
-  return NicName(port.device).interface;
 }
 
 }  // namespace
@@ -53,6 +37,22 @@ std::vector<std::string> names_in(const fs::path& directory) {
   }
   std::ranges::sort(names);
   return names;
+}
+
+std::string link_target(const fs::path& link) {
+  std::error_code absent;
+  return fs::read_symlink(link, absent).filename();
+}
+
+std::string full_pci_address(const std::string& text) {
+  const std::string whole = std::ranges::count(text, ':') == 1 ? "0:" + text : text;
+  unsigned domain = 0, bus = 0, slot = 0, function = 0;
+  char more = 0;
+  if (std::sscanf(whole.c_str(), "%x:%x:%x.%x%c", &domain, &bus, &slot, &function, &more) != 4 ||
+      bus > 0xff || slot > 0x1f || function > 7) {
+    return "";
+  }
+  return format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, slot, function);
 }
 
 std::string PciDevice::driver() const { return link_target(directory_ / "driver"); }
@@ -91,7 +91,7 @@ std::optional<PciDevice> Host::pci_device(const std::string& address) const {
   return absent ? std::nullopt : std::optional(PciDevice(directory));
 }
 
-// A virtio interface is a level below its PCI device. A VLAN or a bond counts as its first member.
+// A virtio interface is a level below its PCI device.
 std::optional<PciDevice> Host::pci_device_under(const fs::path& interface) const {
   std::error_code absent;
   for (fs::path directory = fs::canonical(interface / "device", absent);
@@ -104,26 +104,4 @@ std::optional<PciDevice> Host::pci_device_under(const fs::path& interface) const
   return std::nullopt;
 }
 
-// As the dpdk driver has it: the kernel and DPDK share an mlx5 NIC, whichever way it is named.
-Nic Host::nic_of(const PortSettings& port) const {
-  const std::string name = port.device.substr(0, port.device.find(','));
-  Nic nic{.interface = interface_of(port)};
-  if (!nic.interface.empty()) {
-    const fs::path directory = path("/sys/class/net/" + nic.interface);
-    nic.pci = pci_device_under(directory);
-    if (port.driver == Driver::kDpdk && name == nic.interface &&
-        link_target(directory / "device/driver") == kSharedDriver && nic.pci) {
-      nic.pci_address = nic.pci->address();
-    }
-  } else if (port.driver == Driver::kDpdk) {
-    nic.pci_address = full_pci_address(name);
-    if (!nic.pci_address.empty()) nic.pci = pci_device(nic.pci_address);
-    if (nic.pci && nic.pci->driver() == kSharedDriver) {
-      const std::vector<std::string> interfaces = names_in(nic.pci->directory() / "net");
-      if (!interfaces.empty()) nic.interface = interfaces.front();
-    }
-  }
-  return nic;
-}
-
-}  // namespace braid::daemon
+}  // namespace braid

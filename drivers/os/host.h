@@ -1,4 +1,4 @@
-// What /sys, /proc and /dev say about a host's hardware, for `braid doctor` and `braid topology`.
+// What /sys, /proc and /dev say about a host's hardware.
 #pragma once
 
 #include <filesystem>
@@ -6,11 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "drivers/port/settings.h"
+namespace braid {
 
-namespace braid::daemon {
-
-/// The kernel's driver of the NICs that it shares with DPDK.
+/// A NIC with this kernel driver keeps the driver, and its interface, while DPDK uses the NIC.
 inline constexpr const char* kSharedDriver = "mlx5_core";
 
 /// A small file's content without its surrounding space; empty when it cannot be read.
@@ -19,32 +17,31 @@ std::string read_attribute(const std::filesystem::path& file);
 /// The names in a directory, sorted; none when it cannot be read.
 std::vector<std::string> names_in(const std::filesystem::path& directory);
 
+/// The last component of a symbolic link's target; empty when there is no such link.
+std::string link_target(const std::filesystem::path& link);
+
+/// A PCI address as sysfs spells it; empty when `text` is none. `text` may leave out the domain.
+std::string full_pci_address(const std::string& text);
+
 class PciDevice {
  public:
   explicit PciDevice(std::filesystem::path directory) : directory_(std::move(directory)) {}
 
-  /// Under /sys/devices, so that the bridges above it are its parents.
+  /// Under /sys/devices, where the parent directories are the bridges above the device.
   const std::filesystem::path& directory() const { return directory_; }
   std::string address() const { return directory_.filename(); }
   std::string attribute(const char* name) const { return read_attribute(directory_ / name); }
 
-  /// Each is empty when it has none.
+  /// Each is empty when the device has none.
   std::string driver() const;
   std::string iommu_group() const;
   std::optional<int> numa_node() const;
 
-  /// The bridge just above it; nullopt on a root complex.
+  /// The bridge just above the device; nullopt on a root complex.
   std::optional<PciDevice> bridge() const;
 
  private:
   std::filesystem::path directory_;
-};
-
-/// The hardware that a port's settings name.
-struct Nic {
-  std::string pci_address;  // Set when DPDK is to drive one, whether or not the host has it.
-  std::string interface;    // Set when the kernel keeps one for the link.
-  std::optional<PciDevice> pci;
 };
 
 class Host {
@@ -59,12 +56,13 @@ class Host {
   std::string cpu_info(const std::string& key) const;
 
   std::optional<PciDevice> pci_device(const std::string& address) const;
-  Nic nic_of(const PortSettings& port) const;
 
- private:
+  /// The NIC of an interface, given as its directory in sysfs. A VLAN or a bond counts as its first
+  /// member.
   std::optional<PciDevice> pci_device_under(const std::filesystem::path& interface) const;
 
+ private:
   std::filesystem::path root_;
 };
 
-}  // namespace braid::daemon
+}  // namespace braid

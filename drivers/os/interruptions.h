@@ -10,9 +10,10 @@
 
 namespace braid {
 
-/// While on, interrupts the thread that made it every millisecond. Calls that can be restarted are,
-/// so all that it ends is a wait that has no result: that of closing a socket with SO_LINGER. A
-/// client can send such a socket, or leave it unread in its own, and choose how long the wait is.
+/// While on, sends a signal to the constructing thread every millisecond. Restartable calls
+/// restart, so the only wait that the signal ends is closing a socket with SO_LINGER. A client
+/// could otherwise block the thread for as long as it likes, by passing such a socket or leaving
+/// one unread.
 class Interruptions {
  public:
   Interruptions() {

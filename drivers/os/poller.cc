@@ -22,8 +22,8 @@ void Poller::add(int fd, uint32_t events) {
 
 void Poller::remove(int fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
-// Setting the processor's timer, and clearing it on waking early, can cost more than the rest of a
-// sleep. So a timer that is due no later than the limit is left as it is.
+// Leaves the timer alone if it is already due within `limit`: setting the processor's timer, and
+// clearing it after an early wake-up, can cost more than the rest of a sleep.
 std::span<const epoll_event> Poller::wait(Nanos limit) {
   if (limit > 0ns && limit != kNever) {
     const Nanos now = monotonic_now();

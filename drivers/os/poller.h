@@ -24,7 +24,7 @@ class Poller {
   /// Readable while any member is ready, so that one set can be a member of another.
   int fd() const { return epoll_.get(); }
 
-  /// It may come back empty before the limit. The span lasts until the next wait.
+  /// May return no events before `limit` has passed. The span is valid until the next wait.
   std::span<const epoll_event> wait(Nanos limit = kNever);
 
  private:

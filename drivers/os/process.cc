@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kSignalledStatus = 128;
 
-/// The arrays that exec takes, made before a fork, since the child of one may not allocate.
+/// The arrays that exec takes. They are built before the fork, since the child may not allocate.
 class Image {
  public:
   Image(const Command& command, const Environment& changes) {
@@ -60,7 +60,7 @@ void prepare_child(const Process::Options& options, pid_t parent) {
   if (options.detached) {
     setsid();
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    // Whoever reads a pipe that we were given would otherwise wait for the child too.
+    // Otherwise the reader of an inherited pipe would wait for the detached child to end.
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
   } else if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) {
     _exit(kExitFailure);

@@ -46,7 +46,7 @@ class Process {
 
  private:
   pid_t pid_;
-  Fd handle_;  // Empty once it has been waited for.
+  Fd handle_;  // Empty once the child has been reaped or released.
   std::optional<int> status_;
 };
 

@@ -69,7 +69,8 @@ Nanos thread_cpu_time() {
   return time.tv_sec * 1s + time.tv_nsec * 1ns;
 }
 
-// The clock alone would also count time that a hypervisor took.
+// Checks for a context switch, because the clock alone would also count time that a hypervisor
+// took.
 Nanos yield_core() {
   const long preemptions = times_preempted();
   const Nanos before = monotonic_now();

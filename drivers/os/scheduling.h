@@ -1,4 +1,4 @@
-// How the kernel treats the calling thread. What the kernel refuses is left as it was.
+// Scheduling settings of the calling thread. A setting that the kernel refuses is ignored.
 #pragma once
 
 #include <string>
@@ -13,8 +13,8 @@ bool may_run_on(int cpu);
 void pin_this_thread(int cpu);
 void name_this_thread(const std::string& name);
 
-/// Precise timeouts and, since Linux 6.12, a short time slice, which lets a thread that wakes take
-/// the core from one that spins. Neither needs a privilege.
+/// Asks for precise timeouts and, since Linux 6.12, a short time slice, which lets a waking thread
+/// preempt a spinning one. Neither needs a privilege.
 void ask_for_prompt_wakeups();
 
 Nanos thread_cpu_time();

@@ -23,10 +23,10 @@ class StopSignals {
 
   int fd() const { return fd_.get(); }
 
-  /// Waits for `time`, and returns true as soon as one has come.
+  /// Waits up to `time` for a signal, and returns whether one is pending.
   bool interrupt(Nanos time) const { return await_readable(fd(), time); }
 
-  /// Waits for one, and returns its number.
+  /// Waits for a signal, and returns its number.
   int take() const {
     signalfd_siginfo signal{};
     checked(TEMP_FAILURE_RETRY(read(fd(), &signal, sizeof signal)), "signalfd");

@@ -25,7 +25,7 @@ SharedMemory::SharedMemory(const char* name, size_t bytes)
   if (!mapping) throw_errno("mmap");
 }
 
-// MADV_COLLAPSE, of Linux 6.1, also works on shared memory where that gets none by default.
+// MADV_COLLAPSE (Linux 6.1) also works on shared memory, which gets no huge pages by default.
 void use_huge_pages(MutableBytes memory) {
   constexpr int kCollapse = 25;
   madvise(memory.data(), memory.size(), MADV_POPULATE_WRITE);

@@ -32,7 +32,7 @@ struct SharedMemory {
 /// Moves memory that is used for every packet to huge pages, as far as the kernel will.
 void use_huge_pages(MutableBytes memory);
 
-/// Writing never blocks, whatever the holder of the reading end does.
+/// A pipe whose writer never blocks, whatever the reader does.
 struct EventPipe {
   EventPipe();
 

@@ -22,7 +22,7 @@ size_t bytes_to_end(uint64_t position) {
 CaptureWriter::CaptureWriter(uint64_t frames) : frames_left_(frames) {}
 
 void CaptureWriter::write(Bytes frame) {
-  if (frame.empty() || !take_ticket()) return;
+  if (frame.empty() || !claim_frame()) return;
   auto& ring = memory_.mapping.as<CaptureRing>();
   const size_t size = record_bytes(frame.size());
   uint64_t position = reserved_.load();
@@ -45,7 +45,7 @@ void CaptureWriter::write(Bytes frame) {
   record.length.store(frame.size(), std::memory_order_release);
 }
 
-bool CaptureWriter::take_ticket() {
+bool CaptureWriter::claim_frame() {
   for (uint64_t left = frames_left_.load(); left > 0;) {
     if (frames_left_.compare_exchange_weak(left, left - 1)) return true;
   }
@@ -56,7 +56,7 @@ CaptureReader::CaptureReader(int fd) : mapping_(fd, sizeof(CaptureRing)) {
   if (!mapping_) throw_errno("cannot map the capture ring");
 }
 
-// At most once round the ring, so that the caller gets to look for a signal.
+// Goes at most once round the ring, so that the caller can check for signals under load.
 size_t CaptureReader::drain(const std::function<void(Nanos, Bytes)>& consume) {
   auto& ring = mapping_.as<CaptureRing>();
   size_t frames = 0;

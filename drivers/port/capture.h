@@ -13,8 +13,9 @@ namespace braid {
 struct CaptureRing {
   static constexpr size_t kBytes = size_t{64} << 20;
 
-  /// Precedes each frame, which is padded to its size. Workers finish their records in any order,
-  /// so `length` is stored last, and the reader zeroes what it has read.
+  /// Precedes each frame, which is padded to a multiple of sizeof(Record). Workers finish their
+  /// records in any order, so a writer stores `length` last, and the reader zeroes what it has
+  /// read.
   struct Record {
     static constexpr uint64_t kSkipToStart = UINT64_MAX;
 
@@ -27,7 +28,7 @@ struct CaptureRing {
   }
 
   alignas(64) std::atomic<uint64_t> dropped;  // Frames that found the ring full.
-  alignas(64) std::atomic<uint64_t> read;     // Bytes, ever.
+  alignas(64) std::atomic<uint64_t> read;     // Total bytes consumed.
   alignas(64) uint8_t records[kBytes];
 };
 
@@ -41,11 +42,11 @@ class CaptureWriter {
   int fd() const { return memory_.fd.get(); }
 
  private:
-  bool take_ticket();
+  bool claim_frame();
 
   SharedMemory memory_{"braid-capture", sizeof(CaptureRing)};
   std::atomic<uint64_t> frames_left_;
-  std::atomic<uint64_t> reserved_ = 0;  // Bytes, ever.
+  std::atomic<uint64_t> reserved_ = 0;  // Total bytes that writers have claimed.
 };
 
 class CaptureReader {

@@ -12,7 +12,8 @@ inline uint16_t udp_port_of(Service service, uint16_t metaroce_port) {
   return service == Service::kRoce ? kRoceUdpPort : metaroce_port;
 }
 
-/// Nullopt for a foreign port. Where the two services share one, the opcode tells them apart.
+/// Returns nullopt for a port of neither service. If both use one port, the opcode tells them
+/// apart.
 inline std::optional<Service> service_of(uint16_t udp_port, Bytes payload, uint16_t metaroce_port) {
   if (udp_port != kRoceUdpPort) {
     return udp_port == metaroce_port ? std::optional(Service::kMetaRoce) : std::nullopt;

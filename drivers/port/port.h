@@ -13,12 +13,12 @@ namespace braid {
 
 class CaptureWriter;
 
-/// What opening a port came to. It is the same for all of its queues, and never changes.
+/// What was learnt when the port was opened. The same for all of its queues, and constant.
 struct PortFacts {
   /// About what a worker moves where each packet crosses the kernel. See docs/performance.md.
   static constexpr uint32_t kGbpsThroughKernel = 5;
 
-  std::string driver = "udp";  // Or DPDK's name for its own.
+  std::string driver = "udp";  // Or the name of the DPDK driver.
   std::string mac;
   Steering steering = Steering::kNone;
   bool checksum_offload = false;
@@ -29,10 +29,10 @@ struct PortFacts {
   std::optional<int> numa_node;     // Of the packet pool.
 };
 
-/// One plane's way to the network. A datagram addressed to the port itself comes back through it.
-/// It carries both Services, and sends RoCE from exactly the envelope's source port, which the ICRC
-/// covers. That is always kRoceUdpPort.
-/// This is one of the port's queues. After construction, only one worker's thread calls it.
+/// One queue of a port, which joins a device to one plane. After construction, only one worker's
+/// thread calls it. A port carries both Services, and a datagram for the port's own address comes
+/// back through the port. RoCE must leave from the envelope's source port, always kRoceUdpPort,
+/// because the ICRC covers that port.
 class Port {
  public:
   static constexpr size_t kBurst = 64;
@@ -40,8 +40,8 @@ class Port {
   /// How many received datagrams the caller may keep before it releases them.
   static constexpr size_t kMaxHeld = 4096;
 
-  /// Long enough for a peer that has lost its core. After that, frames are dropped, so that QPs
-  /// time out and those within this host go on.
+  /// How long frames wait for a device that takes none: long enough for a peer that has been
+  /// descheduled. Then they are dropped, so that their QPs time out and QPs within this host go on.
   static constexpr Nanos kStallLimit = 50ms;
 
   virtual ~Port() = default;
@@ -55,32 +55,35 @@ class Port {
   /// Datagrams whose `buffer` is null are skipped. They may be another queue's.
   virtual void release(std::span<const Datagram> datagrams) = 0;
 
-  /// Empty datagrams to fill, which may be reordered. There are none while the port is backed up.
+  /// Returns empty datagrams, which the caller fills and may reorder. None while the port is backed
+  /// up.
   virtual std::span<Datagram> transmit_buffers(Nanos now) = 0;
 
   /// Sends the first `count` of them.
   virtual void send(size_t count, Nanos now) = 0;
 
-  /// Tries again to send what had to wait. True while it should be called again soon.
+  /// Tries again to send what had to wait. Returns true while another call is needed soon.
   virtual bool flush(Nanos now) = 0;
 
   /// Called about every 100 ms. Returns whether the link is up.
   virtual bool maintain(Nanos now) = 0;
 
-  /// Becomes readable, edge-triggered, when a packet arrives while wake-ups are on. It is -1 for a
-  /// port that has to be polled. `maintain` may change it, but only to or from -1.
+  /// A descriptor that becomes readable, edge-triggered, when a packet arrives while wake-ups are
+  /// on; -1 for a port that must be polled. `maintain` may change the result, but only to or from
+  /// -1.
   virtual int wake_fd() const = 0;
   virtual void set_wakeups(bool on) = 0;
 
   /// Zero when the device does not know.
   virtual uint32_t link_gbps() const = 0;
 
-  /// Packet buffers that are in a ring, or held. Queues that share a pool leave it to the first.
+  /// Counts the packet buffers that are in a ring or held. Queue 0 reports a pool that queues
+  /// share.
   virtual size_t buffers_in_use() const { return 0; }
 
   PortFacts facts;
   PortCounters counters;
-  CaptureWriter* capture = nullptr;  // Is shown every frame.
+  CaptureWriter* capture = nullptr;  // Unless null, gets a copy of every frame.
 };
 
 }  // namespace braid

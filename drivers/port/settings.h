@@ -21,7 +21,7 @@ struct PortSettings {
   uint16_t vlan = 0;  // Zero for untagged frames.
   uint32_t link_mtu = 4200;
   uint32_t queues = 1;           // Each is a Port of its own, for one worker.
-  std::optional<int> numa_node;  // Of the workers. It places the pool if the device has none.
+  std::optional<int> numa_node;  // Of the workers. Holds the pool if the NIC has no node.
   uint32_t descriptors = 1024;   // In each ring, or as near as the device allows.
   uint16_t udp_port = wire::kDefaultUdpPort;
   uint16_t ether_type = 0;  // Unless zero, MetaRoCE goes directly in Ethernet frames of this type.

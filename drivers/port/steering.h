@@ -13,7 +13,7 @@ enum class Steering : uint8_t {
   kByQp,  // MetaRoCE by steered_queue, and the rest to any queue.
 };
 
-/// MetaRoCE and RoCEv2 both have the low byte of the destination QP here in the UDP payload.
+/// Offset in the UDP payload of the destination QP's low byte, in both MetaRoCE and RoCEv2.
 inline constexpr size_t kSteeringByte = 7;
 
 inline uint32_t steered_queue(uint32_t destination_qp, uint32_t queues) {

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "drivers/config/burst.h"
 #include "drivers/config/profile.h"
 #include "drivers/config/units.h"
 #include "drivers/config/yaml.h"
@@ -210,7 +209,7 @@ Fault read_fault(const Value& value, const Scenario& scenario) {
       index_field("leaf", fault.leaf, fabric.total_leaves()),
       index_field("spine", fault.spine, fabric.pods * fabric.spines),
       {"loss", read_loss},
-      yaml::burst_field("burst", fault.burst),
+      yaml::parsed_field("burst", fault.burst),
       yaml::choice_field("only", fault.only, {"all", "data", "acks"}),
       {"rate", [&](const Value& v) { fault.gbps = v.gbps(kMinGbps, kMaxGbps); }},
       yaml::boolean_field("down", fault.down),

@@ -4,7 +4,7 @@ sweep_common = static_library(
   'link.cc',
   'trial.cc',
   dependencies: drivers,
-  override_options: unhurried,
+  override_options: light_optimization,
 )
 
 # Only programs that measure load the shim.
@@ -13,7 +13,7 @@ verbs_adapter = static_library(
   'end/adapter.cc',
   link_with: verbs_shim,
   dependencies: drivers,
-  override_options: unhurried,
+  override_options: light_optimization,
 )
 sweep_end = executable(
   'braid-sweep-end',
@@ -21,9 +21,10 @@ sweep_end = executable(
   'end/main.cc',
   'end/tcp_end.cc',
   'end/verbs_end.cc',
+  cpp_pch: precompiled / 'drivers.h',
   link_with: [sweep_common, verbs_adapter, verbs_shim],
   dependencies: drivers,
-  override_options: unhurried,
+  override_options: light_optimization,
   install: true,
   install_dir: library_directory,
   install_rpath: '$ORIGIN',
@@ -46,7 +47,7 @@ sweep = declare_dependency(
     cpp_pch: precompiled / 'programs.h',
     link_with: sweep_common,
     dependencies: simulator,
-    override_options: unhurried,
+    override_options: light_optimization,
   ),
   dependencies: simulator,
 )

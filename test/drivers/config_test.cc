@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/config/units.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"

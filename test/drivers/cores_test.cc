@@ -1,10 +1,10 @@
 // The keys that place workers, against a made-up host.
 
-#include "drivers/config/cores.h"
+#include "apps/common/config/cores.h"
 
 #include <gmock/gmock.h>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 

@@ -20,14 +20,14 @@ std::string packed(const std::string& spaced) { return absl::StrReplaceAll(space
 class Host {
  public:
   explicit Host(const char* address, const char* gateway = "", uint16_t vlan = 0,
-                Station* shared = nullptr)
+                InterfaceState* shared = nullptr)
       : Host({.address = *IpPrefix::parse(address),
               .gateway = IpAddress::parse(gateway),
               .vlan = vlan},
              shared) {}
 
-  Host(const PortSettings& settings, Station* shared)
-      : interface_(settings, shared != nullptr ? *shared : station, counters,
+  Host(const PortSettings& settings, InterfaceState* shared)
+      : interface_(settings, shared != nullptr ? *shared : state, counters,
                    [this](Bytes frame) { sent.push_back(hex(frame)); }) {}
 
   bool receive(const std::string& spaced) {
@@ -45,7 +45,7 @@ class Host {
 
   Neighbours& neighbours() { return interface_.neighbours(); }
 
-  Station station{.mac = {2, 0, 0, 0, 0, 5}};
+  InterfaceState state{.mac = {2, 0, 0, 0, 0, 5}};
   PortCounters counters;
   std::vector<std::string> sent;
   Datagram datagram;
@@ -121,12 +121,12 @@ std::string destination_of(const std::string& frame) { return frame.substr(0, 12
 
 TEST(Interface, QueuesShareOneQuestionAndItsAnswer) {
   Host first("10.1.0.5/24");
-  Host second("10.1.0.5/24", "", 0, &first.station);
+  Host second("10.1.0.5/24", "", 0, &first.state);
   EXPECT_EQ(first.wrap("10.1.0.9"), "");
   EXPECT_EQ(second.wrap("10.1.0.9"), "");
   EXPECT_EQ(first.sent.size() + second.sent.size(), 1);
   second.receive(answer_from("020000000009"));
-  EXPECT_TRUE(first.neighbours().take_news());
+  EXPECT_TRUE(first.neighbours().poll_newly_resolved());
   EXPECT_EQ(destination_of(first.wrap("10.1.0.9")), "020000000009");
   second.receive(answer_from("02000000000a"));
   EXPECT_EQ(destination_of(first.wrap("10.1.0.9")), "02000000000a");
@@ -144,7 +144,7 @@ TEST(Interface, AnOldNeighbourIsUsedWhileItIsAskedDirectlyAndThenByBroadcast) {
     EXPECT_EQ(destination_of(host.wrap("10.1.0.9")), "020000000009");
     ASSERT_EQ(host.sent.size(), 1);
     EXPECT_EQ(destination_of(std::exchange(host.sent, {}).front()), asked);
-    host.now += NeighbourTable::kAskAgainAfter;
+    host.now += NeighbourTable::kRetryAfter;
   }
 }
 
@@ -154,7 +154,7 @@ TEST(Interface, DoubtBringsTheQuestionForward) {
   host.now += 300ms;
   host.wrap("10.1.0.9");
   EXPECT_EQ(host.sent.size(), 0);
-  host.neighbours().set_doubting(true);
+  host.neighbours().set_fast_confirm(true);
   host.wrap("10.1.0.9");
   EXPECT_EQ(host.sent.size(), 1);
 }
@@ -165,12 +165,12 @@ TEST(Interface, ADeadNeighbourIsAskedLessAndLessOften) {
   EXPECT_NEAR(host.sent.size(), 110, 10);
 }
 
-TEST(Interface, StrangersGetFewFramesAndLittleRoomAndDisplaceNoNeighbourInUse) {
-  constexpr uint32_t kStrangers = 3 * NeighbourTable::kMaxStrangers;
+TEST(Interface, UnknownHostsGetFewFramesAndLittleRoomAndDisplaceNoNeighbourInUse) {
+  constexpr uint32_t kUnknownHosts = 3 * NeighbourTable::kMaxUnusedEntries;
   Host host("10.1.0.5/8");
   host.receive(answer_from("020000000009"));
   host.wrap("10.1.0.9");
-  for (uint32_t i = 0; i < kStrangers; ++i) {
+  for (uint32_t i = 0; i < kUnknownHosts; ++i) {
     host.receive(
         format("ffffffffffff 020000000007 0806 0001 0800 06 04 0001 020000000007 0a02{:04x} "
                "000000000000 0a010005",
@@ -178,9 +178,9 @@ TEST(Interface, StrangersGetFewFramesAndLittleRoomAndDisplaceNoNeighbourInUse) {
     host.wrap(format("10.3.{}.{}", i / 256, i % 256).c_str());  // As an answer to it would.
   }
   EXPECT_EQ(host.sent.size(), 2 * Neighbours::kFrameBurst);
-  EXPECT_EQ(host.counters.tx_control_suppressed, 2 * (kStrangers - Neighbours::kFrameBurst));
-  EXPECT_LE(host.station.neighbours.size(), NeighbourTable::kMaxStrangers + 1);
-  Host other_queue("10.1.0.5/8", "", 0, &host.station);
+  EXPECT_EQ(host.counters.tx_control_suppressed, 2 * (kUnknownHosts - Neighbours::kFrameBurst));
+  EXPECT_LE(host.state.neighbours.size(), NeighbourTable::kMaxUnusedEntries + 1);
+  Host other_queue("10.1.0.5/8", "", 0, &host.state);
   EXPECT_EQ(destination_of(other_queue.wrap("10.1.0.9")), "020000000009");
 }
 
@@ -253,8 +253,8 @@ TEST(Interface, AnswersNoPingThatIsBrokenOrFromAGroup) {
 }
 
 TEST(Interface, LeavesAnswersToAKernelThatHasTheAddressButStillLearns) {
-  Station station{.mac = {2, 0, 0, 0, 0, 5}, .kernel_answers = true};
-  Host host("10.1.0.5/24", "", 0, &station);
+  InterfaceState state{.mac = {2, 0, 0, 0, 0, 5}, .kernel_answers = true};
+  Host host("10.1.0.5/24", "", 0, &state);
   host.receive(kPing);
   host.receive(
       "ffffffffffff 020000000009 0806 0001 0800 06 04 0001 020000000009 0a010009 000000000000 "

@@ -22,12 +22,12 @@ IpAddress address_of(bool v6, uint8_t host) {
 struct End {
   End(uint8_t host, bool v6, uint16_t vlan, uint16_t ether_type, Input& input)
       : address(address_of(v6, host)),
-        station{.mac = {2, 0, 0, 0, 0, host}, .kernel_answers = input.rarely()},
+        state{.mac = {2, 0, 0, 0, 0, host}, .kernel_answers = input.rarely()},
         interface({.address = {address, 126},
                    .gateway = address_of(v6, 3 - host),
                    .vlan = vlan,
                    .ether_type = ether_type},
-                  station, counters, [this](Bytes frame) { hold(frame); }) {}
+                  state, counters, [this](Bytes frame) { hold(frame); }) {}
 
   void hold(Bytes frame) {
     check(frame.size() >= sizeof(net::EthernetHeader), "what is sent is a frame");
@@ -36,7 +36,7 @@ struct End {
   }
 
   IpAddress address;
-  net::Station station;
+  net::InterfaceState state;
   PortCounters counters;
   net::Interface interface;
   std::deque<Frame> held;
@@ -73,7 +73,7 @@ class Link {
         return send_icmp(end);
       case 2:
         now_ += input_.time(100s);
-        return end.interface.neighbours().set_doubting(input_.flag());
+        return end.interface.neighbours().set_fast_confirm(input_.flag());
       case 3:
         return end.interface.neighbours().announce();
       default:
@@ -108,7 +108,7 @@ class Link {
                               .protocol = v6_ ? net::kProtocolIcmpv6 : net::kProtocolIcmp,
                               .hop_limit = 255,
                               .payload = MutableBytes(room).subspan(kHeadroom)},
-                             from.station.mac, other(from).station.mac);
+                             from.state.mac, other(from).state.mac);
     from.hold(vlan_ == 0 ? frame : net::insert_vlan_tag(frame, vlan_, 0));
   }
 

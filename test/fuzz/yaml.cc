@@ -1,6 +1,6 @@
 // The daemon's configuration and the simulator's scenarios. Each input is read as both.
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/error.h"
 #include "perf/sim/scenario.h"
 #include "test/fuzz/input.h"

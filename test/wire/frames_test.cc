@@ -282,18 +282,18 @@ TEST_P(Frames, InAFloodDrawFewAnswersAndCostNoMemory) {
   EXPECT_LE(answered, allowed(1000, 64));
   EXPECT_GE(link.witness.counted()["tx_control_suppressed"], asked - answered);
 
-  uint16_t strangers = 0;
+  uint16_t unknown_hosts = 0;
   const auto flood = [&](size_t count) {
     std::vector<Frame> frames;
     for (IpAddress from = link.node; frames.size() < count;) {
       from.bytes[13] = 99;
-      store(&from.bytes[14], ++strangers);
+      store(&from.bytes[14], ++unknown_hosts);
       frames.push_back(link.who_has_node(from));
     }
     return link.exchange(frames);
   };
   start = monotonic_now();
-  answered = flood(net::NeighbourTable::kMaxStrangers + 1000);
+  answered = flood(net::NeighbourTable::kMaxUnusedEntries + 1000);
   const uint64_t before = link.witness.resident_bytes();
   answered += flood(15'000);
   const uint64_t after = link.witness.resident_bytes();

@@ -1,4 +1,4 @@
-#include "apps/braid/admin/capture.h"
+#include "apps/braid/admin/commands.h"
 
 #include <pcap/pcap.h>
 
@@ -45,7 +45,7 @@ void capture(const CaptureOptions& options) {
   const StopSignals signals;
   Control daemon;
   daemon.call({{"command", "capture"}, {"device", options.device}, {"count", options.count}});
-  CaptureReader ring(daemon.take_attachment().get());
+  CaptureReader ring(daemon.take_descriptor().get());
   PcapFile file(options.file);
   fmt::print(stderr, "capturing to {}\n", options.file);
 

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -10,7 +10,7 @@
 namespace braid::cli {
 namespace {
 
-constexpr Nanos kPatience = 30s;
+constexpr Nanos kReplyTimeout = 30s;
 
 }  // namespace
 
@@ -38,21 +38,28 @@ Json Control::call(const Json& request) {
   if (text.size() > channel::Message::kMaxBodyBytes) throw UsageError("an argument is too long");
   channel::Message reply = exchange(channel::Type::kCommand,
                                     {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
-  attachment_ = std::move(reply.fds[1]);
+  descriptor_ = std::move(reply.fds[1]);
   return Json::parse(read_all(reply.fds[0].get()));
 }
 
 channel::Message Control::exchange(channel::Type type, Bytes body) {
   channel::Message reply;
   int error = channel::send_message(fd(), static_cast<uint32_t>(type), body);
-  if (error == 0 || error == EPIPE) {  // A daemon that has turned us away has said why.
-    error = await_readable(fd(), kPatience) ? channel::receive_message(fd(), reply) : ETIMEDOUT;
+  if (error == 0 || error == EPIPE) {  // A daemon sends its reason before it hangs up.
+    error = await_readable(fd(), kReplyTimeout) ? channel::receive_message(fd(), reply) : ETIMEDOUT;
   }
   if (error != 0) throw_errno(format("braidd at {} did not answer", path_), error);
   if (reply.code == 0) return reply;
   const std::string why(reply.body.begin(), reply.body.begin() + reply.size);
   if (reply.code == EINVAL) throw UsageError(why);
   throw std::runtime_error(why);
+}
+
+bool all_links_up(const Json& status) {
+  const auto is_up = [](const Json& port) { return port.at("link_up") == true; };
+  return std::ranges::all_of(status.at("devices"), [&](const Json& device) {
+    return std::ranges::all_of(device.at("ports"), is_up);
+  });
 }
 
 pid_t daemon_at(const std::string& socket) {

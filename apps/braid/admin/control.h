@@ -13,7 +13,8 @@ namespace braid::cli {
 
 using Json = nlohmann::ordered_json;
 
-/// A connection to a daemon, for commands. What it refuses as invalid is a UsageError.
+/// A connection to a daemon, for commands. A request that the daemon finds invalid throws
+/// UsageError.
 class Control {
  public:
   explicit Control(std::string socket = channel::socket_path());
@@ -23,7 +24,7 @@ class Control {
   std::vector<channel::DeviceInfo> devices();
 
   /// The descriptor that came with the last reply, if any.
-  Fd take_attachment() { return std::move(attachment_); }
+  Fd take_descriptor() { return std::move(descriptor_); }
 
   /// Readable once the daemon has gone.
   int fd() const { return socket_.get(); }
@@ -33,9 +34,11 @@ class Control {
 
   std::string path_;
   Fd socket_;
-  Fd attachment_;
+  Fd descriptor_;
   uint32_t device_count_ = 0;
 };
+
+bool all_links_up(const Json& status);
 
 /// The process that listens at `socket`, even one that is stopped; zero when there is none.
 pid_t daemon_at(const std::string& socket);

@@ -1,4 +1,4 @@
-#include "apps/braid/admin/planes.h"
+#include "apps/braid/admin/commands.h"
 
 #include <absl/strings/str_join.h>
 
@@ -13,7 +13,7 @@
 namespace braid::cli {
 namespace {
 
-/// One for each echo; null where none came in time.
+/// Returns an answer for each echo, which is null if none came in time.
 Json await_answers(Control& daemon, const Json& echoes, const PingOptions& options) {
   Json request{{"command", "read_echoes"}, {"device", options.device}};
   for (const Json& echo : echoes) request["tickets"].push_back(echo.at("ticket"));

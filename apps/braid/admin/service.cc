@@ -1,4 +1,4 @@
-#include "apps/braid/admin/service.h"
+#include "apps/braid/admin/commands.h"
 
 #include <absl/strings/str_join.h>
 
@@ -9,8 +9,8 @@
 namespace braid::cli {
 namespace {
 
-// It closes its connections before its ports, so only the end of the process says that another can
-// start. One outside our PID namespace cannot be watched.
+// Waits for the daemon's process to end, since the daemon closes its connections before it frees
+// its ports for a successor. `process` is empty if the daemon is outside our PID namespace.
 void await_end(Control& daemon, const Fd& process) {
   while (!await_readable(daemon.fd(), 1s)) {
     bool retiring = true;

@@ -1,4 +1,4 @@
-#include "apps/braid/admin/status.h"
+#include "apps/braid/admin/commands.h"
 
 #include <absl/strings/str_split.h>
 #include <poll.h>
@@ -14,14 +14,7 @@
 namespace braid::cli {
 namespace {
 
-// A daemon from before rates has no clock in its status.
-Json sample(Control& daemon) {
-  Json status = daemon.status();
-  status.emplace("time_ns", monotonic_now().count());
-  return status;
-}
-
-/// The terminal's alternate screen, with keys that arrive at once and unseen.
+/// The terminal's alternate screen, with unbuffered input and no echo.
 class Screen {
  public:
   static bool is_available() { return isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0; }
@@ -31,8 +24,7 @@ class Screen {
     termios raw = saved_;
     raw.c_lflag &= ~(ICANON | ECHO);
     raw.c_cc[VMIN] = 1;
-    raw.c_cc[VSUSP] = raw.c_cc[VQUIT] =
-        _POSIX_VDISABLE;  // They would leave the terminal like this.
+    raw.c_cc[VSUSP] = raw.c_cc[VQUIT] = _POSIX_VDISABLE;  // They would skip the destructor.
     tcsetattr(STDIN_FILENO, TCSANOW, &raw);
     std::fputs("\033[?1049h\033[?25l", stdout);
   }
@@ -44,7 +36,7 @@ class Screen {
     tcsetattr(STDIN_FILENO, TCSANOW, &saved_);
   }
 
-  /// As much of the view as fits, from the line that has been scrolled to.
+  /// Draws as much of the view as fits, starting at `first_line`.
   void draw(const std::string& view) {
     winsize size{};
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row < 2) size = {24, 80};
@@ -67,7 +59,7 @@ class Screen {
   termios saved_{};
 };
 
-/// Redraws at each key until `deadline`. False when the user has had enough.
+/// Redraws at each key until `deadline`. Returns false when the user quits.
 bool interact(Screen& screen, const StopSignals& signals, Nanos deadline, ViewOptions& shown,
               const std::function<std::string()>& view) {
   constexpr int kScrollLines = 5;
@@ -88,20 +80,20 @@ bool interact(Screen& screen, const StopSignals& signals, Nanos deadline, ViewOp
 
 void print_status(const StatusOptions& options) {
   Control daemon;
-  const Json first = sample(daemon);
+  const Json first = daemon.status();
   if (options.json) {
     fmt::print("{}\n", first.dump(2));
     return;
   }
   std::this_thread::sleep_for(options.interval);
-  fmt::print("{}", view_of(sample(daemon), first, {.flows = options.flows, .counters = true}));
+  fmt::print("{}", view_of(daemon.status(), first, {.flows = options.flows, .counters = true}));
 }
 
 void show_top(const TopOptions& options) {
   const StopSignals signals;
   Control daemon;
   ViewOptions shown{.flows = options.flows};
-  Json now = sample(daemon);
+  Json now = daemon.status();
   Json before = now;
   const auto view = [&] { return view_of(now, before, shown); };
   std::optional<Screen> screen;
@@ -111,7 +103,7 @@ void show_top(const TopOptions& options) {
         screen ? interact(*screen, signals, monotonic_now() + options.interval, shown, view)
                : !signals.interrupt(options.interval);
     if (!go_on) return;
-    before = std::exchange(now, sample(daemon));
+    before = std::exchange(now, daemon.status());
     if (screen) continue;
     fmt::print("{}\n", view());
     std::fflush(stdout);

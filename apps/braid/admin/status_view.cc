@@ -27,7 +27,7 @@ struct Change {
     return {&now->at(index), then != nullptr && index < then->size() ? &then->at(index) : nullptr};
   }
 
-  /// A count that has fallen has started again, as when a QP is reset.
+  /// A counter that has fallen was restarted from zero, as when a QP is reset.
   double growth(const char* key) const {
     const auto later = now->value(key, uint64_t{0});
     const auto earlier = then != nullptr ? then->value(key, uint64_t{0}) : 0;
@@ -48,7 +48,7 @@ std::string describe_faults(const Json& faults) {
     const double probability = faults.at(kind);
     if (probability > 0) described += format(" {} {:g}%", kind, 100 * probability);
   }
-  const Burst burst{Nanos(faults.value("burst_ns", 0)), faults.value("burst", 1.0)};
+  const Burst burst{Nanos(count(faults, "burst_ns")), faults.at("burst").get<double>()};
   if (!burst.is_independent()) described += " burst " + burst.to_string();
   if (count(faults, "delay_ns") > 0) described += " delay " + time(faults, "delay_ns");
   if (const double gbps = faults.at("rate_gbps"); gbps > 0)
@@ -94,11 +94,11 @@ class View {
     line("  {}  resent {}  marked {}", rates(counters, "tx_payload_bytes", "rx_payload_bytes"),
          percent(counters.growth("tx_retransmits"), counters.growth("tx_data_packets")),
          percent(counters.growth("rx_ce_marks"), counters.growth("rx_data_packets")));
-    if (now.contains("workers")) add_workers(device.at("workers"));
+    add_workers(device.at("workers"));
     for (size_t plane = 0; plane < now.at("ports").size(); ++plane)
       add_port(device.at("ports").at(plane));
     add_clients(device.at("clients"));
-    if (const size_t shown = now.at("clients").size(); now.value("client_count", shown) > shown) {
+    if (const size_t shown = now.at("clients").size(); count(now, "client_count") > shown) {
       line("  clients of other users: {}", count(now, "client_count") - shown);
     }
     if (!options_.counters) return;
@@ -167,9 +167,7 @@ class View {
       line("  client {} (pid {}, uid {})  {} regions, {} mapped", text(*client, "program"),
            count(*client, "pid"), count(*client, "uid"), count(*client, "regions"),
            count(*client, "mapped_regions"));
-      if (client->contains("route_bytes")) {
-        line("    {}", describe_routes(client->at("route_bytes")));
-      }
+      line("    {}", describe_routes(client->at("route_bytes")));
       for (const Change qp : qps) add_qp(qp);
     }
   }
@@ -209,8 +207,7 @@ std::string view_of(const Json& now, const Json& before, const ViewOptions& opti
   const Change status{&now, &before};
   View view(options, status.growth("time_ns"));
   view.line("braidd {} (pid {}){}", text(now, "version"), count(now, "pid"),
-            now.value("retiring", false) ? "  retiring: it refuses new programs, and ends when idle"
-                                         : "");
+            now.at("retiring") ? "  retiring: it refuses new programs, and ends when idle" : "");
   for (size_t index = 0; index < now.at("devices").size(); ++index)
     view.add_device(status.at("devices").at(index));
   return view.out;

@@ -15,16 +15,13 @@
 #include <sstream>
 
 #include "apps/braid/admin/control.h"
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
+#include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
-#include "drivers/os/host.h"
 
 namespace braid::cli {
 namespace {
 
-using daemon::Host;
-using daemon::Nic;
-using daemon::PciDevice;
 using Element = pugi::xml_node;
 
 void set(Element element, const char* name, const std::string& value) {
@@ -36,7 +33,7 @@ int whole_number(const std::string& text) {
   return absl::SimpleAtoi(text, &number) ? number : 0;
 }
 
-// NCCL's values end at 254 characters, which a large kernel's mask can pass.
+// NCCL cuts a value at 254 characters, and a large kernel's CPU mask can be longer.
 std::string without_leading_zeros(absl::string_view mask) {
   while (absl::ConsumePrefix(&mask, "00000000,")) {
   }
@@ -110,7 +107,7 @@ void print_topology(const TopologyOptions& options) {
   const Element system = document.append_child("system");
   set(system, "version", "1");
   for (const device::DeviceSettings& device : daemon::load_config(file).devices) {
-    const Nic nic = host.nic_of(device.planes.front().port);
+    const daemon::Nic nic = daemon::nic_of(device.planes.front().port, host);
     if (!nic.pci && !nic.pci_address.empty()) {
       throw std::runtime_error(
           format("{}: this host has no PCI device {}", device.name, nic.pci_address));

@@ -9,10 +9,10 @@
 namespace braid::cli {
 namespace {
 
-// The kernel has no queue that marks, so nftables follows each port's queue with token buckets.
-// They count full packets, since a bucket of bytes always holds a whole second's worth. Marks begin
-// under the link's rate, or a queue that has stopped growing would draw none. Their bucket sees a
-// random half of the packets, or it would fall into step with the senders and favour some.
+// The kernel has no queue that marks, so nftables models each port's queue with token buckets. The
+// buckets count full packets, since a bucket of bytes always holds a whole second's worth. Marking
+// begins below the link's rate, or a standing queue would get no marks. The marking bucket sees a
+// random half of the packets, or it would synchronise with the senders and favour some.
 constexpr double kMarkingShare = 0.85;
 constexpr uint32_t kMarkingPackets = 16;
 constexpr uint32_t kQueuePackets = 256;
@@ -134,7 +134,7 @@ std::string LabFabric::spine_script(uint32_t plane, uint32_t spine) const {
   return router_script("", ends, routes);
 }
 
-// The node's kernel has no address, and says nothing.
+// The node's kernel gets no address and no IPv6, so it sends nothing on the links.
 std::string LabFabric::node_script() const {
   std::string links;
   for (uint32_t plane = 0; plane < options_.plane_count(); ++plane) {
@@ -157,8 +157,9 @@ std::string LabFabric::router_script(const std::string& links, const std::vector
          piped("tc -batch", shapers) + piped("nft -f", queue_rules(ends));
 }
 
-// Priorities by the top three bits of the DSCP, as on a switch; the data's class takes all that are
-// lower too. The limit of its queue is beyond that of the rules, so that the drops are theirs.
+// Gives the link priorities by the top three bits of the DSCP, as on a switch. The data's class
+// also takes all lower classes. Its queue is longer than the nftables rules allow, so only the
+// rules drop.
 std::string LabFabric::shaper(const std::string& interface) const {
   const double rate = options_.link_gbps() * 1e9;
   const std::string ceiling = format("ceil {0:.0f}bit burst {1} cburst {1} quantum {2}", rate,

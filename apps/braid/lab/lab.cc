@@ -35,12 +35,7 @@ fs::path chosen_directory() {
 
 bool answers(const std::string& socket) { return Control(socket).fd() >= 0; }
 
-bool links_are_up(const std::string& socket) {
-  const auto is_up = [](const Json& port) { return port.at("link_up") == true; };
-  return std::ranges::all_of(Control(socket).status().at("devices"), [&](const Json& device) {
-    return std::ranges::all_of(device.at("ports"), is_up);
-  });
-}
+bool links_are_up(const std::string& socket) { return all_links_up(Control(socket).status()); }
 
 std::string last_line(const fs::path& log) {
   const std::string text(absl::StripAsciiWhitespace(read_file(log)));
@@ -140,7 +135,7 @@ void Lab::prepare_directory() const {
   if (fs::create_directories(directory_)) fs::permissions(directory_, fs::perms::owner_all);
 }
 
-// Not the directory, which each daemon locks while it makes its socket.
+// Locks a file and not the directory, because each daemon locks the directory to make its socket.
 Fd Lab::lock() const {
   Fd file(open((directory_ / kAddresses).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!file) throw_errno("cannot write in " + directory_.string());
@@ -266,7 +261,7 @@ void Lab::down() {
     fs::remove(directory_ / format("plane{}.vhost", plane));
   }
   const LabNamespaces namespaces(directory_);
-  stop(namespaces.keeper());
+  stop(namespaces.holder());
   namespaces.forget();
   fs::remove(directory_ / kOwner);
   fs::remove(directory_ / kAddresses);

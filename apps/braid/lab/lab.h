@@ -35,7 +35,7 @@ struct LabOptions {
   std::optional<pid_t> owner;
 };
 
-/// Those that are not given stay as they are.
+/// A fault that is not given stays as it is.
 struct FaultChanges {
   std::optional<uint32_t> node;
   std::optional<uint32_t> plane;
@@ -50,7 +50,7 @@ struct FaultChanges {
 
 class Lab {
  public:
-  /// The one in $BRAID_LAB, or in the user's default place. It need not be up.
+  /// The lab in $BRAID_LAB, or in the user's default directory. It need not be up.
   Lab();
 
   /// Returns when every link is up. If it fails or is interrupted, nothing is left.

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sched.h>
 
-#include <array>
 #include <csignal>
 #include <sstream>
 
@@ -20,10 +19,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kReady = "ready";
 
-// A lock dies with its process, so it names the keeper where a pid in a file could name a stranger.
+// The holder is found by its lock, which ends with it. A pid in a file could be reused.
 struct flock whole_file() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
 
-// Root needs none, and its daemons then reach their clients' memory by the faster route.
+// Enters a user namespace unless this process is privileged. Outside one, the daemons reach their
+// clients' memory by the faster route.
 void gain_privileges() {
   if (unshare(CLONE_NEWNET) == 0) return;
   const uid_t user = geteuid();
@@ -36,7 +36,7 @@ void gain_privileges() {
   write_file("/proc/self/gid_map", format("0 {} 1", group));
 }
 
-// The descriptors are left open, which is the purpose.
+// Each descriptor is left open on purpose: it keeps its namespace alive.
 void make_namespaces(const fs::path& list, const std::vector<std::string>& names) {
   const int file = checked(open(list.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644), list.c_str());
   struct flock lock = whole_file();
@@ -48,8 +48,8 @@ void make_namespaces(const fs::path& list, const std::vector<std::string>& names
   }
 }
 
-// It keeps none of its parent's descriptors, so that nobody waits on it for the end of a pipe.
-[[noreturn]] void keep(const fs::path& list, const std::vector<std::string>& names,
+// Runs the holder. It closes all inherited descriptors, so that no reader of a pipe waits for it.
+[[noreturn]] void hold(const fs::path& list, const std::vector<std::string>& names,
                        std::optional<pid_t> owner, int report) {
   setsid();
   name_this_thread("braid-lab");
@@ -86,23 +86,20 @@ std::vector<std::pair<std::string, int>> read_list(const fs::path& list) {
 
 void LabNamespaces::create(const std::vector<std::string>& names,
                            std::optional<pid_t> owner) const {
-  std::array<int, 2> ends{};
-  checked(pipe2(ends.data(), O_CLOEXEC), "pipe");
-  const Fd reader(ends[0]);
-  Fd writer(ends[1]);
+  EventPipe pipe;
   if (checked(fork(), "fork") == 0) {
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
-    keep(list_, names, owner, writer.get());
+    hold(list_, names, owner, pipe.writer.get());
   }
-  writer = Fd();
-  if (const std::string report = read_all(reader.get()); report != kReady) {
+  pipe.writer = Fd();
+  if (const std::string report = read_all(pipe.reader.get()); report != kReady) {
     throw std::runtime_error(report.empty() ? "the lab's namespaces could not be made" : report);
   }
 }
 
-pid_t LabNamespaces::keeper() const {
+pid_t LabNamespaces::holder() const {
   const Fd file(open(list_.c_str(), O_RDONLY | O_CLOEXEC));
   struct flock lock = whole_file();
   return fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
@@ -115,7 +112,7 @@ std::vector<std::string> LabNamespaces::names() const {
 }
 
 std::string LabNamespaces::path(const std::string& name) const {
-  const pid_t pid = keeper();
+  const pid_t pid = holder();
   if (pid == 0) throw std::runtime_error("no routed lab is up; run `braid lab up --wire routed`");
   for (const auto& [each, fd] : read_list(list_)) {
     if (each == name) return format("/proc/{}/fd/{}", pid, fd);
@@ -125,7 +122,7 @@ std::string LabNamespaces::path(const std::string& name) const {
 
 Command LabNamespaces::inside(const std::string& name, const Command& command) const {
   Command entered{"nsenter", "--net=" + path(name)};
-  const std::string user = format("/proc/{}/ns/user", keeper());
+  const std::string user = format("/proc/{}/ns/user", holder());
   if (fs::read_symlink(user) != fs::read_symlink("/proc/self/ns/user")) {
     entered.insert(entered.end(), {"--user=" + user, "--preserve-credentials"});
   }

@@ -16,18 +16,18 @@ namespace braid::cli {
 /// a user namespace.
 class LabNamespaces {
  public:
-  /// Those that were made in this directory, if any.
+  /// The namespaces that were made for the lab in `directory`, if any.
   explicit LabNamespaces(const std::filesystem::path& directory)
       : list_(directory / "namespaces") {}
 
-  /// They last until `keeper` is stopped, or `owner` ends.
+  /// Starts the holder process. The namespaces last until it is stopped, or until `owner` ends.
   void create(const std::vector<std::string>& names, std::optional<pid_t> owner) const;
 
-  /// Also when their keeper has been killed.
+  /// True even if the holder has been killed.
   bool exist() const { return std::filesystem::exists(list_); }
 
-  /// Zero when there is none.
-  pid_t keeper() const;
+  /// The holder's pid, or zero.
+  pid_t holder() const;
   void forget() const { std::filesystem::remove(list_); }
 
   /// In the order in which they were made.
@@ -40,7 +40,7 @@ class LabNamespaces {
   Command inside(const std::string& name, const Command& command) const;
 
  private:
-  std::filesystem::path list_;  // A line for each: its name and the keeper's descriptor.
+  std::filesystem::path list_;  // A line for each: its name and the holder's descriptor.
 };
 
 }  // namespace braid::cli

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -18,7 +18,7 @@ namespace {
 constexpr int kMaxDraws = 16;
 constexpr uint32_t kMinIpv6Mtu = 1280;
 
-// By another lab on the udp wire, which has drawn the same network.
+// Whether another lab on the udp wire has drawn the same network.
 bool is_taken(const std::string& address) {
   return !udp::Socket({.address = *IpPrefix::parse(address)}, kRoceUdpPort).is_open();
 }

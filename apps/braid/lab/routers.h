@@ -11,7 +11,7 @@
 
 namespace braid::cli {
 
-/// A spine, a node's link, or with neither every link. It is on one plane, or on all.
+/// Selects a spine, a node's link, or with neither every link; on one plane, or on all.
 struct FabricPart {
   std::optional<uint32_t> plane;
   std::optional<uint32_t> spine;
@@ -23,8 +23,6 @@ struct FabricPart {
 class LabRouters {
  public:
   explicit LabRouters(const std::filesystem::path& directory) : namespaces_(directory) {}
-
-  const LabNamespaces& namespaces() const { return namespaces_; }
 
   void build(const LabOptions& options) const;
 
@@ -38,7 +36,7 @@ class LabRouters {
   Json counters() const;
   void print_counters(bool as_json) const;
 
-  /// Becomes the program, in a router's namespace or a node's.
+  /// Replaces this process with the program, in a router's namespace or a node's.
   [[noreturn]] void execute_in(const std::string& place, const Command& command) const;
 
  private:

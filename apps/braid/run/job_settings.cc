@@ -26,7 +26,7 @@ constexpr const char* kLabHost = "braid-lab-node";
 struct Setting {
   std::string name;
   std::optional<std::string> value;      // Nullopt removes it from the environment.
-  std::vector<std::string> rivals;       // Other names for it, and settings that it conflicts with.
+  std::vector<std::string> conflicts;    // Other names for it, and settings that it conflicts with.
   const char* forced_because = nullptr;  // Unless null, it replaces the user's value.
 };
 
@@ -38,8 +38,7 @@ std::string variable(const char* name) {
 /// What the user has set: in the environment, or else in the libraries' files of NAME=VALUE lines.
 class UserSettings {
  public:
-  // Open MPI's file in /etc is the distribution's, and Debian's turns UCX off, so it does not
-  // count.
+  // Open MPI's file in /etc is ignored: it is the distribution's, and Debian's turns UCX off.
   UserSettings() {
     const fs::path home = variable("HOME");
     const fs::path nccl_file = variable("NCCL_CONF_FILE");
@@ -53,13 +52,13 @@ class UserSettings {
     read(home / ".openmpi/mca-params.conf", "OMPI_MCA_");
   }
 
-  struct Made {
+  struct Entry {
     std::string value;
     std::string where;
   };
 
-  std::optional<Made> find(const std::string& name) const {
-    if (const char* value = std::getenv(name.c_str())) return Made{value, "the environment"};
+  std::optional<Entry> find(const std::string& name) const {
+    if (const char* value = std::getenv(name.c_str())) return Entry{value, "the environment"};
     const auto found = in_files_.find(name);
     return found != in_files_.end() ? std::optional(found->second) : std::nullopt;
   }
@@ -71,20 +70,21 @@ class UserSettings {
       const std::pair<std::string, std::string> entry =
           absl::StrSplit(line, absl::MaxSplits('=', 1));
       in_files_.try_emplace(prefix + std::string(absl::StripAsciiWhitespace(entry.first)),
-                            Made{std::string(absl::StripAsciiWhitespace(entry.second)), path});
+                            Entry{std::string(absl::StripAsciiWhitespace(entry.second)), path});
     }
   }
 
-  std::map<std::string, Made> in_files_;
+  std::map<std::string, Entry> in_files_;
 };
 
-void warn(const std::string& name, const UserSettings::Made& made, const std::string& consequence) {
-  fmt::print(stderr, "braid: warning: {}={}, set in {}, {}\n", name, absl::CHexEscape(made.value),
-             made.where, consequence);
+void warn(const std::string& name, const UserSettings::Entry& entry,
+          const std::string& consequence) {
+  fmt::print(stderr, "braid: warning: {}={}, set in {}, {}\n", name, absl::CHexEscape(entry.value),
+             entry.where, consequence);
 }
 
-// These are the user's to decide, but NCCL would not say that they were the cause.
-void warn_if_nccl_is_kept_away(const UserSettings& user) {
+// The user may set these, but NCCL would not say that they are why the job is not on Braid.
+void warn_if_nccl_avoids_braid(const UserSettings& user) {
   if (const auto net = user.find("NCCL_NET"); net && !absl::EqualsIgnoreCase(net->value, "IB")) {
     warn("NCCL_NET", *net, "keeps NCCL off Braid");
   } else if (const auto disabled = user.find("NCCL_IB_DISABLE");
@@ -94,22 +94,23 @@ void warn_if_nccl_is_kept_away(const UserSettings& user) {
 }
 
 /// A later setting of the same name replaces an earlier one.
-Environment to_be_made(const std::vector<Setting>& settings, const UserSettings& user) {
-  warn_if_nccl_is_kept_away(user);
-  const auto is_made = [&](const std::string& name) { return user.find(name).has_value(); };
+Environment environment_for(const std::vector<Setting>& settings, const UserSettings& user) {
+  warn_if_nccl_avoids_braid(user);
+  const auto is_set = [&](const std::string& name) { return user.find(name).has_value(); };
   Environment environment;
-  for (const auto& [name, value, rivals, forced_because] : settings) {
-    const auto made = user.find(name);
-    if (!value || (!made && std::ranges::none_of(rivals, is_made))) environment[name] = value;
-    if (made && forced_because != nullptr && made->value != value) {
+  for (const auto& [name, value, conflicts, forced_because] : settings) {
+    const auto theirs = user.find(name);
+    if (!value || (!theirs && std::ranges::none_of(conflicts, is_set))) environment[name] = value;
+    if (theirs && forced_because != nullptr && theirs->value != value) {
       environment[name] = value;
-      warn(name, *made, format("is replaced by {}: {}", *value, forced_because));
+      warn(name, *theirs, format("is replaced by {}: {}", *value, forced_because));
     }
   }
   return environment;
 }
 
-// From `braid topology`. The place beside the socket is for containers, which mount that directory.
+// Finds the output of `braid topology`. Containers mount the socket's directory, so that comes
+// first.
 std::optional<fs::path> topology_file(const fs::path& socket) {
   for (const fs::path& directory : {fs::absolute(socket).parent_path(), fs::path("/etc/braid")}) {
     fs::path file = directory / "nccl-topology.xml";
@@ -119,8 +120,8 @@ std::optional<fs::path> topology_file(const fs::path& socket) {
   return std::nullopt;
 }
 
-// Of all the daemon's devices, so that ranks which are shown different ones still agree. With no
-// daemon it is 1, and the program will say what is wrong.
+// The most workers that any of the daemon's devices has, so that ranks which see different devices
+// agree. With no daemon the result is 1, and the program will report what is wrong.
 uint32_t most_workers(const std::string& socket) {
   uint32_t most = 1;
   if (daemon_at(socket) == 0) return most;
@@ -169,7 +170,7 @@ void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) 
   settings.push_back({"UCX_IB_PCI_RELAXED_ORDERING", "no"});
 }
 
-std::vector<Setting> everywhere(const std::string& socket, const UserSettings& user) {
+std::vector<Setting> common_settings(const std::string& socket, const UserSettings& user) {
   std::vector<Setting> settings{
       // Fail, and do not fall back to sockets or to a vendor's plugin.
       {"NCCL_NET", "IB"},
@@ -202,15 +203,15 @@ std::vector<Setting> everywhere(const std::string& socket, const UserSettings& u
 
 Environment job_settings(const std::string& socket) {
   const UserSettings user;
-  std::vector<Setting> settings = everywhere(socket, user);
+  std::vector<Setting> settings = common_settings(socket, user);
   if (const auto file = topology_file(socket)) settings.push_back({"NCCL_TOPO_FILE", *file});
-  return to_be_made(settings, user);
+  return environment_for(settings, user);
 }
 
 Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
   const std::string host = format("{}{}", kLabHost, node);
   const UserSettings user;
-  std::vector<Setting> settings = everywhere(socket, user);
+  std::vector<Setting> settings = common_settings(socket, user);
   settings.insert(settings.end(),
                   {
                       // No shared memory between nodes.
@@ -222,8 +223,8 @@ Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
                       {"OMPI_MCA_oob_tcp_if_include", "lo", {"OMPI_MCA_oob_tcp_if_exclude"}},
                       {"OMPI_MCA_btl_tcp_if_include", "lo", {"OMPI_MCA_btl_tcp_if_exclude"}},
                   });
-  Environment environment = to_be_made(settings, user);
-  // A launcher on one node starts ranks on the others, and that name was ours, not the user's.
+  Environment environment = environment_for(settings, user);
+  // A launcher on one node starts ranks on the others, so an inherited lab name is not the user's.
   if (variable("NCCL_HOSTID").starts_with(kLabHost)) environment["NCCL_HOSTID"] = host;
   return environment;
 }

@@ -13,7 +13,7 @@ namespace braid::cli {
 /// For a job that uses the daemon at `socket`, which need not be running.
 Environment job_settings(const std::string& socket);
 
-/// The same for a lab, whose nodes are one machine that must not be noticed as such.
+/// The same for a lab, where the libraries must not notice that all nodes are one machine.
 Environment job_settings_in_lab(const std::string& socket, uint32_t node);
 
 }  // namespace braid::cli

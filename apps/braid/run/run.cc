@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The user's libraries stay ahead of it. The list cannot hold a space, so a library whose directory
-// has one is left for LD_LIBRARY_PATH to find.
+// Appends `library` to LD_PRELOAD, behind the user's own. LD_PRELOAD cannot hold a space, so a path
+// with one is replaced by the bare name, which LD_LIBRARY_PATH finds.
 void preload(const std::string& library, Environment& environment) {
   const char* inherited = std::getenv("LD_PRELOAD");
   std::string& list =
@@ -28,7 +28,7 @@ void preload(const std::string& library, Environment& environment) {
   if (!absl::StrContains(list, library)) {
     list += (list.empty() ? "" : ":") + (path.find(' ') == std::string::npos ? path : library);
   }
-  // AddressSanitizer would refuse to start behind it.
+  // AddressSanitizer would refuse to start when another library is loaded before its runtime.
   environment["ASAN_OPTIONS"] = with_first("ASAN_OPTIONS", "verify_asan_link_order=0");
 }
 
@@ -38,7 +38,7 @@ void preload_sanitizer(Environment& environment) {
   Dl_info runtime{};
   if (dladdr(dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"), &runtime) == 0) return;
   preload(runtime.dli_fname, environment);
-  // They would be the program's own.
+  // Leak reports would be about the user's program, and not the shim.
   environment["LSAN_OPTIONS"] = with_first("LSAN_OPTIONS", "detect_leaks=0");
 }
 
@@ -95,7 +95,7 @@ void print_environment(const std::string& devices) {
 
 void run(const RunOptions& options, Environment environment) {
   if (!options.devices.empty()) environment[channel::kDevicesVariable] = options.devices;
-  // Under a launcher that was itself started this way, each rank answers for itself.
+  // Each rank gets a watcher of its own, so the watcher of a launcher under `braid run` can go.
   channel::dismiss_watcher(std::getenv(channel::kWatcherVariable));
   const std::string& program = options.command.front();
   std::string watcher;

@@ -13,12 +13,13 @@ struct RunOptions {
   bool quiet = false;   // No warning if it opens no device.
 };
 
-/// `settings`, and what puts a program on the shim and on the daemon at `socket`.
+/// Returns `settings` plus the variables that make a program use the shim and the daemon at
+/// `socket`.
 Environment shim_environment(const std::string& socket, Environment settings);
 
 void print_environment(const std::string& devices);
 
-/// Becomes the program.
+/// Replaces this process with the program.
 [[noreturn]] void run(const RunOptions& options, Environment environment);
 
 /// A search path such as PATH, with `directory` first and only once.

@@ -15,13 +15,13 @@
 namespace braid::cli {
 namespace {
 
-// It keeps only standard error, so that nobody waits on it for the end of another pipe.
+// Closes every inherited descriptor but standard error, so that no reader of a pipe waits for it.
 [[noreturn]] void watch(const Fd& dismissal, const Fd& process, const std::string& warning) {
   dup2(dismissal.get(), STDIN_FILENO);
   dup2(process.get(), STDOUT_FILENO);
   close_range(STDERR_FILENO + 1, ~0U, 0);
   name_this_thread("braid-watcher");
-  ask_for_prompt_wakeups();  // To be ahead of the shell's prompt.
+  ask_for_prompt_wakeups();  // To print before the shell's prompt does.
 
   std::array<pollfd, 2> events{{{STDIN_FILENO, POLLIN, 0}, {STDOUT_FILENO, POLLIN, 0}}};
   TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1));
@@ -42,12 +42,12 @@ std::string start_watcher(const std::string& warning) {
       bind(dismissal.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
     return "";
   }
-  const pid_t go_between = checked(fork(), "fork");
-  if (go_between == 0) {
+  const pid_t intermediate = checked(fork(), "fork");
+  if (intermediate == 0) {
     if (fork() == 0) watch(dismissal, process, warning);
     _exit(0);
   }
-  TEMP_FAILURE_RETRY(waitpid(go_between, nullptr, 0));
+  TEMP_FAILURE_RETRY(waitpid(intermediate, nullptr, 0));
   return name;
 }
 

@@ -9,7 +9,7 @@ namespace braid::cli {
 /// as it is by any descendant that opens a device. It is nobody's parent or child, so this process
 /// can become the user's program with its pid, signals and exit status untouched.
 ///
-/// Returns the value of channel::kWatcherVariable for it, which is empty where there can be none.
+/// Returns the value for channel::kWatcherVariable; empty if no watcher can be started.
 std::string start_watcher(const std::string& warning);
 
 }  // namespace braid::cli

@@ -4,7 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 
 namespace prometheus {
 class Exposer;

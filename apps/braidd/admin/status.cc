@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "drivers/config/file_values.h"
+#include "apps/common/config/file_values.h"
 #include "drivers/os/format.h"
 #include "drivers/queues/qp/telemetry.h"
 #include "drivers/queues/verbs_codes.h"

@@ -13,11 +13,11 @@ constexpr const char* kAbsent =
 
 }  // namespace
 
-Eal::Eal(const EalSettings& /*settings*/, std::span<const PortSettings> /*ports*/) {
+void start_eal(const EalSettings& /*settings*/, std::span<const PortSettings> /*ports*/) {
   throw UsageError(kAbsent);
 }
 
-Eal::~Eal() {}  // The real one has work to do, so the header cannot default it.
+void stop_eal() {}
 
 uint32_t choose_mtu(const PortSettings& /*settings*/) { throw UsageError(kAbsent); }
 

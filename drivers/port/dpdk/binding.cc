@@ -6,12 +6,10 @@
 #include <absl/strings/strip.h>
 #include <linux/bpf.h>
 #include <rte_ether.h>
-#include <rte_pci.h>
 #include <sys/mman.h>
 
-#include <array>
-
 #include "drivers/os/format.h"
+#include "drivers/os/host.h"
 #include "drivers/port/dpdk/dpdk_port.h"
 #include "drivers/port/ip/kernel_link.h"
 
@@ -29,31 +27,14 @@ constexpr uint32_t kRingFrameUnit = 256;
 constexpr uint32_t kFramesPerBlock = 16;
 constexpr uint32_t kFewestRingFrames = 64;
 
-std::optional<std::string> pci_name(const std::string& text) {
-  rte_pci_addr address{};
-  if (rte_pci_addr_parse(text.c_str(), &address) != 0) return std::nullopt;
-  std::array<char, PCI_PRI_STR_SIZE> name{};
-  rte_pci_device_name(&address, name.data(), name.size());
-  return name.data();
+bool is_bifurcated(const fs::path& device) {
+  return link_target(device / "driver") == kSharedDriver;
 }
-
-std::string link_target(const fs::path& link) {
-  std::error_code absent;
-  return fs::read_symlink(link, absent).filename();
-}
-
-// Such a NIC stays with its kernel driver while DPDK uses it.
-bool is_bifurcated(const fs::path& device) { return link_target(device / "driver") == "mlx5_core"; }
 
 // A switchdev NIC also lists its representors here, whose names sort after its own.
 std::string interface_of(const fs::path& device) {
-  std::string first;
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(device / "net", absent)) {
-    const std::string name = entry.path().filename();
-    if (first.empty() || name < first) first = name;
-  }
-  return first;
+  const std::vector<std::string> names = names_in(device / "net");
+  return names.empty() ? "" : names.front();
 }
 
 std::optional<std::string> argument(const std::string& devargs, const std::string& key) {
@@ -113,7 +94,7 @@ Binding attach_vdev(std::string devargs, const PortSettings& settings) {
   return {packet ? Kind::kAfPacket : Kind::kAfXdp, devargs, *interface};
 }
 
-// DPDK's virtual drivers are called net_*, or by an old alias, and its other buses take a prefix.
+// A name is taken for an interface's unless it looks like DPDK's: net_*, an old alias, or BUS:NAME.
 bool names_an_interface(const std::string& name) {
   if (if_nametoindex(name.c_str()) != 0) return true;
   return name.size() < IF_NAMESIZE && !absl::StrContains(name, ':') && !name.starts_with("net_") &&
@@ -129,12 +110,12 @@ Binding binding_of(const PortSettings& settings, const fs::path& sysfs) {
     return attach_vdev(format("net_{0}_{1},iface={1}{2}", driver, interface, arguments), settings);
   };
 
-  if (const std::optional<std::string> pci = pci_name(name)) {
-    const fs::path device = sysfs / "bus/pci/devices" / *pci;
+  if (const std::string pci = full_pci_address(name); !pci.empty()) {
+    const fs::path device = sysfs / "bus/pci/devices" / pci;
     if (!exists(device))
       throw std::runtime_error(format(
-          "this host has no PCI device {}; give the port a device that `lspci -D` shows", *pci));
-    return {Kind::kPci, *pci + arguments, is_bifurcated(device) ? interface_of(device) : ""};
+          "this host has no PCI device {}; give the port a device that `lspci -D` shows", pci));
+    return {Kind::kPci, pci + arguments, is_bifurcated(device) ? interface_of(device) : ""};
   }
   for (const std::string driver : {"af_packet", "af_xdp"}) {
     if (name.starts_with(driver + ':')) return over_socket(driver, name.substr(driver.size() + 1));
@@ -142,12 +123,12 @@ Binding binding_of(const PortSettings& settings, const fs::path& sysfs) {
   if (!names_an_interface(name)) return attach_vdev(settings.device, settings);
 
   const fs::path device = sysfs / "class/net" / name / "device";
-  const std::optional<std::string> pci = pci_name(link_target(device));
-  if (pci && is_bifurcated(device)) return {Kind::kPci, *pci + arguments, name};
+  const std::string pci = full_pci_address(link_target(device));
+  if (!pci.empty() && is_bifurcated(device)) return {Kind::kPci, pci + arguments, name};
   return over_socket("af_packet", name);
 }
 
-// Several NICs use a receive buffer only in whole KiB.
+// Rounded up, because several NICs use only whole KiB of a receive buffer.
 uint32_t buffer_room(const PortSettings& settings, Kind kind) {
   constexpr uint32_t kFraming = RTE_ETHER_HDR_LEN + 2 * RTE_VLAN_HLEN + RTE_ETHER_CRC_LEN;
   const uint32_t kernel_headroom = kind == Kind::kAfXdp ? XDP_PACKET_HEADROOM : 0;

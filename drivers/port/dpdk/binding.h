@@ -1,4 +1,4 @@
-// From what a port's `device` says to what DPDK is told.
+// Translates a port's `device` into DPDK's device arguments.
 #pragma once
 
 #include <cstdint>
@@ -20,15 +20,15 @@ struct Binding {
 
   Kind kind = Kind::kVirtual;
   std::string devargs;
-  std::string interface;  // The kernel's for the same link, where it keeps one.
+  std::string interface;  // The kernel's interface for the same link, if there is one.
 
   // The socket of a vhost-user link. At most one is not empty.
   std::string listens_at;
   std::string connects_to;
 };
 
-/// An interface's name stands for its PCI device where DPDK shares that with the kernel, and
-/// otherwise for af_packet. Throws when the host has no such interface or PCI device.
+/// An interface's name means its PCI device if DPDK can share that device with the kernel, and
+/// otherwise af_packet. Throws when the host has no such interface or PCI device.
 Binding binding_of(const PortSettings& settings, const std::filesystem::path& sysfs = "/sys");
 
 /// The bytes that a packet buffer needs after its headroom.

@@ -10,13 +10,14 @@
 namespace braid::dpdk {
 namespace {
 
-// ena refuses a ring that is not a power of two, which every driver's alignment divides.
+// A power of two: ena takes no other size, and it satisfies every driver's alignment.
 uint16_t ring_size(const rte_eth_desc_lim& limits, const PortSettings& settings) {
   const uint32_t most = std::bit_floor<uint32_t>(limits.nb_max != 0 ? limits.nb_max : UINT16_MAX);
   return std::min(std::max(largest_ring(settings), std::bit_ceil<uint32_t>(limits.nb_min)), most);
 }
 
-// The source port is all that differs between a QP's flows. Without it, peers are still spread.
+// Hashes by UDP port if the device can, since only the source port differs between a QP's flows. A
+// hash of the addresses still spreads different peers.
 uint64_t rss_hashes(const rte_eth_dev_info& info, bool v4) {
   const uint64_t by_port = v4 ? RTE_ETH_RSS_NONFRAG_IPV4_UDP : RTE_ETH_RSS_NONFRAG_IPV6_UDP;
   const uint64_t by_address = v4 ? RTE_ETH_RSS_IPV4 : RTE_ETH_RSS_IPV6;
@@ -72,30 +73,30 @@ std::vector<Choices> choices_for(const rte_eth_dev_info& info, const PortSetting
                                     settings.queues, most));
   }
 
-  std::vector<Choices> ladder{best_choices(info, settings)};
-  const auto also_try = [&ladder](const auto& do_without) {
-    const size_t earlier = ladder.size();
+  std::vector<Choices> candidates{best_choices(info, settings)};
+  const auto also_try = [&candidates](const auto& drop_feature) {
+    const size_t earlier = candidates.size();
     for (size_t i = 0; i < earlier; ++i) {
-      Choices lesser = ladder[i];
-      do_without(lesser.configuration);
-      ladder.push_back(lesser);
+      Choices reduced = candidates[i];
+      drop_feature(reduced.configuration);
+      candidates.push_back(reduced);
     }
   };
-  const Choices best = ladder.front();
+  const Choices best = candidates.front();
   if (best.writes_checksums()) {
-    also_try([](rte_eth_conf& lesser) {
-      lesser.rxmode.offloads &= ~RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
-      lesser.txmode.offloads &= ~RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
+    also_try([](rte_eth_conf& reduced) {
+      reduced.rxmode.offloads &= ~RTE_ETH_RX_OFFLOAD_IPV4_CKSUM;
+      reduced.txmode.offloads &= ~RTE_ETH_TX_OFFLOAD_IPV4_CKSUM;
     });
   }
-  if (best.interrupts()) also_try([](rte_eth_conf& lesser) { lesser.intr_conf.rxq = 0; });
+  if (best.interrupts()) also_try([](rte_eth_conf& reduced) { reduced.intr_conf.rxq = 0; });
   if (best.rss()) {
-    also_try([](rte_eth_conf& lesser) {
-      lesser.rxmode.mq_mode = RTE_ETH_MQ_RX_NONE;
-      lesser.rx_adv_conf.rss_conf.rss_hf = 0;
+    also_try([](rte_eth_conf& reduced) {
+      reduced.rxmode.mq_mode = RTE_ETH_MQ_RX_NONE;
+      reduced.rx_adv_conf.rss_conf.rss_hf = 0;
     });
   }
-  return ladder;
+  return candidates;
 }
 
 }  // namespace braid::dpdk

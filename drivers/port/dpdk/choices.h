@@ -24,14 +24,15 @@ struct Choices {
   uint16_t transmit_ring = 0;
 };
 
-/// The best first, then others that each do without something: a device may list a feature and yet
-/// refuse to start with it. Throws when the device has too small an MTU or too few queues.
+/// Returns the configurations to try: the best first, then those that leave out some features,
+/// since a device may list a feature and refuse to start with it. Throws for too small an MTU or
+/// too few queues.
 std::vector<Choices> choices_for(const rte_eth_dev_info& info, const PortSettings& settings);
 
-/// No ring that `choices_for` picks is larger, unless the device takes none so small.
+/// The largest ring that `choices_for` picks, unless the device's minimum is larger.
 uint32_t largest_ring(const PortSettings& settings);
 
-/// Whether the kernel goes on using the device, so that we may take only our own packets.
+/// Whether the kernel keeps using the device, so that the port may take only its own packets.
 bool is_bifurcated(const rte_eth_dev_info& info);
 
 }  // namespace braid::dpdk

@@ -43,7 +43,7 @@ net::ChecksumBy checker_of(const rte_mbuf* mbuf) {
   return good ? net::ChecksumBy::kDevice : net::ChecksumBy::kSoftware;
 }
 
-// The headers and the CRC, which are all of a short frame. The processor streams the rest.
+// Prefetches the headers and the CRC, which cover a short frame. Hardware prefetches a long one.
 void prefetch_ends(Bytes frame) {
   rte_prefetch0(frame.data());
   rte_prefetch0(frame.data() + RTE_CACHE_LINE_SIZE);
@@ -57,8 +57,9 @@ class DpdkPort final : public Port {
         id_(ethdev_->id(queue)),
         queue_(queue),
         pool_(ethdev_->pool()),
-        checksum_request_(ethdev_->station().device_checksums ? checksum_request(settings) : 0),
-        interface_(settings, ethdev_->station(), counters,
+        checksum_request_(ethdev_->interface_state().device_checksums ? checksum_request(settings)
+                                                                      : 0),
+        interface_(settings, ethdev_->interface_state(), counters,
                    [this](Bytes frame) { send_copy(frame); }) {
     facts = ethdev_->facts();
     // Only the mCRC would show that borrowed memory had gone while the driver read it.
@@ -76,7 +77,7 @@ class DpdkPort final : public Port {
   size_t receive(std::span<Datagram> burst, Nanos now) override {
     std::array<rte_mbuf*, kBurst> mbufs;
     const size_t room = std::min(burst.size(), kBurst);
-    // Neither the wire nor the loop may starve the other.
+    // Leaves half of the burst for looped-back packets, so that neither source starves the other.
     const size_t from_wire = looped_.empty() ? room : room / 2;
     size_t arrived = id_ ? rte_eth_rx_burst(*id_, queue_, mbufs.data(), from_wire) : 0;
     for (rte_mbuf* mbuf : std::span(mbufs).first(arrived)) {
@@ -96,7 +97,8 @@ class DpdkPort final : public Port {
         rte_pktmbuf_free(mbuf);
       }
     }
-    if (!unresolved_.empty() && interface_.neighbours().take_news()) retry_unresolved(now);
+    if (!unresolved_.empty() && interface_.neighbours().poll_newly_resolved())
+      retry_unresolved(now);
     return count;
   }
 
@@ -111,17 +113,18 @@ class DpdkPort final : public Port {
 
   void send(size_t count, Nanos now) override {
     for (Datagram& datagram : std::span(buffers_).first(count)) route(datagram, now);
-    spent_ = std::max(spent_, count);  // Sending none may follow an offer of no buffers.
+    spent_ = std::max(spent_, count);  // `count` is 0 after a failed refill.
     if (send_backlog(now)) std::ranges::for_each(backlog_, Loans::repay);
   }
 
-  // A neighbour's answer may reach another queue or the kernel, and so wake nobody here.
+  // Keeps the worker polling while a neighbour's reply is due: the reply may reach another queue or
+  // the kernel, and would then not wake this worker.
   bool flush(Nanos now) override {
     return send_backlog(now) || (!unresolved_.empty() && now < answer_due_at_);
   }
 
   bool maintain(Nanos /*now*/) override {
-    // What was already waiting at the last call has waited long enough.
+    // Drops the packets that were already waiting for a neighbour at the last call.
     counters.tx_unresolved += overdue_;
     release(std::span(unresolved_).first(overdue_));
     unresolved_.erase(unresolved_.begin(), unresolved_.begin() + static_cast<ptrdiff_t>(overdue_));
@@ -130,7 +133,7 @@ class DpdkPort final : public Port {
     counters.rx_socket_drops += ethdev_->take_drops(queue_);
     const bool sent = std::exchange(frames_sent_, counters.tx_frames) != counters.tx_frames;
     const bool heard = std::exchange(frames_heard_, useful_frames()) != useful_frames();
-    interface_.neighbours().set_doubting(sent && !heard);
+    interface_.neighbours().set_fast_confirm(sent && !heard);
 
     const bool up = ethdev_->link_up(queue_);
     id_ = ethdev_->id(queue_);
@@ -246,7 +249,7 @@ class DpdkPort final : public Port {
     backlog_.push_back(mbuf);
   }
 
-  const std::shared_ptr<Ethdev> ethdev_;  // Its pool takes every buffer with it.
+  const std::shared_ptr<Ethdev> ethdev_;  // Frees all buffers with its pool.
   std::optional<uint16_t> id_;
   const uint16_t queue_;
   rte_mempool* const pool_;
@@ -259,9 +262,9 @@ class DpdkPort final : public Port {
   Loans loans_;
   Ring<rte_mbuf*> looped_;
   std::vector<Datagram> unresolved_;
-  size_t overdue_ = 0;
+  size_t overdue_ = 0;  // This many at the front of `unresolved_` predate the last `maintain`.
   Nanos answer_due_at_{};
-  uint64_t frames_sent_ = 0;  // These two as of the last maintenance.
+  uint64_t frames_sent_ = 0;  // These two as of the last `maintain`.
   uint64_t frames_heard_ = 0;
   bool was_up_ = false;
 };

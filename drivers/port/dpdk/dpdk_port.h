@@ -8,8 +8,8 @@
 
 namespace braid::dpdk {
 
-/// The MTU that the settings ask for or, if that is zero, the usual one as far as the kernel's
-/// interface allows. Throws when the device is missing or its interface cannot carry it.
+/// Returns `settings.link_mtu` or, if that is zero, the default capped by the kernel interface's
+/// MTU. Throws when the device is missing or cannot carry the MTU.
 uint32_t choose_mtu(const PortSettings& settings);
 
 /// One Port for each of `settings.queues`. The device closes with the last of them. Needs an Eal

@@ -10,7 +10,6 @@
 #include <spdlog/spdlog.h>
 
 #include <cstdio>
-
 #include <mutex>
 
 #include "drivers/os/error.h"
@@ -37,7 +36,7 @@ ssize_t on_log(void* /*cookie*/, const char* text, size_t size) {
   return static_cast<ssize_t>(size);
 }
 
-int collapse(const rte_memseg_list* list, void* /*argument*/) {
+int move_to_huge_pages(const rte_memseg_list* list, void* /*argument*/) {
   use_huge_pages({static_cast<uint8_t*>(list->base_va), list->len});
   return 0;
 }
@@ -55,7 +54,7 @@ std::string take_logged_error() {
   return logged_error.empty() ? "" : absl::StrCat(" (DPDK: ", std::exchange(logged_error, {}), ")");
 }
 
-Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
+void start_eal(const EalSettings& settings, std::span<const PortSettings> ports) {
   cpu_set_t cpus;
   checked(sched_getaffinity(0, sizeof cpus, &cpus), "sched_getaffinity");
   std::vector<std::string> arguments{"braidd", "--no-shconf", "--no-telemetry", "--lcores",
@@ -92,11 +91,11 @@ Eal::Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
     throw std::runtime_error(absl::StrCat("DPDK would not start: ", rte_strerror(rte_errno),
                                           take_logged_error(), "; ", remedy));
   }
-  if (rte_eal_has_hugepages() == 0) rte_memseg_list_walk(collapse, nullptr);
+  if (rte_eal_has_hugepages() == 0) rte_memseg_list_walk(move_to_huge_pages, nullptr);
   // The EAL has pinned this thread, and threads started from it would inherit that.
   checked(sched_setaffinity(0, sizeof cpus, &cpus), "sched_setaffinity");
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+void stop_eal() { rte_eal_cleanup(); }
 
 }  // namespace braid::dpdk

@@ -3,7 +3,6 @@
 #include <optional>
 #include <span>
 #include <string>
-
 #include <vector>
 
 #include "drivers/port/settings.h"
@@ -15,13 +14,19 @@ struct EalSettings {
   std::vector<std::string> extra_arguments;
 };
 
-/// DPDK's environment, which a process can have once. It touches only the devices of `ports`.
+/// Starts DPDK's environment, which a process can do once. DPDK touches only the devices of
+/// `ports`.
+void start_eal(const EalSettings& settings, std::span<const PortSettings> ports);
+void stop_eal();
+
 class Eal {
  public:
-  Eal(const EalSettings& settings, std::span<const PortSettings> ports);
+  Eal(const EalSettings& settings, std::span<const PortSettings> ports) {
+    start_eal(settings, ports);
+  }
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
-  ~Eal();
+  ~Eal() { stop_eal(); }
 };
 
 /// The first error that DPDK has logged since the last call, as " (DPDK: ...)", or nothing.

@@ -83,9 +83,7 @@ void Ethdev::open(const PortSettings& settings) {
   const int family = binding_.kind == Kind::kAfXdp ? AF_XDP : AF_PACKET;
   const std::vector<int> earlier = over_sockets ? sockets_of(family) : std::vector<int>();
   remove_stale_vhost_socket(binding_.listens_at);
-  probe();
-  rte_eth_dev_info info{};
-  if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
+  const rte_eth_dev_info info = probe();
   facts_.driver = info.driver_name;
   if (binding_.kind == Kind::kAfPacket) facts_.most_gbps = PortFacts::kGbpsThroughKernel;
   create_pool(settings);
@@ -94,7 +92,7 @@ void Ethdev::open(const PortSettings& settings) {
     std::ranges::set_difference(sockets_of(family), earlier, std::back_inserter(sockets_));
   }
 
-  facts_.checksum_offload = station_.device_checksums = choices.writes_checksums();
+  facts_.checksum_offload = interface_state_.device_checksums = choices.writes_checksums();
   steer(info, choices, settings);
   join_link(info, settings);
   find_wake_fds(choices, settings);
@@ -104,7 +102,7 @@ void Ethdev::open(const PortSettings& settings) {
     reconnection_.emplace(binding_.connects_to, settings.queues,
                           [this, settings] { return reopen(settings); });
   }
-  // An interface's name may have come to a far slower driver than the operator had in mind.
+  // Logged because an interface's name may select a far slower driver than the operator expects.
   if (kernel_link_) {
     spdlog::info("device {}: {}, with an MTU of {}", settings.device, facts_.driver,
                  settings.link_mtu);
@@ -119,15 +117,12 @@ void Ethdev::close() {
   rte_eth_dev_close(std::exchange(id_, RTE_MAX_ETHPORTS));
 }
 
-// The pool stays, and so does our MAC address, by which nothing on such a link filters.
+// Keeps the pool, and the old MAC address, since nothing on a vhost-user link filters by MAC.
 bool Ethdev::reopen(const PortSettings& settings) {
   close();
   rte_eal_hotplug_remove("vdev", binding_.name().c_str());
   try {
-    probe();
-    rte_eth_dev_info info{};
-    if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
-    find_wake_fds(start(info, settings), settings);
+    find_wake_fds(start(probe(), settings), settings);
     return true;
   } catch (const std::runtime_error& error) {
     spdlog::debug("device {}: {}{}", settings.device, error.what(), take_logged_error());
@@ -139,8 +134,8 @@ std::optional<uint16_t> Ethdev::id(uint16_t queue) const {
   return !reconnection_ || reconnection_->is_held_by(queue) ? std::optional(id_) : std::nullopt;
 }
 
-// The EAL has probed the PCI devices.
-void Ethdev::probe() {
+// Finds the device and sets `id_`. The EAL has probed the PCI devices; a vdev is created here.
+rte_eth_dev_info Ethdev::probe() {
   const bool pci = binding_.kind == Kind::kPci;
   if (!pci) {
     take_logged_error();
@@ -154,7 +149,9 @@ void Ethdev::probe() {
   RTE_ETH_FOREACH_MATCHING_DEV(id, name.c_str(), &iterator) {
     rte_eth_iterator_cleanup(&iterator);
     id_ = id;
-    return;
+    rte_eth_dev_info info{};
+    if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
+    return info;
   }
   throw std::runtime_error(
       !pci ? "it is not an Ethernet device; name a NIC or a net_* device"
@@ -163,7 +160,8 @@ void Ethdev::probe() {
           : "DPDK cannot drive it; is mlx5_ib loaded, and /dev/infiniband open?");
 }
 
-// The NIC's node comes first, since it touches every byte. A virtual device's work is the workers'.
+// Puts the pool on the NIC's NUMA node, since the NIC touches every byte. For a virtual device the
+// workers do the copying, so their node is used.
 void Ethdev::create_pool(const PortSettings& settings) {
   const int own_node = binding_.kind == Kind::kPci ? rte_eth_dev_socket_id(id_) : SOCKET_ID_ANY;
   const int node = own_node >= 0 ? own_node : settings.numa_node.value_or(SOCKET_ID_ANY);
@@ -182,15 +180,15 @@ void Ethdev::create_pool(const PortSettings& settings) {
 }
 
 Choices Ethdev::start(const rte_eth_dev_info& info, const PortSettings& settings) {
-  const std::vector<Choices> ladder = choices_for(info, settings);
-  // Before anything else, or mlx5 would take all of the interface's traffic from the kernel.
+  const std::vector<Choices> candidates = choices_for(info, settings);
+  // Isolation must come first, or mlx5 would take all of the interface's traffic from the kernel.
   if (rte_flow_error error{}; is_bifurcated(info) && rte_flow_isolate(id_, 1, &error) != 0) {
     throw std::runtime_error(
         "it cannot leave the kernel its own traffic; give Braid a virtual function, or use driver: "
         "udp");
   }
   int error = 0;
-  for (const Choices& choices : ladder) {
+  for (const Choices& choices : candidates) {
     take_logged_error();
     error = try_to_start(choices, settings);
     if (error == 0) return choices;
@@ -239,10 +237,10 @@ void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices,
 void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& settings) {
   rte_ether_addr mac{};
   rte_eth_macaddr_get(id_, &mac);
-  std::ranges::copy(mac.addr_bytes, station_.mac.begin());
-  facts_.mac = net::to_string(station_.mac);
+  std::ranges::copy(mac.addr_bytes, interface_state_.mac.begin());
+  facts_.mac = net::to_string(interface_state_.mac);
   if (!binding_.interface.empty()) {
-    kernel_link_.emplace(binding_.interface, net::KernelLink::Tie::kIndexAndMac);
+    kernel_link_.emplace(binding_.interface, net::KernelLink::Fixed::kIndexAndMac);
   }
 
   // af_xdp leaves the kernel its interface, but none of the frames.
@@ -254,8 +252,8 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
     return;
   }
 
-  station_.kernel_answers = net::KernelLink::name_with(address).has_value();
-  if (station_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings);
+  interface_state_.kernel_answers = net::KernelLink::name_with(address).has_value();
+  if (interface_state_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings);
   for (const int socket : sockets_) tune_packet_socket(socket, settings);
   if (binding_.kind == Kind::kAfPacket && net::kernel_forwards(binding_.interface, address)) {
     spdlog::warn(
@@ -269,7 +267,7 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
     throw std::runtime_error(
         "its interface is not in this network namespace; start braidd in the interface's");
   }
-  tap_.emplace(settings, name.data(), station_);
+  tap_.emplace(settings, name.data(), interface_state_);
 }
 
 void Ethdev::find_wake_fds(const Choices& choices, const PortSettings& settings) {
@@ -279,7 +277,7 @@ void Ethdev::find_wake_fds(const Choices& choices, const PortSettings& settings)
     if (queue < sockets_.size()) {
       wake_fds_[queue] = sockets_[queue];
     } else if (rte_eth_dev_rx_intr_enable(id_, queue) == 0) {
-      // Turning them off is no test: mlx5 reports an error whenever none was pending.
+      // The result is ignored: mlx5 reports an error whenever no interrupt was pending.
       rte_eth_dev_rx_intr_disable(id_, queue);
       wake_fds_[queue] = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
     }
@@ -300,7 +298,7 @@ bool Ethdev::link_up(uint16_t queue) {
   return link_up_ && id(queue);
 }
 
-// The af_packet and af_xdp drivers call every link up.
+// Asks the kernel if it has the link, because af_packet and af_xdp report every link as up.
 bool Ethdev::ask_link() {
   if (kernel_link_) return kernel_link_->is_up();
   rte_eth_link link{};

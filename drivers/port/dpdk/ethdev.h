@@ -31,11 +31,11 @@ class Ethdev {
   /// What the device's rings and pool take from DPDK's memory.
   static size_t memory_bytes(const PortSettings& settings);
 
-  /// Nullopt while the device is away; see Reconnection. It changes only in `link_up`.
+  /// DPDK's port id, or nullopt during a Reconnection. Only `link_up` changes the result.
   std::optional<uint16_t> id(uint16_t queue) const;
 
   rte_mempool* pool() const { return pool_.get(); }
-  net::Station& station() { return station_; }
+  net::InterfaceState& interface_state() { return interface_state_; }
   const PortFacts& facts() const { return facts_; }
 
   /// As Port's.
@@ -45,21 +45,18 @@ class Ethdev {
   /// Only queue 0 asks the device, since drivers' control calls are not safe from two threads.
   bool link_up(uint16_t queue);
 
-  /// As it was at the start. Zero for a virtual device, whose speed is made up, and for a dead
-  /// link.
+  /// The speed when the port opened. Zero if the link was down, or if the device is virtual.
   uint32_t link_gbps() const { return link_gbps_; }
 
   /// The frames that af_packet's ring had no room for since the last call.
   uint32_t take_drops(uint16_t queue) const;
 
  private:
-  using Kind = Binding::Kind;
-
   void open(const PortSettings& settings);
   void close();
   bool reopen(const PortSettings& settings);
   bool ask_link();
-  void probe();
+  rte_eth_dev_info probe();
   void create_pool(const PortSettings& settings);
   Choices start(const rte_eth_dev_info& info, const PortSettings& settings);
   int try_to_start(const Choices& choices, const PortSettings& settings);
@@ -69,10 +66,10 @@ class Ethdev {
   uint32_t measure_gbps() const;
 
   const Binding binding_;
-  uint16_t id_ = RTE_MAX_ETHPORTS;  // So until the device is found.
+  uint16_t id_ = RTE_MAX_ETHPORTS;  // Until `probe` finds the device.
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_{nullptr, rte_mempool_free};
   PortFacts facts_;
-  net::Station station_;
+  net::InterfaceState interface_state_;
   std::optional<FlowRules> rules_;
   std::vector<int> wake_fds_;
   uint32_t link_gbps_ = 0;

@@ -24,7 +24,7 @@ namespace {
 constexpr uint32_t kByQpPriority = 0;
 constexpr uint32_t kClaimPriority = 1;
 
-// Of the destination QP's low half in the UDP payload. NICs match whole, aligned 16-bit words.
+// Offset of the destination QP's low half in the UDP payload. NICs match aligned 16-bit words.
 constexpr size_t kQpWordOffset = offsetof(wire::BaseHeader, destination_qp) + sizeof(Be16);
 
 template <class Item>
@@ -85,8 +85,8 @@ std::string hex(Bytes bytes) {
   return absl::BytesToHexString({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
-// The driver reads it as a C string, and DPDK copies `length` bytes of it.
-rte_flow_item_raw spelt(const std::string& text) {
+// `length` includes the final zero: DPDK copies `length` bytes, and the driver reads a C string.
+rte_flow_item_raw raw_item_of(const std::string& text) {
   return {.length = static_cast<uint16_t>(text.size() + 1),
           .pattern = reinterpret_cast<const uint8_t*>(text.c_str())};
 }
@@ -190,7 +190,7 @@ bool FlowRules::create_flex_item() {
   return flex_item_ != nullptr;
 }
 
-// The pattern is the samples alone, one after another.
+// A flex item's pattern holds only the sampled fields, here the destination QP.
 bool FlowRules::add_by_flex_item(uint16_t qp_bits, const rte_flow_action& action) {
   if (flex_item_ == nullptr && !create_flex_item()) return false;
   Be32 value = qp_bits;
@@ -234,7 +234,7 @@ bool FlowRules::add_by_frame_template(uint16_t qp_bits, const rte_flow_action& a
 
   const std::string frame_text = hex(frame);
   const std::string mask_text = hex(mask);
-  const Match<rte_flow_item_raw> raw{spelt(frame_text), spelt(mask_text)};
+  const Match<rte_flow_item_raw> raw{raw_item_of(frame_text), raw_item_of(mask_text)};
   return add(kByQpPriority, {raw.item(RTE_FLOW_ITEM_TYPE_RAW)}, action);
 }
 

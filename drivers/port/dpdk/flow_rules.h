@@ -20,8 +20,8 @@ class FlowRules {
   FlowRules& operator=(const FlowRules&) = delete;
   ~FlowRules();
 
-  /// For an isolated port, which gets nothing else: our address's two UDP ports, spread by these
-  /// RSS hashes if there are any. Throws when the device refuses.
+  /// Makes an isolated port, which receives nothing by default, receive the two UDP ports of its
+  /// address. Any `hashes` spread the packets by RSS. Throws when the device refuses.
   void claim_udp_ports(uint64_t hashes);
   void claim_ether_type();
 
@@ -42,7 +42,7 @@ class FlowRules {
   const PortSettings settings_;
   std::vector<rte_flow*> rules_;
   rte_flow_item_flex_handle* flex_item_ = nullptr;
-  rte_flow_error error_{};  // The last.
+  rte_flow_error error_{};  // Of the last call that failed.
 };
 
 }  // namespace braid::dpdk

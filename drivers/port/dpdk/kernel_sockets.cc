@@ -51,7 +51,7 @@ std::string control_frames(const IpAddress& address) {
 
 // Solicitations come to a multicast group, which the kernel joins only for its own addresses. The
 // membership ends with the socket.
-void hear_solicitations(int socket, const IpAddress& address) {
+void receive_all_multicast(int socket, const IpAddress& address) {
   sockaddr_ll bound{};
   socklen_t size = sizeof bound;
   if (address.is_v4() || getsockname(socket, reinterpret_cast<sockaddr*>(&bound), &size) != 0)
@@ -60,7 +60,7 @@ void hear_solicitations(int socket, const IpAddress& address) {
              packet_mreq{.mr_ifindex = bound.sll_ifindex, .mr_type = PACKET_MR_ALLMULTI});
 }
 
-// It is bound last, so that nothing arrives unfiltered.
+// The socket is bound last, so that nothing arrives unfiltered.
 Fd open_tap(const IpAddress& address, const std::string& interface) {
   Fd tap(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!tap) throw_errno(format("cannot listen to ARP on {}, which takes CAP_NET_RAW", interface));
@@ -71,7 +71,7 @@ Fd open_tap(const IpAddress& address, const std::string& interface) {
                          .sll_protocol = htons(ETH_P_ALL),
                          .sll_ifindex = static_cast<int>(if_nametoindex(interface.c_str()))};
   checked(bind(tap.get(), reinterpret_cast<const sockaddr*>(&link), sizeof link), "bind");
-  hear_solicitations(tap.get(), address);
+  receive_all_multicast(tap.get(), address);
   return tap;
 }
 
@@ -98,7 +98,7 @@ void tune_packet_socket(int socket, const PortSettings& settings) {
   attach_filter(socket, format("(dst host {} and (udp dst port {} or udp dst port {})) or {}{}",
                                address.to_string(), settings.udp_port, kRoceUdpPort,
                                control_frames(address), direct));
-  hear_solicitations(socket, address);
+  receive_all_multicast(socket, address);
 
   // The driver blocks when the socket's share of the NIC's queue is spent before its ring is.
   const auto ring_bytes = static_cast<int>(2 * settings.descriptors * settings.link_mtu);
@@ -123,7 +123,7 @@ std::vector<Fd> reserve_udp_ports(const PortSettings& settings) {
     sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
     attach_filter(held.get(), {1, &discard});
     const auto endpoint = udp::Endpoint::of(address, port);
-    // Whoever holds RoCE's port, as the kernel's own RDMA may, keeps the kernel quiet just as well.
+    // RoCE's port may be held by the kernel's own RDMA, which also prevents "port unreachable".
     if (bind(held.get(), &endpoint.any, endpoint.size()) != 0 && port != kRoceUdpPort) {
       throw std::runtime_error(
           format("cannot have UDP port {} of {}: {}; stop what `ss -ulpn` shows there, or choose "
@@ -135,10 +135,10 @@ std::vector<Fd> reserve_udp_ports(const PortSettings& settings) {
 }
 
 ControlTap::ControlTap(const PortSettings& settings, const std::string& interface,
-                       net::Station& station)
+                       net::InterfaceState& state)
     : socket_(open_tap(settings.address.address, interface)),
       stop_(checked(eventfd(0, EFD_CLOEXEC), "eventfd")),
-      interface_(settings, station, counters_,
+      interface_(settings, state, counters_,
                  [this](Bytes frame) { send(socket_.get(), frame.data(), frame.size(), 0); }),
       buffer_(UINT16_MAX),
       thread_([this] { run(); }) {}

@@ -1,4 +1,4 @@
-// The sockets by which a DPDK port lives with the kernel on one interface.
+// The sockets that let a DPDK port share an interface with the kernel.
 #pragma once
 
 #include <cstdint>
@@ -13,25 +13,26 @@
 
 namespace braid::dpdk {
 
-/// This process's sockets of one address family, in the order of their descriptors. The af_packet
-/// and af_xdp drivers do not tell theirs, so they are found as the ones that are new.
+/// This process's sockets of one address family, sorted. The af_packet and af_xdp drivers do not
+/// expose their sockets, so the caller compares this list before and after starting one.
 std::vector<int> sockets_of(int family);
 
-/// Spares one of af_packet's sockets a copy of the kernel's own traffic, and gives it room to send.
+/// Filters the kernel's own traffic out of an af_packet socket, and enlarges its send buffer.
 void tune_packet_socket(int socket, const PortSettings& settings);
 
-/// The frames that found its ring full since the last call.
+/// Counts the frames that found the socket's ring full since the last call.
 uint32_t take_ring_drops(int socket);
 
 /// Holds our UDP ports on an address that the kernel has too, and discards what arrives there. The
 /// kernel would otherwise answer each of our packets with "port unreachable".
 std::vector<Fd> reserve_udp_ports(const PortSettings& settings);
 
-/// On a NIC that steers only our UDP ports to us, ARP and ICMP go to the kernel. This thread reads
-/// a copy of them, and deals with it as one more queue of the port would.
+/// A thread that reads copies of the ARP and ICMP frames that a bifurcated NIC gives the kernel,
+/// and handles them as another queue of the port would.
 class ControlTap {
  public:
-  ControlTap(const PortSettings& settings, const std::string& interface, net::Station& station);
+  ControlTap(const PortSettings& settings, const std::string& interface,
+             net::InterfaceState& state);
   ControlTap(const ControlTap&) = delete;
   ControlTap& operator=(const ControlTap&) = delete;
   ~ControlTap();

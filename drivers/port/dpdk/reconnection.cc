@@ -14,7 +14,7 @@ namespace {
 constexpr uint64_t kRetryMicroseconds = 50'000;
 
 /// Zero when somebody listens there, and otherwise an errno.
-int knock(const std::string& path) {
+int try_connect(const std::string& path) {
   const Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const sockaddr_un address = channel::address_of(path.c_str());
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
@@ -25,7 +25,8 @@ int knock(const std::string& path) {
 
 void remove_stale_vhost_socket(const std::string& path) {
   std::error_code absent;
-  if (std::filesystem::is_socket(path, absent) && knock(path) == ECONNREFUSED) unlink(path.c_str());
+  if (std::filesystem::is_socket(path, absent) && try_connect(path) == ECONNREFUSED)
+    unlink(path.c_str());
 }
 
 Reconnection::Reconnection(std::string socket, uint32_t queues, std::function<bool()> reopen)
@@ -49,11 +50,11 @@ void Reconnection::on_alarm(void* self) {
   }
 }
 
-// It waits for a second answer in a row. The vhost end listens before its port has started; and the
-// virtio driver has set alarms of its own, which use the old device and must run first.
+// Reopens only after two tries in a row have found a listener. The vhost end listens before its
+// port has started, and the virtio driver's own alarms, which use the old device, must run first.
 bool Reconnection::try_to_reopen() {
   if (const std::lock_guard lock(mutex_); std::ranges::count(held_, 1) > 0) return false;
-  const bool listened_before = std::exchange(listened_on_, knock(socket_) == 0);
+  const bool listened_before = std::exchange(listened_on_, try_connect(socket_) == 0);
   if (!listened_before || !listened_on_) return false;
   listened_on_ = false;
   if (!reopen_()) return false;

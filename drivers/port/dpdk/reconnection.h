@@ -1,4 +1,4 @@
-// What lets a vhost-user link outlive the process at either of its ends.
+// Lets a vhost-user link survive a restart of the process at either end.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,9 @@ namespace braid::dpdk {
 /// For the vhost end. DPDK will not listen where a killed process has left its socket.
 void remove_stale_vhost_socket(const std::string& path);
 
-/// For the virtio end, which has to be closed and opened afresh once the vhost end is back. DPDK's
-/// own way, `server=1`, resets the rings under any worker that has lost its core for a millisecond.
-/// Here every queue lets go of the device first.
+/// Closes and reopens the virtio end once the vhost end is back, after every queue has released the
+/// device. DPDK's own way, `server=1`, resets the rings under a worker that has been descheduled
+/// for a millisecond.
 class Reconnection {
  public:
   /// `reopen` runs on DPDK's interrupt thread, and is tried again if it returns false.
@@ -23,12 +23,12 @@ class Reconnection {
   Reconnection& operator=(const Reconnection&) = delete;
   ~Reconnection();
 
-  /// The link has gone down. For the thread of a queue that holds the device.
+  /// Starts reconnecting. Called by the thread of a queue that holds the device.
   void begin();
 
-  // These two are for that queue's thread, which may touch the device only while it holds it.
+  // These two are for the queue's thread, which may use the device only while the queue holds it.
 
-  /// Lets go of a device that is lost, or takes hold of one that is back.
+  /// Releases the device if it is lost, and holds it again once it is back.
   void follow(uint16_t queue);
   bool is_held_by(uint16_t queue) const { return held_[queue] != 0; }
 
@@ -38,7 +38,7 @@ class Reconnection {
 
   const std::string socket_;
   const std::function<bool()> reopen_;
-  bool listened_on_ = false;  // At the last try.
+  bool listened_on_ = false;  // Whether the last try found a listener.
 
   std::mutex mutex_;
   bool lost_ = false;

@@ -11,8 +11,8 @@
 
 namespace braid {
 
-/// Datagrams that wait for their time. Those with the same time leave in their order of arrival.
-/// A constant delay uses only a FIFO; the heap is for a datagram that overtakes the FIFO's last.
+/// Holds datagrams until they are due; equal times leave in order of arrival. A constant delay uses
+/// only the FIFO. The heap is for a datagram that is due before the FIFO's last.
 class DelayLine {
  public:
   size_t size() const { return in_order_.size() + overtakers_.size(); }
@@ -28,7 +28,7 @@ class DelayLine {
     }
   }
 
-  /// Moves those that are due into `room`, and returns how many.
+  /// Moves the datagrams that are due into `room`, and returns how many.
   size_t take(std::span<Datagram> room, Nanos now) {
     size_t count = 0;
     while (count < room.size() && !empty() && first().due <= now) {

@@ -8,7 +8,7 @@ namespace {
 // Ethernet's preamble, header, checksum and gap, with IPv4 and UDP headers.
 constexpr uint32_t kFramingBytes = 66;
 
-constexpr double kLongestPassageNs = 1e10;  // However low the rate, so that times cannot overflow.
+constexpr double kMaxSerializationNs = 1e10;  // Keeps times from overflowing at a tiny rate.
 
 }  // namespace
 
@@ -81,16 +81,16 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
   // Both copies share the buffer, which is released with the later one.
   if (chance(settings_.duplicate)) {
     ++counters.injected_duplicates;
-    Datagram borrowed = datagram;
-    borrowed.buffer = nullptr;
-    held_.hold(borrowed, due);
+    Datagram copy = datagram;
+    copy.buffer = nullptr;
+    held_.hold(copy, due);
     if (chance(0.5)) due += lateness();
   }
   held_.hold(datagram, due);
   return true;
 }
 
-// Returns when it has passed, unless it is dropped.
+// Returns the time at which the datagram leaves the bottleneck, or nullopt if the queue is full.
 std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
   const std::span queues = std::span(*bottleneck_).first(datagram.envelope.dscp / 8 + 1);
   const Nanos starts_at = std::max(now, queues.back().load());
@@ -99,7 +99,7 @@ std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) 
   if (queued > kQueueBytes) return std::nullopt;
 
   const Nanos takes(static_cast<int64_t>(
-      std::min(8.0 * (datagram.size + kFramingBytes) / settings_.rate_gbps, kLongestPassageNs)));
+      std::min(8.0 * (datagram.size + kFramingBytes) / settings_.rate_gbps, kMaxSerializationNs)));
   Nanos through{};
   for (std::atomic<Nanos>& queue : queues) {
     Nanos free_at = queue.load();

@@ -32,7 +32,7 @@ struct FaultSettings {
   Burst burst;           // Of the losses.
 };
 
-/// A port's receiving side, as a bad network would make it. The same seed and the same packets give
+/// Injects faults into the packets that a port receives. The same seed and the same packets give
 /// the same faults.
 class Impairment {
  public:
@@ -45,8 +45,8 @@ class Impairment {
   static constexpr double kMarkAllBytes = 512 << 10;
   static constexpr double kQueueBytes = 2 << 20;
 
-  /// It serves eight priorities, by the top three bits of the DSCP, as a switch would. For each,
-  /// this is when all the packets of that priority and above will have passed.
+  /// The bottleneck has eight priorities, by the top three bits of the DSCP, as a switch does. Each
+  /// element is the time at which all packets of that priority and above will have passed.
   using Bottleneck = std::array<std::atomic<Nanos>, 8>;
 
   Impairment(Port& port, uint64_t seed) : port_(port), random_(seed) {}
@@ -60,11 +60,11 @@ class Impairment {
     loss_.configure(settings.loss, settings.burst);
   }
 
-  /// The port's other queues pass the same bottleneck.
+  /// Uses a bottleneck that all of the port's queues share.
   void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
 
-  /// Passes the first `arrived` of `burst` through the port's faults, and adds those whose time has
-  /// come. Returns how many the burst then holds, which are released to the port as usual.
+  /// Applies the port's faults to the first `arrived` datagrams of `burst`, and adds held datagrams
+  /// that are due. Returns the burst's new size. The caller releases the datagrams to the port.
   size_t impair(std::span<Datagram> burst, size_t arrived, Nanos now) {
     return settings_.any() || !held_.empty() ? impair_all(burst, arrived, now) : arrived;
   }
@@ -74,8 +74,7 @@ class Impairment {
     return impair(burst, port_.receive(burst, now), now);
   }
 
-  /// Passes the first `arrived` of `burst` through the faults of their QPs, and adds those whose
-  /// delay is over. Returns how many the burst then holds. To be called after every `impair`.
+  /// The same for the faults of single QPs. Call it after every `impair`.
   size_t apply(const QpFaultTable& table, std::span<Datagram> burst, size_t arrived, Nanos now) {
     return table.empty() && held_for_qps_.empty() ? arrived
                                                   : apply_to_qps(table, burst, arrived, now);

@@ -33,8 +33,8 @@ void LossModel::configure(double fraction, Burst burst) {
   lost_last_ = false;
 }
 
-// The chance of a loss lies between the last packet's fate and the long-run fraction. `memory` is
-// the weight of the first, chosen so that a bad spell has the burst's mean length.
+// The chance of a loss is a weighted mean of the last packet's result (1 if lost) and the long-run
+// fraction. `memory` weights the last result, so that a run of losses has the burst's mean length.
 bool LossModel::loses(Nanos now, uint64_t random) {
   const std::chrono::duration<double> elapsed = now - std::exchange(decided_at_, now);
   double memory = 0;

@@ -10,9 +10,9 @@
 
 namespace braid {
 
-/// How long a run of losses is on average: so many packets, or else so long a time.
+/// The mean length of a run of losses, in packets or in time.
 struct Burst {
-  /// What `parse` takes, for a message.
+  /// Describes what `parse` takes, for error messages.
   static constexpr const char* kExpected = "1 to 1000 packets, or a time of up to 1s such as 50us";
 
   /// "20" or "50us". Nullopt for anything else, and beyond the limits.
@@ -23,7 +23,7 @@ struct Burst {
   std::string to_string() const;
   auto operator<=>(const Burst&) const = default;
 
-  Nanos time{};        // Unless zero, `packets` does not count.
+  Nanos time{};        // If not zero, `packets` is ignored.
   double packets = 1;  // 1 or less for independent losses.
 };
 

@@ -19,7 +19,7 @@ inline Burst burst_of(const braid_qp_faults& faults) {
   return {Nanos(faults.mean_burst_ns), faults.mean_burst};
 }
 
-/// What happens to the packets that arrive for one QP, for as long as this lives.
+/// The faults injected into one QP's arriving packets. It is in the table while it exists.
 class QpFaults {
  public:
   QpFaults(QpFaultTable& table, uint32_t qp_number);
@@ -27,7 +27,7 @@ class QpFaults {
   QpFaults& operator=(const QpFaults&) = delete;
   ~QpFaults();
 
-  /// The counts go on.
+  /// Does not reset `counts`.
   void configure(const braid_qp_faults& faults);
   Nanos delay() const { return delay_; }
 
@@ -56,7 +56,7 @@ class QpFaultTable {
  public:
   bool empty() const { return by_qp_.empty(); }
 
-  /// Those of the MetaRoCE packet's destination QP, or null.
+  /// Returns the faults of a MetaRoCE packet's destination QP, or null.
   QpFaults* find(const Datagram& datagram) const;
 
  private:

@@ -16,11 +16,10 @@ inline constexpr MacAddress kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 std::string to_string(const MacAddress& mac);
 
-// Only one host can be a sender. An answer to a group would reach hosts that never asked.
+// A sender's address must be unicast: an answer to a group would reach hosts that never asked.
+inline bool is_unicast(const MacAddress& mac) { return (mac[0] & 1) == 0; }
 
-inline bool is_one_host(const MacAddress& mac) { return (mac[0] & 1) == 0; }
-
-inline bool is_one_host(const IpAddress& address) {
+inline bool is_unicast(const IpAddress& address) {
   if (!address.is_v4()) return address != IpAddress{} && address.bytes[0] != 0xff;
   const uint8_t first = address.v4()[0];
   return first != 0 && first >> 4 != 0xe && first != 0xff;
@@ -58,8 +57,8 @@ std::optional<IpPacket> parse_ipv6(MutableBytes packet);
 MutableBytes prepend_headers(const IpPacket& packet, const MacAddress& from, const MacAddress& to,
                              ChecksumBy writer = ChecksumBy::kSoftware);
 
-/// Grows the frame into the room before it. The priority is the class selector of the DSCP, which
-/// is how switches map the two by default.
+/// Inserts a VLAN tag, using the room before the frame. The tag's priority is the top three bits of
+/// the DSCP, which is how switches map the two by default.
 MutableBytes insert_vlan_tag(MutableBytes frame, uint16_t vlan, uint8_t dscp);
 
 }  // namespace braid::net

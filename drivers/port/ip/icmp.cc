@@ -31,7 +31,7 @@ IcmpKind classify_icmp(const IpPacket& packet) {
   const auto header = load<IcmpHeader>(packet.payload.data());
   const bool v4 = packet.source.is_v4();
   if (header.type == (v4 ? kEchoRequest : kEchoRequestV6)) {
-    return is_one_host(packet.source) ? IcmpKind::kEchoRequest : IcmpKind::kMalformed;
+    return is_unicast(packet.source) ? IcmpKind::kEchoRequest : IcmpKind::kMalformed;
   }
   const bool too_big = v4 ? header.type == kUnreachable && header.code == kFragmentationNeeded
                           : header.type == kPacketTooBigV6;

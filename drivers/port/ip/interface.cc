@@ -5,30 +5,30 @@
 
 namespace braid::net {
 
-Interface::Interface(const PortSettings& settings, Station& station, PortCounters& counters,
+Interface::Interface(const PortSettings& settings, InterfaceState& state, PortCounters& counters,
                      Neighbours::SendFrame send)
     : address_(settings.address),
       gateway_(settings.gateway),
       udp_port_(settings.udp_port),
       ether_type_(settings.ether_type),
       vlan_(settings.vlan),
-      mac_(station.mac),
-      checksum_writer_(station.device_checksums ? ChecksumBy::kDevice : ChecksumBy::kSoftware),
-      answers_pings_(!station.kernel_answers),
+      mac_(state.mac),
+      checksum_writer_(state.device_checksums ? ChecksumBy::kDevice : ChecksumBy::kSoftware),
+      answers_pings_(!state.kernel_answers),
       counters_(counters),
       send_(std::move(send)),
-      neighbours_(address_.address, station, counters,
-                  [this](Bytes frame) { send_control(frame); }) {}
+      neighbours_(address_.address, state, counters, [this](Bytes frame) { send_control(frame); }) {
+}
 
 bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, ChecksumBy checker) {
   if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag) ||
-      !is_one_host(header_at<EthernetHeader>(frame.data()).source)) {
+      !is_unicast(header_at<EthernetHeader>(frame.data()).source)) {
     ++counters_.rx_malformed_frames;
     return false;
   }
   auto ethernet = load<EthernetHeader>(frame.data());
   MutableBytes payload = frame.subspan(sizeof ethernet);
-  uint16_t vlan = 0;  // Also that of a tag that carries only a priority.
+  uint16_t vlan = 0;  // A tag that carries only a priority has VLAN 0 too.
   if (ethernet.type == kEtherTypeVlan) {
     const auto tag = load<VlanTag>(payload.data());
     vlan = tag.priority_and_id & VlanTag::kIdMask;
@@ -75,8 +75,7 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   const UdpHeader udp = packet.payload.size() >= sizeof(UdpHeader)
                             ? load<UdpHeader>(packet.payload.data())
                             : UdpHeader{};
-  if (udp.length < sizeof udp || udp.length > packet.payload.size() ||
-      !is_one_host(packet.source)) {
+  if (udp.length < sizeof udp || udp.length > packet.payload.size() || !is_unicast(packet.source)) {
     ++counters_.rx_malformed_frames;
     return false;
   }
@@ -118,7 +117,7 @@ void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, 
   }
 }
 
-// Back the way it came, which needs neither a route nor a neighbour.
+// Replies to the frame's source MAC, which needs neither a route nor a neighbour entry.
 void Interface::answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now) {
   if (!pings_.allows(now)) {
     ++counters_.tx_control_suppressed;

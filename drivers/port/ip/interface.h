@@ -15,8 +15,8 @@ namespace braid::net {
 
 /// As much of an IP stack as two UDP ports on one address need. Each of a port's queues has one.
 ///
-/// MetaRoCE may instead go directly in Ethernet frames. Those name their sender only by its MAC
-/// address, so their envelopes have the link-local address that stands for that.
+/// MetaRoCE may instead go directly in Ethernet frames. Such a frame names its sender only by MAC
+/// address, so its envelope has the link-local address that embeds the MAC.
 class Interface {
  public:
   /// The most that `wrap` puts before a datagram.
@@ -26,10 +26,11 @@ class Interface {
   static constexpr uint32_t kPingsPerSecond = 1000;
   static constexpr uint32_t kPingBurst = 64;
 
-  Interface(const PortSettings& settings, Station& station, PortCounters& counters,
+  Interface(const PortSettings& settings, InterfaceState& state, PortCounters& counters,
             Neighbours::SendFrame send);
 
-  /// Fills in the datagram if the frame holds one for us. Any other frame is dealt with here.
+  /// Returns true and fills in `datagram` if the frame is MetaRoCE or RoCE for this port. Answers
+  /// or counts any other frame.
   bool unwrap(MutableBytes frame, Datagram& datagram, Nanos now,
               ChecksumBy checker = ChecksumBy::kSoftware);
 
@@ -71,7 +72,7 @@ class Interface {
   RateLimit pings_{kPingsPerSecond, kPingBurst};
   Neighbours neighbours_;
 
-  // A burst mostly goes to one peer, and has one time.
+  // The last result of `resolve`. It serves the rest of a burst, which mostly goes to one peer.
   IpAddress last_peer_;
   MacAddress last_mac_{};
   Nanos last_resolved_at_ = kNever;

@@ -77,10 +77,10 @@ std::optional<std::string> KernelLink::name_with(const IpAddress& address) {
   return std::nullopt;
 }
 
-KernelLink::KernelLink(std::string name, Tie tie)
+KernelLink::KernelLink(std::string name, Fixed fixed)
     : name_(std::move(name)),
       socket_(checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket")),
-      tie_(tie) {
+      fixed_(fixed) {
   if (name_.size() >= IF_NAMESIZE || !ask(SIOCGIFFLAGS)) {
     throw std::runtime_error(format(
         "this host has no interface {}; give the port a device that `ip link` shows", name_));
@@ -111,7 +111,7 @@ bool KernelLink::is_removed() const {
   return removed_;
 }
 
-// An interface that is just going has no address at all.
+// An interface that is being removed reports no MAC address, which is not logged as a new one.
 bool KernelLink::has_another_mac() const {
   const bool other = mac() != first_mac_;
   if (!std::exchange(other_mac_, other) && other && !is_removed()) {
@@ -121,14 +121,14 @@ bool KernelLink::has_another_mac() const {
 }
 
 bool KernelLink::is_up() const {
-  if (tie_ != Tie::kNothing && is_removed()) return false;
-  if (tie_ == Tie::kIndexAndMac && has_another_mac()) return false;
+  if (fixed_ != Fixed::kNothing && is_removed()) return false;
+  if (fixed_ == Fixed::kIndexAndMac && has_another_mac()) return false;
   return (ask(SIOCGIFFLAGS).value_or(ifreq{}).ifr_flags & IFF_RUNNING) != 0;
 }
 
 uint32_t KernelLink::mtu() const { return ask(SIOCGIFMTU).value_or(ifreq{}).ifr_mtu; }
 
-// Not from /sys, which shows the interfaces of the namespace that mounted it.
+// Asks ethtool, because /sys shows the interfaces of the namespace that mounted it.
 uint32_t KernelLink::gbps() const {
   ethtool_drvinfo driver{.cmd = ETHTOOL_GDRVINFO};
   ethtool_cmd settings{.cmd = ETHTOOL_GSET};

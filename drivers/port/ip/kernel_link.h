@@ -15,23 +15,23 @@ namespace braid::net {
 /// One of the kernel's network interfaces.
 class KernelLink {
  public:
-  /// What a port takes from its interface when it opens, and cannot take again.
-  enum class Tie : uint8_t { kNothing, kIndex, kIndexAndMac };
+  /// Which of the interface's properties must stay as they were when the port opened.
+  enum class Fixed : uint8_t { kNothing, kIndex, kIndexAndMac };
 
-  /// Throws when there is none of that name.
-  explicit KernelLink(std::string name, Tie tie = Tie::kNothing);
+  /// Throws when there is no interface of that name.
+  explicit KernelLink(std::string name, Fixed fixed = Fixed::kNothing);
 
   /// The name of the interface on which the kernel has this address.
   static std::optional<std::string> name_with(const IpAddress& address);
 
   const std::string& name() const { return name_; }
 
-  /// Also false once the tie is broken, which it logs. For one thread.
+  /// Also false, with a log line, once a fixed property has changed. For one thread only.
   bool is_up() const;
 
   uint32_t mtu() const;
 
-  /// Zero when it is not known, or is made up, as a veth's is.
+  /// Zero when the speed is unknown, or is made up, as a veth's is.
   uint32_t gbps() const;
 
  private:
@@ -43,16 +43,16 @@ class KernelLink {
   std::optional<ifreq> ask(unsigned long request, void* details = nullptr) const;
 
   std::string name_;
-  Fd socket_;  // Any socket will do for asking.
-  Tie tie_;
+  Fd socket_;  // Only for ioctl.
+  Fixed fixed_;
   int first_index_ = 0;
   Mac first_mac_{};
-  mutable bool removed_ = false;  // For good: the kernel has unbound the port's sockets.
+  mutable bool removed_ = false;  // Permanent: the kernel has unbound the port's sockets.
   mutable bool other_mac_ = false;
 };
 
-/// Whether the kernel routes onwards what arrives for `address`, of which af_packet takes only a
-/// copy. `proc` is where procfs is.
+/// Whether the kernel forwards packets that arrive for `address`. It can, because af_packet takes
+/// only a copy of each. `proc` is where procfs is mounted.
 bool kernel_forwards(const std::string& interface, const IpAddress& address,
                      const std::string& proc = "/proc");
 

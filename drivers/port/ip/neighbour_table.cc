@@ -5,22 +5,22 @@
 namespace braid::net {
 namespace {
 
-// After these, the neighbour may have moved, so the whole link is asked.
-constexpr uint32_t kDirectQuestions = 2;
+// After this many unanswered requests the neighbour may have moved, so requests are broadcast.
+constexpr uint32_t kUnicastRequests = 2;
 
 // A dead neighbour must not cost the link a steady stream of broadcasts.
 Nanos pause_after(uint32_t unanswered) {
-  constexpr uint32_t kQuestionsPerDoubling = 4;
+  constexpr uint32_t kRequestsPerDoubling = 4;
   constexpr uint32_t kMaxDoublings = 5;
-  return NeighbourTable::kAskAgainAfter *
-         (1 << std::min(unanswered / kQuestionsPerDoubling, kMaxDoublings));
+  return NeighbourTable::kRetryAfter *
+         (1 << std::min(unanswered / kRequestsPerDoubling, kMaxDoublings));
 }
 
 }  // namespace
 
 NeighbourTable::Entry& NeighbourTable::entry_for(const IpAddress& neighbour) {
   if (const auto found = entries_.find(neighbour); found != entries_.end()) return found->second;
-  if (++added_ > kMaxStrangers) {
+  if (++added_ > kMaxUnusedEntries) {
     absl::erase_if(entries_,
                    [](const auto& each) { return !each.second.mac || !each.second.wanted; });
     added_ = 1;
@@ -35,30 +35,30 @@ size_t NeighbourTable::size() {
   return entries_.size();
 }
 
-NeighbourTable::Advice NeighbourTable::look_up(const IpAddress& neighbour, Nanos max_age,
+NeighbourTable::Lookup NeighbourTable::look_up(const IpAddress& neighbour, Nanos max_age,
                                                Nanos now) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entry_for(neighbour);
   entry.wanted = true;
   if (entry.mac && now < entry.confirmed_at + max_age) {
-    return {entry.mac, Question::kNone, entry.confirmed_at + max_age};
+    return {entry.mac, Request::kNone, entry.confirmed_at + max_age};
   }
-  if (now < entry.next_question_at) return {entry.mac, Question::kNone, entry.next_question_at};
+  if (now < entry.next_request_at) return {entry.mac, Request::kNone, entry.next_request_at};
 
-  const bool direct = entry.mac && entry.unanswered < kDirectQuestions;
-  entry.next_question_at = now + pause_after(entry.unanswered++);
-  return {entry.mac, direct ? Question::kToKnownMac : Question::kToAll, entry.next_question_at};
+  const bool direct = entry.mac && entry.unanswered < kUnicastRequests;
+  entry.next_request_at = now + pause_after(entry.unanswered++);
+  return {entry.mac, direct ? Request::kUnicast : Request::kBroadcast, entry.next_request_at};
 }
 
-NeighbourTable::Lesson NeighbourTable::learn(const IpAddress& neighbour, const MacAddress& mac,
+NeighbourTable::Change NeighbourTable::learn(const IpAddress& neighbour, const MacAddress& mac,
                                              bool create, Nanos now) {
   const std::lock_guard lock(mutex_);
-  if (!create && !entries_.contains(neighbour)) return Lesson::kNothingNew;
+  if (!create && !entries_.contains(neighbour)) return Change::kNone;
   Entry& entry = entry_for(neighbour);
   const Entry old = std::exchange(entry, {.mac = mac, .wanted = entry.wanted, .confirmed_at = now});
-  if (old.mac == mac) return Lesson::kNothingNew;
+  if (old.mac == mac) return Change::kNone;
   ++(old.mac ? moved_ : found_);
-  return old.mac ? Lesson::kMoved : Lesson::kFound;
+  return old.mac ? Change::kMoved : Change::kFound;
 }
 
 }  // namespace braid::net

@@ -5,7 +5,7 @@
 namespace braid::net {
 namespace {
 
-constexpr Nanos kConfirmInDoubtAfter = 200ms;
+constexpr Nanos kFastConfirmAfter = 200ms;
 
 constexpr uint16_t kArpEthernet = 1;
 constexpr uint16_t kArpRequest = 1;
@@ -74,44 +74,45 @@ bool find_mac_option(Bytes options, uint8_t type, MacAddress& mac) {
 }  // namespace
 
 const MacAddress* Neighbours::resolve(const IpAddress& neighbour, Nanos now) {
-  const NeighbourTable& table = station_.neighbours;
-  const auto holds = [&](const Remembered& entry) {
+  const NeighbourTable& table = state_.neighbours;
+  const auto is_valid = [&](const CacheEntry& entry) {
     return now < entry.until &&
            entry.version == (entry.mac ? table.moved_version() : table.found_version());
   };
-  const auto found = remembered_.find(neighbour);
-  const Remembered& entry = found != remembered_.end() && holds(found->second)
+  const auto found = cache_.find(neighbour);
+  const CacheEntry& entry = found != cache_.end() && is_valid(found->second)
                                 ? found->second
-                                : consult_table(neighbour, now);
+                                : refresh_cache(neighbour, now);
   return entry.mac ? &*entry.mac : nullptr;
 }
 
-const Neighbours::Remembered& Neighbours::consult_table(const IpAddress& neighbour, Nanos now) {
-  using Question = NeighbourTable::Question;
-  NeighbourTable& table = station_.neighbours;
-  // Read first, so that what another queue learns meanwhile is not missed.
+const Neighbours::CacheEntry& Neighbours::refresh_cache(const IpAddress& neighbour, Nanos now) {
+  using Request = NeighbourTable::Request;
+  NeighbourTable& table = state_.neighbours;
+  // The versions are read before the lookup, so that a change by another queue is not missed.
   const uint32_t found = table.found_version();
   const uint32_t moved = table.moved_version();
-  const auto [mac, question, until] = table.look_up(
-      neighbour, doubting_ ? kConfirmInDoubtAfter : NeighbourTable::kConfirmAfter, now);
-  if (question == Question::kToKnownMac) ask(neighbour, mac);
-  if (question == Question::kToAll && may_send(broadcasts_, now)) ask(neighbour, std::nullopt);
-  if (!mac && ++unknowns_remembered_ >= NeighbourTable::kMaxStrangers) {
-    absl::erase_if(remembered_, [](const auto& each) { return !each.second.mac; });
-    unknowns_remembered_ = 0;
+  const auto [mac, request, until] = table.look_up(
+      neighbour, fast_confirm_ ? kFastConfirmAfter : NeighbourTable::kConfirmAfter, now);
+  if (request == Request::kUnicast) send_request(neighbour, mac);
+  if (request == Request::kBroadcast && may_send(broadcasts_, now))
+    send_request(neighbour, std::nullopt);
+  if (!mac && ++unresolved_cached_ >= NeighbourTable::kMaxUnusedEntries) {
+    absl::erase_if(cache_, [](const auto& each) { return !each.second.mac; });
+    unresolved_cached_ = 0;
   }
-  if (remembered_.size() >= NeighbourTable::kMaxEntries) remembered_.clear();
-  return remembered_[neighbour] = {mac, mac ? moved : found, until};
+  if (cache_.size() >= NeighbourTable::kMaxEntries) cache_.clear();
+  return cache_[neighbour] = {mac, mac ? moved : found, until};
 }
 
-void Neighbours::set_doubting(bool doubting) {
-  if (std::exchange(doubting_, doubting) || !doubting) return;
-  for (auto& [neighbour, entry] : remembered_) entry.until = {};
+void Neighbours::set_fast_confirm(bool on) {
+  if (std::exchange(fast_confirm_, on) || !on) return;
+  for (auto& [neighbour, entry] : cache_) entry.until = {};
 }
 
 void Neighbours::learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now) {
-  if (!is_one_host(neighbour) || neighbour == address_) return;
-  if (station_.neighbours.learn(neighbour, mac, create, now) == NeighbourTable::Lesson::kMoved) {
+  if (!is_unicast(neighbour) || neighbour == address_) return;
+  if (state_.neighbours.learn(neighbour, mac, create, now) == NeighbourTable::Change::kMoved) {
     ++counters_.neighbours_moved;
   }
 }
@@ -122,7 +123,7 @@ bool Neighbours::may_send(RateLimit& limit, Nanos now) {
   return allowed;
 }
 
-void Neighbours::ask(const IpAddress& neighbour, const std::optional<MacAddress>& at) {
+void Neighbours::send_request(const IpAddress& neighbour, const std::optional<MacAddress>& at) {
   if (address_.is_v4()) {
     send_arp(kArpRequest, neighbour, at.value_or(kBroadcastMac));
   } else {
@@ -133,7 +134,7 @@ void Neighbours::ask(const IpAddress& neighbour, const std::optional<MacAddress>
 }
 
 void Neighbours::announce() {
-  if (station_.kernel_answers) return;
+  if (state_.kernel_answers) return;
   if (address_.is_v4()) {
     send_arp(kArpRequest, address_, kBroadcastMac);
   } else {
@@ -146,15 +147,13 @@ bool Neighbours::on_arp(Bytes message, Nanos now) {
   const auto arp = load<ArpMessage>(message.data());
   if (arp.hardware != kArpEthernet || arp.protocol != kEtherTypeIpv4 ||
       arp.mac_bytes != sizeof(MacAddress) || arp.address_bytes != sizeof(IpAddress::V4) ||
-      (arp.operation != kArpRequest && arp.operation != kArpReply) ||
-      !is_one_host(arp.sender_mac)) {
+      (arp.operation != kArpRequest && arp.operation != kArpReply) || !is_unicast(arp.sender_mac)) {
     return false;
   }
   const IpAddress sender = IpAddress::from_v4(arp.sender);
   const bool for_us = IpAddress::from_v4(arp.target) == address_;
   learn(sender, arp.sender_mac, for_us, now);
-  if (for_us && arp.operation == kArpRequest && !station_.kernel_answers &&
-      may_send(answers_, now)) {
+  if (for_us && arp.operation == kArpRequest && !state_.kernel_answers && may_send(answers_, now)) {
     send_arp(kArpReply, sender, arp.sender_mac);
   }
   return true;
@@ -172,26 +171,25 @@ bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_sourc
     return false;
   }
 
-  // The rest of RFC 4861, 7.1. Only a host that checks whether an address is free has none yet.
+  // The remaining checks of RFC 4861, 7.1. Only duplicate address detection has no source address.
   const auto message = load<DiscoveryMessage>(packet.payload.data());
   const IpAddress target{message.target};
   const bool probing = type == kSolicitation && packet.source == IpAddress{};
   const bool solicited = type == kAdvertisement && (message.flags[0] & kSolicitedFlag) != 0;
-  if (message.code != 0 || !is_one_host(target) || !is_one_host(mac) ||
-      (probing ? packet.destination != solicited_node_group(target)
-               : !is_one_host(packet.source)) ||
-      (solicited && !is_one_host(packet.destination))) {
+  if (message.code != 0 || !is_unicast(target) || !is_unicast(mac) ||
+      (probing ? packet.destination != solicited_node_group(target) : !is_unicast(packet.source)) ||
+      (solicited && !is_unicast(packet.destination))) {
     return false;
   }
 
   if (type == kAdvertisement) {
-    // RFC 4861, 7.2.4 lets the answer to a direct question leave the option out.
+    // RFC 4861, 7.2.4 lets the answer to a unicast request leave the option out.
     learn(target, mac, false, now);
     return true;
   }
   if (target != address_) return true;
   learn(packet.source, mac, true, now);
-  if (station_.kernel_answers || !may_send(answers_, now)) return true;
+  if (state_.kernel_answers || !may_send(answers_, now)) return true;
   if (probing) {
     announce();
   } else {
@@ -202,10 +200,10 @@ bool Neighbours::on_icmpv6(const IpPacket& packet, const MacAddress& frame_sourc
 
 void Neighbours::send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to) {
   std::array<uint8_t, 60> frame{};  // The shortest that Ethernet allows.
-  store(store(frame.data(), EthernetHeader{to, station_.mac, kEtherTypeArp}),
+  store(store(frame.data(), EthernetHeader{to, state_.mac, kEtherTypeArp}),
         ArpMessage{kArpEthernet, kEtherTypeIpv4, sizeof(MacAddress), sizeof(IpAddress::V4),
-                   operation, station_.mac, address_.v4(),
-                   operation == kArpReply ? to : MacAddress{}, target.v4()});
+                   operation, state_.mac, address_.v4(), operation == kArpReply ? to : MacAddress{},
+                   target.v4()});
   send_(frame);
 }
 
@@ -217,10 +215,10 @@ void Neighbours::send_discovery(uint8_t type, uint8_t flags, const IpAddress& ta
                         0,        kOnLinkHopLimit, MutableBytes(frame).last(kMessageBytes)};
   DiscoveryMessage message{type, 0, 0, {flags}, target.bytes};
   store(store(packet.payload.data(), message),
-        MacOption{type == kSolicitation ? kSourceMacOption : kTargetMacOption, 1, station_.mac});
+        MacOption{type == kSolicitation ? kSourceMacOption : kTargetMacOption, 1, state_.mac});
   message.checksum = ipv6_checksum(packet);
   store(packet.payload.data(), message);
-  send_(prepend_headers(packet, station_.mac, to));
+  send_(prepend_headers(packet, state_.mac, to));
 }
 
 }  // namespace braid::net

@@ -14,8 +14,8 @@
 
 namespace braid::net {
 
-/// A port's presence on its link, which all of its queues share.
-struct Station {
+/// What the Interfaces of all of a port's queues share.
+struct InterfaceState {
   MacAddress mac{};
   bool kernel_answers = false;    // The address is the kernel's too, which answers ARP and pings.
   bool device_checksums = false;  // The device fills in the checksum of a datagram's IPv4 header.
@@ -28,20 +28,23 @@ class Neighbours {
  public:
   using SendFrame = std::function<void(Bytes)>;
 
-  /// For answers, and again for questions to the whole link, which strangers can provoke too.
+  /// The rate limit for replies, and another for broadcast requests. Anyone on the link can cause
+  /// both.
   static constexpr uint32_t kFramesPerSecond = 10'000;
   static constexpr uint32_t kFrameBurst = 1024;
 
-  Neighbours(const IpAddress& address, Station& station, PortCounters& counters, SendFrame send)
-      : address_(address), station_(station), counters_(counters), send_(std::move(send)) {}
+  Neighbours(const IpAddress& address, InterfaceState& state, PortCounters& counters,
+             SendFrame send)
+      : address_(address), state_(state), counters_(counters), send_(std::move(send)) {}
 
-  /// Null while the neighbour is unknown. Asks for it when it is unknown or has not been confirmed
-  /// for a while, so callers need no timer: their retransmissions repeat the question.
+  /// Returns the neighbour's MAC address, or null while it is unknown. Sends a request if the
+  /// address is unknown or stale, so callers need no timer: their retransmissions repeat the
+  /// request.
   const MacAddress* resolve(const IpAddress& neighbour, Nanos now);
 
-  /// While packets go out and none come back, a neighbour may have moved without saying so. Those
-  /// in use are then confirmed far more often.
-  void set_doubting(bool doubting);
+  /// Confirms the neighbours in use far more often. Turn it on while packets go out and none come
+  /// back, since a neighbour may then have moved without announcing it.
+  void set_fast_confirm(bool on);
 
   /// Each returns false for a malformed message.
   bool on_arp(Bytes message, Nanos now);
@@ -51,36 +54,36 @@ class Neighbours {
   void announce();
 
   /// Whether any neighbour has become known, on any queue, since the last call.
-  bool take_news() {
-    const uint32_t version = station_.neighbours.found_version();
-    return std::exchange(news_version_, version) != version;
+  bool poll_newly_resolved() {
+    const uint32_t version = state_.neighbours.found_version();
+    return std::exchange(polled_version_, version) != version;
   }
 
  private:
-  struct Remembered {
+  struct CacheEntry {
     std::optional<MacAddress> mac;
     uint32_t version = 0;  // The table's moved_version or, without a MAC, its found_version.
     Nanos until{};
   };
 
-  const Remembered& consult_table(const IpAddress& neighbour, Nanos now);
+  const CacheEntry& refresh_cache(const IpAddress& neighbour, Nanos now);
   void learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
   bool may_send(RateLimit& limit, Nanos now);
-  void ask(const IpAddress& neighbour, const std::optional<MacAddress>& at);
+  void send_request(const IpAddress& neighbour, const std::optional<MacAddress>& at);
   void send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to);
   void send_discovery(uint8_t type, uint8_t flags, const IpAddress& target,
                       const IpAddress& destination, const MacAddress& to);
 
   const IpAddress address_;
-  Station& station_;
+  InterfaceState& state_;
   PortCounters& counters_;
   const SendFrame send_;
-  absl::flat_hash_map<IpAddress, Remembered> remembered_;
-  size_t unknowns_remembered_ = 0;  // Since those were last forgotten.
+  absl::flat_hash_map<IpAddress, CacheEntry> cache_;
+  size_t unresolved_cached_ = 0;  // Entries with no MAC, since they were last erased.
   RateLimit answers_{kFramesPerSecond, kFrameBurst};
   RateLimit broadcasts_{kFramesPerSecond, kFrameBurst};
-  uint32_t news_version_ = 0;
-  bool doubting_ = false;
+  uint32_t polled_version_ = 0;
+  bool fast_confirm_ = false;
 };
 
 }  // namespace braid::net

@@ -35,7 +35,8 @@ size_t Inbox::hand_out(std::span<Datagram> burst) {
   return count;
 }
 
-// A buffer's datagrams nearly always end together, which needs no locked instruction.
+// Frees each buffer with its last datagram. A buffer's datagrams are nearly always released in one
+// call, and that case needs no locked instruction.
 void Inbox::release(std::span<const Datagram> datagrams) {
   for (size_t at = 0, run = 0; at < datagrams.size(); at += run) {
     auto* buffer = static_cast<Buffer*>(datagrams[at].buffer);
@@ -91,12 +92,12 @@ void Inbox::open_message() {
            message.msg_len,
            slot.buffer};
   segment_bytes_ = message.msg_len;
-  for (cmsghdr* note = CMSG_FIRSTHDR(&message.msg_hdr); note != nullptr;
-       note = CMSG_NXTHDR(&message.msg_hdr, note)) {
+  for (cmsghdr* cmsg = CMSG_FIRSTHDR(&message.msg_hdr); cmsg != nullptr;
+       cmsg = CMSG_NXTHDR(&message.msg_hdr, cmsg)) {
     // IPv4's traffic class comes as one byte, and everything else as an int.
     const int value =
-        note->cmsg_level == IPPROTO_IP ? *CMSG_DATA(note) : load<int>(CMSG_DATA(note));
-    if (note->cmsg_level == IPPROTO_UDP) {
+        cmsg->cmsg_level == IPPROTO_IP ? *CMSG_DATA(cmsg) : load<int>(CMSG_DATA(cmsg));
+    if (cmsg->cmsg_level == IPPROTO_UDP) {
       segment_bytes_ = value;
     } else {
       rest_.envelope.set_traffic_class(value);

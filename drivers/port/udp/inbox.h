@@ -16,7 +16,7 @@ namespace braid::udp {
 /// and they then share a buffer.
 class Inbox {
  public:
-  /// The socket must outlive it.
+  /// `socket` must outlive the inbox.
   Inbox(const Socket& socket, bool offload);
   Inbox(const Inbox&) = delete;
   Inbox& operator=(const Inbox&) = delete;
@@ -26,7 +26,7 @@ class Inbox {
   /// As in Port, except that the envelopes' `service` is not filled in.
   size_t receive(std::span<Datagram> burst);
 
-  /// They may have come from any inbox, on any thread.
+  /// The datagrams may have been received by any inbox, on any thread.
   void release(std::span<const Datagram> datagrams);
 
   size_t buffers_in_use() const;
@@ -34,7 +34,7 @@ class Inbox {
  private:
   static constexpr size_t kMessages = Port::kBurst;
 
-  /// Only the pages that a message has reached take memory.
+  /// Left uninitialised, so only the pages that a message has filled take memory.
   struct Buffer {
     std::array<uint8_t, UINT16_MAX + 1> bytes;
     Inbox* owner;
@@ -59,7 +59,7 @@ class Inbox {
   const Socket& socket_;
   std::vector<std::unique_ptr<Buffer>> buffers_;  // Grows only at a new high-water mark.
   std::vector<Buffer*> free_;                     // The last one freed is still in the cache.
-  std::atomic<Buffer*> returned_ = nullptr;       // A stack of those that other inboxes freed.
+  std::atomic<Buffer*> returned_ = nullptr;       // A stack of buffers that other inboxes freed.
   std::array<Slot, kMessages> slots_;
   std::array<mmsghdr, kMessages> messages_;
   size_t arrived_ = 0;  // Messages that the last call to the kernel filled.

@@ -3,6 +3,7 @@
 #include <netinet/udp.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -33,11 +34,11 @@ std::vector<Socket> open_pool(const PortSettings& settings) {
 }
 
 template <class T>
-void add_note(msghdr& message, int level, int type, T value) {
-  auto* note = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(message.msg_control) +
+void add_cmsg(msghdr& message, int level, int type, T value) {
+  auto* cmsg = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(message.msg_control) +
                                           message.msg_controllen);
-  *note = {.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
-  store(CMSG_DATA(note), value);
+  *cmsg = {.cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+  store(CMSG_DATA(cmsg), value);
   message.msg_controllen += CMSG_SPACE(sizeof value);
 }
 
@@ -52,8 +53,9 @@ Outbox::Outbox(const PortSettings& settings, const Socket& roce, PortCounters& c
   for (size_t index = 0; index < kBurst; ++index) datagrams_[index].data = storage_[index].data();
 }
 
-// Flows take turns packet by packet, so the burst is regrouped. Each flow keeps its order.
+// Groups the burst by socket, because flows alternate packet by packet. Each flow keeps its order.
 void Outbox::post(size_t count) {
+  assert(count == 0 || sent_ == posted_);
   std::array<std::pair<uint16_t, size_t>, kBurst> order;
   for (size_t index = 0; index < count; ++index) {
     order[index] = {socket_for(datagrams_[index].envelope).udp_port(), index};
@@ -73,8 +75,8 @@ void Outbox::post(size_t count) {
   }
 }
 
-// The kernel cuts a run into pieces of the first one's size, and numbers them, which would spoil
-// RoCE's ICRC.
+// Counts the leading datagrams that can go as one message, which the kernel cuts into pieces of the
+// first one's size. RoCE never does: the kernel numbers the pieces, which would break the ICRC.
 size_t Outbox::run_length(std::span<const Datagram* const> datagrams) const {
   const Datagram& first = *datagrams.front();
   if (!offload_ || first.envelope.service == Service::kRoce) return 1;
@@ -103,9 +105,9 @@ void Outbox::add_message(const Datagram& first, std::span<iovec> payloads) {
              .msg_iovlen = payloads.size(),
              .msg_control = run.control.data()};
   const bool v4 = envelope.peer.is_v4();
-  add_note<int>(message, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TOS : IPV6_TCLASS,
+  add_cmsg<int>(message, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_TOS : IPV6_TCLASS,
                 envelope.traffic_class());
-  if (payloads.size() > 1) add_note<uint16_t>(message, IPPROTO_UDP, UDP_SEGMENT, first.size);
+  if (payloads.size() > 1) add_cmsg<uint16_t>(message, IPPROTO_UDP, UDP_SEGMENT, first.size);
 }
 
 bool Outbox::flush(Nanos now) {

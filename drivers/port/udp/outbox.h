@@ -14,7 +14,8 @@ namespace braid::udp {
 /// flow's datagrams as one message.
 class Outbox {
  public:
-  /// RoCE leaves from `roce`, which must outlive it, and MetaRoCE from a pool that it opens.
+  /// RoCE leaves from `roce`, which must outlive the outbox. MetaRoCE leaves from a pool of
+  /// sockets.
   Outbox(const PortSettings& settings, const Socket& roce, PortCounters& counters);
   Outbox(const Outbox&) = delete;
   Outbox& operator=(const Outbox&) = delete;
@@ -24,15 +25,15 @@ class Outbox {
     return envelope.service == Service::kRoce ? roce_ : pool_[envelope.source_port % pool_.size()];
   }
 
-  /// Only while `flush` has nothing left.
+  /// Fill `buffers` and `post` them only after `flush` has returned false.
   std::span<Datagram> buffers() { return datagrams_; }
   void post(size_t count);
 
-  /// True while some remains.
+  /// Returns true while some messages remain unsent.
   bool flush(Nanos now);
 
  private:
-  // More than a port receives at once, since it is shared out among the pool.
+  // Twice a receive burst, because the burst is divided among the pool's sockets.
   static constexpr size_t kBurst = 2 * Port::kBurst;
 
   /// What a message header points to.

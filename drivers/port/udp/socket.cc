@@ -72,7 +72,7 @@ Socket::Socket(const PortSettings& settings, uint16_t udp_port, bool joins) : ud
   fd_ = Fd();
 }
 
-// Only after it is bound, so that a second daemon's first socket still finds the port taken.
+// SO_REUSEPORT is set only after binding, so that a second daemon still finds the port taken.
 void Socket::let_others_join() const { set_option(SOL_SOCKET, SO_REUSEPORT, 1); }
 
 bool Socket::steer_by_qp(uint32_t sockets) const {

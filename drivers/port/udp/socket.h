@@ -27,14 +27,15 @@ union Endpoint {
 /// Never blocks, never fragments, and reports the traffic class of what it receives.
 class Socket {
  public:
-  /// Throws, unless it is only that another socket has this UDP port: then `is_open` is false.
-  /// One that `joins` takes a share of a port that is open to that.
+  /// If another socket has this UDP port, `is_open` is false; any other failure throws. With
+  /// `joins`, shares the port with a socket that has called `let_others_join`.
   Socket(const PortSettings& settings, uint16_t udp_port, bool joins = false);
 
   void let_others_join() const;
 
-  /// Once all have joined: asks the kernel to give each packet, or each run by its first, to the
-  /// socket of its QP's worker, counting in the order of their opening. False if it will hash.
+  /// Asks the kernel to give each packet to the socket of its QP's worker; a run follows its first
+  /// packet. Call it once all sockets have joined, in the workers' order. If false, the kernel
+  /// hashes.
   bool steer_by_qp(uint32_t sockets) const;
 
   bool is_open() const { return static_cast<bool>(fd_); }
@@ -47,7 +48,7 @@ class Socket {
   /// Returns what the kernel granted, which is limited by net.core.rmem_max for most users.
   int ask_for_receive_buffer(int bytes) const;
 
-  /// How often the kernel has dropped what arrived. It wraps.
+  /// Counts the arrivals that the kernel has dropped. The count wraps.
   uint32_t drops() const;
 
  private:

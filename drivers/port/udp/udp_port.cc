@@ -11,18 +11,29 @@
 #include "drivers/port/capture.h"
 #include "drivers/port/demux.h"
 #include "drivers/port/ip/interface.h"
+#include "drivers/port/ip/kernel_link.h"
 #include "drivers/port/udp/inbox.h"
-#include "drivers/port/udp/link.h"
 #include "drivers/port/udp/outbox.h"
 
 namespace braid::udp {
 namespace {
 
-// It holds what the peers send while the worker is off its core.
+// Room for what the peers send while the worker is descheduled.
 constexpr int kReceiveBufferBytes = 4 << 20;
 
 // While MetaRoCE keeps arriving, RoCE's socket is read only once in this many bursts.
 constexpr uint32_t kRoceTurn = 8;
+
+/// The interface that the settings name, or else the one that has the port's address.
+net::KernelLink link_of(const PortSettings& settings) {
+  if (!settings.device.empty())
+    return net::KernelLink(settings.device, net::KernelLink::Fixed::kIndex);
+  const IpAddress& address = settings.address.address;
+  if (const auto name = net::KernelLink::name_with(address)) return net::KernelLink(*name);
+  throw std::runtime_error(
+      format("this host has no address {}; give the port an address that `ip address` shows",
+             address.to_string()));
+}
 
 /// For each queue, MetaRoCE's socket and then RoCE's, unless they are the same.
 std::vector<std::vector<Socket>> open_services(const PortSettings& settings) {
@@ -55,7 +66,7 @@ class UdpPort final : public Port {
   UdpPort(const PortSettings& settings, std::vector<Socket> services)
       : address_(settings.address.address),
         udp_port_(settings.udp_port),
-        link_(settings),
+        link_(link_of(settings)),
         services_(std::move(services)),
         outbox_(settings, services_.back(), counters) {
     for (const Socket& socket : services_) {
@@ -88,8 +99,8 @@ class UdpPort final : public Port {
       ++counters.tx_frames;
       counters.tx_frame_bytes += header_bytes_ + datagram.size;
       if (capture == nullptr) continue;
-      show(datagram, Endpoint::of(address_, outbox_.socket_for(envelope).udp_port()),
-           Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_)));
+      write_capture(datagram, Endpoint::of(address_, outbox_.socket_for(envelope).udp_port()),
+                    Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_)));
     }
     outbox_.post(count);
     flush(now);
@@ -106,7 +117,7 @@ class UdpPort final : public Port {
 
   int wake_fd() const override { return arrivals_.fd(); }
 
-  // Turning them off would cost a system call, which is more than they do.
+  // Wake-ups stay on: turning them off takes a system call, which costs more than they do.
   void set_wakeups(bool /*on*/) override {}
 
   uint32_t link_gbps() const override { return link_.gbps(); }
@@ -127,13 +138,14 @@ class UdpPort final : public Port {
       ++counters.rx_frames;
       counters.rx_frame_bytes += header_bytes_ + datagram.size;
       if (capture == nullptr) continue;
-      show(datagram, Endpoint::of(envelope.peer, envelope.source_port), Endpoint::of(address_, to));
+      write_capture(datagram, Endpoint::of(envelope.peer, envelope.source_port),
+                    Endpoint::of(address_, to));
     }
     return count;
   }
 
-  // A socket sees no headers, so they are made up again, with no MAC addresses.
-  void show(const Datagram& datagram, const Endpoint& from, const Endpoint& to) {
+  // A socket sees no headers, so the capture gets rebuilt ones, with zero MAC addresses.
+  void write_capture(const Datagram& datagram, const Endpoint& from, const Endpoint& to) {
     const MutableBytes udp = std::span(frame_).subspan(header_bytes_ - sizeof(net::UdpHeader),
                                                        sizeof(net::UdpHeader) + datagram.size);
     const net::UdpHeader header{from.port(), to.port(), static_cast<uint16_t>(udp.size()), 0};
@@ -149,7 +161,7 @@ class UdpPort final : public Port {
   const uint16_t udp_port_;
   const size_t header_bytes_ =
       sizeof(net::EthernetHeader) + net::ip_header_bytes(address_) + sizeof(net::UdpHeader);
-  const Link link_;
+  const net::KernelLink link_;
   const std::vector<Socket> services_;
   std::deque<Inbox> inboxes_;
   Outbox outbox_;
@@ -162,7 +174,7 @@ class UdpPort final : public Port {
 }  // namespace
 
 uint32_t choose_mtu(const PortSettings& settings) {
-  const Link link(settings);
+  const net::KernelLink link = link_of(settings);
   const uint32_t mtu =
       settings.link_mtu != 0 ? settings.link_mtu : std::min(PortSettings().link_mtu, link.mtu());
   if (std::max(mtu, PortSettings::kMinLinkMtu) > link.mtu()) {

@@ -10,8 +10,8 @@
 
 namespace braid::udp {
 
-/// The MTU that the settings ask for or, if that is zero, the usual one as far as the kernel's
-/// interface allows. Throws when the interface is missing or cannot carry it.
+/// Returns `settings.link_mtu` or, if that is zero, the default capped by the kernel interface's
+/// MTU. Throws when the device is missing or cannot carry the MTU.
 uint32_t choose_mtu(const PortSettings& settings);
 
 /// One Port for each of `settings.queues`, any of which may release what another has received.

@@ -7,12 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/host.h"
 
 namespace braid::cli {
-
-using daemon::Host;
 
 struct Finding {
   /// With a warning Braid works, but not as well as it could.
@@ -40,17 +38,17 @@ struct Findings {
 
 inline constexpr const char* kRestart = "sudo braid retire --wait && sudo systemctl restart braidd";
 
-/// The daemon that is examined, which need not be running.
-struct Patient {
+/// The host and settings of the daemon that is checked, which need not be running.
+struct DaemonSetup {
   Host host;
   daemon::Config config;
   uid_t user;
   bool running;
-  std::map<std::string, uint32_t> verbs_mtus;  // By device, if it runs with this file.
+  std::map<std::string, uint32_t> verbs_mtus;  // By device, if the daemon runs with `config`.
 };
 
 /// Drivers, IOMMU, links, MTUs, forwarding, NUMA placement and hugepages.
-void check_hardware(const Patient& patient, Findings& findings);
+void check_hardware(const DaemonSetup& setup, Findings& findings);
 
 void check_ptrace_policy(const Host& host, Findings& findings);
 

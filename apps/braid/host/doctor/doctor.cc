@@ -9,7 +9,7 @@
 
 #include "apps/braid/admin/control.h"
 #include "apps/braid/host/doctor/checks.h"
-#include "drivers/config/file_values.h"
+#include "apps/common/config/file_values.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
@@ -18,22 +18,15 @@ namespace braid::cli {
 namespace {
 
 constexpr const char* kUnitUser = "braid";
-constexpr Nanos kLinkPatience = 5s;
+constexpr Nanos kLinkTimeout = 5s;
 constexpr std::array kLevelNames{"ok", "warning", "FAILED"};
-
-bool has_link_down(const Json& status) {
-  return std::ranges::any_of(status.at("devices"), [](const Json& device) {
-    return std::ranges::any_of(device.at("ports"),
-                               [](const Json& port) { return !port.at("link_up"); });
-  });
-}
 
 // The doctor is often run just after a start, when links are still coming up.
 std::optional<Json> status_at(const std::string& socket, std::string& why_not) {
   try {
     Control daemon(socket);
-    const Nanos deadline = monotonic_now() + kLinkPatience;
-    while (has_link_down(daemon.status()) && monotonic_now() < deadline)
+    const Nanos deadline = monotonic_now() + kLinkTimeout;
+    while (!all_links_up(daemon.status()) && monotonic_now() < deadline)
       std::this_thread::sleep_for(100ms);
     return daemon.status();
   } catch (const std::runtime_error& error) {
@@ -43,7 +36,7 @@ std::optional<Json> status_at(const std::string& socket, std::string& why_not) {
 }
 
 uid_t daemon_user(const std::string& named, const std::optional<Json>& status) {
-  if (named.empty() && status && status->contains("uid")) return status->at("uid");
+  if (named.empty() && status) return status->at("uid");
   if (const passwd* entry = getpwnam(named.empty() ? kUnitUser : named.c_str())) {
     return entry->pw_uid;
   }
@@ -67,7 +60,7 @@ std::optional<daemon::Config> check_configuration(const std::string& file, Findi
 
 void check_daemon(const Json& status, Findings& findings) {
   const std::string version = status.at("version");
-  if (status.value("retiring", false)) {
+  if (status.at("retiring")) {
     findings.fail("daemon", "braidd is retiring, and refuses new programs",
                   "sudo braid retire --cancel");
   } else if (version != BRAID_VERSION) {
@@ -104,8 +97,7 @@ bool runs_with(const Json& status, const daemon::Config& config) {
 }
 
 void check_in_effect(const Json& status, const daemon::Config& config, Findings& findings) {
-  const std::string digest = daemon::digest_of(config.written);
-  if (status.value("config_digest", digest) == digest) return;
+  if (status.at("config_digest") == daemon::digest_of(config.written)) return;
   findings.warn("config", format("{} has changes that braidd has not taken", config.file),
                 format("sudo braid reload || {{ {}; }}", kRestart));
 }
@@ -117,7 +109,7 @@ std::map<std::string, uint32_t> verbs_mtus(const Json& status) {
   return mtus;
 }
 
-Findings examine(const DoctorOptions& options) {
+Findings run_checks(const DoctorOptions& options) {
   Findings findings;
   const Host host(options.root);
   const std::string socket = channel::socket_path();
@@ -128,12 +120,12 @@ Findings examine(const DoctorOptions& options) {
       options.config.empty() ? configuration_in_use() : options.config, findings);
   const bool elsewhere = !status && config && daemon_at(config->socket) != 0;
   if (config) {
-    Patient patient{host, *config, user, status || elsewhere};
+    DaemonSetup setup{host, *config, user, status || elsewhere};
     if (status && runs_with(*status, *config)) {
       check_in_effect(*status, *config, findings);
-      patient.verbs_mtus = verbs_mtus(*status);
+      setup.verbs_mtus = verbs_mtus(*status);
     }
-    check_hardware(patient, findings);
+    check_hardware(setup, findings);
   }
   check_ptrace_policy(host, findings);
 
@@ -154,7 +146,7 @@ Findings examine(const DoctorOptions& options) {
 }  // namespace
 
 void run_doctor(const DoctorOptions& options) {
-  const std::vector<Finding> findings = examine(options).all;
+  const std::vector<Finding> findings = run_checks(options).all;
   Json json = Json::array();
   for (const auto& [level, check, text, fix] : findings) {
     const char* result = kLevelNames.at(static_cast<size_t>(level));

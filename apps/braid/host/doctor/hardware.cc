@@ -10,7 +10,7 @@
 #include <map>
 
 #include "apps/braid/host/doctor/checks.h"
-#include "drivers/config/nic_name.h"
+#include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"
 #include "drivers/port/ip/kernel_link.h"
@@ -18,11 +18,8 @@
 namespace braid::cli {
 namespace {
 
-using daemon::kSharedDriver;
-using daemon::names_in;
 using daemon::Nic;
-using daemon::PciDevice;
-using daemon::read_attribute;
+using daemon::nic_of;
 namespace fs = std::filesystem;
 
 constexpr uint64_t kHugeMibForDpdk = 64;
@@ -67,12 +64,12 @@ uint32_t verbs_mtu_of(PortSettings port, uint32_t link_mtu) {
 }
 
 /// Zero when the device is not running.
-uint32_t verbs_mtu_in_use(const Patient& patient, const device::DeviceSettings& device) {
-  const auto found = patient.verbs_mtus.find(device.name);
-  return found != patient.verbs_mtus.end() ? found->second : 0;
+uint32_t verbs_mtu_in_use(const DaemonSetup& setup, const device::DeviceSettings& device) {
+  const auto found = setup.verbs_mtus.find(device.name);
+  return found != setup.verbs_mtus.end() ? found->second : 0;
 }
 
-// A little above what the dpdk driver takes: a buffer for each descriptor and held packet, and
+// Slightly overestimates the packet pool: a buffer for each descriptor and held packet, plus
 // spares.
 uint64_t pool_mib(const PortSettings& port) {
   constexpr uint64_t kSpareBuffers = 2048;
@@ -82,21 +79,21 @@ uint64_t pool_mib(const PortSettings& port) {
 }
 
 /// The checks of one port.
-class PortDoctor {
+class PortChecks {
  public:
-  PortDoctor(const Patient& patient, const device::DeviceSettings& device, size_t plane,
+  PortChecks(const DaemonSetup& setup, const device::DeviceSettings& device, size_t plane,
              Findings& findings)
-      : patient_(patient),
-        host_(patient.host),
+      : setup_(setup),
+        host_(setup.host),
         device_(device),
         port_(device.planes[plane].port),
         name_(format("{}:{}", device.name, plane)),
-        nic_(host_.nic_of(port_)),
+        nic_(nic_of(port_, host_)),
         findings_(findings) {}
 
   const Nic& nic() const { return nic_; }
 
-  /// What a daemon that started now would have. Zero until `check`, and if that finds it unusable.
+  /// The verbs MTU that a daemon would get now. Zero before `check`, and if the port is unusable.
   uint32_t verbs_mtu() const { return verbs_mtu_; }
 
   void check() {
@@ -110,7 +107,7 @@ class PortDoctor {
   }
 
  private:
-  std::string edit() const { return format("sudoedit {}", patient_.config.file); }
+  std::string edit() const { return format("sudoedit {}", setup_.config.file); }
 
   void check_binding() {
     const std::string& address = nic_.pci_address;
@@ -177,8 +174,8 @@ class PortDoctor {
       return;
     }
     const std::string node = "/dev/vfio/" + group;
-    const std::string user = name_of(patient_.user);
-    if (nic_.pci->driver() == "vfio-pci" && !may_read_and_write(patient_.user, host_.path(node))) {
+    const std::string user = name_of(setup_.user);
+    if (nic_.pci->driver() == "vfio-pci" && !may_read_and_write(setup_.user, host_.path(node))) {
       findings_.fail(
           "iommu", format("{}: user {} cannot open {}", name_, user, node),
           format("echo 'SUBSYSTEM==\"vfio\", KERNEL==\"{}\", OWNER=\"{}\"' | sudo tee -a "
@@ -209,7 +206,7 @@ class PortDoctor {
     if (needed > most) {
       findings_.fail(
           "mtu", format("{}: it needs {}, and {} has {}", name_, needed, interface, most), raise);
-    } else if (const uint32_t in_use = verbs_mtu_in_use(patient_, device_);
+    } else if (const uint32_t in_use = verbs_mtu_in_use(setup_, device_);
                verbs_mtu_of(port_, most) < in_use) {
       findings_.fail("mtu",
                      format("{}: braidd uses {} for verbs, which no longer fits {}'s {}", name_,
@@ -270,11 +267,11 @@ class PortDoctor {
   }
 
   std::optional<int> first_node() const {
-    const std::optional<PciDevice> first = host_.nic_of(device_.planes.front().port).pci;
+    const std::optional<PciDevice> first = nic_of(device_.planes.front().port, host_).pci;
     return first ? first->numa_node() : std::nullopt;
   }
 
-  const Patient& patient_;
+  const DaemonSetup& setup_;
   const Host& host_;
   const device::DeviceSettings& device_;
   const PortSettings& port_;
@@ -285,9 +282,9 @@ class PortDoctor {
 };
 
 // The daemon reads its links' MTUs only when it starts.
-void check_mtu_in_use(const Patient& patient, const device::DeviceSettings& device,
+void check_mtu_in_use(const DaemonSetup& setup, const device::DeviceSettings& device,
                       uint32_t possible, Findings& findings) {
-  const uint32_t in_use = verbs_mtu_in_use(patient, device);
+  const uint32_t in_use = verbs_mtu_in_use(setup, device);
   if (in_use == 0 || in_use >= possible) return;
   findings.warn("mtu",
                 format("{}: braidd uses {} for verbs, and would use {} after a restart",
@@ -296,17 +293,17 @@ void check_mtu_in_use(const Patient& patient, const device::DeviceSettings& devi
 }
 
 // A running daemon has taken its pages, so they count although they are not free.
-void check_hugepages(const Patient& patient, std::optional<int> node, uint64_t needed_mib,
+void check_hugepages(const DaemonSetup& setup, std::optional<int> node, uint64_t needed_mib,
                      Findings& findings) {
   const std::string pools = node ? format("/sys/devices/system/node/node{}/hugepages", *node)
                                  : "/sys/kernel/mm/hugepages";
   const auto pages = [&](uint64_t mib, const char* which) {
-    return number_in(patient.host.path(format("{}/hugepages-{}kB/{}", pools, mib << 10, which)));
+    return number_in(setup.host.path(format("{}/hugepages-{}kB/{}", pools, mib << 10, which)));
   };
-  const char* counted = patient.running ? "nr_hugepages" : "free_hugepages";
+  const char* counted = setup.running ? "nr_hugepages" : "free_hugepages";
   const uint64_t mib = 2 * pages(2, counted) + 1024 * pages(1024, counted);
   const std::string text =
-      format("{} MiB {}{}, and the ports need {}", mib, patient.running ? "reserved" : "free",
+      format("{} MiB {}{}, and the ports need {}", mib, setup.running ? "reserved" : "free",
              node ? format(" on node {}", *node) : "", needed_mib);
   if (mib >= needed_mib) {
     findings.pass("hugepages", text);
@@ -326,17 +323,17 @@ void check_socket_buffers(const Host& host, Findings& findings) {
 
 }  // namespace
 
-void check_hardware(const Patient& patient, Findings& findings) {
+void check_hardware(const DaemonSetup& setup, Findings& findings) {
   std::map<std::optional<int>, uint64_t> mib_on_node;
   bool any_pci = false;
   bool any_udp = false;
-  for (const device::DeviceSettings& device : patient.config.devices) {
+  for (const device::DeviceSettings& device : setup.config.devices) {
     uint32_t verbs_mtu = UINT32_MAX;
     for (size_t plane = 0; plane < device.planes.size(); ++plane) {
-      PortDoctor doctor(patient, device, plane, findings);
-      doctor.check();
-      verbs_mtu = std::min(verbs_mtu, doctor.verbs_mtu());
-      const Nic& nic = doctor.nic();
+      PortChecks checks(setup, device, plane, findings);
+      checks.check();
+      verbs_mtu = std::min(verbs_mtu, checks.verbs_mtu());
+      const Nic& nic = checks.nic();
       any_pci |= !nic.pci_address.empty();
       if (device.planes[plane].port.driver == Driver::kUdp) {
         any_udp = true;
@@ -345,15 +342,15 @@ void check_hardware(const Patient& patient, Findings& findings) {
             pool_mib(device.planes[plane].port);
       }
     }
-    check_mtu_in_use(patient, device, verbs_mtu, findings);
+    check_mtu_in_use(setup, device, verbs_mtu, findings);
   }
-  if (any_udp) check_socket_buffers(patient.host, findings);
-  if (!patient.config.dpdk.hugepages.value_or(any_pci)) {
+  if (any_udp) check_socket_buffers(setup.host, findings);
+  if (!setup.config.dpdk.hugepages.value_or(any_pci)) {
     findings.pass("hugepages", "these ports need none");
     return;
   }
   for (const auto& [node, mib] : mib_on_node) {
-    check_hugepages(patient, node, kHugeMibForDpdk + mib, findings);
+    check_hugepages(setup, node, kHugeMibForDpdk + mib, findings);
   }
 }
 

@@ -1,4 +1,4 @@
-// Whether programs can reach the daemon, and it them.
+// Checks that programs can reach the daemon, and that the daemon can reach their memory.
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
@@ -106,7 +106,7 @@ void check_loading(const fs::path& program, Findings& findings) {
   findings.pass("shim", format("{} would load {}", name, library_in(lines, kVerbs).string()));
 }
 
-// There it would hide real RDMA NICs from every program, and from DPDK's mlx5 driver.
+// In the system's library path, the shim would hide real NICs from every program and from mlx5.
 void check_not_system_wide(Findings& findings) {
   // Preloading it by name searches as any program's loader would.
   const fs::path loaded = library_in(
@@ -126,7 +126,7 @@ void check_ptrace_policy(const Host& host, Findings& findings) {
     findings.pass("ptrace", "braidd may take the fast route to its own user's memory");
     return;
   }
-  // The highest cannot be lowered until the next boot.
+  // A scope of 3 cannot be lowered until the next boot.
   findings.warn(
       "ptrace",
       format("Yama's ptrace_scope is {}, so all programs take the slower memory route", scope),

@@ -1,14 +1,13 @@
-#include "drivers/config/cores.h"
+#include "apps/common/config/cores.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <sched.h>
 
 #include <algorithm>
-#include <fstream>
 #include <set>
 
-#include "drivers/config/nic_name.h"
+#include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"
 
@@ -18,14 +17,8 @@ namespace {
 using device::DeviceSettings;
 using std::filesystem::path;
 
-std::string first_line(const path& file) {
-  std::string line;
-  std::getline(std::ifstream(file), line);
-  return line;
-}
-
 std::vector<int> cpus_in(const path& file) {
-  return parse_ranges(first_line(file)).value_or(std::vector<int>());
+  return parse_ranges(read_attribute(file)).value_or(std::vector<int>());
 }
 
 std::vector<int> cpus_of_node(int node, const path& sysfs) {
@@ -44,7 +37,7 @@ int node_of_nic(const DeviceSettings& device, const path& sysfs) {
   for (const std::string& directory :
        {"bus/pci/devices/" + nic.pci_address, "class/net/" + nic.interface + "/device"}) {
     int node = -1;
-    if (absl::SimpleAtoi(first_line(sysfs / directory / "numa_node"), &node) && node >= 0) {
+    if (absl::SimpleAtoi(read_attribute(sysfs / directory / "numa_node"), &node) && node >= 0) {
       return node;
     }
   }
@@ -55,8 +48,8 @@ int node_of_nic(const DeviceSettings& device, const path& sysfs) {
       device.name));
 }
 
-// From the top, since the system's own work gathers on the first cores; and a core's second thread
-// only when no whole core is left.
+// Takes the highest-numbered cores, since the system's own work gathers on the lowest. A core's
+// second hardware thread is taken only when no whole core is left.
 void choose_cpus(DeviceSettings& device, int node, std::span<const int> allowed,
                  std::set<int>& taken, const path& sysfs) {
   std::vector<int> free = cpus_of_node(node, sysfs);

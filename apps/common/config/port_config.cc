@@ -1,4 +1,4 @@
-#include "drivers/config/port_config.h"
+#include "apps/common/config/port_config.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -6,8 +6,7 @@
 
 #include <cmath>
 
-#include "drivers/config/burst.h"
-#include "drivers/config/nic_name.h"
+#include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"
 #include "drivers/port/ip/frame.h"
@@ -23,15 +22,15 @@ using yaml::Value;
 constexpr double kMaxGbps = 3200;
 constexpr uint32_t kMinIpv6Mtu = 1280;
 
-bool is_unicast(const IpAddress& address) {
+bool is_host_address(const IpAddress& address) {
   constexpr uint8_t kFirstMulticast = 224;
   if (address.is_v4()) return address.v4()[0] != 0 && address.v4()[0] < kFirstMulticast;
   return address != IpAddress{} && address.bytes[0] != 0xff;
 }
 
-// A /31 and a /32 set no address aside.
+// A /31 or a /32 has no subnet address and no broadcast address.
 void require_host(const Value& where, const IpAddress& address, const IpPrefix& subnet) {
-  if (!is_unicast(address)) where.fail("it is not the address of one host");
+  if (!is_host_address(address)) where.fail("it is not the address of one host");
   if (!address.is_v4() || subnet.bits >= 127) return;
   if (address == subnet.rebase(IpAddress::from_v4({0, 0, 0, 0}))) {
     where.fail("it is the subnet's own address, and not a host's");
@@ -94,7 +93,7 @@ void read_faults(const Value& value, PlaneSettings& plane) {
   FaultSettings& faults = plane.faults;
   value.read({
       yaml::probability_field("loss", faults.loss),
-      yaml::burst_field("burst", faults.burst),
+      yaml::parsed_field("burst", faults.burst),
       yaml::probability_field("reorder", faults.reorder),
       yaml::probability_field("duplicate", faults.duplicate),
       yaml::probability_field("corrupt", faults.corrupt),
@@ -119,7 +118,7 @@ PlaneSettings read_port(const Value& value, PlaneSettings plane) {
   PortSettings& port = plane.port;
   const auto read_driver = [&](const Value& v) {
     port.driver = static_cast<Driver>(v.one_of({"dpdk", "udp"}));
-    port.link_mtu = 0;  // Until the link is seen.
+    port.link_mtu = 0;  // `choose_mtu` decides, unless the file does.
   };
   const auto only_for = [&](Driver driver, yaml::Field field) {
     return yaml::only_if(

@@ -40,7 +40,7 @@ struct Config {
   bool allow_faults = false;            // Whether an administrator may inject them while it runs.
   bool trust_users = false;             // Whether other users' memory is reached by ptrace rights.
   double user_share = 0.5;              // Of what other users have left: see device::Account.
-  std::map<std::string, gid_t> groups;  // By the name of each device that is only for one.
+  std::map<std::string, gid_t> groups;  // By device name, for devices limited to one group.
   std::vector<JobSocket> job_sockets;
   std::optional<MetricsSettings> metrics;
   dpdk::EalSettings dpdk;

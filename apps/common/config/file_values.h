@@ -8,10 +8,10 @@
 
 namespace braid::daemon {
 
-/// By each key's path. The spellings of one word, quantity or address all give the same text.
+/// Returns the values by their keys' paths, normalised so that all spellings of a value are equal.
 std::map<std::string, std::string> written_in(const yaml::Value& root);
 
-/// Tells whether two files say the same, and not what they say.
+/// A hash that shows whether two files have the same values, without revealing the values.
 std::string digest_of(const std::map<std::string, std::string>& written);
 
 }  // namespace braid::daemon

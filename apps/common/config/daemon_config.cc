@@ -1,4 +1,4 @@
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -7,12 +7,12 @@
 
 #include <algorithm>
 
+#include "apps/common/config/cores.h"
+#include "apps/common/config/file_values.h"
+#include "apps/common/config/nic.h"
+#include "apps/common/config/port_config.h"
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"
-#include "drivers/config/cores.h"
-#include "drivers/config/file_values.h"
-#include "drivers/config/nic_name.h"
-#include "drivers/config/port_config.h"
 #include "drivers/config/profile.h"
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
@@ -64,7 +64,7 @@ void require_reachable(const Value& destination, const Config& config) {
   destination.fail(format("no device has an IPv{} address", prefix.address.is_v4() ? 4 : 6));
 }
 
-// It adds to `destinations`, which can be checked only when the devices are known.
+// Appends the profile's destinations to `destinations`, to be checked once the devices are known.
 void read_profile(const Value& value, const HostTiming& host, std::vector<ProfileRule>& rules,
                   std::vector<Value>& destinations) {
   ProfileRule rule{*builtin_profile("default", host)};
@@ -98,9 +98,9 @@ void read_profile(const Value& value, const HostTiming& host, std::vector<Profil
   rules.push_back(std::move(rule));
 }
 
-// These two are always there, as they are unless the file has changed them. Any program may choose
-// any profile, and the other built-in ones can take from their neighbours, so the file must name
-// them.
+// Adds `default` and `baseline` unless the file defines them, and moves both to the front. The
+// other built-in profiles exist only if the file names them, because any program may choose any
+// profile, and those can take bandwidth from other jobs.
 void complete_profiles(const HostTiming& host, std::vector<ProfileRule>& rules) {
   for (const char* name : {"baseline", "default"}) {
     const auto named = [name](const ProfileRule& rule) { return rule.profile.name == name; };
@@ -129,7 +129,7 @@ void require_unique(const Value& where, const PortSettings& port, const Config& 
   }
 }
 
-// A pinned worker never gives way, so two on one core would starve each other.
+// A pinned worker never yields, so two on one core would starve each other.
 void require_own_cpus(const Value& where, const Config& config) {
   const DeviceSettings& last = config.devices.back();
   for (const DeviceSettings& other : config.devices) {
@@ -139,8 +139,8 @@ void require_own_cpus(const Value& where, const Config& config) {
   }
 }
 
-// Peers work this port's address out from the GID, as we do theirs. If that gave another address,
-// their flows would leave by one plane for another.
+// Peers derive a port's address from the GID and the plane's prefix. If the result were not this
+// port's address, their flows would leave on one plane for an address on another.
 void require_derivable(const Value& where, const PlaneSettings& plane, const PortSettings& first) {
   const IpAddress& gid = first.address.address;
   const IpAddress expected = plane.plane_prefix ? plane.plane_prefix->rebase(gid) : gid;

@@ -1,4 +1,4 @@
-#include "drivers/config/file_values.h"
+#include "apps/common/config/file_values.h"
 
 #include <absl/strings/ascii.h>
 #include <fnmatch.h>
