@@ -12,10 +12,15 @@ test_support = declare_dependency(
     'support/fake_host.cc',
     'support/test_bed.cc',
     'support/workload.cc',
+    cpp_pch: precompiled / 'engine_tests.h',
     dependencies: [transport, gtest],
   ),
   dependencies: [transport, gtest],
 )
+
+# Verbose, so that test/run sees each test and each skip.
+python = find_program('/usr/bin/python3')
+unittest = ['-B', '-m', 'unittest', '--verbose']
 
 subdir('model')
 subdir('transport')
@@ -34,6 +39,7 @@ subdir('collectives')
 subdir('bench')
 subdir('host')
 subdir('clients')
+subdir('checks')
 if fuzzing
   subdir('fuzz')
 endif

@@ -4,18 +4,21 @@ google_benchmark = dependency('benchmark', kwargs: system)
 lab_client = declare_dependency(link_with: [verbs_adapter, verbs_shim], dependencies: drivers)
 all_reduce = executable('all_reduce', 'all_reduce.cc', dependencies: lab_client)
 
+# A sanitized build is never measured.
+measured = {'build_by_default': not sanitized}
+
 micro_programs = [
   all_reduce,
   nccl_proxy,
-  executable('cores', 'cores.cc', dependencies: drivers),
-  executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark]),
-  executable('queue_pairs', 'queue_pairs.cc', dependencies: [lab_client, cli11]),
-  executable('short_writes', 'short_writes.cc', dependencies: lab_client),
-  executable('handoff', 'handoff.cc', dependencies: [drivers, google_benchmark]),
-  executable('tcp', 'tcp.cc', dependencies: drivers),
+  executable('cores', 'cores.cc', dependencies: drivers, kwargs: measured),
+  executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark], kwargs: measured),
+  executable('queue_pairs', 'queue_pairs.cc', dependencies: [lab_client, cli11], kwargs: measured),
+  executable('short_writes', 'short_writes.cc', dependencies: lab_client, kwargs: measured),
+  executable('handoff', 'handoff.cc', dependencies: [drivers, google_benchmark], kwargs: measured),
+  executable('tcp', 'tcp.cc', dependencies: drivers, kwargs: measured),
 ]
 if get_option('dpdk')
-  micro_programs += executable('wire', 'wire.cc', dependencies: dpdk_driver)
+  micro_programs += executable('wire', 'wire.cc', dependencies: dpdk_driver, kwargs: measured)
 endif
 
 alias_target('benchmarks', micro_programs)

@@ -1,4 +1,4 @@
-// perf/benchmark's arithmetic, and that it runs. No rate is judged here.
+// That perf/benchmark runs. No rate is judged here.
 
 #include <gmock/gmock.h>
 
@@ -10,10 +10,6 @@ namespace {
 
 Result python(const Command& arguments) {
   return run(Command{"/usr/bin/python3", "-B"} + arguments, {{"PYTHONPATH", data_directory()}});
-}
-
-TEST(Benchmark, JudgesAMadeUpHostRightly) {
-  EXPECT_TRUE(succeeded(python({data_directory().parent_path() / "test/bench/judging_test.py"})));
 }
 
 TEST(Benchmark, ComparesTwoBuildsAndGivesNoVerdictFromOneRound) {

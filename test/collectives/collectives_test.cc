@@ -94,7 +94,7 @@ TEST_P(Collectives, ASpinningReaderNeverSeesHalfAClearToSendEntry) {
 
 TEST_P(Collectives, GlooSumsAreRight) {
   const std::string program = in_build_tree("test/collectives/gloo_all_reduce");
-  if (!std::filesystem::exists(program)) GTEST_SKIP() << "it was built without libgloo-dev";
+  ASSERT_TRUE(std::filesystem::exists(program)) << "it was built without libgloo-dev";
   const Traffic traffic(four_nodes(), kRanks, GetParam());
   const TemporaryDirectory store;
   std::vector<Program> ranks;
@@ -113,7 +113,7 @@ TEST_P(Collectives, GlooSumsAreRight) {
 
 TEST_P(Collectives, OpenMpiOverUcxChecksEveryResult) {
   const std::string program = in_build_tree("perf/collectives/mpi_collectives");
-  if (!std::filesystem::exists(program)) GTEST_SKIP() << "it was built without libopenmpi-dev";
+  ASSERT_TRUE(std::filesystem::exists(program)) << "it was built without libopenmpi-dev";
   const Traffic traffic(four_nodes(), kRanks, GetParam());
   // UCX patches the code of mmap, which a sanitizer has replaced with its own.
   const Command hooks = kSanitized ? Command{"env", "UCX_MEM_MMAP_HOOK_MODE=reloc"} : Command{};

@@ -1,4 +1,4 @@
-# A test whose program is not built says so, and is skipped.
+# A test whose program is not built fails, and names the missing package.
 ranks = [
   executable('nccl_transfers', 'nccl_transfers.cc', dependencies: nccl_network),
   executable('nccl_topology', 'nccl_topology.cc', dependencies: nccl_network),
@@ -24,6 +24,7 @@ test(
     'nccl_test.cc',
     'run_test.cc',
     'ucx_test.cc',
+    cpp_pch: precompiled / 'system_tests.h',
     cpp_args: '-DBRAID_ONE_SIDED="@0@"'.format(meson.current_source_dir() / 'one_sided.py'),
     dependencies: system_support,
     override_options: test_options,

@@ -20,8 +20,7 @@ constexpr Connection kConnection{.flow = 0xabc, .destination_qp = 0x111111, .sou
 class Dissector : public testing::Test {
  protected:
   void SetUp() override {
-    if (run({"sh", "-c", "command -v tshark"}).status != 0)
-      GTEST_SKIP() << "tshark is not installed";
+    ASSERT_EQ(run({"sh", "-c", "command -v tshark"}).status, 0) << "tshark is not installed";
   }
 
   template <class Encoder>

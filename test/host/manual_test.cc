@@ -110,8 +110,7 @@ void expect_documented(const Command& command, const std::string& page, int& see
 }
 
 TEST(Manual, EveryCommandHasHelpAndAManualPage) {
-  if (run({"sh", "-c", "command -v man lowdown"}).status != 0)
-    GTEST_SKIP() << "man is not installed";
+  ASSERT_EQ(run({"sh", "-c", "command -v man lowdown"}).status, 0) << "man is not installed";
   const TemporaryDirectory root;
   const std::string pages = install_under(root / "") + "/share/man";
   const auto page = [&](const char* name) {

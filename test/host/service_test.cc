@@ -169,8 +169,8 @@ TEST_F(Service, AWrongFileReloadsNothing) {
 }
 
 TEST_F(Service, TheUnitIsSoundAndConfined) {
-  if (run({"sh", "-c", "command -v systemd-analyze"}).status != 0)
-    GTEST_SKIP() << "systemd is not installed";
+  ASSERT_EQ(run({"sh", "-c", "command -v systemd-analyze"}).status, 0)
+      << "systemd is not installed";
   const std::string unit = directory / "braidd.service";
   const std::string prefix = install_under(directory / "root");
   write_file(unit, absl::StrReplaceAll(read_file(prefix + "/lib/systemd/system/braidd.service"),

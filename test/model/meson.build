@@ -4,6 +4,7 @@ model = declare_dependency(
     'schedule.cc',
     'stream.cc',
     'trial.cc',
+    cpp_pch: precompiled / 'engine_tests.h',
     dependencies: test_support,
   ),
   dependencies: test_support,

@@ -91,9 +91,8 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST(Programs, PyverbsPassesAllButTheListedTests) {
   const std::string suite = "/usr/share/doc/rdma-core/tests";
-  if (!std::filesystem::exists(suite)) {
-    GTEST_SKIP() << "python3-pyverbs is not installed with its documentation, which has " << suite;
-  }
+  ASSERT_TRUE(std::filesystem::exists(suite))
+      << "python3-pyverbs is not installed with its documentation, which has " << suite;
   const Lab& lab = Lab::shared();
   const nlohmann::json before = lab.device(0).at("counters");
   const Result result = lab.exec(
