@@ -76,7 +76,8 @@ void EngineContext::leave(const IpAddress& host) {
 
 // While a port is backed up, these replies must leave room for those to connected peers.
 bool EngineContext::may_answer_unconnected(uint8_t plane) {
-  const bool allowed = planes[plane].replies.size() < kUnconnectedBurst && unconnected_replies_.allows(now);
+  const bool allowed =
+      planes[plane].replies.size() < kUnconnectedBurst && unconnected_replies_.allows(now);
   if (!allowed) ++counters.tx_replies_suppressed;
   return allowed;
 }

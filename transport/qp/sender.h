@@ -24,8 +24,8 @@ class Sender {
   /// A tag may have something to send.
   void wake() { policy_->wake(); }
 
-  /// Writes the headers of the turn's next packet, and adds the packet and its loads to the client's
-  /// open batch. False, and the turn is blocked, when the lane can send nothing.
+  /// Writes the headers of the turn's next packet, and adds the packet and its loads to the
+  /// client's open batch. False, and the turn is blocked, when the lane can send nothing.
   bool write_packet(Turn& turn, Datagram& out);
   void end_turn(const Turn& turn) { policy_->end_turn(turn); }
 

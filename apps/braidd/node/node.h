@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "apps/braidd/node/metrics.h"
-#include "drivers/config/daemon_config.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/control/client.h"
 #include "drivers/control/cm/manager.h"
 #include "drivers/control/user_accounts.h"

@@ -18,7 +18,7 @@ class Outbox {
   /// More than a port receives at once, since the burst is shared out among the source ports.
   static constexpr size_t kBurst = 2 * Port::kBurst;
 
-  /// RoCE leaves from `roce`, which must outlive it, and MetaRoCE from a pool that it opens.
+  /// RoCE leaves from `roce`, which must outlive the outbox, and MetaRoCE from a pool of sockets.
   Outbox(const PortSettings& settings, const Socket& roce, PortCounters& counters);
   Outbox(const Outbox&) = delete;
   Outbox& operator=(const Outbox&) = delete;
@@ -35,7 +35,7 @@ class Outbox {
   /// Takes up to kBurst packets with their buffers, but only while `flush` has nothing left.
   void post(std::span<const Datagram> packets);
 
-  /// True while some remains.
+  /// Returns true while some messages remain unsent.
   bool flush(Nanos now);
 
  private:
