@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "drivers/control/device_set.h"
+#include "drivers/common/device_set.h"
 #include "drivers/os/bare/fd.h"
 
 namespace braid::daemon {

@@ -12,7 +12,7 @@
 #include "drivers/channel/socket.h"
 #include "drivers/common/settings.h"
 #include "drivers/config/yaml.h"
-#include "drivers/control/device_set.h"
+#include "drivers/common/device_set.h"
 #include "drivers/port/dpdk/eal.h"
 
 namespace braid::daemon {

@@ -6,7 +6,7 @@
 
 #include "drivers/channel/cm_protocol.h"
 #include "drivers/common/settings.h"
-#include "drivers/control/device_set.h"
+#include "drivers/common/device_set.h"
 
 namespace braid::cm {
 
