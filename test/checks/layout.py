@@ -36,7 +36,8 @@ def read_rooms(page: str) -> Graph:
 
 
 def room_of(file: str, rooms: Graph) -> str | None:
-    return max((room for room in rooms if file.startswith(room)), key=len, default=None)
+    above = [room for room in rooms if file.startswith(room)]
+    return max(above, key=len) if above else None
 
 
 def reachable(start: str, graph: Graph) -> set[str]:
@@ -95,7 +96,7 @@ def check_includes(includes: Graph, rooms: Graph) -> Iterator[str]:
 
 
 def check_sizes(files: list[str]) -> Iterator[str]:
-    for folder, count in Counter(map(dirname, files)).items():
+    for folder, count in Counter(dirname(file) for file in files).items():
         if count > MAX_FILES:
             yield f"{folder} has {count} files, and the limit is {MAX_FILES}"
 
