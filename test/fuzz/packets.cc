@@ -18,7 +18,7 @@ constexpr uint8_t kTags = 2;
 constexpr size_t kMaxHeld = 64;
 
 /// The requests that have been posted and have not completed.
-class UserAccounts final : public TagListener, public SharedReceiveQueue::Listener {
+class Ledger final : public TagListener, public SharedReceiveQueue::Listener {
  public:
   uint64_t add_send(uint32_t length) { return add(sends, length); }
   uint64_t add_receive(uint32_t length) { return add(receives, length); }
@@ -80,19 +80,19 @@ struct Shape {
 
 struct End {
   End(uint8_t number, const Shape& shape) : host(number, shape.planes, shape.direct_ethernet) {
-    for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, accounts);
+    for (uint8_t tag = 0; tag < kTags; ++tag) qp.add_tag(tag, ledger);
     bystander.add_tag(0, bystanders_ledger);
     ud.qkey = kQkey;
   }
 
-  UserAccounts accounts;
-  UserAccounts bystanders_ledger;
+  Ledger ledger;
+  Ledger bystanders_ledger;
   Host host;
-  SharedReceiveQueue srq{host.engine.receive_pool(), Program::kPd, accounts};
+  SharedReceiveQueue srq{host.engine.receive_pool(), Program::kPd, ledger};
   QueuePair& qp = *host.engine.create_qp(kQp, Program::kPd, host.engine.own_batches());
   QueuePair& bystander =
       *host.engine.create_qp(kBystanderQp, Program::kPd, host.engine.own_batches());
-  UdQp ud{host.engine.ud(), kUdQp, Program::kPd, host.engine.own_batches(), accounts};
+  UdQp ud{host.engine.ud(), kUdQp, Program::kPd, host.engine.own_batches(), ledger};
   std::deque<Packet> held;  // What it has sent, and the network has not let go of.
 };
 
@@ -159,8 +159,8 @@ class Network {
       end->qp.fail_all_tags({});
       end->ud.fail_soon({});
       end->host.engine.settle();
-      check(end->accounts.sends.empty(), "every request completes");
-      check(end->accounts.receives.size() == end->srq.size(), "every receive completes");
+      check(end->ledger.sends.empty(), "every request completes");
+      check(end->ledger.receives.size() == end->srq.size(), "every receive completes");
       check(end->host.engine.messages_in_use() == 0, "a failed QP holds nothing");
       for (uint8_t plane = 0; plane < shape_.planes; ++plane)
         end->host.engine.set_link(plane, true);
@@ -203,7 +203,7 @@ class Network {
                            Program::some_range(input_, length - length / 2)};
     const Sge whole = Program::some_range(input_, length);
     const Sge remote = Program::some_range(input_, length, input_.rarely() ? kForeign : kRelaxed);
-    some_tag(end).post({.id = end.accounts.add_send(length),
+    some_tag(end).post({.id = end.ledger.add_send(length),
                         .operation = operation,
                         .fenced = (flags & 3) == 3,
                         .is_inline = (flags & 4) != 0 && length <= kInline.size(),
@@ -218,7 +218,7 @@ class Network {
     const Sge range = Program::some_range(input_, Program::kRegionBytes);
     const Operation operation = input_.one_of({Operation::kWrite, Operation::kRead});
     for (uint32_t left = 2 + input_.below(6); left > 0; --left) {
-      end.qp.tags().find(0)->post({.id = end.accounts.add_send(range.length),
+      end.qp.tags().find(0)->post({.id = end.ledger.add_send(range.length),
                                    .operation = operation,
                                    .rkey = range.key,
                                    .remote_address = range.address,
@@ -241,7 +241,7 @@ class Network {
   void post_receive(End& end) {
     const std::array sges{Program::some_range(input_, some_length()),
                           Program::some_range(input_, some_length())};
-    const ReceiveRequest request{.id = end.accounts.add_receive(sges[0].length + sges[1].length),
+    const ReceiveRequest request{.id = end.ledger.add_receive(sges[0].length + sges[1].length),
                                  .sges = sges};
     shape_.shares_receives ? end.srq.post(request) : some_tag(end).post(request);
   }
@@ -249,10 +249,10 @@ class Network {
   void use_ud(End& end) {
     const Sge sge = Program::some_range(input_, some_length());
     if (input_.flag()) {
-      end.ud.post(ReceiveRequest{end.accounts.add_receive(sge.length), {&sge, 1}});
+      end.ud.post(ReceiveRequest{end.ledger.add_receive(sge.length), {&sge, 1}});
       return;
     }
-    end.ud.post({.id = end.accounts.add_send(sge.length),
+    end.ud.post({.id = end.ledger.add_send(sge.length),
                  .operation = input_.one_of({Operation::kSend, Operation::kSendImmediate}),
                  .sges = {&sge, 1}},
                 {other(end).host.address(0), kUdQp, kQkey});
