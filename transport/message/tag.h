@@ -12,7 +12,8 @@
 
 namespace braid {
 
-/// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6).
+/// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6). It is
+/// the engine's part of one `ibv_qp`.
 class Tag final : private BatchQueue::Waiter {
  public:
   Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener);
