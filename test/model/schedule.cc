@@ -12,7 +12,10 @@ class Planner {
   Planner(uint64_t seed, Length length) : random_(seed), long_(length == Length::kLong) {
     choose_options(seed);
     if (!long_ && one_in(5)) choose_mismatch();
-    movers_are_late_ = !one_in(4);
+    // Swift takes a mover's delay for a queue, and would then be too slow to finish in time.
+    const bool swift =
+        schedule.options.profile.name == "swift" || schedule.profile_of_b.name == "swift";
+    slowest_copy_ = one_in(4) ? 0us : swift ? 1us : 40us;
     for (int left = long_ ? 1 : one_of({1, 1, 1, 2, 3}); left > 0; --left) add_qp();
     for (int left = long_ ? 0 : one_of({1, 2, 3, 5}); left > 0; --left) add_spell();
     if (long_ || one_in(4)) schedule.spells.push_back({.faults = faults()});
@@ -82,7 +85,8 @@ class Planner {
     QpPlan& qp = schedule.qps.emplace_back();
     if (one_in(6)) qp.connects_after[random_() % 2] = up_to(3ms);
     for (std::array<Nanos, 2>& times : qp.copy_times) {
-      for (Nanos& time : times) time = movers_are_late_ ? one_of({0us, 1us, 10us, 40us}) : 0us;
+      for (Nanos& time : times)
+        time = std::min<Nanos>(one_of({0us, 1us, 10us, 40us}), slowest_copy_);
     }
     const int tags = one_of({1, 1, 1, 3});
     for (int index = 0; index < tags; ++index) {
@@ -147,7 +151,7 @@ class Planner {
         .outage = one_of({kNone, kNone, kNone, kNone, kOneWay, kBothWays, kLinkDown, kDrained}),
         .host = one_of({0, 1}),
         .plane = static_cast<uint8_t>(random_() % schedule.options.planes),
-        .mover_stalls = movers_are_late_ && one_in(4)};
+        .mover_stalls = slowest_copy_ > 0ns && one_in(4)};
     if (one_in(8)) spell.faults.loss = one_of({0.5, 0.9, 1.0});
     if (one_in(8)) spell.faults.duplicate = spell.faults.mark = 0.8;
     schedule.spells.push_back(spell);
@@ -155,7 +159,7 @@ class Planner {
 
   std::mt19937_64 random_;
   const bool long_;
-  bool movers_are_late_ = false;
+  Nanos slowest_copy_{};
 };
 
 }  // namespace

@@ -113,6 +113,16 @@ TEST_F(LateMover, AFullQueueHoldsItsPeerBackAndThenLetsItGoOn) {
   EXPECT_TRUE(arrived(100 * kMtu));
 }
 
+TEST_F(LateMover, APacketOnAFlowBeyondTheLimitLeavesNoHoldToCancel) {
+  BatchQueue& batches = b.clients.front().batches;
+  wire::DataPacket packet = write_packet(0, 0, 8);
+  packet.connection.flow = options.profile.rx_flows;
+  batches.set_paused(true);
+  EXPECT_THAT(statuses(offer({packet})), ElementsAre(AckStatus::kFlowUnsupported));
+  batches.set_paused(false);
+  EXPECT_THAT(take_output(b), IsEmpty());
+}
+
 TEST_F(LateMover, AFullQueueTakesNoMoreTransmitBuffers) {
   a.memory.stalled = true;
   write_packets(100);

@@ -89,8 +89,7 @@ void QueuePair::fail_all_tags(const Failure& failure) {
 
 bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
   if (!has_batch_room()) {
-    peer_held = true;
-    receiver_->refuse(wire::decode_data(datagram.bytes()), origin);
+    peer_held |= receiver_->refuse(wire::decode_data(datagram.bytes()), origin);
     return false;
   }
   // The packet is decoded straight into the batch, and taken out again if it is not accepted.

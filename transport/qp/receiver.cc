@@ -43,12 +43,13 @@ inline Receiver::Flow* Receiver::flow_of(const wire::DataPacket& packet, const O
   return &flows_[flow_id];
 }
 
-void Receiver::refuse(const wire::DataPacket& packet, const Origin& origin) {
+bool Receiver::refuse(const wire::DataPacket& packet, const Origin& origin) {
   Flow* flow = flow_of(packet, origin);
-  if (flow == nullptr) return;
+  if (flow == nullptr) return false;
   last_refused_flow_ = packet.connection.flow;
   flow->origin = origin;
   context_.reject(origin, profile_.ack_dscp, packet, AckStatus::kHrnr);
+  return true;
 }
 
 bool Receiver::accept(Batch::Arrival& arrival) {

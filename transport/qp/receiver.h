@@ -36,8 +36,9 @@ class Receiver {
   /// The packet's batch retires. Marks the packet as received, unless its message has failed.
   void commit(const Batch::Arrival& arrival);
 
-  /// Answers a packet that the QP has no room for with an HRNR.
-  void refuse(const wire::DataPacket& packet, const Origin& origin);
+  /// Answers a packet that the QP has no room for with an HRNR. False if the packet got
+  /// another NAK instead, for a flow beyond the limit.
+  bool refuse(const wire::DataPacket& packet, const Origin& origin);
 
   /// Answers a packet of which only the base header can be read (5.5.2).
   void reject_unknown_opcode(const wire::Connection& connection, const Origin& origin);
