@@ -1,13 +1,11 @@
 #include "apps/braid/host/command_line.h"
 
-#include "apps/braid/host/doctor/doctor.h"
-#include "apps/braid/host/topology.h"
+#include "apps/braid/host/commands.h"
 
 namespace braid::cli {
 namespace {
 
-template <class Options>
-void add_host(CLI::App& command, Options& options) {
+void add_host(CLI::App& command, HostOptions& options) {
   command
       .add_option("--config", options.config,
                   "By default, the running daemon's, or /etc/braid/braidd.yaml")
@@ -28,7 +26,7 @@ void define_host(CLI::App& app) {
       ->type_name("NAME");
   doctor.add_flag("--json", checks.json, "The findings as JSON");
 
-  auto [topology, options] = add_command<TopologyOptions>(
+  auto [topology, options] = add_command<HostOptions>(
       app, "topology", "Print an NCCL topology file, which says where each device's NIC is",
       print_topology);
   add_host(topology, options);

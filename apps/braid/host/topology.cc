@@ -5,7 +5,7 @@
 // rank fills in only what is above its own GPU, and the ranks' trees are then merged by comparing
 // all attributes, so an element that one of them had completed would appear twice.
 
-#include "apps/braid/host/topology.h"
+#include "apps/braid/host/commands.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
@@ -100,7 +100,7 @@ Element element_for(const PciDevice& device, Element system, const Host& host) {
 
 }  // namespace
 
-void print_topology(const TopologyOptions& options) {
+void print_topology(const HostOptions& options) {
   const Host host(options.root);
   const std::string file = options.config.empty() ? configuration_in_use() : options.config;
   pugi::xml_document document;

@@ -130,18 +130,16 @@ void define_lab(CLI::App& app) {
   exec.add_option("NODE", execution.node, "0, 1, ...")->required();
   add_program(exec, execution.program);
 
-  const auto add_query = [&](const char* name, const char* purpose, auto query) {
-    auto [command, node] = add_command<uint32_t>(lab, name, purpose, [query](uint32_t chosen) {
-      fmt::print("{}\n", (Lab().*query)(chosen));
-    });
+  const auto add_for_node = [&](const char* name, const char* purpose, void (*action)(uint32_t)) {
+    auto [command, node] = add_command<uint32_t>(lab, name, purpose, action);
     command.add_option("NODE", node, "0, 1, ...")->required();
   };
-  add_query("address", "Print a node's address", &Lab::address);
-  add_query("pid", "Print the pid of a node's daemon", &Lab::pid);
-  auto [restart, node] = add_command<uint32_t>(
-      lab, "restart", "Start a node's daemon again, whether or not it has died",
-      [](uint32_t chosen) { Lab().restart(chosen); });
-  restart.add_option("NODE", node, "0, 1, ...")->required();
+  add_for_node("address", "Print a node's address",
+               [](uint32_t node) { fmt::print("{}\n", Lab().address(node)); });
+  add_for_node("pid", "Print the pid of a node's daemon",
+               [](uint32_t node) { fmt::print("{}\n", Lab().pid(node)); });
+  add_for_node("restart", "Start a node's daemon again, whether or not it has died",
+               [](uint32_t node) { Lab().restart(node); });
   define_lab_set(lab);
   define_lab_routers(lab);
   lab.add_subcommand("down", "Stop it, and remove its files")->callback([] { Lab().down(); });

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "drivers/os/format.h"
 #include "drivers/port/settings.h"
 #include "transport/congestion/profile.h"
 
@@ -40,30 +39,10 @@ std::string piped(const char* program, const std::string& input) {
 
 }  // namespace
 
-std::string LabFabric::node(uint32_t node) { return format("node{}", node); }
-
-std::string LabFabric::leaf(uint32_t plane, uint32_t node) {
-  return format("plane{}-leaf{}", plane, node);
-}
-
-std::string LabFabric::spine(uint32_t plane, uint32_t spine) {
-  return format("plane{}-spine{}", plane, spine);
-}
-
-std::string LabFabric::node_interface(uint32_t plane) { return format("plane{}", plane); }
-
 std::string LabFabric::address(uint32_t plane, uint32_t subnet, uint32_t host) const {
   const std::string text = options_.ipv6 ? format("fd00:0:{:x}:{:x}::{}", plane + 1, subnet, host)
                                          : format("10.{}.{}.{}", plane + 1, subnet, host);
   return IpAddress::parse(text).value().to_string();
-}
-
-std::string LabFabric::node_address(uint32_t plane, uint32_t node) const {
-  return address(plane, node, 2);
-}
-
-std::string LabFabric::gateway(uint32_t plane, uint32_t node) const {
-  return address(plane, node, 1);
 }
 
 std::string LabFabric::subnet_of(uint32_t plane, uint32_t node) const {

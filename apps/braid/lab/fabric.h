@@ -6,6 +6,7 @@
 
 #include "apps/braid/lab/lab.h"
 #include "apps/braid/lab/namespaces.h"
+#include "drivers/os/format.h"
 
 namespace braid::cli {
 
@@ -30,13 +31,17 @@ class LabFabric {
   explicit LabFabric(LabOptions options, bool marks = true)
       : options_(std::move(options)), marks_(marks) {}
 
-  static std::string node(uint32_t node);
-  static std::string leaf(uint32_t plane, uint32_t node);
-  static std::string spine(uint32_t plane, uint32_t spine);
-  static std::string node_interface(uint32_t plane);
+  static std::string node(uint32_t node) { return format("node{}", node); }
+  static std::string leaf(uint32_t plane, uint32_t node) {
+    return format("plane{}-leaf{}", plane, node);
+  }
+  static std::string spine(uint32_t plane, uint32_t spine) {
+    return format("plane{}-spine{}", plane, spine);
+  }
+  static std::string node_interface(uint32_t plane) { return format("plane{}", plane); }
 
-  std::string node_address(uint32_t plane, uint32_t node) const;
-  std::string gateway(uint32_t plane, uint32_t node) const;
+  std::string node_address(uint32_t plane, uint32_t node) const { return address(plane, node, 2); }
+  std::string gateway(uint32_t plane, uint32_t node) const { return address(plane, node, 1); }
   std::string plane_prefix(uint32_t plane) const;
 
   std::vector<std::string> places() const;

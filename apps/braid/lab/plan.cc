@@ -73,11 +73,6 @@ std::string LabPlan::address(uint32_t node, uint32_t plane) const {
   return format("127.{}.{}.{}", 2 + network_ % 250, first_subnet + plane, node + 1);
 }
 
-std::string LabPlan::vhost_device(uint32_t node, uint32_t plane) const {
-  const std::string socket = directory_ / format("plane{}.vhost", plane);
-  return dpdk::vhost_wire_device(node, plane, socket);
-}
-
 bool LabPlan::uses_vhost(const std::string& config) {
   return absl::StrContains(config, "/plane0.vhost");
 }
@@ -88,8 +83,10 @@ std::string LabPlan::driver(uint32_t node, uint32_t plane) const {
     return format("dpdk\n        device: {}\n        gateway: {}", LabFabric::node_interface(plane),
                   quoted(fabric_.gateway(plane, node)));
   }
+  const std::string socket = directory_ / format("plane{}.vhost", plane);
   return format("dpdk\n        device: {}\n        descriptors: {}\n        encapsulation: {}",
-                quoted(vhost_device(node, plane)), dpdk::kVhostWireRing, options_.encapsulation);
+                quoted(dpdk::vhost_wire_device(node, plane, socket)), dpdk::kVhostWireRing,
+                options_.encapsulation);
 }
 
 std::string LabPlan::port(uint32_t node, uint32_t plane) const {

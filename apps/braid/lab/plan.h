@@ -28,7 +28,6 @@ class LabPlan {
  private:
   std::string port(uint32_t node, uint32_t plane) const;
   std::string driver(uint32_t node, uint32_t plane) const;
-  std::string vhost_device(uint32_t node, uint32_t plane) const;
 
   LabOptions options_;
   LabFabric fabric_{options_};

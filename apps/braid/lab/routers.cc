@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "apps/braid/admin/control.h"
 #include "apps/braid/lab/fabric.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -106,7 +107,7 @@ void LabRouters::repair(const FabricPart& part) const {
   if (!part.spine) set_links(part, "up");
 }
 
-Json LabRouters::counters() const {
+void LabRouters::print_counters(bool as_json) const {
   Json routers = Json::object();
   for (const Namer kind : {LabFabric::leaf, LabFabric::spine}) {
     for (const std::string& router : select(kind, std::nullopt, std::nullopt)) {
@@ -118,11 +119,6 @@ Json LabRouters::counters() const {
       }
     }
   }
-  return routers;
-}
-
-void LabRouters::print_counters(bool as_json) const {
-  const Json routers = counters();
   if (as_json) {
     fmt::print("{}\n", routers.dump(2));
     return;

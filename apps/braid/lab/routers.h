@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "apps/braid/admin/control.h"
 #include "apps/braid/lab/lab.h"
 #include "apps/braid/lab/namespaces.h"
 
@@ -32,8 +32,7 @@ class LabRouters {
   /// With neither a spine nor a node, all spines and links.
   void repair(const FabricPart& part) const;
 
-  /// Each router's nftables counters, in packets, by its name.
-  Json counters() const;
+  /// Prints each router's nftables counters, in packets.
   void print_counters(bool as_json) const;
 
   /// Replaces this process with the program, in a router's namespace or a node's.

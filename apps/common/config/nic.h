@@ -28,6 +28,8 @@ struct NicName {
 
 /// The hardware behind a port.
 struct Nic {
+  std::optional<int> numa_node() const { return pci ? pci->numa_node() : std::nullopt; }
+
   std::string pci_address;  // Set when DPDK is to drive a PCI device, even a missing one.
   std::string interface;    // Set when the kernel keeps an interface for the link.
   std::optional<PciDevice> pci;

@@ -1,4 +1,4 @@
-#include "apps/braid/host/doctor/doctor.h"
+#include "apps/braid/host/commands.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -102,13 +102,6 @@ void check_in_effect(const Json& status, const daemon::Config& config, Findings&
                 format("sudo braid reload || {{ {}; }}", kRestart));
 }
 
-std::map<std::string, uint32_t> verbs_mtus(const Json& status) {
-  std::map<std::string, uint32_t> mtus;
-  for (const Json& device : status.at("devices"))
-    mtus[device.at("name").get<std::string>()] = device.at("max_mtu");
-  return mtus;
-}
-
 Findings run_checks(const DoctorOptions& options) {
   Findings findings;
   const Host host(options.root);
@@ -123,7 +116,9 @@ Findings run_checks(const DoctorOptions& options) {
     DaemonSetup setup{host, *config, user, status || elsewhere};
     if (status && runs_with(*status, *config)) {
       check_in_effect(*status, *config, findings);
-      setup.verbs_mtus = verbs_mtus(*status);
+      for (const Json& device : status->at("devices")) {
+        setup.verbs_mtus[device.at("name").get<std::string>()] = device.at("max_mtu");
+      }
     }
     check_hardware(setup, findings);
   }

@@ -103,7 +103,7 @@ class PortChecks {
     } else {
       check_verbs_mtu(mtu_of(port_), edit());
     }
-    if (nic_.pci && nic_.pci->numa_node()) check_numa(*nic_.pci->numa_node());
+    if (const std::optional<int> node = nic_.numa_node()) check_numa(*node);
   }
 
  private:
@@ -252,8 +252,10 @@ class PortChecks {
     const auto is_near = [&](int cpu) {
       return exists(host_.path(format("{}/cpu{}", directory, cpu)));
     };
-    const std::optional<int> chosen =
-        device_.numa_node == device::DeviceSettings::kNodeOfNic ? first_node() : device_.numa_node;
+    std::optional<int> chosen = device_.numa_node;
+    if (chosen == device::DeviceSettings::kNodeOfNic) {
+      chosen = nic_of(device_.planes.front().port, host_).numa_node();
+    }
     const bool placed =
         chosen == node || (!device_.cpus.empty() && std::ranges::all_of(device_.cpus, is_near));
     if (placed || host_.read("/sys/devices/system/node/online") == "0") {
@@ -266,11 +268,6 @@ class PortChecks {
     }
   }
 
-  std::optional<int> first_node() const {
-    const std::optional<PciDevice> first = nic_of(device_.planes.front().port, host_).pci;
-    return first ? first->numa_node() : std::nullopt;
-  }
-
   const DaemonSetup& setup_;
   const Host& host_;
   const device::DeviceSettings& device_;
@@ -280,17 +277,6 @@ class PortChecks {
   Findings& findings_;
   uint32_t verbs_mtu_ = 0;
 };
-
-// The daemon reads its links' MTUs only when it starts.
-void check_mtu_in_use(const DaemonSetup& setup, const device::DeviceSettings& device,
-                      uint32_t possible, Findings& findings) {
-  const uint32_t in_use = verbs_mtu_in_use(setup, device);
-  if (in_use == 0 || in_use >= possible) return;
-  findings.warn("mtu",
-                format("{}: braidd uses {} for verbs, and would use {} after a restart",
-                       device.name, in_use, possible),
-                kRestart);
-}
 
 // A running daemon has taken its pages, so they count although they are not free.
 void check_hugepages(const DaemonSetup& setup, std::optional<int> node, uint64_t needed_mib,
@@ -338,11 +324,17 @@ void check_hardware(const DaemonSetup& setup, Findings& findings) {
       if (device.planes[plane].port.driver == Driver::kUdp) {
         any_udp = true;
       } else {
-        mib_on_node[nic.pci ? nic.pci->numa_node() : std::nullopt] +=
-            pool_mib(device.planes[plane].port);
+        mib_on_node[nic.numa_node()] += pool_mib(device.planes[plane].port);
       }
     }
-    check_mtu_in_use(setup, device, verbs_mtu, findings);
+    // The daemon reads its links' MTUs only when it starts.
+    if (const uint32_t in_use = verbs_mtu_in_use(setup, device);
+        in_use != 0 && in_use < verbs_mtu) {
+      findings.warn("mtu",
+                    format("{}: braidd uses {} for verbs, and would use {} after a restart",
+                           device.name, in_use, verbs_mtu),
+                    kRestart);
+    }
   }
   if (any_udp) check_socket_buffers(setup.host, findings);
   if (!setup.config.dpdk.hugepages.value_or(any_pci)) {
