@@ -76,29 +76,26 @@ void run_or_name_limit(const Config& config, std::optional<pid_t> owner) {
 }  // namespace braid::daemon
 
 int main(int argc, char** argv) {
-  return braid::run_program(
-      "braidd", 8, "Braid's daemon: RDMA over lossy Ethernet", argc, argv, [](CLI::App& app) {
-        struct Options {
-          std::string file;
-          bool check = false;
-          std::optional<pid_t> owner;
-        };
-        const auto options = std::make_shared<Options>();
-        app.add_option("--config", options->file, "The YAML file")->type_name("FILE")->required();
-        app.add_flag("--check", options->check, "Only validate the file");
-        app.add_option("--exit-with", options->owner, "Stop when this process ends")
-            ->type_name("PID");
-        app.footer(
-            "Carries the RDMA traffic of programs that `braid run` starts, and logs to standard "
-            "error.\n"
-            "SIGTERM and SIGINT stop it. SIGHUP reloads the file, and logs what needs a restart.");
-        app.callback([options] {
-          const auto config = braid::daemon::load_config(options->file);
-          if (options->check) {
-            fmt::print("{} is valid\n", options->file);
-          } else {
-            braid::daemon::run_or_name_limit(config, options->owner);
-          }
-        });
-      });
+  std::string file;
+  bool check = false;
+  std::optional<pid_t> owner;
+  const auto define = [&](CLI::App& app) {
+    app.add_option("--config", file, "The YAML file")->type_name("FILE")->required();
+    app.add_flag("--check", check, "Only validate the file");
+    app.add_option("--exit-with", owner, "Stop when this process ends")->type_name("PID");
+    app.footer(
+        "Carries the RDMA traffic of programs that `braid run` starts, and logs to standard "
+        "error.\n"
+        "SIGTERM and SIGINT stop it. SIGHUP reloads the file, and logs what needs a restart.");
+    app.callback([&] {
+      const auto config = braid::daemon::load_config(file);
+      if (check) {
+        fmt::print("{} is valid\n", file);
+      } else {
+        braid::daemon::run_or_name_limit(config, owner);
+      }
+    });
+  };
+  return braid::run_program("braidd", 8, "Braid's daemon: RDMA over lossy Ethernet", argc, argv,
+                            define);
 }

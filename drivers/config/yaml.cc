@@ -229,20 +229,17 @@ void Value::collect(Entries& entries) const {
       entries.emplace_back(name, std::move(value));
     }
   }
-  if (merged) merged->merge_into(entries);
-}
-
-void Value::merge_into(Entries& entries) const {
+  if (!merged) return;
   const auto merge = [&](const YAML::Node& source) {
     if (!source.IsMap() && !source.IsNull()) {
-      fail("'<<' takes a mapping or a list of mappings, such as *a or [*a, *b]");
+      merged->fail("'<<' takes a mapping or a list of mappings, such as *a or [*a, *b]");
     }
-    Value(source, source_, line_, path_).collect(entries);
+    Value(source, source_, merged->line_, path_).collect(entries);
   };
-  if (node_->IsSequence()) {
-    for (const YAML::Node& source : *node_) merge(source);
+  if (merged->node_->IsSequence()) {
+    for (const YAML::Node& source : *merged->node_) merge(source);
   } else {
-    merge(*node_);
+    merge(*merged->node_);
   }
 }
 

@@ -91,9 +91,6 @@ class Value {
   /// Appends this mapping's entries. If two have the same key, the first counts.
   void collect(Entries& entries) const;
 
-  /// The same for the value of a merge key.
-  void merge_into(Entries& entries) const;
-
   std::shared_ptr<const YAML::Node> node_;
   std::string source_;
   int line_;

@@ -55,10 +55,6 @@ std::string full_pci_address(const std::string& text) {
   return format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, slot, function);
 }
 
-std::string PciDevice::driver() const { return link_target(directory_ / "driver"); }
-
-std::string PciDevice::iommu_group() const { return link_target(directory_ / "iommu_group"); }
-
 std::optional<int> PciDevice::numa_node() const {
   int node = -1;
   const bool known = absl::SimpleAtoi(attribute("numa_node"), &node) && node >= 0;

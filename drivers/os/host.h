@@ -33,8 +33,8 @@ class PciDevice {
   std::string attribute(const char* name) const { return read_attribute(directory_ / name); }
 
   /// Each is empty when the device has none.
-  std::string driver() const;
-  std::string iommu_group() const;
+  std::string driver() const { return link_target(directory_ / "driver"); }
+  std::string iommu_group() const { return link_target(directory_ / "iommu_group"); }
   std::optional<int> numa_node() const;
 
   /// The bridge just above the device; nullopt on a root complex.

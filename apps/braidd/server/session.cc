@@ -15,7 +15,6 @@
 
 #include "drivers/channel/anchor.h"
 #include "drivers/channel/request_bytes.h"
-#include "drivers/os/error.h"
 #include "drivers/os/format.h"
 
 namespace braid::daemon {

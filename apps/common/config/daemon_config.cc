@@ -139,10 +139,16 @@ void require_own_cpus(const Value& where, const Config& config) {
   }
 }
 
-// Peers derive a port's address from the GID and the plane's prefix. If the result were not this
-// port's address, their flows would leave on one plane for an address on another.
-void require_derivable(const Value& where, const PlaneSettings& plane, const PortSettings& first) {
+void require_like_first(const Value& where, const PlaneSettings& plane, const PortSettings& first) {
   const IpAddress& gid = first.address.address;
+  if (plane.port.address.address.is_v4() != gid.is_v4()) {
+    where.fail("a device's ports are all IPv4 or all IPv6");
+  }
+  if ((plane.port.ether_type == 0) != (first.ether_type == 0)) {
+    where.fail("a device's ports all have the same encapsulation");
+  }
+  // Peers derive a port's address from the GID and the plane's prefix. If the result were not this
+  // port's address, their flows would leave on one plane for an address on another.
   const IpAddress expected = plane.plane_prefix ? plane.plane_prefix->rebase(gid) : gid;
   if (expected == plane.port.address.address) return;
   where.fail(
@@ -201,15 +207,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
     for (const Value& each : ports.list(1, wire::kMaxPlanes)) {
       const PlaneSettings plane = read_port(each, plane_defaults);
       require_unique(each, plane.port, config);
-      if (!device.planes.empty() &&
-          plane.port.address.address.is_v4() != device.planes[0].port.address.address.is_v4()) {
-        each.fail("a device's ports are all IPv4 or all IPv6");
-      }
-      if (!device.planes.empty() &&
-          (plane.port.ether_type == 0) != (device.planes[0].port.ether_type == 0)) {
-        each.fail("a device's ports all have the same encapsulation");
-      }
-      if (!device.planes.empty()) require_derivable(each, plane, device.planes.front().port);
+      if (!device.planes.empty()) require_like_first(each, plane, device.planes.front().port);
       device.planes.emplace_back(plane).port.queues = device.workers;
     }
   };

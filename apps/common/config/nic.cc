@@ -24,12 +24,6 @@ std::string interface_in(const std::string& device) {
   return by_socket || !is_dpdks ? std::string(name) : "";
 }
 
-std::string interface_of(const PortSettings& port) {
-  if (port.driver == Driver::kDpdk) return interface_in(port.device);
-  if (!port.device.empty()) return port.device;
-  return net::KernelLink::name_with(port.address.address).value_or("");
-}
-
 }  // namespace
 
 NicName::NicName(const std::string& device)
@@ -49,7 +43,10 @@ bool NicName::clashes_with(const NicName& other) const {
 // two the settings name.
 Nic nic_of(const PortSettings& port, const Host& host) {
   const NicName named(port.device);
-  Nic nic{.interface = interface_of(port)};
+  Nic nic{.interface = port.driver == Driver::kDpdk ? named.interface : port.device};
+  if (port.driver == Driver::kUdp && port.device.empty()) {
+    nic.interface = net::KernelLink::name_with(port.address.address).value_or("");
+  }
   if (!nic.interface.empty()) {
     const std::filesystem::path directory = host.path("/sys/class/net/" + nic.interface);
     nic.pci = host.pci_device_under(directory);
