@@ -65,7 +65,7 @@ inline Nanos read_clock(clockid_t clock) {
   return time.tv_sec * 1s + time.tv_nsec * 1ns;
 }
 
-// The three ways in which a verbs or rdma_cm call reports an error.
+// The ways in which a verbs or rdma_cm call reports an error.
 
 inline std::nullptr_t null_with(int error) {
   errno = error;
@@ -76,6 +76,9 @@ inline int minus_one_with(int error) {
   errno = error;
   return -1;
 }
+
+/// For a call that returns 0, or -1 with errno set.
+inline int status(int error) { return error != 0 ? minus_one_with(error) : 0; }
 
 /// Some callers read errno even after a call that returns it.
 inline int result(int error) {

@@ -16,7 +16,7 @@
 #include <cstdarg>
 
 #include "drivers/os/bare/fd.h"
-#include "drivers/shim/common/descriptor_hint.h"
+#include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/common/support.h"
 #include "drivers/shim/preload/held_files.h"
 #include "drivers/shim/preload/next.h"

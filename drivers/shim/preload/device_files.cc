@@ -17,7 +17,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "drivers/shim/common/device_lookup.h"
+#include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/preload/next.h"
 
 namespace braid::preload {

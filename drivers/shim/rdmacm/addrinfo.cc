@@ -3,7 +3,8 @@
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
 
-#include "drivers/shim/rdmacm/refusal.h"
+#include "drivers/shim/common/refusal.h"
+#include "drivers/shim/common/support.h"
 
 namespace braid::shim {
 namespace {
@@ -29,7 +30,7 @@ using namespace braid::shim;
 int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
                      rdma_addrinfo** res) {
   if (node == nullptr && service == nullptr && hints == nullptr) {
-    return cm::status(refuse(EINVAL, "rdma_getaddrinfo: give it a node, a service or hints"));
+    return status(refuse(EINVAL, "rdma_getaddrinfo: give it a node, a service or hints"));
   }
   const rdma_addrinfo asked = hints != nullptr ? *hints : rdma_addrinfo{};
   Owned<Answer> answer = make<Answer>();

@@ -56,6 +56,23 @@ void await_acknowledgments(Process& process, const Id& id) {
 
 }  // namespace
 
+int refuse_without_daemon() {
+  return refuse(
+      ENODEV,
+      "braidd has stopped, and its rdma_cm ids with it; once it is back, make a new event channel");
+}
+
+int refuse_without_device(const char* call) {
+  return refuse(EINVAL,
+                "%s: the id has no device yet; resolve an address, or bind it to a device's", call);
+}
+
+int refuse_inherited() {
+  return refuse(EBADF,
+                "an rdma_cm channel cannot be used in the child of a fork, nor can its ids; make "
+                "new ones there");
+}
+
 Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_type,
                   void* context) {
   Owned<Id> id = make<Id>();

@@ -6,7 +6,6 @@
 #include "drivers/channel/cm_protocol.h"
 #include "drivers/shim/common/daemon.h"
 #include "drivers/shim/common/support.h"
-#include "drivers/shim/rdmacm/refusal.h"
 
 namespace braid::shim::cm {
 
@@ -87,6 +86,15 @@ struct Process {
   size_t device_count = 0;
   std::array<Id*, kBuckets> ids;
 };
+
+/// `refuse`, for a call that finds that its daemon has stopped. It returns ENODEV.
+int refuse_without_daemon();
+
+/// The same for a call that needs the id's device before it has one. It returns EINVAL.
+int refuse_without_device(const char* call);
+
+/// The same for a call in the child of a fork. It returns EBADF.
+int refuse_inherited();
 
 /// An id as rdma_create_id makes it, but for its handle and its channel. Null without memory.
 Owned<Id> make_id(Process& process, rdma_port_space port_space, ibv_qp_type qp_type, void* context);

@@ -6,7 +6,6 @@ cm_library = {
     'events.cc',
     'id.cc',
     'process.cc',
-    'refusal.cc',
     'unsupported.c',
   ),
   'link_args': shim_link_arguments + [

@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <span>
 
-#include "drivers/shim/common/device_lookup.h"
+#include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/verbs/job_variables.h"
 
 namespace braid::shim {
@@ -190,10 +190,10 @@ ibv_context* ibv_open_device(ibv_device* device) {
                    .num_comp_vectors = 1,
                    .mutex = PTHREAD_MUTEX_INITIALIZER,
                    .abi_compat = __VERBS_ABI_IS_EXTENDED};
+  verbs.create_qp_ex = create_qp_ex;
+  verbs.create_srq_ex = create_srq_ex;
   install_queries(verbs);
   install_polling(verbs);
-  install_qp_operations(verbs);
-  install_srq_operations(verbs);
   install_posting(verbs);
   install_extensions(verbs);
   install_refusals(verbs);

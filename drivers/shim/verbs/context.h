@@ -96,11 +96,12 @@ struct Context {
   std::array<Fd, channel::kMaxWorkers> wakes;
 };
 
+ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init);
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init);
+
 // Each file fills in its own part of the tables of operations.
 void install_queries(verbs_context& verbs);
 void install_polling(verbs_context& verbs);
-void install_qp_operations(verbs_context& verbs);
-void install_srq_operations(verbs_context& verbs);
 void install_posting(verbs_context& verbs);
 void install_extensions(verbs_context& verbs);
 void install_refusals(verbs_context& verbs);

@@ -89,7 +89,7 @@ int await_event(Context& context, EventSource& source, Event& event) {
   pthread_cleanup_push([](void* kept) { static_cast<Context*>(kept)->release(); }, &context);
   error = next_event<Raised>(context, &source, event);
   pthread_cleanup_pop(1);
-  return error != 0 ? minus_one_with(error) : 0;
+  return status(error);
 }
 
 }  // namespace

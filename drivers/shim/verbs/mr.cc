@@ -176,15 +176,13 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
   }
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) != 0) request.access = access;
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = mr->pd;
-  const int error = register_as(own, pd, request);
-  return error != 0 ? minus_one_with(error) : 0;
+  return status(register_as(own, pd, request));
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
   const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
-  if (error != 0) return result(error);
-  Dispose()(&Mr::of(mr));
-  return 0;
+  if (error == 0) Dispose()(&Mr::of(mr));
+  return result(error);
 }
 
 // The daemon goes through the program's page tables, so copy-on-write cannot mislead it.

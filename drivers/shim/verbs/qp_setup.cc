@@ -46,6 +46,44 @@ int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::Cre
   return 0;
 }
 
+void discard_completions(Qp& qp) {
+  const ibv_qp& verbs = qp.verbs();
+  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
+}
+
+void forget_work(Qp& qp) {
+  discard_completions(qp);
+  qp.sends.retired = qp.sends.written;
+  qp.receives.retired = qp.receives.written;
+}
+
+// Resetting tag 0 resets the others too.
+void on_reset(Qp& qp) {
+  const uint32_t number = qp.verbs().qp_num;
+  if (number > channel::kQpNumberMask || !qp.context->has_tags) {
+    forget_work(qp);
+    return;
+  }
+  const Lock lock(qp.context->tables);
+  for (Qp* other : qp.context->qps) {
+    if (other != nullptr && (other->verbs().qp_num & channel::kQpNumberMask) == number) {
+      forget_work(*other);
+    }
+  }
+}
+
+// A move to ERR or RESET succeeds even without the daemon, because programs make it to clean up.
+int modify(Qp& qp, const channel::ModifyQp& request) {
+  const int error = qp.context->daemon.call(request).error;
+  const ibv_qp_state to = request.attributes.qp_state;
+  const bool ends = request.mask == IBV_QP_STATE && (to == IBV_QPS_ERR || to == IBV_QPS_RESET);
+  if (error != EIO || !ends || !finds_daemon_gone(*qp.context)) return error;
+  qp.header().state = to;
+  return 0;
+}
+
+}  // namespace
+
 ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   channel::CreateQp request{};
   if (const int error = describe(verbs, *init, request)) return null_with(error);
@@ -93,46 +131,6 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   if (request.adds_tag != 0) context.has_tags = true;
   return &qp.release()->verbs();
 }
-
-void discard_completions(Qp& qp) {
-  const ibv_qp& verbs = qp.verbs();
-  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
-}
-
-void forget_work(Qp& qp) {
-  discard_completions(qp);
-  qp.sends.retired = qp.sends.written;
-  qp.receives.retired = qp.receives.written;
-}
-
-// Resetting tag 0 resets the others too.
-void on_reset(Qp& qp) {
-  const uint32_t number = qp.verbs().qp_num;
-  if (number > channel::kQpNumberMask || !qp.context->has_tags) {
-    forget_work(qp);
-    return;
-  }
-  const Lock lock(qp.context->tables);
-  for (Qp* other : qp.context->qps) {
-    if (other != nullptr && (other->verbs().qp_num & channel::kQpNumberMask) == number) {
-      forget_work(*other);
-    }
-  }
-}
-
-// A move to ERR or RESET succeeds even without the daemon, because programs make it to clean up.
-int modify(Qp& qp, const channel::ModifyQp& request) {
-  const int error = qp.context->daemon.call(request).error;
-  const ibv_qp_state to = request.attributes.qp_state;
-  const bool ends = request.mask == IBV_QP_STATE && (to == IBV_QPS_ERR || to == IBV_QPS_RESET);
-  if (error != EIO || !ends || !finds_daemon_gone(*qp.context)) return error;
-  qp.header().state = to;
-  return 0;
-}
-
-}  // namespace
-
-void install_qp_operations(verbs_context& verbs) { verbs.create_qp_ex = create_qp_ex; }
 
 }  // namespace braid::shim
 

@@ -2,10 +2,10 @@
 
 #include "drivers/shim/verbs/srq.h"
 
-namespace braid::shim {
-namespace {
+using namespace braid;
+using namespace braid::shim;
 
-ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
+ibv_srq* shim::create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
   if ((init->comp_mask & ~(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD)) != 0 ||
       ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && init->srq_type != IBV_SRQT_BASIC)) {
     return null_with(
@@ -18,15 +18,6 @@ ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* init) {
   ibv_srq_init_attr basic{init->srq_context, init->attr};
   return ibv_create_srq(init->pd, &basic);
 }
-
-}  // namespace
-
-void install_srq_operations(verbs_context& verbs) { verbs.create_srq_ex = create_srq_ex; }
-
-}  // namespace braid::shim
-
-using namespace braid;
-using namespace braid::shim;
 
 ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   Context& context = Context::of(pd->context);

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <string_view>
 
-#include "drivers/shim/common/descriptor_hint.h"
+#include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/common/support.h"
 #include "drivers/shim/verbs/mr/descriptor_index.h"
 #include "drivers/shim/verbs/mr/memory_map.h"

@@ -1,5 +1,6 @@
-// How the preloaded library tells the verbs shim which descriptor a shared mapping was made from,
-// which saves the shim a search. Either works without the other.
+// What the preloaded library and the verbs shim tell each other: which descriptor a shared mapping
+// was made from, which saves the shim a search, and the shim's devices. Either works without the
+// other.
 #pragma once
 
 #include <array>
@@ -26,7 +27,13 @@ class DescriptorHints {
   std::array<std::atomic<int>, kSlots> slots_{};
 };
 
+/// Gives the PCI address of a device's NIC: empty if the NIC is not on PCI, and null if the shim
+/// has listed no device of that name.
+using DeviceLookup = const char* (*)(const char* name);
+
 }  // namespace braid::preload
 
-/// DescriptorHints::at. Defined by the preloaded library, and so null in a process without that.
-extern "C" [[gnu::weak]] int braid_preload_descriptor_hint(uint64_t origin);
+// Defined by the preloaded library, and so null in a process without it.
+extern "C" [[gnu::weak]] int braid_preload_descriptor_hint(
+    uint64_t origin);  // DescriptorHints::at.
+extern "C" [[gnu::weak]] void braid_preload_set_device_lookup(braid::preload::DeviceLookup lookup);
