@@ -69,7 +69,6 @@ braid_commands = static_library(
   'braid/lab/routers.cc',
   'braid/run/job_settings.cc',
   'braid/run/run.cc',
-  'braid/run/watcher.cc',
   cpp_args: default_wire,
   cpp_pch: precompiled / 'programs.h',
   dependencies: [daemon_config, libpcap, pugixml],

@@ -123,6 +123,10 @@ int await_token(int fd) {
   return recv(fd, &token, 1, MSG_PEEK) < 0 ? errno : 0;
 }
 
+[[noreturn]] void sleep_for_ever() {
+  for (;;) pause();
+}
+
 /// What to do about a connection that could not be made. Null for other events, and for the peer
 /// program's own rejections.
 const char* advice_for(const rdma_cm_event& event) {
@@ -198,9 +202,7 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     }
     // Another thread has destroyed the channel, as rping does. The kernel's channel would then
     // never wake this thread, and programs take an error here as fatal.
-    if (error == EINVAL || error == EBADF) {
-      for (;;) pause();
-    }
+    if (error == EINVAL || error == EBADF) sleep_for_ever();
     if (error != 0) return minus_one_with(error);
   }
   act_on(taken->cm);
