@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "transport/wire/codec.h"
-
 namespace braid {
 namespace {
 

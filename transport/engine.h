@@ -4,7 +4,6 @@
 #include <span>
 
 #include "transport/dispatcher.h"
-#include "transport/qp_table.h"
 #include "transport/ud/ud_service.h"
 
 namespace braid {

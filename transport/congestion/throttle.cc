@@ -1,6 +1,5 @@
 #include "transport/congestion/throttle.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace braid {

@@ -51,8 +51,6 @@ class BatchQueue {
   };
 
   explicit BatchQueue(BatchPool& pool) : pool_(pool) {}
-  BatchQueue(const BatchQueue&) = delete;
-  BatchQueue& operator=(const BatchQueue&) = delete;
   ~BatchQueue();
 
   /// The batch that is being planned, and its number.

@@ -16,8 +16,6 @@ namespace braid {
 class Requester final : private CopyOwner {
  public:
   Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener);
-  Requester(const Requester&) = delete;
-  Requester& operator=(const Requester&) = delete;
   ~Requester();
 
   /// A PSN has the first CSN in its high half and the first MSN in its low half (10.3).

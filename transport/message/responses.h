@@ -15,8 +15,6 @@ class Responses {
 
   Responses(Tag& tag, ReceiveQueue& receives, TagOwner& qp, MessageContext& context)
       : tag_(tag), receives_(receives), qp_(qp), context_(context) {}
-  Responses(const Responses&) = delete;
-  Responses& operator=(const Responses&) = delete;
   ~Responses() { clear(); }
 
   /// A read's data is fetched packet by packet, as each is sent.

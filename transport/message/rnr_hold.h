@@ -14,8 +14,6 @@ class RnrHold {
  public:
   RnrHold(Tag& tag, TagOwner& qp, MessageContext& context)
       : tag_(tag), qp_(qp), context_(context) {}
-  RnrHold(const RnrHold&) = delete;
-  RnrHold& operator=(const RnrHold&) = delete;
   ~RnrHold() { enter(State::kOpen); }
 
   bool is_open() const { return state_ == State::kOpen; }

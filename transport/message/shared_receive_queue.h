@@ -26,8 +26,6 @@ class SharedReceiveQueue {
 
   SharedReceiveQueue(Pool<Receive>& pool, uint64_t pd_id, Listener& listener)
       : pool_(pool), listener_(listener), pd_(pd_id) {}
-  SharedReceiveQueue(const SharedReceiveQueue&) = delete;
-  SharedReceiveQueue& operator=(const SharedReceiveQueue&) = delete;
   ~SharedReceiveQueue();
 
   uint64_t pd() const { return pd_; }

@@ -15,8 +15,6 @@ namespace braid {
 class QueuePair final : private TagOwner {
  public:
   QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches, EngineContext& context);
-  QueuePair(const QueuePair&) = delete;
-  QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
   uint32_t number() const { return number_; }

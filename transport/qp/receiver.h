@@ -14,8 +14,6 @@ namespace braid {
 class Receiver {
  public:
   Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context);
-  Receiver(const Receiver&) = delete;
-  Receiver& operator=(const Receiver&) = delete;
   ~Receiver();
 
   void set_brnr_backoff(Nanos backoff) { backoff_code_ = wire::backoff_code(backoff); }

@@ -1,7 +1,5 @@
 #include "transport/qp/recovery.h"
 
-#include <algorithm>
-
 namespace braid {
 namespace {
 

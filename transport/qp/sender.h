@@ -13,8 +13,6 @@ namespace braid {
 class Sender {
  public:
   Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context);
-  Sender(const Sender&) = delete;
-  Sender& operator=(const Sender&) = delete;
   ~Sender();
 
   /// The QP fails after `timeout` x (`retry_count` + 1) without progress (10.4), or later if

@@ -35,8 +35,6 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   /// No UD QP of the service has that number. The QP takes no packet until `qkey` is set.
   UdQp(UdService& service, uint32_t number, uint64_t pd_id, BatchQueue& batches,
        TagListener& listener);
-  UdQp(const UdQp&) = delete;
-  UdQp& operator=(const UdQp&) = delete;
   ~UdQp();
 
   uint32_t number() const { return number_; }
