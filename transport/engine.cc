@@ -19,8 +19,6 @@ bool withdraw_payload(Datagram& datagram, OutboundMessage& message) {
 
 }  // namespace
 
-Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
-
 void Engine::silence(QueuePair& qp) {
   qp.silenced = true;
   qp.fail_all_tags({});

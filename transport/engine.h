@@ -17,7 +17,7 @@ class Engine {
  public:
   static constexpr size_t kMaxBurst = 64;
 
-  explicit Engine(EngineSettings settings);
+  explicit Engine(EngineSettings settings) : context_(std::move(settings)) {}
 
   void set_time(Nanos now) { context_.now = now; }
   void run_timers();

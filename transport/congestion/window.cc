@@ -16,32 +16,9 @@ constexpr uint32_t kFewFlows = 4;
 // The window that is worth a flow of its own, while a plane has fewer than `spraying_flows`.
 constexpr uint32_t kSprayingWindow = 8;
 
-braid_cc_parameters parameters_of(const Profile& profile) {
-  return {profile.epsilon,
-          profile.beta,
-          profile.lambda,
-          profile.gamma,
-          static_cast<uint32_t>(profile.omega.count()),
-          0};
-}
-
 uint32_t whole_nanos(Nanos time) { return static_cast<uint32_t>(time.count()); }
 
 }  // namespace
-
-Window::Window(const Profile& profile, const TagOwner& qp, FlowSet& flows,
-               const uint32_t& link_gbps, Counters& counters)
-    : profile_(profile),
-      qp_(qp),
-      flows_(flows),
-      link_gbps_(link_gbps),
-      counters_(counters),
-      configured_(parameters_of(profile)),
-      parameters_(configured_),
-      qwnd_min_(std::max(profile.qwnd_min, std::min(profile.fixed_window_bytes / qp.mtu,
-                                                    profile.tx_flows * profile.fwnd_max))),
-      qwnd_max_(is_fixed() ? qwnd_min_ : std::max(profile.initial_qwnd, qwnd_min_)),
-      rtt_probes_left_(is_fixed() ? 0 : profile.min_rtt_probes) {}
 
 void Window::clear() {
   for (TxFlow* flow : flows_.all()) resize(*flow, 0);

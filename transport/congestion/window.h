@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -29,7 +30,8 @@ struct Feedback {
 class Window {
  public:
   Window(const Profile& profile, const TagOwner& qp, FlowSet& flows, const uint32_t& link_gbps,
-         Counters& counters);
+         Counters& counters)
+      : profile_(profile), qp_(qp), flows_(flows), link_gbps_(link_gbps), counters_(counters) {}
 
   uint32_t qwnd() const { return qwnd_; }
   uint32_t qwnd_min() const { return qwnd_min_; }
@@ -90,13 +92,17 @@ class Window {
   FlowSet& flows_;
   const uint32_t& link_gbps_;
   Counters& counters_;
-  const braid_cc_parameters configured_;
-  braid_cc_parameters parameters_;
+  const braid_cc_parameters configured_{profile_.epsilon, profile_.beta, profile_.lambda,
+                                        profile_.gamma,
+                                        static_cast<uint32_t>(profile_.omega.count())};
+  braid_cc_parameters parameters_ = configured_;
 
   uint32_t qwnd_ = 0;
   float credit_ = 0;  // The fraction of QWND. Above 1 while unclaimed, below 0 while owed.
-  const uint32_t qwnd_min_;
-  uint32_t qwnd_max_;
+  const uint32_t qwnd_min_ = std::max(
+      profile_.qwnd_min,
+      std::min(profile_.fixed_window_bytes / qp_.mtu, profile_.tx_flows* profile_.fwnd_max));
+  uint32_t qwnd_max_ = is_fixed() ? qwnd_min_ : std::max(profile_.initial_qwnd, qwnd_min_);
   uint32_t target_gbps_ = 0;
   uint32_t active_flows_ = 0;
   TxFlow* bootstrapping_ = nullptr;  // A new flow, which claims all credit until it has a burst.
@@ -104,7 +110,7 @@ class Window {
   RttEstimate rtt_;
   Nanos min_rtt_{kNever};
   Nanos next_rtt_probe_at_{};
-  uint32_t rtt_probes_left_;
+  uint32_t rtt_probes_left_ = is_fixed() ? 0 : profile_.min_rtt_probes;
   uint32_t congestion_signals_ = 0;  // Marks and losses, counted while RTT probes are left.
 
   Nanos evaluated_at_{};

@@ -28,9 +28,6 @@ OutboundMessage* skip_local(OutboundMessage* message) {
 
 }  // namespace
 
-Requester::Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener)
-    : tag_(tag), qp_(qp), context_(context), listener_(listener), hold_(tag, qp, context) {}
-
 Requester::~Requester() {
   while (OutboundMessage* message = queue_.pop_front()) context_.outbound.release(message);
 }

@@ -15,7 +15,8 @@ namespace braid {
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
 class Requester final : private CopyOwner {
  public:
-  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener);
+  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener)
+      : tag_(tag), qp_(qp), context_(context), listener_(listener) {}
   ~Requester();
 
   /// A PSN has the first CSN in its high half and the first MSN in its low half (10.3).
@@ -101,7 +102,7 @@ class Requester final : private CopyOwner {
   bool numbered_ = false;               // start_at has been called.
   bool unordered_ = false;
   Psn psn_ = Psn::kUntried;
-  RnrHold hold_;
+  RnrHold hold_{tag_, qp_, context_};
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
 };
 

@@ -68,16 +68,6 @@ Responder::Fault memory_fault(const InboundMessage& message) {
 
 }  // namespace
 
-Responder::Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, TagOwner& qp,
-                     MessageContext& context)
-    : tag_(tag),
-      receives_(receives),
-      responses_(responses),
-      qp_(qp),
-      context_(context),
-      window_(context.inbound),
-      placer_(*this, window_, qp) {}
-
 Verdict Responder::accept(const wire::DataPacket& packet) {
   if (const Verdict verdict = confirm(packet.msn); verdict.kind != Verdict::Kind::kAccepted) {
     return verdict;

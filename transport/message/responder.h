@@ -35,7 +35,8 @@ class Responder final : private CopyOwner {
   };
 
   Responder(Tag& tag, ReceiveQueue& receives, Responses& responses, TagOwner& qp,
-            MessageContext& context);
+            MessageContext& context)
+      : tag_(tag), receives_(receives), responses_(responses), qp_(qp), context_(context) {}
 
   void start_at(uint16_t msn, uint16_t csn) {
     window_.start_at(msn);
@@ -80,8 +81,8 @@ class Responder final : private CopyOwner {
   Responses& responses_;
   TagOwner& qp_;
   MessageContext& context_;
-  InboundWindow window_;
-  WritePlacer placer_;
+  InboundWindow window_{context_.inbound};
+  WritePlacer placer_{*this, window_, qp_};
   PsnCheck psn_;
   List<InboundMessage> became_whole_;  // In the open batch.
   List<InboundMessage> overtaking_;    // Executed, and to be delivered out of order.

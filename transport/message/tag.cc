@@ -12,16 +12,6 @@ Status status_of(wire::AckStatus nak) {
 
 }  // namespace
 
-Tag::Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener)
-    : qp_(qp),
-      context_(context),
-      listener_(listener),
-      receives_(context.receives, listener),
-      responses_(*this, receives_, qp, context),
-      responder_(*this, receives_, responses_, qp, context),
-      requester_(*this, qp, context, listener),
-      number_(number) {}
-
 void Tag::start_receiving_at(uint32_t psn) {
   awaits_psn_ = false;
   responder_.start_at(static_cast<uint16_t>(psn), psn >> 16);

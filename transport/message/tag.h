@@ -15,7 +15,8 @@ namespace braid {
 /// One ordered stream of a QP, with its own queues, sequence numbers and error state (10.6).
 class Tag final : private BatchQueue::Waiter {
  public:
-  Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener);
+  Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener)
+      : qp_(qp), context_(context), listener_(listener), number_(number) {}
 
   uint8_t number() const { return number_; }
   bool failed() const { return state_ != State::kLive; }
@@ -115,10 +116,10 @@ class Tag final : private BatchQueue::Waiter {
   TagOwner& qp_;
   MessageContext& context_;
   TagListener& listener_;
-  ReceiveQueue receives_;
-  Responses responses_;
-  Responder responder_;
-  Requester requester_;
+  ReceiveQueue receives_{context_.receives, listener_};
+  Responses responses_{*this, receives_, qp_, context_};
+  Responder responder_{*this, receives_, responses_, qp_, context_};
+  Requester requester_{*this, qp_, context_, listener_};
   Link<Tag> starved_link_{this};  // Ends before `receives_`, whose SRQ must then wake another tag.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;

@@ -12,11 +12,7 @@ class Recovery {
  public:
   Recovery(const Profile& profile, const FlowSet& flows, const RttEstimate& qp_rtt,
            const Throttle& throttle)
-      : profile_(profile),
-        flows_(flows),
-        qp_rtt_(qp_rtt),
-        throttle_(throttle),
-        initial_rto_(profile.initial_rto) {}
+      : profile_(profile), flows_(flows), qp_rtt_(qp_rtt), throttle_(throttle) {}
 
   /// Before the first measurement, the timeout is no longer than the QP's own (10.4).
   void limit_initial_rto(Nanos limit) { initial_rto_ = std::min(initial_rto_, limit); }
@@ -64,7 +60,7 @@ class Recovery {
   const FlowSet& flows_;
   const RttEstimate& qp_rtt_;
   const Throttle& throttle_;
-  Nanos initial_rto_;
+  Nanos initial_rto_ = profile_.initial_rto;
   Nanos reordering_{};  // How late a packet may be without counting as lost.
   Nanos reordering_changed_at_{};
 };

@@ -15,8 +15,7 @@ UdQp::UdQp(UdService& service, uint32_t number, uint64_t pd_id, BatchQueue& batc
       batches_(batches),
       listener_(listener),
       number_(number),
-      pd_(pd_id),
-      receives_(context_.receives, listener) {
+      pd_(pd_id) {
   service_.qps_.emplace(number, this);
 }
 

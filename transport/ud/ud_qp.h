@@ -85,7 +85,7 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   const uint64_t pd_;
   Link<UdQp> ready_link_{this};
   Link<UdQp> unsettled_link_{this};
-  ReceiveQueue receives_;
+  ReceiveQueue receives_{context_.receives, listener_};
   Ring<UdSend*> sends_;
   size_t written_ = 0;       // How many of those are in batches.
   uint64_t last_batch_ = 0;  // The last that has a packet of this QP.
