@@ -6,8 +6,7 @@
 #include <array>
 
 #include "drivers/os/format.h"
-#include "transport/congestion/loss_aware.h"
-#include "transport/congestion/swift.h"
+#include "transport/congestion/algorithms.h"
 #include "transport/scheduling/policy.h"
 #include "transport/wire/format.h"
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 
 #include "transport/base/list.h"
@@ -64,6 +67,11 @@ class FairShare {
   }
 
  private:
+  // Each place in the ranking is offered this part of what the place before is offered. The first
+  // is offered the whole pool. That overcommits the link on purpose, since the first sender may be
+  // busy with a shorter message to another host.
+  static constexpr float kNextPlace = 0.5;
+
   void count(const Member& sender, int change) {
     count_ += change;
     if (!sender.urgency) return;
@@ -71,7 +79,20 @@ class FairShare {
     by_urgency_[*sender.urgency] += change;
   }
 
-  uint32_t ranked_share(const Member& sender, uint32_t capacity_gbps, uint32_t senders) const;
+  uint32_t ranked_share(const Member& sender, uint32_t capacity_gbps, uint32_t senders) const {
+    // A sender within a window of its end has left the ranking, and is offered the whole pool.
+    if (!sender.link.linked()) return (capacity_gbps * (ranked_ + 1) + senders - 1) / senders;
+
+    const auto* own = by_urgency_.begin() + *sender.urgency;
+    const auto ahead = static_cast<float>(std::accumulate(by_urgency_.begin(), own, 0U));
+    const auto tied = static_cast<float>(*own);
+    // Tied senders share the places that they cover.
+    const float places = (1 - std::pow(kNextPlace, tied)) / (1 - kNextPlace);
+    const float part = std::max(std::pow(kNextPlace, ahead) * places / tied,
+                                1 / static_cast<float>(kPacketsPerOldest * ranked_));
+    const float pool = static_cast<float>(capacity_gbps * ranked_) / static_cast<float>(senders);
+    return static_cast<uint32_t>(std::ceil(pool * part));
+  }
 
   List<Member> by_last_heard_;
   uint32_t count_ = 0;

@@ -1,7 +1,7 @@
-#include "transport/congestion/loss_aware.h"
-
 #include <algorithm>
 #include <cstdint>
+
+#include "transport/congestion/algorithms.h"
 
 namespace braid {
 namespace {

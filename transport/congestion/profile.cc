@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "transport/congestion/loss_aware.h"
-#include "transport/congestion/swift.h"
+#include "transport/congestion/algorithms.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
-#include "transport/congestion/swift.h"
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+
+#include "transport/congestion/algorithms.h"
 
 namespace braid {
 namespace {

@@ -10,7 +10,6 @@
 #include "transport/copy/copy.h"
 #include "transport/message/posn_set.h"
 #include "transport/wire/packet.h"
-#include "transport/work/sge_list.h"
 #include "transport/work/work.h"
 
 namespace braid {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cassert>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -47,7 +49,17 @@ class SchedulingPolicy {
   virtual void on_packets_settled() {}
 
   /// Schedules every lane that could carry a new packet.
-  void wake();
+  void wake() {
+    FlowSet& flows = in_.flows;
+    // In these cases a lane can send although none of its flows is listed as open.
+    const bool may_open =
+        in_.fast_start.is_active() || flows.outstanding() == 0 || flows.reserved() > 0;
+    for (uint32_t i = 0; i < flows.lanes().size(); ++i) {
+      Lane& lane = flows.lanes().home_of(i);
+      if (!lane.open.empty() || !lane.resending.empty() || (lane.usable && may_open))
+        schedule(lane);
+    }
+  }
 
   /// The lane's next ordinary flow that has window, or null.
   TxFlow* next_flow(Lane& lane) {
@@ -78,6 +90,10 @@ std::unique_ptr<SchedulingPolicy> make_policy(const SchedulingPolicy::Inputs& in
 extern const PolicyKind kRoundRobin, kShortestFirst;
 inline constexpr std::array kPolicies{&kRoundRobin, &kShortestFirst};
 
-const PolicyKind& policy_of(const Profile& profile);
+inline const PolicyKind& policy_of(const Profile& profile) {
+  const auto* found = std::ranges::find(kPolicies, profile.scheduling, &PolicyKind::name);
+  assert(found != kPolicies.end());
+  return **found;
+}
 
 }  // namespace braid

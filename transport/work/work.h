@@ -1,6 +1,8 @@
 // Work requests and completions: the engine's side of the verbs.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -64,13 +66,83 @@ enum class Status : uint8_t {
 };
 
 /// A few words for a log line.
-const char* describe(Status status);
+inline const char* describe(Status status) {
+  switch (status) {
+    case Status::kSuccess:
+      return "success";
+    case Status::kFlushed:
+      return "flushed";
+    case Status::kLocalLength:
+      return "a message had an impossible length, or did not fit its receive buffer";
+    case Status::kLocalOperation:
+      return "a work request was invalid";
+    case Status::kLocalProtection:
+      return "a local buffer was not registered, or not mapped";
+    case Status::kRemoteInvalidRequest:
+      return "the responder found a request invalid, and its log says why: a send may be longer "
+             "than its receive, or the path MTUs may differ, or sq_psn and rq_psn";
+    case Status::kRemoteAccess:
+      return "the responder refused the key, range or permission";
+    case Status::kRemoteOperation:
+      return "the responder's queue is in error";
+    case Status::kRetryExceeded:
+      return "the peer stopped answering";
+    case Status::kRnrRetryExceeded:
+      return "the peer posted no receive in time";
+    case Status::kResponseTimeout:
+      return "a work request took longer than its time limit";
+    case Status::kLocalAccess:
+      return "a request with immediate data had a wrong key, range or permission";
+    case Status::kBadResponse:
+      return "a read's response came in packets of the wrong size: the two QPs have different path "
+             "MTUs";
+  }
+  return "unknown";
+}
 
 /// One scatter/gather element.
 struct Sge {
   uint64_t address;
   uint32_t length;
   uint32_t key;
+};
+
+/// A scatter/gather list, addressed as one run of bytes.
+class SgeList {
+ public:
+  /// Takes at most kMaxSges. Empty ones are dropped, so their keys are never checked.
+  void assign(std::span<const Sge> sges) {
+    count_ = 0;
+    bytes_ = 0;
+    for (const Sge& sge : sges) {
+      if (sge.length > 0) sges_[count_++] = sge;
+      bytes_ += sge.length;
+    }
+  }
+
+  uint64_t bytes() const { return bytes_; }
+
+  /// Calls `visit(Sge)` for each piece of a range, until it returns false.
+  template <class Visitor>
+  bool for_each_piece(uint64_t offset, uint64_t length, Visitor visit) const {
+    for (uint32_t i = 0; i < count_ && length > 0; ++i) {
+      const Sge& sge = sges_[i];
+      if (offset >= sge.length) {
+        offset -= sge.length;
+        continue;
+      }
+      const auto taken = static_cast<uint32_t>(std::min(length, sge.length - offset));
+      if (!visit(Sge{sge.address + offset, taken, sge.key})) return false;
+      length -= taken;
+      offset = 0;
+    }
+    return true;
+  }
+
+ private:
+  uint64_t bytes_ = 0;
+  uint32_t count_ = 0;
+  std::array<Sge, kMaxSges> sges_;
 };
 
 /// The engine copies what the spans point to before the post returns.
