@@ -70,6 +70,7 @@ class TagOwner : private BatchQueue::Waiter {
   uint8_t rnr_retry = kRetryForever;
   bool send_last = true;  // Of what this end sends.
   bool verified = false;  // See Peer.
+  uint8_t brnr_backoff_code = 0;
   uint32_t max_reads = 1;
   Nanos request_timeout{};  // Zero for none.
 

@@ -3,24 +3,21 @@
 #include <algorithm>
 
 namespace braid {
-namespace {
 
-uint64_t& counter_for(wire::AckStatus status, Counters& counters) {
-  switch (status) {
+NakCounters counters_for(wire::AckStatus nak, Counters& counters) {
+  switch (nak) {
     case wire::AckStatus::kHrnr:
-      return counters.tx_hrnr;
+      return {counters.tx_hrnr, counters.rx_hrnr};
     case wire::AckStatus::kFlowUnsupported:
-      return counters.tx_nak_flow_unsupported;
+      return {counters.tx_nak_flow_unsupported, counters.rx_nak_flow_unsupported};
     case wire::AckStatus::kInvalidRequest:
-      return counters.tx_nak_invalid_request;
+      return {counters.tx_nak_invalid_request, counters.rx_nak_invalid_request};
     case wire::AckStatus::kAccessError:
-      return counters.tx_nak_access_error;
+      return {counters.tx_nak_access_error, counters.rx_nak_access_error};
     default:
-      return counters.tx_nak_operational_error;
+      return {counters.tx_nak_operational_error, counters.rx_nak_operational_error};
   }
 }
-
-}  // namespace
 
 EngineContext::EngineContext(EngineSettings engine_settings)
     : settings(std::move(engine_settings)),
@@ -47,7 +44,7 @@ void EngineContext::refresh_planes() {
 
 void EngineContext::reject(const Origin& origin, uint32_t dscp, const wire::DataPacket& packet,
                            wire::AckStatus status, uint16_t supported_flows) {
-  ++counter_for(status, counters);
+  ++counters_for(status, counters).sent;
   const bool hrnr = status == wire::AckStatus::kHrnr;
   reply(origin, dscp,
         wire::Ack{.connection = packet.connection.reversed(),

@@ -18,6 +18,13 @@
 
 namespace braid {
 
+/// The two counters of an HRNR, or of one kind of error NAK.
+struct NakCounters {
+  uint64_t& sent;
+  uint64_t& received;
+};
+NakCounters counters_for(wire::AckStatus nak, Counters& counters);
+
 /// What the QPs that are connected to one host share.
 struct PeerHost {
   explicit PeerHost(MessageContext& context)

@@ -7,12 +7,11 @@ namespace braid {
 
 QueuePair::QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches,
                      EngineContext& context)
-    : context_(context), number_(number), brnr_backoff_(context.settings.brnr_backoff) {
+    : context_(context), number_(number) {
   pd = pd_id;
   batches = &client_batches;
+  set_brnr_backoff(context.settings.brnr_backoff);
 }
-
-QueuePair::~QueuePair() { leave_client(); }
 
 void QueuePair::leave_client() {
   while (!tags_.empty()) remove_tag(**tags_.begin());
@@ -52,11 +51,6 @@ void QueuePair::reset() {
   peer_held = false;
 }
 
-void QueuePair::set_brnr_backoff(Nanos backoff) {
-  brnr_backoff_ = backoff;
-  if (receiver_) receiver_->set_brnr_backoff(backoff);
-}
-
 void QueuePair::connect(const Peer& peer) {
   peer_number_ = peer.qp_number;
   mtu = peer.mtu;
@@ -65,11 +59,10 @@ void QueuePair::connect(const Peer& peer) {
   request_timeout = peer.profile->request_timeout;
   TagOwner& qp = *this;
   sender_.emplace(number_, peer, tags_, qp, context_);
-  Receiver& receiver = receiver_.emplace(number_, peer, tags_, context_);
-  receiver.set_brnr_backoff(brnr_backoff_);
+  receiver_.emplace(number_, peer, tags_, qp, context_);
 
   if (early_ && early_->qp_number == peer.qp_number) {
-    receiver.send_rnr_cancel(0, posted_csn_of_tag_zero(), &early_->origin);
+    receiver_->send_rnr_cancel(0, posted_csn_of_tag_zero(), &early_->origin);
   }
 }
 
@@ -151,9 +144,5 @@ uint16_t QueuePair::posted_csn_of_tag_zero() const {
   const Tag* tag = tags_.find(0);
   return tag != nullptr ? tag->posted_csn() : 0;
 }
-
-void QueuePair::on_delivered(Tag& tag) { receiver_->announce(tag); }
-
-void QueuePair::reject_read(uint8_t tag, uint16_t msn) { receiver_->reject_read(tag, msn); }
 
 }  // namespace braid

@@ -15,7 +15,7 @@ namespace braid {
 class QueuePair final : private TagOwner {
  public:
   QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches, EngineContext& context);
-  ~QueuePair();
+  ~QueuePair() { leave_client(); }
 
   uint32_t number() const { return number_; }
   const TagSet& tags() const { return tags_; }
@@ -37,7 +37,7 @@ class QueuePair final : private TagOwner {
   void reset();
 
   void set_access(uint8_t allowed) { access = allowed; }
-  void set_brnr_backoff(Nanos backoff);
+  void set_brnr_backoff(Nanos backoff) { brnr_backoff_code = wire::backoff_code(backoff); }
   void connect(const Peer& peer);
   void set_retry_limits(const RetryLimits& limits);
   void fail_all_tags(const Failure& failure) override;
@@ -70,17 +70,16 @@ class QueuePair final : private TagOwner {
   void on_tag_ready(Tag& tag) override;
   void abandon_doomed() override;
   void on_read_slot_free() override;
-  void on_delivered(Tag& tag) override;
+  void on_delivered(Tag& tag) override { receiver_->announce(tag); }
   void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
   void cancel_hrnr_if_ready() override;
   void on_batch_retired() override;
-  void reject_read(uint8_t tag, uint16_t msn) override;
+  void reject_read(uint8_t tag, uint16_t msn) override { receiver_->reject_read(tag, msn); }
   uint16_t posted_csn_of_tag_zero() const;
 
   EngineContext& context_;
   const uint32_t number_;
   uint32_t peer_number_ = 0;
-  Nanos brnr_backoff_;
   std::optional<EarlySender> early_;
   TagSet tags_;
   std::optional<Receiver> receiver_;

@@ -16,13 +16,14 @@ Verdict refuse_for_missing_tag(const TagSet& tags, Counters& counters) {
 
 }  // namespace
 
-Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context)
+Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, const TagOwner& qp,
+                   EngineContext& context)
     : tags_(tags),
+      qp_(qp),
       context_(context),
       profile_(*peer.profile),
       local_qp_(local_qp),
-      remote_qp_(peer.qp_number),
-      mtu_(peer.mtu) {}
+      remote_qp_(peer.qp_number) {}
 
 Receiver::~Receiver() {
   context_.fair_share.leave(share_);
@@ -134,7 +135,7 @@ void Receiver::commit(const Batch::Arrival& arrival) {
   last_accepted_flow_ = packet.connection.flow;
   last_accepted_una_ = packet.una;
   if (policy_.rank_sender != nullptr) {
-    const std::optional<uint8_t> urgency = policy_.rank_sender(profile_, mtu_, packet);
+    const std::optional<uint8_t> urgency = policy_.rank_sender(profile_, qp_.mtu, packet);
     if (urgency) context_.fair_share.rank(share_, *urgency);
   }
   context_.fair_share.on_data(share_, packet.desired_gbps, context_.now);
@@ -221,7 +222,7 @@ wire::Ack Receiver::make_ack(uint16_t flow_id) {
   if (ack.status == AckStatus::kSelective) ++counters.tx_sacks;
   if (ack.status == AckStatus::kBrnr) {
     ++counters.tx_brnr;
-    ack.backoff_code = backoff_code_;
+    ack.backoff_code = qp_.brnr_backoff_code;
   }
   return ack;
 }

@@ -13,10 +13,10 @@ namespace braid {
 /// acknowledges (4.2).
 class Receiver {
  public:
-  Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, EngineContext& context);
+  Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, const TagOwner& qp,
+           EngineContext& context);
   ~Receiver();
 
-  void set_brnr_backoff(Nanos backoff) { backoff_code_ = wire::backoff_code(backoff); }
   uint32_t flow_limit() const { return profile_.rx_flows; }
   bool has_received() const { return !flows_.empty(); }
   uint64_t received_bytes() const { return received_bytes_; }
@@ -75,12 +75,12 @@ class Receiver {
   uint16_t hint();
 
   const TagSet& tags_;
+  const TagOwner& qp_;
   EngineContext& context_;
   const Profile& profile_;
   const PolicyKind& policy_ = policy_of(profile_);
   const uint32_t local_qp_;
   const uint32_t remote_qp_;
-  const uint32_t mtu_;
   std::vector<Flow> flows_;  // Grows to the highest flow seen.
   List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
   FairShare::Member share_;
@@ -92,7 +92,6 @@ class Receiver {
   uint16_t last_refused_flow_ = 0;
   uint16_t last_cdmsn_ = 0;
   uint8_t last_tag_ = 0;
-  uint8_t backoff_code_ = 0;
 };
 
 }  // namespace braid

@@ -11,21 +11,6 @@ namespace {
 
 using wire::AckStatus;
 
-uint64_t& counter_for(AckStatus nak, Counters& counters) {
-  switch (nak) {
-    case AckStatus::kHrnr:
-      return counters.rx_hrnr;
-    case AckStatus::kFlowUnsupported:
-      return counters.rx_nak_flow_unsupported;
-    case AckStatus::kInvalidRequest:
-      return counters.rx_nak_invalid_request;
-    case AckStatus::kAccessError:
-      return counters.rx_nak_access_error;
-    default:
-      return counters.rx_nak_operational_error;
-  }
-}
-
 uint32_t mix(uint32_t local_qp, uint32_t remote_qp, uint32_t seed) {
   const uint64_t joined = (uint64_t{local_qp} << 32 | remote_qp) ^ seed;
   const uint64_t once = joined * 0x9e3779b97f4a7c15;
@@ -345,7 +330,7 @@ void Sender::on_feedback(TxFlow& flow, const Feedback& feedback) {
 }
 
 void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
-  ++counter_for(ack.status, context_.counters);
+  ++counters_for(ack.status, context_.counters).received;
   const SentPacket* offender = flow.tracker.find(ack.cumulative_fsn);
   if (offender == nullptr) return;
   if (ack.status == AckStatus::kHrnr) {

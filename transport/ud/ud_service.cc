@@ -10,30 +10,24 @@ constexpr uint16_t kFullMember = 0x8000;
 bool UdService::accept(uint8_t plane, const Datagram& datagram) {
   Counters& counters = context_.counters;
   const std::optional<roce::UdPacket> packet = roce::decode(datagram.bytes());
-  if (plane != kPlane || !packet) {
-    ++(packet ? counters.rx_ud_unknown_qp : counters.rx_ud_malformed);
+  if (!packet) {
+    ++counters.rx_ud_malformed;
     return false;
   }
-  UdQp* qp = find_taker(*packet);
-  if (qp == nullptr) return false;
+  const auto entry = qps_.find(packet->destination_qp);
+  UdQp* qp = entry != qps_.end() ? entry->second : nullptr;
+  if (plane != kPlane || qp == nullptr || !qp->qkey || qp->failed()) {
+    ++counters.rx_ud_unknown_qp;
+    return false;
+  }
+  if (packet->qkey != qp->qkey || (packet->pkey | kFullMember) != roce::kDefaultPkey) {
+    ++counters.rx_ud_wrong_key;
+    return false;
+  }
   if (!qp->consumer) return qp->accept(*packet, datagram);
   const bool taken = qp->consumer(*packet, datagram.envelope.peer);
   ++(taken ? counters.rx_ud_packets : counters.rx_ud_no_receive);
   return false;
-}
-
-UdQp* UdService::find_taker(const roce::UdPacket& packet) {
-  const auto entry = qps_.find(packet.destination_qp);
-  UdQp* qp = entry != qps_.end() ? entry->second : nullptr;
-  if (qp == nullptr || !qp->qkey || qp->failed()) {
-    ++context_.counters.rx_ud_unknown_qp;
-    return nullptr;
-  }
-  if (packet.qkey != qp->qkey || (packet.pkey | kFullMember) != roce::kDefaultPkey) {
-    ++context_.counters.rx_ud_wrong_key;
-    return nullptr;
-  }
-  return qp;
 }
 
 size_t UdService::plan(std::span<Datagram> buffers) {

@@ -39,8 +39,6 @@ class UdService {
  private:
   friend class UdQp;
 
-  UdQp* find_taker(const roce::UdPacket& packet);
-
   EngineContext& context_;
   absl::flat_hash_map<uint32_t, UdQp*> qps_;
   Pool<UdSend> sends_;

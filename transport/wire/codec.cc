@@ -15,19 +15,13 @@ struct Layout {
   bool atomic = false;
 };
 
-constexpr Layout data_layout(size_t extra_bytes) {
-  return {Kind::kData, static_cast<uint8_t>(sizeof(BaseHeader) + sizeof(DataHeader) + extra_bytes)};
-}
-
-constexpr Layout with_remote(Layout layout) {
-  layout.remote = true;
-  layout.header_bytes += sizeof(RemoteHeader);
-  return layout;
-}
-
-constexpr Layout with_immediate(Layout layout) {
-  layout.immediate = true;
-  layout.header_bytes += sizeof(uint32_t);
+/// Completes the layout of a data packet that has the given optional headers.
+constexpr Layout data_layout(Layout layout, size_t other_bytes = 0) {
+  layout.kind = Kind::kData;
+  layout.header_bytes += sizeof(DataHeader) + other_bytes;
+  if (layout.remote) layout.header_bytes += sizeof(RemoteHeader);
+  if (layout.immediate) layout.header_bytes += sizeof(uint32_t);
+  if (layout.atomic) layout.header_bytes += sizeof(AtomicHeader);
   return layout;
 }
 
@@ -36,26 +30,23 @@ constexpr Layout describe(Opcode opcode) {
     case Opcode::kSend:
     case Opcode::kSendLast:
     case Opcode::kReadResponse:
-      return data_layout(0);
+      return data_layout({});
     case Opcode::kSendImmediateLast:
     case Opcode::kSendInvalidateLast:
-      return with_immediate(data_layout(0));
+      return data_layout({.immediate = true});
     case Opcode::kWrite:
     case Opcode::kWriteImmediate:
     case Opcode::kRead:
-      return with_remote(data_layout(0));
+      return data_layout({.remote = true});
     case Opcode::kWriteImmediateLast:
     case Opcode::kReadImmediate:
-      return with_immediate(with_remote(data_layout(0)));
+      return data_layout({.remote = true, .immediate = true});
     case Opcode::kFetchAdd:
-    case Opcode::kCompareSwap: {
-      Layout layout = data_layout(sizeof(AtomicHeader));
-      layout.atomic = true;
-      return layout;
-    }
+    case Opcode::kCompareSwap:
+      return data_layout({.atomic = true});
     case Opcode::kAtomicResponse:
     case Opcode::kReliableControl:
-      return data_layout(8);
+      return data_layout({}, 8);
     case Opcode::kAck:
       return {Kind::kAck, sizeof(BaseHeader) + sizeof(AckHeader)};
     case Opcode::kRnrCancel:
