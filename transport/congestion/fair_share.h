@@ -17,8 +17,8 @@ namespace braid {
 /// Ranked senders pool their shares, and most of the pool goes to the one nearest to finishing.
 class FairShare {
  public:
-  /// A sender that is silent for this long no longer counts. Only one that dies or is held stops
-  /// without saying so.
+  /// A sender that is silent for this long no longer counts. A sender normally announces its end,
+  /// so this matters only for one that dies or is held.
   static constexpr Nanos kSilence = 10ms;
 
   /// One QP's membership. It must `leave` before it is destroyed.

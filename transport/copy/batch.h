@@ -77,8 +77,8 @@ struct Batch {
   std::vector<Source> sources;        // One for each datagram to transmit.
 
   std::vector<Copy> copies;
-  size_t started = 0;   // So many of the first copies have gone to their movers,
-  size_t finished = 0;  // and so many have their results.
+  size_t started = 0;   // How many of the first copies have gone to their movers.
+  size_t finished = 0;  // How many of the first copies have their results.
   bool has_failures = false;
 };
 

@@ -11,8 +11,8 @@ class BatchQueue;
 
 /// The batches of one engine, and the queues that have any.
 struct BatchPool {
-  /// Once the batches in flight have as many buffers as so many full queues, every queue that is
-  /// not idle counts as full.
+  /// Once the batches in flight have as many buffers as kFullQueues full queues, every queue that
+  /// is not idle counts as full.
   static constexpr size_t kFullQueues = 4;
 
   bool is_full() const { return buffers >= kFullQueues * queue_limit; }
@@ -39,7 +39,7 @@ class BatchQueue {
   /// Something that cannot go on until a batch has retired.
   class Waiter {
    public:
-    /// Must not plan or complete anything, and only asks for that to be done.
+    /// Must not plan or complete anything itself. It may only schedule that for later.
     virtual void on_batch_retired() = 0;
 
    protected:

@@ -27,8 +27,8 @@ class CopyRunner {
   Mover* mover_for(const Copy& copy) const;
   void fail_next(Batch& batch);
 
-  Mover* mover_ = nullptr;  // Has all the copies that are started and not finished,
-  size_t running_ = 0;      // of which there are so many.
+  Mover* mover_ = nullptr;  // Has all the copies that are started and not finished.
+  size_t running_ = 0;      // How many copies `mover_` has.
   absl::flat_hash_map<const CopyOwner*, uint16_t> first_failures_;  // The earliest `sequence`.
 };
 

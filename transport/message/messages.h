@@ -63,7 +63,7 @@ struct OutboundMessage {
   Link<OutboundMessage> queue_link{this};    // In the send queue, or among the responses.
   Link<OutboundMessage> pending_link{this};  // Awaiting its response, or its turn to be settled.
   Tag* tag = nullptr;
-  uint64_t batch = 0;  // The last that uses the message, which neither ends nor is freed before it.
+  uint64_t batch = 0;  // The last batch that uses the message, which lasts until that retires.
   Operation operation = Operation::kSend;
   State state = State::kLive;
   Status status = Status::kSuccess;  // The message's own error, if it has one.
@@ -136,7 +136,7 @@ struct InboundMessage {
   uint32_t tail_bytes = 0;  // How much of the end of a write is held in `tail`.
   uint32_t rkey = 0;
   uint32_t immediate = 0;
-  uint64_t arrival_batch = 0;  // The last that placed one of its packets.
+  uint64_t arrival_batch = 0;  // The last batch that placed one of the message's packets.
   uint64_t executed_batch = 0;
   uint64_t remote_address = 0;
   uint64_t address = 0;  // Where the write begins in the program.

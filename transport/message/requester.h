@@ -92,7 +92,7 @@ class Requester final : private CopyOwner {
   List<OutboundMessage> queue_;
   List<OutboundMessage> awaiting_;     // Reads and atomics that are sent and not yet answered.
   List<OutboundMessage> overtaking_;   // Finished, on an unordered queue.
-  OutboundMessage* unsent_ = nullptr;  // The first with packets that were never sent.
+  OutboundMessage* unsent_ = nullptr;  // The first message with packets that were never sent.
   uint64_t next_ordinal_ = 0;
   uint32_t unreported_ = 0;  // Unsignaled requests ended since the last completion.
   uint16_t next_msn_ = 0;

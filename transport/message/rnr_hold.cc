@@ -27,7 +27,8 @@ Fragment RnrHold::take() {
 OutboundMessage* RnrHold::on_refused(Fragment fragment, Nanos backoff) {
   refused_.insert(std::ranges::upper_bound(refused_, position(fragment), std::greater(), position),
                   fragment);
-  // The buffer has been posted since. Any hold concerns a later message, and must not delay this.
+  // An acknowledged packet shows that the message has a receive by now. Any hold is then for a
+  // later message, and must not delay this one.
   if (fragment.message->acknowledged > 0) {
     resume();
     return nullptr;

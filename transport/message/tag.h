@@ -123,9 +123,9 @@ class Tag final : private BatchQueue::Waiter {
   Link<Tag> starved_link_{this};  // Ends before `receives_`, whose SRQ must then wake another tag.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
-  std::optional<Failure> failure_;    // That `fail_soon` has asked for, or that is under way.
-  const Receive* culprit_ = nullptr;  // The receive that it completes with `culprit_status_`.
-  uint64_t last_batch_ = 0;           // The last that has a packet of this tag.
+  std::optional<Failure> failure_;    // Asked for by `fail_soon`, or under way.
+  const Receive* culprit_ = nullptr;  // The receive that completes with `culprit_status_`.
+  uint64_t last_batch_ = 0;           // The last batch that has a packet of this tag.
   const char* cause_ = nullptr;
   uint8_t number_;
   State state_ = State::kLive;

@@ -31,8 +31,8 @@ struct PeerHost {
       : throttle(context.timers, context.now, context.counters) {}
 
   uint32_t qps = 0;
-  Nanos heard_at{};      // Its last acknowledgment or echo, to any of them.
-  Nanos probed_until{};  // Until then, one of them is sending echoes, which is enough for all.
+  Nanos heard_at{};      // The host's last acknowledgment or echo, to any of the QPs.
+  Nanos probed_until{};  // Until then, one of the QPs is sending echoes, which is enough for all.
   Throttle throttle;
 };
 

@@ -77,7 +77,7 @@ class RankedQueue final : public LaneQueue {
     return *by_urgency_[std::countr_zero(occupied_)].front();
   }
 
-  void resume() {}  // The timer's expiry is all that it takes.
+  void resume() {}  // Nothing to do: the pause lasts only while `pause_` is armed.
 
   const uint32_t gbps_;
   std::array<List<Lane>, kUrgencies> by_urgency_;

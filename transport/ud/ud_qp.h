@@ -87,8 +87,8 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   Link<UdQp> unsettled_link_{this};
   ReceiveQueue receives_{context_.receives, listener_};
   Ring<UdSend*> sends_;
-  size_t written_ = 0;       // How many of those are in batches.
-  uint64_t last_batch_ = 0;  // The last that has a packet of this QP.
+  size_t written_ = 0;       // How many of `sends_` are in batches.
+  uint64_t last_batch_ = 0;  // The last batch that has a packet of this QP.
   uint32_t unreported_ = 0;  // Unsignaled sends since the last completion.
   uint16_t next_receive_ = 0;
   std::optional<Failure> failure_;
