@@ -76,6 +76,9 @@ class Window {
 
   // A fixed window follows neither rate hints nor an algorithm.
   bool is_fixed() const { return profile_.fixed_window_bytes > 0; }
+  uint32_t fixed_qwnd() const {
+    return std::min(profile_.fixed_window_bytes / qp_.mtu, profile_.tx_flows * profile_.fwnd_max);
+  }
   Nanos next_evaluation() const {
     const bool runs = profile_.algorithm != nullptr && !is_fixed() && rtt_.known();
     return runs ? evaluated_at_ + rtt_.smoothed() : kNever;
@@ -99,9 +102,7 @@ class Window {
 
   uint32_t qwnd_ = 0;
   float credit_ = 0;  // The fraction of QWND. Above 1 while unclaimed, below 0 while owed.
-  const uint32_t qwnd_min_ = std::max(
-      profile_.qwnd_min,
-      std::min(profile_.fixed_window_bytes / qp_.mtu, profile_.tx_flows* profile_.fwnd_max));
+  const uint32_t qwnd_min_ = std::max(profile_.qwnd_min, fixed_qwnd());
   uint32_t qwnd_max_ = is_fixed() ? qwnd_min_ : std::max(profile_.initial_qwnd, qwnd_min_);
   uint32_t target_gbps_ = 0;
   uint32_t active_flows_ = 0;

@@ -63,7 +63,7 @@ struct OutboundMessage {
   Link<OutboundMessage> queue_link{this};    // In the send queue, or among the responses.
   Link<OutboundMessage> pending_link{this};  // Awaiting its response, or its turn to be settled.
   Tag* tag = nullptr;
-  uint64_t batch = 0;  // The last batch that uses the message, which lasts until that retires.
+  uint64_t batch = 0;  // The last batch that uses it. The message cannot end before that retires.
   Operation operation = Operation::kSend;
   State state = State::kLive;
   Status status = Status::kSuccess;  // The message's own error, if it has one.
