@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "transport/wire/codec.h"
-
 namespace braid {
 namespace {
 
@@ -20,8 +18,6 @@ bool withdraw_payload(Datagram& datagram, OutboundMessage& message) {
 }
 
 }  // namespace
-
-Engine::Engine(EngineSettings settings) : context_(std::move(settings)) {}
 
 void Engine::silence(QueuePair& qp) {
   qp.silenced = true;

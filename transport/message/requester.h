@@ -15,9 +15,8 @@ namespace braid {
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
 class Requester final : private CopyOwner {
  public:
-  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener);
-  Requester(const Requester&) = delete;
-  Requester& operator=(const Requester&) = delete;
+  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener)
+      : tag_(tag), qp_(qp), context_(context), listener_(listener) {}
   ~Requester();
 
   /// A PSN has the first CSN in its high half and the first MSN in its low half (10.3).
@@ -93,7 +92,7 @@ class Requester final : private CopyOwner {
   List<OutboundMessage> queue_;
   List<OutboundMessage> awaiting_;     // Reads and atomics that are sent and not yet answered.
   List<OutboundMessage> overtaking_;   // Finished, on an unordered queue.
-  OutboundMessage* unsent_ = nullptr;  // The first with packets that were never sent.
+  OutboundMessage* unsent_ = nullptr;  // The first message with packets that were never sent.
   uint64_t next_ordinal_ = 0;
   uint32_t unreported_ = 0;  // Unsignaled requests ended since the last completion.
   uint16_t next_msn_ = 0;
@@ -103,7 +102,7 @@ class Requester final : private CopyOwner {
   bool numbered_ = false;               // start_at has been called.
   bool unordered_ = false;
   Psn psn_ = Psn::kUntried;
-  RnrHold hold_;
+  RnrHold hold_{tag_, qp_, context_};
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
 };
 

@@ -16,7 +16,8 @@ namespace braid {
 /// the engine's part of one `ibv_qp`.
 class Tag final : private BatchQueue::Waiter {
  public:
-  Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener);
+  Tag(uint8_t number, TagOwner& qp, MessageContext& context, TagListener& listener)
+      : qp_(qp), context_(context), listener_(listener), number_(number) {}
 
   uint8_t number() const { return number_; }
   bool failed() const { return state_ != State::kLive; }
@@ -116,16 +117,16 @@ class Tag final : private BatchQueue::Waiter {
   TagOwner& qp_;
   MessageContext& context_;
   TagListener& listener_;
-  ReceiveQueue receives_;
-  Responses responses_;
-  Responder responder_;
-  Requester requester_;
+  ReceiveQueue receives_{context_.receives, listener_};
+  Responses responses_{*this, receives_, qp_, context_};
+  Responder responder_{*this, receives_, responses_, qp_, context_};
+  Requester requester_{*this, qp_, context_, listener_};
   Link<Tag> starved_link_{this};  // Ends before `receives_`, whose SRQ must then wake another tag.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
-  std::optional<Failure> failure_;    // That `fail_soon` has asked for, or that is under way.
-  const Receive* culprit_ = nullptr;  // The receive that it completes with `culprit_status_`.
-  uint64_t last_batch_ = 0;           // The last that has a packet of this tag.
+  std::optional<Failure> failure_;    // Asked for by `fail_soon`, or under way.
+  const Receive* culprit_ = nullptr;  // The receive that completes with `culprit_status_`.
+  uint64_t last_batch_ = 0;           // The last batch that has a packet of this tag.
   const char* cause_ = nullptr;
   uint8_t number_;
   State state_ = State::kLive;

@@ -18,14 +18,21 @@
 
 namespace braid {
 
+/// The two counters of an HRNR, or of one kind of error NAK.
+struct NakCounters {
+  uint64_t& sent;
+  uint64_t& received;
+};
+NakCounters counters_for(wire::AckStatus nak, Counters& counters);
+
 /// What the QPs that are connected to one host share.
 struct PeerHost {
   explicit PeerHost(MessageContext& context)
       : throttle(context.timers, context.now, context.counters) {}
 
   uint32_t qps = 0;
-  Nanos heard_at{};      // Its last acknowledgment or echo, to any of them.
-  Nanos probed_until{};  // Until then, one of them is sending echoes, which is enough for all.
+  Nanos heard_at{};      // The host's last acknowledgment or echo, to any of the QPs.
+  Nanos probed_until{};  // Until then, one of the QPs is sending echoes, which is enough for all.
   Throttle throttle;
 };
 

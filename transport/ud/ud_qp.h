@@ -35,8 +35,6 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   /// No UD QP of the service has that number. The QP takes no packet until `qkey` is set.
   UdQp(UdService& service, uint32_t number, uint64_t pd_id, BatchQueue& batches,
        TagListener& listener);
-  UdQp(const UdQp&) = delete;
-  UdQp& operator=(const UdQp&) = delete;
   ~UdQp();
 
   uint32_t number() const { return number_; }
@@ -87,10 +85,10 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   const uint64_t pd_;
   Link<UdQp> ready_link_{this};
   Link<UdQp> unsettled_link_{this};
-  ReceiveQueue receives_;
+  ReceiveQueue receives_{context_.receives, listener_};
   Ring<UdSend*> sends_;
-  size_t written_ = 0;       // How many of those are in batches.
-  uint64_t last_batch_ = 0;  // The last that has a packet of this QP.
+  size_t written_ = 0;       // How many of `sends_` are in batches.
+  uint64_t last_batch_ = 0;  // The last batch that has a packet of this QP.
   uint32_t unreported_ = 0;  // Unsignaled sends since the last completion.
   uint16_t next_receive_ = 0;
   std::optional<Failure> failure_;
