@@ -21,6 +21,9 @@ sanitized = get_option('b_sanitize') != 'none'
 fuzzing = get_option('b_sanitize').contains('address') and cpp.get_id() == 'clang'
 if sanitized
   subdir('test/sanitizers')
+else
+  # Invariants are asserted in the sanitized builds.
+  add_project_arguments('-DNDEBUG', language: 'cpp')
 endif
 
 # For code that is off the packet path. CLI11 and JSON are slow to optimise.

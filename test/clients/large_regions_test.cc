@@ -29,7 +29,7 @@ class LargeRegions : public Clients {
     return {.address = LowPages::kAddress,
             .length = kLargeBytes,
             .iova = LowPages::kAddress,
-            .domain = owner->domain,
+            .pd = owner->domain,
             .access = kFullAccess,
             .file_device = status.st_dev,
             .file_inode = status.st_ino,
