@@ -1,8 +1,7 @@
 #include "drivers/control/client_queues.h"
 
 #include <bit>
-
-#include "drivers/queues/qp/qp_rules.h"
+#include <ranges>
 
 namespace braid::device {
 namespace {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <ranges>
 #include <string>
 
 #include "drivers/control/device.h"

@@ -24,8 +24,6 @@ class MappedFile {
   static std::unique_ptr<MappedFile> map(int fd, uint64_t offset, uint64_t address, uint64_t length,
                                          bool writable);
 
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
   const MemoryView& view() const { return view_; }

@@ -46,8 +46,6 @@ class SyscallMover final : public CpuMover {
   /// for this process.
   SyscallMover(Route route, pid_t pid, Fd memory_file, std::mutex* atomics = nullptr,
                uint64_t anchor = 0, StoreOrder store_order = kNativeStoreOrder);
-  SyscallMover(const SyscallMover&) = delete;
-  SyscallMover& operator=(const SyscallMover&) = delete;
 
   /// Whether it is some process's /proc/PID/mem. Any other file could block for ever, or do for us
   /// what it would not do for whoever opened it.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <utility>
 
 #include "drivers/channel/rings.h"
 #include "drivers/os/bare/futex.h"

@@ -51,8 +51,6 @@ class WorkQueue : protected TagListener {
   /// The daemon's own memory that a queue is charged for from the start, besides its rings.
   static uint64_t private_bytes(const ibv_qp_cap& capacity);
 
-  WorkQueue(const WorkQueue&) = delete;
-  WorkQueue& operator=(const WorkQueue&) = delete;
   virtual ~WorkQueue() = default;
 
   uint32_t handle() const { return handle_; }

@@ -16,8 +16,6 @@ class ClientView final : public QueueScheduler, private WorkSource {
   /// For the control thread, as is the destructor.
   ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ClientMovers> movers,
              std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
-  ClientView(const ClientView&) = delete;
-  ClientView& operator=(const ClientView&) = delete;
   ~ClientView();
 
   Worker& worker() const { return worker_; }

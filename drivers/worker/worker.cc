@@ -1,7 +1,6 @@
 #include "drivers/worker/worker.h"
 
 #include <algorithm>
-#include <array>
 
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"

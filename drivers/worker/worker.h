@@ -2,15 +2,13 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <future>
-#include <memory>
 #include <optional>
 #include <thread>
-#include <vector>
 
-#include "drivers/channel/rings.h"
 #include "drivers/common/owner_thread.h"
 #include "drivers/os/poller.h"
 #include "drivers/worker/busy_cpu_meter.h"
@@ -52,8 +50,6 @@ class Worker {
   };
 
   Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t index);
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
   ~Worker();
 
   /// Runs `task` between two passes, after all work that was posted before the call, and waits for

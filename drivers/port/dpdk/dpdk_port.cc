@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <vector>
 
 #include "drivers/port/capture.h"
 #include "drivers/port/dpdk/ethdev.h"

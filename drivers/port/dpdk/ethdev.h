@@ -24,8 +24,6 @@ class Ethdev {
  public:
   /// Throws when the device is missing or cannot be used as asked.
   Ethdev(const PortSettings& settings, Binding binding);
-  Ethdev(const Ethdev&) = delete;
-  Ethdev& operator=(const Ethdev&) = delete;
   ~Ethdev();
 
   /// What the device's rings and pool take from DPDK's memory.

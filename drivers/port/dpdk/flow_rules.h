@@ -3,7 +3,6 @@
 #include <rte_flow.h>
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 #include <vector>
 

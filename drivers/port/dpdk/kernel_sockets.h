@@ -33,8 +33,6 @@ class ControlTap {
  public:
   ControlTap(const PortSettings& settings, const std::string& interface,
              net::InterfaceState& state);
-  ControlTap(const ControlTap&) = delete;
-  ControlTap& operator=(const ControlTap&) = delete;
   ~ControlTap();
 
  private:

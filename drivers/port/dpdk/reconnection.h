@@ -19,8 +19,6 @@ class Reconnection {
  public:
   /// `reopen` runs on DPDK's interrupt thread, and is tried again if it returns false.
   Reconnection(std::string socket, uint32_t queues, std::function<bool()> reopen);
-  Reconnection(const Reconnection&) = delete;
-  Reconnection& operator=(const Reconnection&) = delete;
   ~Reconnection();
 
   /// Starts reconnecting. Called by the thread of a queue that holds the device.

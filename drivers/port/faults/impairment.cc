@@ -1,7 +1,5 @@
 #include "drivers/port/faults/impairment.h"
 
-#include <algorithm>
-
 namespace braid {
 namespace {
 

@@ -52,8 +52,6 @@ class Impairment {
   using Bottleneck = std::array<std::atomic<Nanos>, 8>;
 
   Impairment(Port& port, uint64_t seed) : port_(port), random_(seed) {}
-  Impairment(const Impairment&) = delete;
-  Impairment& operator=(const Impairment&) = delete;
   ~Impairment();
 
   const FaultSettings& settings() const { return settings_; }

@@ -1,7 +1,5 @@
 #include "drivers/port/ip/neighbours.h"
 
-#include <algorithm>
-
 namespace braid::net {
 namespace {
 

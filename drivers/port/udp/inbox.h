@@ -18,8 +18,6 @@ class Inbox {
  public:
   /// `socket` must outlive the inbox.
   Inbox(const Socket& socket, bool offload);
-  Inbox(const Inbox&) = delete;
-  Inbox& operator=(const Inbox&) = delete;
 
   const Socket& socket() const { return socket_; }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <vector>
 
 #include "drivers/os/format.h"
 #include "drivers/os/poller.h"

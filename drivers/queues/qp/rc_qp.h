@@ -10,7 +10,6 @@
 #include "drivers/queues/qp/paths.h"
 #include "drivers/queues/qp/qp_rules.h"
 #include "drivers/queues/work_queue.h"
-#include "transport/engine.h"
 
 namespace braid::device {
 
@@ -21,8 +20,6 @@ class TagQueue;
 class RcQp {
  public:
   RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd, BatchQueue& batches);
-  RcQp(const RcQp&) = delete;
-  RcQp& operator=(const RcQp&) = delete;
   ~RcQp();
 
   uint32_t number() const { return qp_.number(); }
