@@ -67,9 +67,8 @@ EngineSettings engine_settings(const DeviceSettings& settings,
 
 Worker::Plane::Plane(SharedPort& shared, uint32_t worker, const PlaneSettings& settings)
     : port(shared.queues.at(worker).get()),
-      impairment(*port, settings.fault_seed + (uint64_t{worker} << 32)) {
+      impairment(*port, shared.bottleneck, settings.fault_seed + (uint64_t{worker} << 32)) {
   impairment.configure(settings.faults);
-  impairment.share_bottleneck(shared.bottleneck);
 }
 
 Worker::Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t index)

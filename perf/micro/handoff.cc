@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "drivers/os/system.h"
-#include "drivers/port/null_port.h"
+#include "perf/null_port.h"
 
 namespace braid::device {
 namespace {

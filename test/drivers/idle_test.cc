@@ -7,9 +7,9 @@
 
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
-#include "drivers/port/null_port.h"
 #include "drivers/worker/idle_policy.h"
 #include "drivers/worker/worker.h"
+#include "perf/null_port.h"
 
 namespace braid::device {
 namespace {

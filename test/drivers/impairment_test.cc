@@ -6,7 +6,7 @@
 #include <bit>
 #include <deque>
 
-#include "drivers/port/null_port.h"
+#include "perf/null_port.h"
 #include "transport/wire/format.h"
 
 namespace braid {
@@ -37,6 +37,11 @@ class CountingPort final : public NullPort {
   std::deque<std::array<uint8_t, kPacketBytes>> buffers_;
 };
 
+/// Receives a burst through the faults, as a worker does.
+size_t receive(Impairment& impairment, Port& port, std::span<Datagram> burst, Nanos now) {
+  return impairment.impair(burst, port.receive(burst, now), now);
+}
+
 struct Seen {
   std::vector<uint16_t> numbers;
   size_t wrong_bits = 0;
@@ -48,12 +53,13 @@ struct Seen {
 /// 5,000 packets, a microsecond apart.
 Seen pass_through(const FaultSettings& faults, uint64_t seed = 1) {
   CountingPort port;
-  Impairment impairment(port, seed);
+  Impairment::Bottleneck bottleneck{};
+  Impairment impairment(port, bottleneck, seed);
   impairment.configure(faults);
   Seen seen;
   std::array<Datagram, Port::kBurst> buffers;
   for (Nanos now{}; port.left > 0 || impairment.next_deadline() != kNever; now += 1us) {
-    const auto burst = std::span(buffers).first(impairment.receive(buffers, now));
+    const auto burst = std::span(buffers).first(receive(impairment, port, buffers, now));
     for (const Datagram& datagram : burst) {
       seen.numbers.push_back(datagram.envelope.source_port);
       for (const uint8_t byte : datagram.bytes()) seen.wrong_bits += std::popcount(byte);
@@ -71,11 +77,12 @@ Seen pass_through(const FaultSettings& faults, uint64_t seed = 1) {
 TEST(Impairment, ADuplicateHasBytesOfItsOwn) {
   CountingPort port;
   port.left = 1;
-  Impairment impairment(port, 1);
+  Impairment::Bottleneck bottleneck{};
+  Impairment impairment(port, bottleneck, 1);
   impairment.configure({.duplicate = 1});
   std::array<Datagram, 2> both;
-  size_t count = impairment.receive(both, 0s);
-  count += impairment.receive(std::span(both).subspan(count), 1s);
+  size_t count = receive(impairment, port, both, 0s);
+  count += receive(impairment, port, std::span(both).subspan(count), 1s);
   ASSERT_EQ(count, 2);
   EXPECT_NE(both[0].data, both[1].data);
   EXPECT_TRUE(std::ranges::equal(both[0].bytes(), both[1].bytes()));
@@ -146,10 +153,11 @@ TEST(QpFaults, DelayOnlyTheirQpAndOutliveNoBuffer) {
   CountingPort port;
   QpFaultTable table;
   {
-    Impairment impairment(port, 1);
+    Impairment::Bottleneck bottleneck{};
+    Impairment impairment(port, bottleneck, 1);
     std::array<Datagram, Port::kBurst> burst;
     const auto arrive = [&](uint8_t qp_number, Nanos now) {
-      const size_t arrived = impairment.receive(burst, now);
+      const size_t arrived = receive(impairment, port, burst, now);
       burst[0].data[offsetof(wire::BaseHeader, source_qp) - 1] = qp_number;
       const size_t count = impairment.apply(table, burst, arrived, now);
       impairment.release(std::span(burst).first(count));
@@ -180,7 +188,8 @@ TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
 
 TEST(Impairment, AHigherClassOvertakesAtABottleneckAndStillTakesItsTime) {
   NullPort port;
-  Impairment impairment(port, 1);
+  Impairment::Bottleneck bottleneck{};
+  Impairment impairment(port, bottleneck, 1);
   impairment.configure({.rate_gbps = 8});  // With its framing, each takes a microsecond.
   std::array<Datagram, 6> burst;
   for (uint16_t number = 0; Datagram & each : burst) {

@@ -4,7 +4,7 @@
 
 #include "drivers/control/device.h"
 #include "drivers/control/handle_table.h"
-#include "drivers/port/null_port.h"
+#include "perf/null_port.h"
 
 namespace braid::device {
 namespace {

@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "drivers/port/capture.h"
-#include "drivers/port/null_port.h"
 #include "drivers/queues/completion_queue.h"
 #include "drivers/worker/handoff.h"
 #include "drivers/worker/rate_share.h"
+#include "perf/null_port.h"
 
 namespace braid::device {
 namespace {

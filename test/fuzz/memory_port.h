@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "drivers/os/bare/fd.h"
-#include "drivers/port/null_port.h"
+#include "perf/null_port.h"
 #include "transport/wire/format.h"
 
 namespace braid::fuzz {

@@ -101,7 +101,7 @@ void Impairment::release(std::span<const Datagram> datagrams) {
 
 // Returns the time at which the datagram leaves the bottleneck, or nullopt if the queue is full.
 std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
-  const std::span queues = std::span(*bottleneck_).first(datagram.envelope.dscp / 8 + 1);
+  const std::span queues = std::span(bottleneck_).first(datagram.envelope.dscp / 8 + 1);
   const Nanos starts_at = std::max(now, queues.back().load());
   if (settings_.rate_gbps <= 0) return starts_at;
   const double queued = static_cast<double>((starts_at - now).count()) * settings_.rate_gbps / 8;

@@ -51,7 +51,9 @@ class Impairment {
   /// element is the time at which all packets of that priority and above will have passed.
   using Bottleneck = std::array<std::atomic<Nanos>, 8>;
 
-  Impairment(Port& port, uint64_t seed) : port_(port), random_(seed) {}
+  /// All of the port's queues share `bottleneck`.
+  Impairment(Port& port, Bottleneck& bottleneck, uint64_t seed)
+      : port_(port), bottleneck_(bottleneck), random_(seed) {}
   ~Impairment();
 
   const FaultSettings& settings() const { return settings_; }
@@ -60,18 +62,10 @@ class Impairment {
     loss_.configure(settings.loss, settings.burst);
   }
 
-  /// Uses a bottleneck that all of the port's queues share.
-  void share_bottleneck(Bottleneck& bottleneck) { bottleneck_ = &bottleneck; }
-
   /// Applies the port's faults to the first `arrived` datagrams of `burst`, and adds held datagrams
   /// that are due. Returns the burst's new size.
   size_t impair(std::span<Datagram> burst, size_t arrived, Nanos now) {
     return settings_.any() || !held_.empty() ? impair_all(burst, arrived, now) : arrived;
-  }
-
-  /// Like Port::receive.
-  size_t receive(std::span<Datagram> burst, Nanos now) {
-    return impair(burst, port_.receive(burst, now), now);
   }
 
   /// The same for the faults of single QPs. Call it after every `impair`.
@@ -101,14 +95,13 @@ class Impairment {
   Nanos lateness() { return Nanos(1 + random_() % kMaxLateness.count()); }
 
   Port& port_;
+  Bottleneck& bottleneck_;
   FaultSettings settings_;
   LossModel loss_;
   std::mt19937_64 random_;
   absl::flat_hash_map<const uint8_t*, std::unique_ptr<uint8_t[]>> duplicates_;  // By their data.
   DelayLine held_;
   DelayLine held_for_qps_;
-  Bottleneck own_bottleneck_{};
-  Bottleneck* bottleneck_ = &own_bottleneck_;
 };
 
 }  // namespace braid
