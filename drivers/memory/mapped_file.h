@@ -1,17 +1,33 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
-#include "drivers/memory/memory_view.h"
 #include "drivers/os/bare/mapping.h"
 
 namespace braid {
 
-/// Part of a program's shared memory, mapped here too. The program may truncate the file at any
-/// moment: the access that finds a page missing then goes on in scratch memory, and the view is
-/// broken for good.
+/// Part of a program's memory that the daemon has mapped too.
+struct MemoryView {
+  uint8_t* at(uint64_t address) const { return data + (address - first_address); }
+
+  /// Asked after an access: whether the access may have missed the program's memory.
+  bool is_broken() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return broken.load(std::memory_order_relaxed);
+  }
+
+  uint64_t first_address;
+  uint8_t* data;
+  size_t bytes = 0;  // Of the whole pages at `data`.
+  std::atomic<bool> broken = false;
+};
+
+/// Owns the mapping behind a MemoryView. The program may truncate the file at any moment: the
+/// access that finds a page missing then goes on in scratch memory, and the view is broken for
+/// good.
 ///
 /// populate() and the destructor take time in proportion to the size; see PageWork.
 class MappedFile {

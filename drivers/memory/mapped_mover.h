@@ -1,7 +1,7 @@
 #pragma once
 
 #include "drivers/memory/cpu_mover.h"
-#include "drivers/memory/memory_view.h"
+#include "drivers/memory/mapped_file.h"
 
 namespace braid {
 

@@ -19,8 +19,6 @@ size_t bytes_to_end(uint64_t position) {
 
 }  // namespace
 
-CaptureWriter::CaptureWriter(uint64_t frames) : frames_left_(frames) {}
-
 void CaptureWriter::write(Bytes frame) {
   if (frame.empty() || !claim_frame()) return;
   auto& ring = memory_.mapping.as<CaptureRing>();

@@ -34,7 +34,7 @@ struct CaptureRing {
 
 class CaptureWriter {
  public:
-  explicit CaptureWriter(uint64_t frames);
+  explicit CaptureWriter(uint64_t frames) : frames_left_(frames) {}
 
   /// For any thread. Ignores frames beyond the number asked for, and never waits.
   void write(Bytes frame);

@@ -3,11 +3,23 @@
 #include <cstdint>
 #include <string>
 
-#include "drivers/memory/client_movers.h"
+#include "drivers/memory/mapped_mover.h"
+#include "drivers/memory/syscall_mover.h"
 #include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
 namespace braid::device {
+
+/// One worker's movers for one client.
+struct ClientMovers {
+  Mover& mover_for(const Mr& mr) {
+    if (mr.view != nullptr) return mapped;
+    return syscalls;
+  }
+
+  MappedMover mapped;
+  SyscallMover syscalls;
+};
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
 /// each worker has its own index of what it may touch, which changes only in Worker::call.

@@ -1,7 +1,6 @@
 #include "drivers/queues/qp/paths.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "drivers/common/refusal.h"
 #include "drivers/os/format.h"
@@ -30,10 +29,6 @@ void require_reachable(const Path& path, const DeviceSettings& device) {
 }
 
 }  // namespace
-
-IpAddress address_of(const ibv_gid& gid) { return std::bit_cast<IpAddress>(gid.raw); }
-
-ibv_gid gid_of(const IpAddress& address) { return std::bit_cast<ibv_gid>(address); }
 
 IpAddress peer_of(const ibv_ah_attr& vector, const DeviceSettings& device) {
   require(vector.is_global != 0, kNeedsGid);

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <bit>
 #include <vector>
 
 #include "drivers/common/settings.h"
@@ -9,8 +10,8 @@
 
 namespace braid::device {
 
-IpAddress address_of(const ibv_gid& gid);
-ibv_gid gid_of(const IpAddress& address);
+inline IpAddress address_of(const ibv_gid& gid) { return std::bit_cast<IpAddress>(gid.raw); }
+inline ibv_gid gid_of(const IpAddress& address) { return std::bit_cast<ibv_gid>(address); }
 
 /// A path on every plane to the peer whose GID is `peer`, as the configuration says.
 std::vector<Path> paths_to(const IpAddress& peer, const DeviceSettings& device);
