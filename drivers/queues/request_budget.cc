@@ -22,9 +22,4 @@ void RequestBudget::warn_of_limit() {
       label_);
 }
 
-void RequestBudget::clear() {
-  charge_ = Charge(charge_.account());
-  spare_bytes_ = 0;
-}
-
 }  // namespace braid::device

@@ -32,7 +32,10 @@ class RequestBudget {
   void warn_of_limit();
 
   /// Ends the charge. All that was borrowed must have been given back.
-  void clear();
+  void clear() {
+    charge_ = Charge(charge_.account());
+    spare_bytes_ = 0;
+  }
 
  private:
   static constexpr uint64_t kStepBytes = 64 << 10;

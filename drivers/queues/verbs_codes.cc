@@ -81,15 +81,4 @@ const char* state_name(ibv_qp_state state) {
   return state < kNames.size() ? kNames[state] : "an unknown state";
 }
 
-// InfiniBand's field ends at 31. NCCL's manual gives larger values the meaning of zero: no limit.
-Nanos timeout_of(uint8_t timeout) {
-  return timeout == 0 || timeout > 31 ? 0ns : 4096ns * (int64_t{1} << timeout);
-}
-
-// 10, 20, 30, 40, 60, 80, 120 us and so on, with zero as the last and longest.
-Nanos rnr_time_of(uint8_t min_rnr_timer) {
-  const int code = min_rnr_timer == 0 ? 32 : min_rnr_timer;
-  return (code % 2 == 1 && code > 1 ? 15us : 10us) * (1 << code / 2);
-}
-
 }  // namespace braid::device

@@ -205,6 +205,4 @@ void WorkQueue::on_failure(const Failure& failure) {
   if (srq_) client_.events.raise({IBV_EVENT_QP_LAST_WQE_REACHED, handle_});
 }
 
-void WorkQueue::on_receive_wanted(bool wanted) { header().receive_wanted.store(wanted ? 1 : 0); }
-
 }  // namespace braid::device

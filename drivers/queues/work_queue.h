@@ -119,7 +119,7 @@ class WorkQueue : protected TagListener {
   void on_send_completion(const Completion& completion) final;
   void on_receive_completion(const Completion& completion) final;
   void on_failure(const Failure& failure) final;
-  void on_receive_wanted(bool wanted) final;
+  void on_receive_wanted(bool wanted) final { header().receive_wanted.store(wanted ? 1 : 0); }
 
   const OwnerThread thread_;
   const uint32_t handle_;

@@ -1,9 +1,5 @@
 #include "drivers/worker/client_view.h"
 
-#include <sys/eventfd.h>
-
-#include "drivers/os/error.h"
-
 namespace braid::device {
 
 ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
@@ -13,18 +9,14 @@ ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
       worker_(worker),
       movers_(std::move(movers)),
       batches_(worker.batch_pool()),
-      wake_(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")),
       context_{std::move(label), events, worker.index(), pollers, batches_},
       budget_(std::move(account), context_.label) {
-  wake_fd = wake_.get();
   worker_.call([this] { worker_.sources().add(*this); });
 }
 
 ClientView::~ClientView() {
   worker_.call([this] { worker_.sources().remove(*this); });
 }
-
-Fd ClientView::wake_file() const { return duplicate(wake_.get()); }
 
 void ClientView::add(WorkQueue& queue) {
   queues_.add(queue.handle(), queue);

@@ -40,7 +40,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void call(absl::FunctionRef<void()> task) { worker_.call(task, &batches_); }
 
   /// The eventfd, for the client.
-  Fd wake_file() const;
+  Fd wake_file() const { return duplicate(wake.get()); }
 
   /// How many of this client's QPs and SRQs the worker has.
   uint32_t load() const { return load_; }
@@ -65,7 +65,6 @@ class ClientView final : public QueueScheduler, private WorkSource {
   Worker& worker_;
   const std::unique_ptr<ClientMovers> movers_;
   BatchQueue batches_;
-  const Fd wake_;
   const ClientContext context_;
   RequestBudget budget_;
   SlotIndex<WorkQueue> queues_;

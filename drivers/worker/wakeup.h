@@ -10,6 +10,8 @@
 
 namespace braid::device {
 
+inline Fd open_eventfd() { return Fd(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")); }
+
 /// Wakes one worker from any thread of the daemon.
 ///
 /// The worker says that it is asleep, fences, and looks for work once more; the other thread
@@ -27,7 +29,7 @@ class alignas(channel::kCacheLine) Wakeup {
   }
 
  private:
-  const Fd event_{checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")};
+  const Fd event_ = open_eventfd();
   std::atomic<bool> asleep_ = false;
 };
 

@@ -8,16 +8,16 @@ using channel::Doorbell;
 
 // Nothing reads the eventfds, because a client could make a read block. So they are edge-triggered.
 void WatchList::add(WorkSource& source) {
-  sleep_poller_.add(source.wake_fd, EPOLLIN | EPOLLET);
-  signals_.add(source.wake_fd, EPOLLIN | EPOLLET);
-  sources_[source.wake_fd] = &source;
+  sleep_poller_.add(source.wake.get(), EPOLLIN | EPOLLET);
+  signals_.add(source.wake.get(), EPOLLIN | EPOLLET);
+  sources_[source.wake.get()] = &source;
 }
 
 void WatchList::remove(WorkSource& source) {
   assert(source.state_ == WorkSource::State::kUnused);
-  sleep_poller_.remove(source.wake_fd);
-  signals_.remove(source.wake_fd);
-  sources_.erase(source.wake_fd);
+  sleep_poller_.remove(source.wake.get());
+  signals_.remove(source.wake.get());
+  sources_.erase(source.wake.get());
 }
 
 void WatchList::start_watching(WorkSource& source) {

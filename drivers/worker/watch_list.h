@@ -11,6 +11,7 @@
 #include "drivers/common/owner_thread.h"
 #include "drivers/os/poller.h"
 #include "drivers/queues/poller_waker.h"
+#include "drivers/worker/wakeup.h"
 
 namespace braid::device {
 
@@ -26,7 +27,7 @@ class WorkSource {
   channel::ClientHeader* const header;
   channel::Doorbell* const doorbell;
   PollerWaker pollers;
-  int wake_fd = -1;  // An eventfd, which the client writes when the doorbell's `worker` says so.
+  const Fd wake = open_eventfd();  // The client writes it when the doorbell's `worker` says so.
 
  protected:
   WorkSource(channel::ClientHeader& shared, uint32_t worker)
@@ -117,7 +118,7 @@ class WatchList {
   // could then sleep through a packet.
   Poller signals_;
 
-  absl::flat_hash_map<int, WorkSource*> sources_;  // By `wake_fd`.
+  absl::flat_hash_map<int, WorkSource*> sources_;  // By the descriptor of `wake`.
   std::vector<WorkSource*> watched_;
   size_t parked_ = 0;
   Nanos ask_at_{};  // When `take_work` next asks about the parked sources.

@@ -19,10 +19,10 @@ struct SharedHeader {
 };
 
 struct Source final : SharedHeader, WorkSource {
-  Source() : WorkSource(memory.mapping.as<channel::ClientHeader>(), 0) { wake_fd = wake.get(); }
+  Source() : WorkSource(memory.mapping.as<channel::ClientHeader>(), 0) {}
 
   bool is_parked() const { return doorbell->worker == Doorbell::Worker::kNotWatching; }
-  void signal() const { eventfd_write(wake_fd, 1); }
+  void signal() const { eventfd_write(wake.get(), 1); }
 
   /// As the shim does it, for a worker that is awake.
   void post() {
@@ -35,7 +35,6 @@ struct Source final : SharedHeader, WorkSource {
   }
   void on_memory_fault() override {}
 
-  const Fd wake{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
   int taken = 0;
 };
 

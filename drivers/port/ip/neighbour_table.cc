@@ -50,15 +50,15 @@ NeighbourTable::Lookup NeighbourTable::look_up(const IpAddress& neighbour, Nanos
   return {entry.mac, direct ? Request::kUnicast : Request::kBroadcast, entry.next_request_at};
 }
 
-NeighbourTable::Change NeighbourTable::learn(const IpAddress& neighbour, const MacAddress& mac,
-                                             bool create, Nanos now) {
+bool NeighbourTable::learn(const IpAddress& neighbour, const MacAddress& mac, bool create,
+                           Nanos now) {
   const std::lock_guard lock(mutex_);
-  if (!create && !entries_.contains(neighbour)) return Change::kNone;
+  if (!create && !entries_.contains(neighbour)) return false;
   Entry& entry = entry_for(neighbour);
   const Entry old = std::exchange(entry, {.mac = mac, .wanted = entry.wanted, .confirmed_at = now});
-  if (old.mac == mac) return Change::kNone;
+  if (old.mac == mac) return false;
   ++(old.mac ? moved_ : found_);
-  return old.mac ? Change::kMoved : Change::kFound;
+  return old.mac.has_value();
 }
 
 }  // namespace braid::net

@@ -28,7 +28,6 @@ class NeighbourTable {
   static constexpr Nanos kRetryAfter = 20ms;
 
   enum class Request : uint8_t { kNone, kUnicast, kBroadcast };
-  enum class Change : uint8_t { kNone, kFound, kMoved };
 
   struct Lookup {
     std::optional<MacAddress> mac;
@@ -39,12 +38,12 @@ class NeighbourTable {
   /// A MAC address older than `max_age` stays in use while it is being confirmed.
   Lookup look_up(const IpAddress& neighbour, Nanos max_age, Nanos now);
 
-  /// Without `create`, only a neighbour that has an entry is learnt.
-  Change learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
+  /// Without `create`, only a neighbour that has an entry is learnt. Returns whether it moved.
+  bool learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
 
   size_t size();
 
-  /// Each is incremented by every Change of its kind.
+  /// Incremented when a neighbour gets its first MAC address, and when it gets another.
   uint32_t found_version() const { return found_.load(std::memory_order_relaxed); }
   uint32_t moved_version() const { return moved_.load(std::memory_order_relaxed); }
 

@@ -110,9 +110,7 @@ void Neighbours::set_fast_confirm(bool on) {
 
 void Neighbours::learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now) {
   if (!is_unicast(neighbour) || neighbour == address_) return;
-  if (state_.neighbours.learn(neighbour, mac, create, now) == NeighbourTable::Change::kMoved) {
-    ++counters_.neighbours_moved;
-  }
+  if (state_.neighbours.learn(neighbour, mac, create, now)) ++counters_.neighbours_moved;
 }
 
 bool Neighbours::may_send(RateLimit& limit, Nanos now) {

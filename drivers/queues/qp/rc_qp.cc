@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "drivers/os/format.h"
-#include "drivers/queues/verbs_codes.h"
 
 namespace braid::device {
 namespace {
@@ -30,6 +29,18 @@ constexpr auto kTransitions = std::to_array<Transition>({
      kRunningAttributes},
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, kRunningAttributes},
 });
+
+// Zero means no limit. InfiniBand's field ends at 31, and NCCL's manual treats larger values as
+// zero.
+Nanos timeout_of(uint8_t timeout) {
+  return timeout == 0 || timeout > 31 ? 0ns : 4096ns * (int64_t{1} << timeout);
+}
+
+// 10, 20, 30, 40, 60, 80, 120 us and so on, up to a code of 31. Zero is the last and longest.
+Nanos rnr_time_of(uint8_t min_rnr_timer) {
+  const int code = min_rnr_timer == 0 ? 32 : min_rnr_timer;
+  return (code % 2 == 1 && code > 1 ? 15us : 10us) * (1 << code / 2);
+}
 
 }  // namespace
 
