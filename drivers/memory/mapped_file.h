@@ -25,14 +25,13 @@ struct MemoryView {
   std::atomic<bool> broken = false;
 };
 
-/// Owns the mapping behind a MemoryView. The program may truncate the file at any moment: the
-/// access that finds a page missing then goes on in scratch memory, and the view is broken for
-/// good.
+/// Owns the mapping behind a MemoryView. The program may truncate the file at any moment. An access
+/// that finds a page missing then goes on in scratch memory, and the view stays broken.
 ///
 /// populate() and the destructor take time in proportion to the size; see PageWork.
 class MappedFile {
  public:
-  /// What a MappedFile has at most: one of the file, and one of scratch memory.
+  /// A MappedFile has one mapping of the file and, after a truncation, one of scratch memory.
   static constexpr uint64_t kMostMappings = 2;
 
   /// The program has `length` bytes at `address`, which begin at `offset` in the file. Null unless

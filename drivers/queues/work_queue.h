@@ -59,8 +59,8 @@ class WorkQueue : protected TagListener {
   const ibv_qp_cap& capacity() const { return capacity_; }
   ibv_qp_state state() const { return state_; }
 
-  /// Posts new WQEs to the engine, and counts `allowance` down for each one of a kind that a client
-  /// could post without end. False if WQEs are left because the allowance ran out.
+  /// Posts new WQEs to the engine. Each send, and in ERR each receive too, takes one from
+  /// `allowance`. False if WQEs are left because the allowance ran out.
   bool take_work(uint32_t& allowance);
 
   virtual void modify(const ibv_qp_attr& attributes, uint32_t mask) = 0;

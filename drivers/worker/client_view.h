@@ -71,7 +71,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
   SlotIndex<Srq> srqs_;
   SlotIndex<const AddressHandle> addresses_;
   uint32_t load_ = 0;
-  uint32_t next_slot_ = 0;  // Of the first queue that the next turn is for.
+  uint32_t next_slot_ = 0;  // The next `take_work` gives its allowance from this slot on.
 };
 
 }  // namespace braid::device

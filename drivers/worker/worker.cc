@@ -16,10 +16,10 @@ constexpr Nanos kMaintenanceInterval = 100ms;
 // turn ends with an acknowledgment for each of its flows.
 constexpr uint32_t kTurnPackets = Port::kBurst;
 
-// What a worker reads from its queue at once if it has others, whose packets must find room too.
+// The most packets read from a port at once, leaving room for those that other workers hand over.
 constexpr size_t kSharedBurst = std::min(Port::kBurst, Engine::kMaxBurst * 3 / 4);
 
-// The acknowledgment that a timer waits for may be among the packets not read yet.
+// Timers wait for up to this many large bursts, since an unread acknowledgment may cancel them.
 constexpr uint32_t kMaxBurstsBeforeTimers = 64;
 
 // A short message waits for the rest of its burst, at each end and in each direction. Smaller
@@ -104,8 +104,8 @@ Worker::~Worker() {
   thread_.join();
 }
 
-// An exception left in the future could be freed by the worker, after a count of references that
-// ThreadSanitizer cannot see.
+// Passes an exception back in `failure`, not in the future. The worker could free the future's
+// exception, and ThreadSanitizer cannot see the reference count that makes that safe.
 void Worker::call(absl::FunctionRef<void()> task, BatchQueue* idle_batches) {
   assert(control_thread_.is_current());
   std::exception_ptr failure;

@@ -113,7 +113,7 @@ class Worker {
   Nanos busy_for_{};
   BusyCpuMeter busy_cpu_;
   Nanos maintain_at_{};
-  uint32_t rate_share_version_ = 0;  // That the hints were last limited by.
+  uint32_t rate_share_version_ = 0;  // RateShare::version at the last `limit_hints`.
   uint64_t memory_faults_ = 0;       // As last reported.
   uint32_t full_bursts_ = 0;         // Passes in a row that may have left packets in a port.
   bool wakeups_on_ = false;

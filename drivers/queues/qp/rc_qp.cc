@@ -30,8 +30,7 @@ constexpr auto kTransitions = std::to_array<Transition>({
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, kRunningAttributes},
 });
 
-// Zero means no limit. InfiniBand's field ends at 31, and NCCL's manual treats larger values as
-// zero.
+// Returns zero for no limit. InfiniBand's field ends at 31; in NCCL's manual, more means no limit.
 Nanos timeout_of(uint8_t timeout) {
   return timeout == 0 || timeout > 31 ? 0ns : 4096ns * (int64_t{1} << timeout);
 }

@@ -70,7 +70,7 @@ class RcQp {
 /// One RC `ibv_qp`: the WorkQueue that posts to one Tag in the engine. A plain QP has only tag 0.
 class TagQueue final : public WorkQueue {
  public:
-  /// The QP does not have this tag yet.
+  /// Adds `tag` to the QP. Throws a Refusal if the QP has that tag, or has left RESET.
   TagQueue(uint32_t handle, Resources resources, std::shared_ptr<RcQp> qp, uint8_t tag);
   ~TagQueue() override { qp_->leave(*this); }
 
