@@ -1,22 +1,37 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
-#include "drivers/memory/memory_view.h"
 #include "drivers/os/bare/mapping.h"
 
 namespace braid {
 
-/// Part of a program's shared memory, mapped here too. The program may truncate the file at any
-/// moment: the access that finds a page missing then goes on in scratch memory, and the view is
-/// broken for good.
+/// Part of a program's memory that the daemon has mapped too.
+struct MemoryView {
+  uint8_t* at(uint64_t address) const { return data + (address - first_address); }
+
+  /// Asked after an access: whether the access may have missed the program's memory.
+  bool is_broken() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return broken.load(std::memory_order_relaxed);
+  }
+
+  uint64_t first_address;
+  uint8_t* data;
+  size_t bytes = 0;  // Of the whole pages at `data`.
+  std::atomic<bool> broken = false;
+};
+
+/// Owns the mapping behind a MemoryView. The program may truncate the file at any moment. An access
+/// that finds a page missing then goes on in scratch memory, and the view stays broken.
 ///
 /// populate() and the destructor take time in proportion to the size; see PageWork.
 class MappedFile {
  public:
-  /// What a MappedFile has at most: one of the file, and one of scratch memory.
+  /// A MappedFile has one mapping of the file and, after a truncation, one of scratch memory.
   static constexpr uint64_t kMostMappings = 2;
 
   /// The program has `length` bytes at `address`, which begin at `offset` in the file. Null unless
@@ -24,8 +39,6 @@ class MappedFile {
   static std::unique_ptr<MappedFile> map(int fd, uint64_t offset, uint64_t address, uint64_t length,
                                          bool writable);
 
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
   const MemoryView& view() const { return view_; }

@@ -51,8 +51,6 @@ class WorkQueue : protected TagListener {
   /// The daemon's own memory that a queue is charged for from the start, besides its rings.
   static uint64_t private_bytes(const ibv_qp_cap& capacity);
 
-  WorkQueue(const WorkQueue&) = delete;
-  WorkQueue& operator=(const WorkQueue&) = delete;
   virtual ~WorkQueue() = default;
 
   uint32_t handle() const { return handle_; }
@@ -61,8 +59,8 @@ class WorkQueue : protected TagListener {
   const ibv_qp_cap& capacity() const { return capacity_; }
   ibv_qp_state state() const { return state_; }
 
-  /// Posts new WQEs to the engine, and counts `allowance` down for each one of a kind that a client
-  /// could post without end. False if WQEs are left because the allowance ran out.
+  /// Posts new WQEs to the engine. Each send, and in ERR each receive too, takes one from
+  /// `allowance`. False if WQEs are left because the allowance ran out.
   bool take_work(uint32_t& allowance);
 
   virtual void modify(const ibv_qp_attr& attributes, uint32_t mask) = 0;
@@ -121,7 +119,7 @@ class WorkQueue : protected TagListener {
   void on_send_completion(const Completion& completion) final;
   void on_receive_completion(const Completion& completion) final;
   void on_failure(const Failure& failure) final;
-  void on_receive_wanted(bool wanted) final;
+  void on_receive_wanted(bool wanted) final { header().receive_wanted.store(wanted ? 1 : 0); }
 
   const OwnerThread thread_;
   const uint32_t handle_;

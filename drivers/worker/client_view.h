@@ -3,11 +3,23 @@
 #include <cstdint>
 #include <string>
 
-#include "drivers/memory/client_movers.h"
+#include "drivers/memory/mapped_mover.h"
+#include "drivers/memory/syscall_mover.h"
 #include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
 namespace braid::device {
+
+/// One worker's movers for one client.
+struct ClientMovers {
+  Mover& mover_for(const Mr& mr) {
+    if (mr.view != nullptr) return mapped;
+    return syscalls;
+  }
+
+  MappedMover mapped;
+  SyscallMover syscalls;
+};
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
 /// each worker has its own index of what it may touch, which changes only in Worker::call.
@@ -16,8 +28,6 @@ class ClientView final : public QueueScheduler, private WorkSource {
   /// For the control thread, as is the destructor.
   ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ClientMovers> movers,
              std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
-  ClientView(const ClientView&) = delete;
-  ClientView& operator=(const ClientView&) = delete;
   ~ClientView();
 
   Worker& worker() const { return worker_; }
@@ -30,7 +40,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void call(absl::FunctionRef<void()> task) { worker_.call(task, &batches_); }
 
   /// The eventfd, for the client.
-  Fd wake_file() const;
+  Fd wake_file() const { return duplicate(wake.get()); }
 
   /// How many of this client's QPs and SRQs the worker has.
   uint32_t load() const { return load_; }
@@ -55,14 +65,13 @@ class ClientView final : public QueueScheduler, private WorkSource {
   Worker& worker_;
   const std::unique_ptr<ClientMovers> movers_;
   BatchQueue batches_;
-  const Fd wake_;
   const ClientContext context_;
   RequestBudget budget_;
   SlotIndex<WorkQueue> queues_;
   SlotIndex<Srq> srqs_;
   SlotIndex<const AddressHandle> addresses_;
   uint32_t load_ = 0;
-  uint32_t next_slot_ = 0;  // Of the first queue that the next turn is for.
+  uint32_t next_slot_ = 0;  // The next `take_work` gives its allowance from this slot on.
 };
 
 }  // namespace braid::device

@@ -2,15 +2,13 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <future>
-#include <memory>
 #include <optional>
 #include <thread>
-#include <vector>
 
-#include "drivers/channel/rings.h"
 #include "drivers/common/owner_thread.h"
 #include "drivers/os/poller.h"
 #include "drivers/worker/busy_cpu_meter.h"
@@ -52,8 +50,6 @@ class Worker {
   };
 
   Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t index);
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
   ~Worker();
 
   /// Runs `task` between two passes, after all work that was posted before the call, and waits for
@@ -117,7 +113,7 @@ class Worker {
   Nanos busy_for_{};
   BusyCpuMeter busy_cpu_;
   Nanos maintain_at_{};
-  uint32_t rate_share_version_ = 0;  // That the hints were last limited by.
+  uint32_t rate_share_version_ = 0;  // RateShare::version at the last `limit_hints`.
   uint64_t memory_faults_ = 0;       // As last reported.
   uint32_t full_bursts_ = 0;         // Passes in a row that may have left packets in a port.
   bool wakeups_on_ = false;

@@ -10,7 +10,6 @@
 #include "drivers/queues/qp/paths.h"
 #include "drivers/queues/qp/qp_rules.h"
 #include "drivers/queues/work_queue.h"
-#include "transport/engine.h"
 
 namespace braid::device {
 
@@ -21,8 +20,6 @@ class TagQueue;
 class RcQp {
  public:
   RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd, BatchQueue& batches);
-  RcQp(const RcQp&) = delete;
-  RcQp& operator=(const RcQp&) = delete;
   ~RcQp();
 
   uint32_t number() const { return qp_.number(); }
@@ -73,7 +70,7 @@ class RcQp {
 /// One RC `ibv_qp`: the WorkQueue that posts to one Tag in the engine. A plain QP has only tag 0.
 class TagQueue final : public WorkQueue {
  public:
-  /// The QP does not have this tag yet.
+  /// Adds `tag` to the QP. Throws a Refusal if the QP has that tag, or has left RESET.
   TagQueue(uint32_t handle, Resources resources, std::shared_ptr<RcQp> qp, uint8_t tag);
   ~TagQueue() override { qp_->leave(*this); }
 
