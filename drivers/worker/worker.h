@@ -61,6 +61,7 @@ class Worker {
 
   uint32_t index() const { return index_; }
   BatchPool& batch_pool() { return engine_.batch_pool(); }  // Any thread may make a queue from it.
+  Wakeup& wakeup() { return wakeup_; }                      // For a mover on any thread.
   Engine& engine() { return own_thread_.guard(engine_); }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return own_thread_.guard(qp_faults_); }

@@ -66,8 +66,8 @@ class LoopClient final : private TagListener {
  public:
   static constexpr uint32_t kHalf = 4 << 20;
 
-  LoopClient(Worker& worker, Wakeup& wakeup, const DeviceSettings& device, uint32_t number)
-      : mover(wakeup), batches(worker.batch_pool()), worker_(worker), number_(number) {
+  LoopClient(Worker& worker, const DeviceSettings& device, uint32_t number)
+      : mover(worker.wakeup()), batches(worker.batch_pool()), worker_(worker), number_(number) {
     test::fill_random(memory_, number);
     worker.call([&] {
       worker.engine().mrs().add(number, {.mover = &mover,
@@ -139,7 +139,7 @@ class LateMoverOnAWorker : public testing::Test {
       .profiles = {{*builtin_profile("default", timing_of(Idle::kAdaptive))}}};
   WorkerGroup group{settings, open(settings.planes[0].port)};
   Worker worker{settings, group, 0};
-  LoopClient client{worker, group.wakeups[0], settings, 1};
+  LoopClient client{worker, settings, 1};
 };
 
 TEST_F(LateMoverOnAWorker, CarriesAWriteBothWays) {
@@ -149,7 +149,7 @@ TEST_F(LateMoverOnAWorker, CarriesAWriteBothWays) {
 
 // The stalled mover goes on only once the bystander's write has ended.
 TEST_F(LateMoverOnAWorker, ACallWaitsForItsClientsCopiesWhileOtherClientsGoOn) {
-  LoopClient bystander(worker, group.wakeups[0], settings, 2);
+  LoopClient bystander(worker, settings, 2);
   client.mover.set_stalled(true);
   bystander.mover.set_stalled(true);
   worker.call([&] {

@@ -239,6 +239,7 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
   {
     const Lock lock(listener.process->mutex);
     --std::exchange(reinterpret_cast<Event*>(event)->counted_in, nullptr)->events_out;
+    pthread_cond_broadcast(&listener.process->acknowledged);
   }
   rdma_cm_id* requested = event->id;
   requested->event = event;
