@@ -1,6 +1,7 @@
 # Under ThreadSanitizer: the tests in which threads share something, in the daemon or in a shim.
 threads_test = executable(
   'threads_test',
+  '../drivers/late_mover_test.cc',
   '../drivers/workers_test.cc',
   '../system/interfaces_test.cc',
   '../system/rdmacm_test.cc',
