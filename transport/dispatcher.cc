@@ -31,7 +31,7 @@ bool Dispatcher::dispatch(const Datagram& packet, const Origin& origin) {
       return on_data(packet, origin);
     case wire::Kind::kAck: {
       const wire::Ack ack = wire::decode_ack(body);
-      if (QueuePair* qp = find_connected(ack.connection)) qp->on_ack(ack);
+      if (QueuePair* qp = find_connected(ack.connection)) qp->sender()->on_ack(ack);
       break;
     }
     case wire::Kind::kRnrCancel: {

@@ -25,13 +25,13 @@ constexpr double kLongestGapRtts = 16;
 
 bool Throttle::takes_turn(Member& member, bool short_message) {
   if (std::exchange(member.has_turn, false)) return true;
-  if (!has_waiting() && next_turn_at() <= now_) {
+  if (!has_waiting() && next_turn_at() <= context_.now) {
     spend_turn();
     return true;
   }
   (short_message ? short_waiting_ : long_waiting_).enlist(member.link);
   round_.waited = true;
-  timers_.arm_by(timer_, next_turn_at());
+  context_.timers.arm_by(timer_, next_turn_at());
   return false;
 }
 
@@ -41,19 +41,19 @@ Nanos Throttle::next_turn_at() const {
 
 // Turns that were missed while this host was busy are made up for, up to omega's worth.
 void Throttle::spend_turn() {
-  last_turn_at_ = std::max(next_turn_at(), now_ - omega_);
-  ++counters_.tx_throttled_packets;
+  last_turn_at_ = std::max(next_turn_at(), context_.now - omega_);
+  ++context_.counters.tx_throttled_packets;
 }
 
 void Throttle::give_turns() {
-  while (has_waiting() && next_turn_at() <= now_) {
+  while (has_waiting() && next_turn_at() <= context_.now) {
     spend_turn();
     short_went_last_ = long_waiting_.empty() || (!short_waiting_.empty() && !short_went_last_);
     Member& member = *(short_went_last_ ? short_waiting_ : long_waiting_).pop_front();
     member.has_turn = true;
     member.on_turn();
   }
-  if (has_waiting()) timers_.arm(timer_, next_turn_at());
+  if (has_waiting()) context_.timers.arm(timer_, next_turn_at());
 }
 
 void Throttle::on_feedback(const Feedback& feedback, Nanos omega) {
@@ -64,23 +64,25 @@ void Throttle::on_feedback(const Feedback& feedback, Nanos omega) {
   rtt_.add(feedback.rtt, kRttGainShift);
   min_rtt_ = std::min(min_rtt_, feedback.rtt);
   max_rtt_ = is_on() ? std::max(max_rtt_, feedback.rtt) : feedback.rtt;
-  if (now_ - round_.began_at >= rtt_.smoothed()) end_round();
+  if (context_.now - round_.began_at >= rtt_.smoothed()) end_round();
 }
 
 void Throttle::end_round() {
-  const Round round = std::exchange(round_, {.number = round_.number + 1, .began_at = now_});
-  const double delivery = round.delivered / static_cast<double>((now_ - round.began_at).count());
+  const Round round =
+      std::exchange(round_, {.number = round_.number + 1, .began_at = context_.now});
+  const double delivery =
+      round.delivered / static_cast<double>((context_.now - round.began_at).count());
   const double least = 1 / (kLongestGapRtts * static_cast<double>(max_rtt_.count()));
   if (!is_on()) {
     if (!is_crowded(round)) return;
     packets_per_ns_ = std::clamp(delivery, least, 1.0);
     clear_rounds_ = 0;
-    last_turn_at_ = now_;
+    last_turn_at_ = context_.now;
   } else if (!round.waited && !has_waiting()) {
     packets_per_ns_ = 0;
   } else {
     packets_per_ns_ = std::clamp(next_rate(round, delivery, least), least, 1.0);
-    if (has_waiting()) timers_.arm(timer_, next_turn_at());
+    if (has_waiting()) context_.timers.arm(timer_, next_turn_at());
   }
 }
 

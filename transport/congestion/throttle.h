@@ -9,6 +9,7 @@
 #include "transport/base/timer_wheel.h"
 #include "transport/congestion/window.h"
 #include "transport/flow/rtt.h"
+#include "transport/message/context.h"
 
 namespace braid {
 
@@ -28,8 +29,7 @@ class Throttle {
     bool has_turn = false;
   };
 
-  Throttle(TimerWheel& timers, const Nanos& now, Counters& counters)
-      : timers_(timers), now_(now), counters_(counters) {}
+  explicit Throttle(MessageContext& context) : context_(context) {}
 
   bool is_on() const { return packets_per_ns_ > 0; }
 
@@ -40,7 +40,7 @@ class Throttle {
   bool admits(Member& member, bool retransmission, bool short_message) {
     if (is_on() && !takes_turn(member, short_message)) return false;
     if (std::exchange(member.sent_in_round, round_.number) != round_.number) ++round_.senders;
-    if (round_.sent++ == 0 && round_.began_at == 0ns) round_.began_at = now_;
+    if (round_.sent++ == 0 && round_.began_at == 0ns) round_.began_at = context_.now;
     round_.resent += retransmission ? 1 : 0;
     return true;
   }
@@ -76,9 +76,7 @@ class Throttle {
   bool is_queue_long() const;
   double next_rate(const Round& round, double delivery, double least);
 
-  TimerWheel& timers_;
-  const Nanos& now_;
-  Counters& counters_;
+  MessageContext& context_;
   Round round_;
   RttEstimate rtt_;
   Nanos min_rtt_{kNever};

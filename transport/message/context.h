@@ -32,6 +32,9 @@ struct MessageContext {
 /// The QP as its tags see it: what they share (table 10.1), and the flows that carry them.
 class TagOwner : private BatchQueue::Waiter {
  public:
+  /// The flow and the QP numbers, as the packets that this end sends carry them.
+  wire::Connection connection(uint16_t flow) const { return {flow, remote_qp, local_qp}; }
+
   /// The tag may have a packet to send.
   virtual void on_tag_ready(Tag& tag) = 0;
 
@@ -65,6 +68,8 @@ class TagOwner : private BatchQueue::Waiter {
 
   BatchQueue* batches = nullptr;  // Its client's.
   uint64_t pd = 0;
+  uint32_t local_qp = 0;
+  uint32_t remote_qp = 0;
   uint32_t mtu = 1024;
   uint8_t access = 0;  // What the peer may do.
   uint8_t rnr_retry = kRetryForever;

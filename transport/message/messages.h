@@ -158,6 +158,7 @@ struct Verdict {
   };
 
   static Verdict rejected(wire::AckStatus nak) { return {Kind::kRejected, nak}; }
+  bool accepted() const { return kind == Kind::kAccepted; }
 
   Kind kind = Kind::kAccepted;
   wire::AckStatus nak = wire::AckStatus::kOperationalError;

@@ -20,6 +20,7 @@ class ReceiveQueue {
   /// Numbers the receives from `csn`, including those already posted.
   void start_at(uint16_t csn);
   void set_unordered(bool unordered) { unordered_ = unordered; }
+  bool unordered() const { return unordered_; }
 
   /// The shared queue outlives this one, to which nothing is posted.
   void draw_from(SharedReceiveQueue* shared) { shared_ = shared; }

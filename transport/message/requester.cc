@@ -243,8 +243,10 @@ void Requester::free_read_slot(OutboundMessage& message) {
 
 bool Requester::has_sent(uint16_t msn) const { return !numbered_ || before(msn, sent_msn_end_); }
 
-bool Requester::wants_response_to(uint16_t msn) const {
-  return !doomed_msn_ || before(msn, *doomed_msn_);
+// The NAK lets the responder drop the response instead of timing the whole QP out.
+Verdict Requester::confirm(uint16_t msn) const {
+  const bool wanted = !doomed_msn_ || before(msn, *doomed_msn_);
+  return wanted ? Verdict{} : Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 
 OutboundMessage* Requester::find_awaiting(uint16_t msn) const {
@@ -254,8 +256,7 @@ OutboundMessage* Requester::find_awaiting(uint16_t msn) const {
 }
 
 Verdict Requester::accept_response(const wire::DataPacket& packet) {
-  // The NAK lets the responder drop the response instead of timing the whole QP out.
-  if (!wants_response_to(packet.msn)) return Verdict::rejected(wire::AckStatus::kOperationalError);
+  if (const Verdict verdict = confirm(packet.msn); !verdict.accepted()) return verdict;
 
   OutboundMessage* message = find_awaiting(packet.msn);
   std::optional<Bytes> payload;
@@ -328,7 +329,7 @@ void Requester::complete(OutboundMessage& message, Status status) {
   if (!message.has_sequel()) {
     ++unreported_;
     if (message.flags.signaled || status != Status::kSuccess) {
-      listener_.on_send_completion(
+      tag_.listener().on_send_completion(
           {.id = message.id,
            .status = status,
            .operation = message.operation,

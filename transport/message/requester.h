@@ -15,8 +15,8 @@ namespace braid {
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
 class Requester final : private CopyOwner {
  public:
-  Requester(Tag& tag, TagOwner& qp, MessageContext& context, TagListener& listener)
-      : tag_(tag), qp_(qp), context_(context), listener_(listener) {}
+  Requester(Tag& tag, TagOwner& qp, MessageContext& context)
+      : tag_(tag), qp_(qp), context_(context) {}
   ~Requester();
 
   /// A PSN has the first CSN in its high half and the first MSN in its low half (10.3).
@@ -51,8 +51,8 @@ class Requester final : private CopyOwner {
   bool awaits_response() const { return !awaiting_.empty(); }
   Verdict accept_response(const wire::DataPacket& packet);
 
-  /// Whether the request with this MSN is not doomed, so that its response may be acknowledged.
-  bool wants_response_to(uint16_t msn) const;
+  /// Whether the response to this MSN may be acknowledged. It may not if its request is doomed.
+  Verdict confirm(uint16_t msn) const;
 
   /// Completes what it can. Returns the error when the oldest request has failed.
   std::optional<Status> settle();
@@ -88,7 +88,6 @@ class Requester final : private CopyOwner {
   Tag& tag_;
   TagOwner& qp_;
   MessageContext& context_;
-  TagListener& listener_;
   List<OutboundMessage> queue_;
   List<OutboundMessage> awaiting_;     // Reads and atomics that are sent and not yet answered.
   List<OutboundMessage> overtaking_;   // Finished, on an unordered queue.

@@ -69,9 +69,7 @@ Responder::Fault memory_fault(const InboundMessage& message) {
 }  // namespace
 
 Verdict Responder::accept(const wire::DataPacket& packet) {
-  if (const Verdict verdict = confirm(packet.msn); verdict.kind != Verdict::Kind::kAccepted) {
-    return verdict;
-  }
+  if (const Verdict verdict = confirm(packet.msn); !verdict.accepted()) return verdict;
   const int position = window_.position_of(packet.msn);
   if (position < 0 || position >= kMessageWindow ||
       !(qp_.verified || psn_.admits_message_at(position))) {
@@ -84,8 +82,7 @@ Verdict Responder::accept(const wire::DataPacket& packet) {
   if (!operation) return reject({.msn = packet.msn, .fatal_to_qp = true});
 
   if (window_.at(position) == nullptr) {
-    const Verdict verdict = open(packet, *operation);
-    if (verdict.kind != Verdict::Kind::kAccepted) return verdict;
+    if (const Verdict verdict = open(packet, *operation); !verdict.accepted()) return verdict;
   }
   InboundMessage& message = *window_.at(position);
   // A packet beyond the end of a send shows that its end was inferred wrongly.
@@ -218,10 +215,9 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
                        psn_.doubts(send.csn) ? kSendTooLongOrMisplaced : kSendTooLong);
   }
 
-  if (packet.posn >= send.packets) return reject_send(send, Status::kLocalOperation, nullptr);
+  if (packet.posn >= send.packets) return reject_send(send, Status::kLocalOperation);
   if (send.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
-  if (last && packet.posn < send.posn_end)
-    return reject_send(send, Status::kLocalOperation, nullptr);
+  if (last && packet.posn < send.posn_end) return reject_send(send, Status::kLocalOperation);
   plan_copies(store_of(payload, *this, send.msn), send.receive->sges, offset, kLocalWrite,
               receives_.pd_or(qp_.pd), context_.mrs, qp_.batches->open_batch());
   if (last) {
@@ -252,7 +248,6 @@ Verdict Responder::place_write(InboundMessage& write, const wire::DataPacket& pa
   if (write.length > 0) {
     const Mr* mr = mr_of(write);
     if (mr == nullptr) return reject(memory_fault(write));
-    if (write.arrived.count() == 0) WritePlacer::begin(write, *mr);
     placer_.place(write, *mr, packet.posn * qp_.mtu, *payload);
   }
   if (with_immediate) write.immediate = packet.immediate;
@@ -285,8 +280,8 @@ bool Responder::has_wrong_csn(Operation operation, uint16_t csn) {
 }
 
 bool Responder::may_overtake(const InboundMessage& message) const {
-  if (unordered_) return message.receive == nullptr || !message.receive->completion_fenced;
-  return is_write(message.operation) && !message.is_strict();
+  if (!receives_.unordered()) return is_write(message.operation) && !message.is_strict();
+  return message.receive == nullptr || !message.receive->completion_fenced;
 }
 
 void Responder::execute() {
@@ -294,7 +289,7 @@ void Responder::execute() {
   while (InboundMessage* message = became_whole_.pop_front()) {
     if (!may_overtake(*message)) continue;
     execute(*message);
-    if (unordered_) overtaking_.push_back(message->whole_link);
+    if (receives_.unordered()) overtaking_.push_back(message->whole_link);
   }
   for (int position = 0;; ++position) {
     InboundMessage* message = window_.at(position);
@@ -308,9 +303,7 @@ void Responder::execute() {
 }
 
 void Responder::execute(InboundMessage& message) {
-  if (message.state != State::kArriving || confirm(message.msn).kind != Verdict::Kind::kAccepted) {
-    return;
-  }
+  if (message.state != State::kArriving || !confirm(message.msn).accepted()) return;
   const bool atomic = is_atomic(message.operation);
   if (atomic || message.tail_bytes > 0) {
     const Mr* found = mr_of(message);
@@ -353,7 +346,7 @@ Verdict Responder::reject(const Fault& fault, const char* cause) {
 
 Verdict Responder::confirm(uint16_t msn) const {
   if (fault_ && (msn == fault_->msn || fault_->retroactive)) return Verdict::rejected(fault_->nak);
-  if (closed_ || (fault_ && before(fault_->msn, msn))) {
+  if (tag_.failed() || (fault_ && before(fault_->msn, msn))) {
     return Verdict::rejected(AckStatus::kOperationalError);
   }
   return {};

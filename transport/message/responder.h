@@ -42,20 +42,17 @@ class Responder final : private CopyOwner {
     window_.start_at(msn);
     psn_.expect(csn);
   }
-  void set_unordered(bool unordered) { unordered_ = unordered; }
   uint16_t cdmsn() const { return window_.first_msn() - 1; }
 
   Verdict accept(const wire::DataPacket& packet);
   void execute();
+  /// Once the tag has failed, this rejects every packet, also those of batches in flight.
   Verdict confirm(uint16_t msn) const;
 
   /// Returns the fault once everything before it is delivered and answered.
   std::optional<Fault> deliver();
 
-  /// Rejects every packet from now on, also those in batches that have not retired.
-  void close() { closed_ = true; }
-
-  /// Forgets every message. The responder is closed, and its batches have retired.
+  /// Forgets every message. The tag has failed, and its batches have retired.
   void clear();
 
  private:
@@ -64,7 +61,7 @@ class Responder final : private CopyOwner {
   std::optional<Fault> check(const wire::DataPacket& packet, Operation operation) const;
   Verdict reject_unopened(Fault fault, const wire::DataPacket& packet, Operation operation);
   Verdict place_send(InboundMessage& send, const wire::DataPacket& packet);
-  Verdict reject_send(const InboundMessage& send, Status status, const char* cause);
+  Verdict reject_send(const InboundMessage& send, Status status, const char* cause = nullptr);
   Verdict place_write(InboundMessage& write, const wire::DataPacket& packet);
   void on_placed(InboundMessage& message, const wire::DataPacket& packet);
   void execute(InboundMessage& message);
@@ -88,8 +85,6 @@ class Responder final : private CopyOwner {
   List<InboundMessage> overtaking_;    // Executed, and to be delivered out of order.
   std::optional<Fault> fault_;
   uint16_t blocks_ = 0;  // Messages that hold a PosnSet::Block.
-  bool unordered_ = false;
-  bool closed_ = false;
 };
 
 }  // namespace braid

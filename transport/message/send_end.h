@@ -47,20 +47,14 @@ inline bool shows_marking(const wire::DataPacket& packet) {
   return packet.opcode == wire::Opcode::kSendLast || has_padding_that_shows_marking(packet);
 }
 
-/// Whether the packet would be a full one, not its message's last, at some other MTU.
-inline bool is_full_at_another_mtu(const wire::DataPacket& packet, uint32_t mtu) {
-  const size_t size = packet.payload.size();
-  return size != mtu && size >= wire::kMinMtu && std::has_single_bit(size) && packet.padding == 0;
-}
-
 inline SendPart part_of_send(const wire::DataPacket& packet, uint32_t mtu, bool fills_receive,
                              bool peer_marks) {
-  if (packet.payload.size() > mtu) return SendPart::kWrongMtu;
+  const size_t size = packet.payload.size();
+  if (size > mtu) return SendPart::kWrongMtu;
   if (packet.opcode != wire::Opcode::kSend || packet.padding != 0) return SendPart::kLast;
-  if (packet.payload.size() == mtu) {
-    return fills_receive && !peer_marks ? SendPart::kLast : SendPart::kMiddle;
-  }
-  if (!is_full_at_another_mtu(packet, mtu)) return SendPart::kLast;
+  if (size == mtu) return fills_receive && !peer_marks ? SendPart::kLast : SendPart::kMiddle;
+  // A short packet is the last, unless it would be a full one at a smaller MTU.
+  if (size < wire::kMinMtu || !std::has_single_bit(size)) return SendPart::kLast;
   if (peer_marks) return SendPart::kWrongMtu;
   // At any later POSN, the packets before it will show the peer's MTU.
   return packet.posn == 0 && !fills_receive ? SendPart::kLastOrWrongMtu : SendPart::kLast;

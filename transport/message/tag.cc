@@ -20,7 +20,6 @@ void Tag::start_receiving_at(uint32_t psn) {
 
 void Tag::set_unordered(bool sends, bool receives) {
   requester_.set_unordered(sends);
-  responder_.set_unordered(receives);
   receives_.set_unordered(receives);
 }
 
@@ -99,14 +98,8 @@ Verdict Tag::accept(const wire::DataPacket& packet) {
   }
   const Verdict verdict =
       packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
-  if (verdict.kind == Verdict::Kind::kAccepted) last_batch_ = qp_.batches->open_number();
+  if (verdict.accepted()) last_batch_ = qp_.batches->open_number();
   return verdict;
-}
-
-Verdict Tag::confirm(uint16_t msn, bool is_response) const {
-  if (!is_response) return responder_.confirm(msn);
-  return requester_.wants_response_to(msn) ? Verdict{}
-                                           : Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 
 void Tag::want_receive(uint16_t csn) {
@@ -159,7 +152,8 @@ void Tag::settle_live() {
     fail({*unsendable});
   } else if (fault) {
     const Failure failure{.status = status_of(fault->nak), .by_peer_request = true};
-    fail(failure, fault->receive, fault->receive_status);
+    fault_ = *fault;
+    fail(failure);
     if (fault->fatal_to_qp) qp_.fail_all_tags(failure);
   } else if (unanswerable) {
     fail({.status = *unanswerable, .by_peer_request = true});
@@ -182,14 +176,11 @@ void Tag::abandon_everything() {
   abandon_doomed();
 }
 
-void Tag::fail(Failure failure, const Receive* culprit, Status culprit_status) {
+void Tag::fail(Failure failure) {
   state_ = State::kFailing;
   failure_ = failure;
-  culprit_ = culprit;
-  culprit_status_ = culprit_status;
   starved_link_.unlink();
   abandon_everything();
-  responder_.close();
 }
 
 // No batch uses the tag's messages or buffers any more, so the program may have the buffers back.
@@ -201,9 +192,9 @@ void Tag::finish_failing() {
   Failure& failure = *failure_;
   const bool blames_request = !failure.by_peer_request;
   const bool had_request = requester_.flush(blames_request ? failure.status : Status::kFlushed);
-  receives_.flush(culprit_, culprit_status_);
+  receives_.flush(fault_.receive, fault_.receive_status);
   if (cause_ != nullptr) failure.cause = cause_;
-  failure.completed = (blames_request && had_request) || culprit_ != nullptr;
+  failure.completed = (blames_request && had_request) || fault_.receive != nullptr;
   if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
   listener_.on_failure(failure);
 }

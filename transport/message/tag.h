@@ -22,6 +22,7 @@ class Tag final : private BatchQueue::Waiter {
   uint8_t number() const { return number_; }
   bool failed() const { return state_ != State::kLive; }
   TagListener& listener() const { return listener_; }
+  Requester& requester() { return requester_; }
 
   // Set before the QP is connected.
   void start_sending_at(uint32_t psn) { requester_.start_at(psn); }
@@ -59,18 +60,15 @@ class Tag final : private BatchQueue::Waiter {
   // Reception, in the order that Responder describes.
   Verdict accept(const wire::DataPacket& packet);
   void execute() { responder_.execute(); }
-  Verdict confirm(uint16_t msn, bool is_response) const;
+  Verdict confirm(uint16_t msn, bool is_response) const {
+    return is_response ? requester_.confirm(msn) : responder_.confirm(msn);
+  }
 
   /// A message was refused for want of this receive; posting it sends an RNR-Cancel.
   void want_receive(uint16_t csn);
 
   uint16_t cdmsn() const { return responder_.cdmsn(); }
   uint16_t posted_csn() const { return receives_.highest_csn(); }
-  bool has_sent(uint16_t msn) const { return requester_.has_sent(msn); }
-  bool awaits_response() const { return requester_.awaits_response(); }
-  void fail_unanswered_read() { requester_.fail_unanswered_read(); }
-  bool fail_read(uint16_t msn) { return requester_.fail_read(msn); }
-  bool cancel_hold() { return requester_.cancel_hold(); }
 
   /// Asks for a call to `settle`, which Engine::settle makes.
   void unsettle() { context_.unsettled.enlist(unsettled_link); }
@@ -108,8 +106,7 @@ class Tag final : private BatchQueue::Waiter {
 
   void on_batch_retired() override { unsettle(); }
   void settle_live();
-  void fail(Failure failure, const Receive* culprit = nullptr,
-            Status culprit_status = Status::kFlushed);
+  void fail(Failure failure);
   void finish_failing();
   void abandon_doomed();
   void cancel_rnr_if_posted();
@@ -120,17 +117,16 @@ class Tag final : private BatchQueue::Waiter {
   ReceiveQueue receives_{context_.receives, listener_};
   Responses responses_{*this, receives_, qp_, context_};
   Responder responder_{*this, receives_, responses_, qp_, context_};
-  Requester requester_{*this, qp_, context_, listener_};
+  Requester requester_{*this, qp_, context_};
   Link<Tag> starved_link_{this};  // Ends before `receives_`, whose SRQ must then wake another tag.
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
-  std::optional<Failure> failure_;    // Asked for by `fail_soon`, or under way.
-  const Receive* culprit_ = nullptr;  // The receive that completes with `culprit_status_`.
-  uint64_t last_batch_ = 0;           // The last batch that has a packet of this tag.
+  std::optional<Failure> failure_;  // Asked for by `fail_soon`, or under way.
+  Responder::Fault fault_;   // If the failure is for a fault, it may name a receive to blame.
+  uint64_t last_batch_ = 0;  // The last batch that has a packet of this tag.
   const char* cause_ = nullptr;
   uint8_t number_;
   State state_ = State::kLive;
-  Status culprit_status_ = Status::kFlushed;
   bool awaits_psn_ = false;
   bool has_doomed_packets_ = false;
   bool responses_turn_ = true;  // They alternate with requests, so that neither starves.

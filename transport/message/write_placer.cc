@@ -43,9 +43,8 @@ Copy part_of(Copy copy, uint32_t from, uint32_t to) {
   return copy;
 }
 
-}  // namespace
-
-void WritePlacer::begin(InboundMessage& write, const Mr& mr) {
+/// Fixes where the write goes and how much of it is tail.
+void begin(InboundMessage& write, const Mr& mr) {
   write.address = mr.translate(write.remote_address);
   using enum InboundMessage::Ordering;
   write.ordering = mr.reduction ? kNone : mr.relaxed_ordering ? kRelaxed : kStrict;
@@ -54,6 +53,8 @@ void WritePlacer::begin(InboundMessage& write, const Mr& mr) {
                          ? write.length
                          : end_from_word(write, kCacheLineBytes);
 }
+
+}  // namespace
 
 inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
   const int position = window_.position_of(write.msn);
@@ -66,6 +67,7 @@ inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
 }
 
 void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes payload) {
+  if (write.arrived.count() == 0) begin(write, mr);
   const uint32_t tail_offset = write.length - write.tail_bytes;
   const auto size = static_cast<uint32_t>(payload.size());
   const uint32_t body = std::clamp(tail_offset, offset, offset + size) - offset;

@@ -22,9 +22,6 @@ class WritePlacer {
   WritePlacer(CopyOwner& owner, const InboundWindow& window, const TagOwner& qp)
       : owner_(owner), window_(window), qp_(qp) {}
 
-  /// Fixes where the write goes and how much of it is tail.
-  static void begin(InboundMessage& write, const Mr& mr);
-
   void place(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes payload);
   void store_tail(InboundMessage& write, const Mr& mr);
 

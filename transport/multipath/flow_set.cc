@@ -8,16 +8,6 @@
 
 namespace braid {
 
-FlowSet::FlowSet(LaneSet& lanes, uint32_t limit, uint8_t dscp, EntropyCounter& entropy,
-                 Pool<TxFlow>& flow_pool, Pool<SentPacket>& packet_pool, OnReady on_ready)
-    : lanes_(lanes),
-      limit_(limit),
-      dscp_(dscp),
-      entropy_(entropy),
-      flow_pool_(flow_pool),
-      packet_pool_(packet_pool),
-      on_ready_(std::move(on_ready)) {}
-
 FlowSet::~FlowSet() {
   for (TxFlow* flow : flows_) flow_pool_.release(flow);
 }
@@ -112,10 +102,9 @@ void FlowSet::on_settled(TxFlow& flow, uint32_t packets) {
 }
 
 void FlowSet::abandon(TxFlow& flow, Tracker::Filter unwanted) {
-  outstanding_ -= flow.tracker.outstanding();
+  const uint32_t had = flow.tracker.outstanding();
   flow.tracker.abandon(unwanted);
-  outstanding_ += flow.tracker.outstanding();
-  flow.forced = std::min<uint32_t>(flow.forced, flow.tracker.due());
+  on_settled(flow, had - flow.tracker.outstanding());
 }
 
 void FlowSet::probe(TxFlow& flow) {

@@ -20,7 +20,14 @@ class FlowSet {
   using OnReady = std::function<void(Lane&, bool has_due)>;
 
   FlowSet(LaneSet& lanes, uint32_t limit, uint8_t dscp, EntropyCounter& entropy,
-          Pool<TxFlow>& flow_pool, Pool<SentPacket>& packet_pool, OnReady on_ready);
+          Pool<TxFlow>& flow_pool, Pool<SentPacket>& packet_pool, OnReady on_ready)
+      : lanes_(lanes),
+        limit_(limit),
+        dscp_(dscp),
+        entropy_(entropy),
+        flow_pool_(flow_pool),
+        packet_pool_(packet_pool),
+        on_ready_(std::move(on_ready)) {}
   FlowSet(const FlowSet&) = delete;
   ~FlowSet();
 

@@ -27,8 +27,7 @@ NakCounters counters_for(wire::AckStatus nak, Counters& counters);
 
 /// What the QPs that are connected to one host share.
 struct PeerHost {
-  explicit PeerHost(MessageContext& context)
-      : throttle(context.timers, context.now, context.counters) {}
+  explicit PeerHost(MessageContext& context) : throttle(context) {}
 
   uint32_t qps = 0;
   Nanos heard_at{};      // The host's last acknowledgment or echo, to any of the QPs.

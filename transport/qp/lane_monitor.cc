@@ -11,17 +11,6 @@ constexpr Nanos kLongestProbeInterval = 100ms;
 
 }  // namespace
 
-LaneMonitor::LaneMonitor(const wire::Connection& connection, const Profile& profile,
-                         EngineContext& context, FlowSet& flows, Window& window,
-                         SchedulingPolicy& policy, std::function<void(const TxFlow&)> on_moved)
-    : connection_(connection),
-      profile_(profile),
-      context_(context),
-      flows_(flows),
-      window_(window),
-      policy_(policy),
-      on_moved_(std::move(on_moved)) {}
-
 void LaneMonitor::on_lanes_changed() {
   for (TxFlow* flow : flows_.all()) {
     const Lane& from = *flow->lane;

@@ -19,7 +19,14 @@ class LaneMonitor {
   /// `on_moved` is told of each flow that has changed lanes, and so has a new deadline.
   LaneMonitor(const wire::Connection& connection, const Profile& profile, EngineContext& context,
               FlowSet& flows, Window& window, SchedulingPolicy& policy,
-              std::function<void(const TxFlow&)> on_moved);
+              std::function<void(const TxFlow&)> on_moved)
+      : connection_(connection),
+        profile_(profile),
+        context_(context),
+        flows_(flows),
+        window_(window),
+        policy_(policy),
+        on_moved_(std::move(on_moved)) {}
 
   /// Call this whenever the LaneSet reports that the usable lanes have changed.
   void on_lanes_changed();

@@ -16,16 +16,6 @@ constexpr int kLastEchoes = 16;
 
 }  // namespace
 
-PeerWatch::PeerWatch(const TagSet& tags, TagOwner& qp, const FlowSet& flows, PeerHost& host,
-                     const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now)
-    : tags_(tags),
-      qp_(qp),
-      flows_(flows),
-      host_(host),
-      throttled_(throttled),
-      echoes_(echoes),
-      now_(now) {}
-
 // Flows that lose their packets together have made one attempt between them.
 bool PeerWatch::on_unanswered(Nanos sent_at) {
   if (sent_at < wait_.since || sent_at < wait_.attempt_ended_at) return false;
@@ -80,7 +70,7 @@ bool PeerWatch::fail_if_timed_out(Nanos due_at) {
 
 void PeerWatch::probe_if_due() {
   if (!is_waiting() || echo_deadline() > now_) return;
-  const auto reader = std::ranges::find_if(tags_, &Tag::awaits_response);
+  const auto reader = std::ranges::find_if(tags_, &Requester::awaits_response, &Tag::requester);
   echoes_.probe_peer(reader != tags_.end() ? (*reader)->number() : 0);
   wait_.echoed_at = now_;
   if (wait_.echoes_began_at == 0ns) wait_.echoes_began_at = now_;
@@ -94,7 +84,8 @@ bool PeerWatch::on_echo_answered(const wire::Echo& echo, Nanos sent_at) {
   // The NAK for a read that was already acknowledged is sent only once, and may have been lost.
   const bool read_failed = echo.state == wire::EchoState::kUnknownTag &&
                            flows_.outstanding() == 0 && wait_.since <= sent_at;
-  if (Tag* tag = tags_.find(echo.tag); tag != nullptr && read_failed) tag->fail_unanswered_read();
+  Tag* tag = tags_.find(echo.tag);
+  if (tag != nullptr && read_failed) tag->requester().fail_unanswered_read();
 
   if (wait_.echoes_began_at == 0ns || sent_at < wait_.echoes_began_at) return false;
   const bool was_overdue = std::exchange(wait_.echo_interval, 0ns) > 0ns;

@@ -19,7 +19,14 @@ class PeerWatch {
   static constexpr uint8_t kMaxAttempts = 32;
 
   PeerWatch(const TagSet& tags, TagOwner& qp, const FlowSet& flows, PeerHost& host,
-            const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now);
+            const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now)
+      : tags_(tags),
+        qp_(qp),
+        flows_(flows),
+        host_(host),
+        throttled_(throttled),
+        echoes_(echoes),
+        now_(now) {}
 
   /// Zero for no limit.
   void set_timeout(Nanos timeout) { timeout_ = timeout; }

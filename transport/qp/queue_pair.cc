@@ -7,7 +7,8 @@ namespace braid {
 
 QueuePair::QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches,
                      EngineContext& context)
-    : context_(context), number_(number) {
+    : context_(context) {
+  local_qp = number;
   pd = pd_id;
   batches = &client_batches;
   set_brnr_backoff(context.settings.brnr_backoff);
@@ -52,14 +53,14 @@ void QueuePair::reset() {
 }
 
 void QueuePair::connect(const Peer& peer) {
-  peer_number_ = peer.qp_number;
+  remote_qp = peer.qp_number;
   mtu = peer.mtu;
   send_last = peer.profile->send_last;
   verified = peer_marks_sends = marking_shown = peer.verified;
   request_timeout = peer.profile->request_timeout;
   TagOwner& qp = *this;
-  sender_.emplace(number_, peer, tags_, qp, context_);
-  receiver_.emplace(number_, peer, tags_, qp, context_);
+  sender_.emplace(peer, tags_, qp, context_);
+  receiver_.emplace(*peer.profile, tags_, qp, context_);
 
   if (early_ && early_->qp_number == peer.qp_number) {
     receiver_->send_rnr_cancel(0, posted_csn_of_tag_zero(), &early_->origin);
@@ -95,19 +96,6 @@ bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
     sender_->on_progress();
   }
   return true;
-}
-
-// The NAK of Receiver::reject_read is stale by its FSN, and names its read by tag and MSN alone.
-void QueuePair::on_ack(const wire::Ack& ack) {
-  const std::span<TxFlow* const> flows = sender_->flows();
-  if (ack.status != wire::AckStatus::kAccessError || ack.connection.flow >= flows.size() ||
-      flows[ack.connection.flow]->tracker.check(ack) != Tracker::Validity::kStale) {
-    sender_->on_ack(ack);
-  } else if (Tag* tag = tags_.find(ack.tag); tag != nullptr && tag->fail_read(ack.cdmsn)) {
-    ++context_.counters.rx_nak_access_error;
-  } else {
-    ++context_.counters.rx_acks_stale;
-  }
 }
 
 void QueuePair::on_tag_ready(Tag& tag) {

@@ -17,7 +17,7 @@ class QueuePair final : private TagOwner {
   QueuePair(uint32_t number, uint64_t pd_id, BatchQueue& client_batches, EngineContext& context);
   ~QueuePair() { leave_client(); }
 
-  uint32_t number() const { return number_; }
+  uint32_t number() const { return local_qp; }
   const TagSet& tags() const { return tags_; }
 
   /// Null when the number is taken.
@@ -47,14 +47,11 @@ class QueuePair final : private TagOwner {
   const Sender* sender() const { return sender_ ? &*sender_ : nullptr; }
   Receiver* receiver() { return receiver_ ? &*receiver_ : nullptr; }
   const Receiver* receiver() const { return receiver_ ? &*receiver_ : nullptr; }
-  uint32_t peer_number() const { return peer_number_; }
+  uint32_t peer_number() const { return remote_qp; }
 
   /// The QP is connected, and the packet is from its peer. Returns whether the client's open batch
   /// has taken the packet's buffer.
   bool on_data(const Datagram& datagram, const Origin& origin);
-
-  /// The QP is connected, and the acknowledgment is from its peer.
-  void on_ack(const wire::Ack& ack);
 
   /// Data came before `connect`, and was answered with an HRNR that `connect` will cancel.
   void on_early_data(uint32_t source_qp, const Origin& origin) { early_ = {source_qp, origin}; }
@@ -78,8 +75,6 @@ class QueuePair final : private TagOwner {
   uint16_t posted_csn_of_tag_zero() const;
 
   EngineContext& context_;
-  const uint32_t number_;
-  uint32_t peer_number_ = 0;
   std::optional<EarlySender> early_;
   TagSet tags_;
   std::optional<Receiver> receiver_;

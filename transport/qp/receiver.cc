@@ -16,15 +16,6 @@ Verdict refuse_for_missing_tag(const TagSet& tags, Counters& counters) {
 
 }  // namespace
 
-Receiver::Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, const TagOwner& qp,
-                   EngineContext& context)
-    : tags_(tags),
-      qp_(qp),
-      context_(context),
-      profile_(*peer.profile),
-      local_qp_(local_qp),
-      remote_qp_(peer.qp_number) {}
-
 Receiver::~Receiver() {
   context_.fair_share.leave(share_);
   if (acks_owed_ == 0) return;
@@ -113,7 +104,7 @@ void Receiver::commit(const Batch::Arrival& arrival) {
     return;
   }
   const Verdict verdict = arrival.tag->confirm(packet.msn, packet.is_response());
-  if (verdict.kind != Verdict::Kind::kAccepted) {
+  if (!verdict.accepted()) {
     context_.reject(arrival.origin, profile_.ack_dscp, packet, verdict.nak);
     return;
   }
@@ -160,7 +151,7 @@ void Receiver::announce(Tag& tag) {
 }
 
 void Receiver::reject_read(uint8_t tag, uint16_t msn) {
-  const wire::DataPacket request{.connection = {last_accepted_flow_, local_qp_, remote_qp_},
+  const wire::DataPacket request{.connection = qp_.connection(last_accepted_flow_).reversed(),
                                  .tag = tag,
                                  .fsn = static_cast<uint16_t>(last_accepted_una_ - 1),
                                  .msn = msn};
@@ -208,7 +199,7 @@ wire::Ack Receiver::make_ack(uint16_t flow_id) {
   Tag* tag = tags_.find(flow.tag);
   if (tag == nullptr && !tags_.empty()) tag = tags_.begin()->get();
   if (tag != nullptr) tag->unannounced_link.unlink();
-  wire::Ack ack{.connection = {flow_id, remote_qp_, local_qp_},
+  wire::Ack ack{.connection = qp_.connection(flow_id),
                 .ce_count = std::exchange(flow.ce_count, 0),
                 .tag = tag != nullptr ? tag->number() : last_tag_,
                 .cdmsn = tag != nullptr ? tag->cdmsn() : last_cdmsn_,
@@ -257,7 +248,7 @@ void Receiver::send_rnr_cancel(uint8_t tag, uint16_t posted_csn, const Origin* t
   ++context_.counters.tx_rnr_cancels;
   const auto flows = static_cast<uint8_t>(std::min<uint32_t>(flow_limit(), UINT8_MAX));
   context_.reply(to != nullptr ? *to : flows_[last_refused_flow_].origin, profile_.ack_dscp,
-                 wire::RnrCancel{{0, remote_qp_, local_qp_}, flows, tag, posted_csn, hint()});
+                 wire::RnrCancel{qp_.connection(0), flows, tag, posted_csn, hint()});
 }
 
 }  // namespace braid

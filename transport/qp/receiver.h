@@ -13,8 +13,8 @@ namespace braid {
 /// acknowledges (4.2).
 class Receiver {
  public:
-  Receiver(uint32_t local_qp, const Peer& peer, const TagSet& tags, const TagOwner& qp,
-           EngineContext& context);
+  Receiver(const Profile& profile, const TagSet& tags, const TagOwner& qp, EngineContext& context)
+      : tags_(tags), qp_(qp), context_(context), profile_(profile) {}
   ~Receiver();
 
   uint32_t flow_limit() const { return profile_.rx_flows; }
@@ -80,8 +80,6 @@ class Receiver {
   EngineContext& context_;
   const Profile& profile_;
   const PolicyKind& policy_ = policy_of(profile_);
-  const uint32_t local_qp_;
-  const uint32_t remote_qp_;
   std::vector<Flow> flows_;  // Grows to the highest flow seen.
   List<Tag> unannounced_;    // Tags whose CDMSN no acknowledgment has carried yet.
   FairShare::Member share_;

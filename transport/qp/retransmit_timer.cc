@@ -4,18 +4,6 @@
 
 namespace braid {
 
-RetransmitTimer::RetransmitTimer(const Profile& profile, MessageContext& context, FlowSet& flows,
-                                 Window& window, FastStart& fast_start, const Recovery& recovery,
-                                 PeerWatch& peer, LaneMonitor& monitor)
-    : profile_(profile),
-      context_(context),
-      flows_(flows),
-      window_(window),
-      fast_start_(fast_start),
-      recovery_(recovery),
-      peer_(peer),
-      monitor_(monitor) {}
-
 void RetransmitTimer::watch(const TxFlow& flow) {
   context_.timers.arm_by(timer_, std::min(recovery_.deadline_of(flow), qp_deadline()));
 }

@@ -11,7 +11,15 @@ class RetransmitTimer {
  public:
   RetransmitTimer(const Profile& profile, MessageContext& context, FlowSet& flows, Window& window,
                   FastStart& fast_start, const Recovery& recovery, PeerWatch& peer,
-                  LaneMonitor& monitor);
+                  LaneMonitor& monitor)
+      : profile_(profile),
+        context_(context),
+        flows_(flows),
+        window_(window),
+        fast_start_(fast_start),
+        recovery_(recovery),
+        peer_(peer),
+        monitor_(monitor) {}
 
   /// Call this when the flow's deadline may have come nearer. A deadline that recedes, as it does
   /// with each packet sent, needs no call: the timer fires early and is armed again.

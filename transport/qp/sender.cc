@@ -25,16 +25,13 @@ Nanos time_of(uint32_t timestamp, Nanos now) {
 
 }  // namespace
 
-Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp,
-               EngineContext& context)
+Sender::Sender(const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context)
     : tags_(tags),
       qp_(qp),
       context_(context),
       profile_(*peer.profile),
-      local_qp_(local_qp),
-      remote_qp_(peer.qp_number),
       host_(context.join(peer.paths.front().peer)),
-      lanes_(peer.paths, mix(local_qp, peer.qp_number, context.settings.seed),
+      lanes_(peer.paths, mix(qp.local_qp, qp.remote_qp, context.settings.seed),
              profile_.port_debounce, profile_.shed_lossy_planes),
       flows_(lanes_, std::min(profile_.tx_flows, peer.max_flows),
              peer.dscp.value_or(profile_.data_dscp), context.entropy, context.tx_flows,
@@ -42,7 +39,7 @@ Sender::Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp,
              [this](Lane& lane, bool has_due) {
                if (has_due || tags_.any_ready()) policy_->schedule(lane);
              }),
-      monitor_({0, remote_qp_, local_qp_}, profile_, context, flows_, window_, *policy_,
+      monitor_(qp.connection(0), profile_, context, flows_, window_, *policy_,
                [this](const TxFlow& flow) { timer_.watch(flow); }) {
   for (Lane& lane : lanes_.all()) {
     Plane& plane = context.planes[lane.path.plane];
@@ -187,7 +184,7 @@ uint32_t Sender::desired_gbps() const {
 }
 
 uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out) {
-  wire::DataPacket packet{.connection = {flow.id, remote_qp_, local_qp_},
+  wire::DataPacket packet{.connection = qp_.connection(flow.id),
                           .tag = sent.message->tag->number(),
                           .ack_request = ack_request,
                           .retransmission = sent.last != Resend::kNo,
@@ -220,41 +217,39 @@ void Sender::abandon_doomed() {
   policy_->on_packets_settled();
 }
 
-bool Sender::is_acceptable(const wire::Ack& ack, Nanos echoed) {
-  const TxFlow* flow =
-      ack.connection.flow < flows().size() ? flows()[ack.connection.flow] : nullptr;
+// The counter of the reason to discard the acknowledgment; null when there is none.
+uint64_t* Sender::reason_to_discard(const wire::Ack& ack, Nanos echoed) {
   Counters& counters = context_.counters;
-  switch (flow != nullptr ? flow->tracker.check(ack) : Tracker::Validity::kUnsent) {
-    case Tracker::Validity::kStale:
-      ++counters.rx_acks_stale;
-      return false;
-    case Tracker::Validity::kUnsent:
-      ++counters.rx_acks_unsent_fsn;
-      return false;
-    case Tracker::Validity::kInverted:
-      ++counters.rx_acks_inverted;
-      return false;
-    case Tracker::Validity::kValid:
-      break;
-  }
-  const Tag* tag = tags_.find(ack.tag);
-  if (!ack.names_offender() && tag != nullptr && !tag->has_sent(ack.cdmsn)) {
-    ++counters.rx_acks_unsent_msn;
-    return false;
+  if (ack.connection.flow >= flows().size()) return &counters.rx_acks_unsent_fsn;
+  const TxFlow& flow = *flows()[ack.connection.flow];
+  const Tracker::Validity validity = flow.tracker.check(ack);
+  if (validity == Tracker::Validity::kStale) return &counters.rx_acks_stale;
+  if (validity == Tracker::Validity::kUnsent) return &counters.rx_acks_unsent_fsn;
+  if (validity == Tracker::Validity::kInverted) return &counters.rx_acks_inverted;
+
+  Tag* tag = tags_.find(ack.tag);
+  if (!ack.names_offender() && tag != nullptr && !tag->requester().has_sent(ack.cdmsn)) {
+    return &counters.rx_acks_unsent_msn;
   }
   // A QP that was reset uses its FSNs again, so only the time tells whose acknowledgment this is.
-  if (ack.echoed_timestamp != 0 &&
-      (echoed < connected_at_ || recovery_.is_too_old(*flow, echoed, context_.now))) {
-    ++counters.rx_acks_too_old;
-    return false;
-  }
-  return true;
+  const bool too_old = ack.echoed_timestamp != 0 &&
+                       (echoed < connected_at_ || recovery_.is_too_old(flow, echoed, context_.now));
+  return too_old ? &counters.rx_acks_too_old : nullptr;
 }
 
 void Sender::on_ack(const wire::Ack& ack) {
   const Nanos now = context_.now;
   const Nanos echoed = ack.echoed_timestamp != 0 ? time_of(ack.echoed_timestamp, now) : 0ns;
-  if (!is_acceptable(ack, echoed)) return;
+  Counters& counters = context_.counters;
+  if (uint64_t* reason = reason_to_discard(ack, echoed)) {
+    // The NAK of Receiver::reject_read is stale by its FSN, and names its read by tag and MSN.
+    const bool names_read =
+        reason == &counters.rx_acks_stale && ack.status == AckStatus::kAccessError;
+    Tag* tag = names_read ? tags_.find(ack.tag) : nullptr;
+    const bool failed_read = tag != nullptr && tag->requester().fail_read(ack.cdmsn);
+    ++(failed_read ? counters.rx_nak_access_error : *reason);
+    return;
+  }
   TxFlow& flow = *flows()[ack.connection.flow];
   flow.probes = flow.timeouts = 0;
   host_.heard_at = now;
@@ -276,7 +271,6 @@ void Sender::on_ack(const wire::Ack& ack) {
   flows_.on_settled(flow, outcome.delivered + outcome.refused);
   if (outcome.delivered + outcome.refused > 0) peer_watch_.on_progress();
 
-  Counters& counters = context_.counters;
   ++counters.rx_acks;
   counters.rx_brnr_bits += outcome.refused;
   const bool measurable = ack.echoed_timestamp != 0 && now - echoed < 2s;
@@ -361,7 +355,7 @@ void Sender::on_rnr_cancel(const wire::RnrCancel& cancel) {
   Tag* tag = tags_.find(cancel.tag);
   if (flows_.requests_held()) {
     release_requests();
-  } else if (tag == nullptr || !tag->cancel_hold()) {
+  } else if (tag == nullptr || !tag->requester().cancel_hold()) {
     return;
   }
   ++context_.counters.rx_rnr_cancels;

@@ -12,7 +12,7 @@ namespace braid {
 /// and passes what each acknowledgment says to the parts that it is made of.
 class Sender {
  public:
-  Sender(uint32_t local_qp, const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context);
+  Sender(const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context);
   ~Sender();
 
   /// The QP fails after `timeout` x (`retry_count` + 1) without progress (10.4), or later if
@@ -52,7 +52,7 @@ class Sender {
   uint32_t desired_gbps() const;
   uint32_t write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out);
 
-  bool is_acceptable(const wire::Ack& ack, Nanos echoed);
+  uint64_t* reason_to_discard(const wire::Ack& ack, Nanos echoed);
   void on_feedback(TxFlow& flow, const Feedback& feedback);
   void on_rejection(TxFlow& flow, const wire::Ack& ack);
   void release_requests();
@@ -62,8 +62,6 @@ class Sender {
   TagOwner& qp_;
   EngineContext& context_;
   const Profile& profile_;
-  const uint32_t local_qp_;
-  const uint32_t remote_qp_;
   const Nanos connected_at_ = context_.now;
   PeerHost& host_;
   // The throttle is congestion control, and a fixed window has none.
