@@ -16,7 +16,6 @@ class NullPort : public Port {
   bool maintain(Nanos /*now*/) override { return true; }
   int wake_fd() const override { return -1; }
   void set_wakeups(bool /*on*/) override {}
-  uint32_t link_gbps() const override { return 0; }
 };
 
 }  // namespace braid

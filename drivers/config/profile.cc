@@ -20,11 +20,6 @@ constexpr uint32_t kMaxShortClasses = 4;
 constexpr uint32_t kMaxShortBytes = 1 << 20;
 constexpr uint32_t kMaxFixedWindowBytes = 1 << 30;
 
-constexpr std::array<std::string_view, 11> kKeysThatMoveTheWindow{
-    "algorithm",         "epsilon",        "beta",    "lambda",
-    "qwnd_min",          "initial_qwnd",   "gamma",   "fwnd_floor",
-    "hint_uses_min_rtt", "min_rtt_probes", "throttle"};
-
 // The library stays loaded for as long as the process runs.
 const braid_cc_algorithm* load_algorithm(const Value& path) {
   void* library = dlopen(path.text().c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -107,25 +102,30 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     return only_if([&p] { return p.scheduling == kShortestFirst.name; },
                    "it has no effect without shortest_first", std::move(field));
   };
-  std::vector<Field> fields{
+  const auto moves_window = [&p](Field field) {
+    return only_if([&p] { return p.fixed_window_bytes == 0; },
+                   "it has no effect with a fixed_window", std::move(field));
+  };
+  return {
       {"base", read_base},
       {"fixed_window", read_fixed_window},
-      {"algorithm", [&p](const Value& value) { p.algorithm = read_algorithm(value); }},
-      number_field("epsilon", p.epsilon, 0, 1024),
-      number_field("beta", p.beta, 0, 1),
-      number_field("lambda", p.lambda, 0, 1),
-      integer_field("qwnd_min", p.qwnd_min, 1, kMaxWindow),
-      integer_field("initial_qwnd", p.initial_qwnd, 1, kMaxWindow),
+      moves_window(
+          {"algorithm", [&p](const Value& value) { p.algorithm = read_algorithm(value); }}),
+      moves_window(number_field("epsilon", p.epsilon, 0, 1024)),
+      moves_window(number_field("beta", p.beta, 0, 1)),
+      moves_window(number_field("lambda", p.lambda, 0, 1)),
+      moves_window(integer_field("qwnd_min", p.qwnd_min, 1, kMaxWindow)),
+      moves_window(integer_field("initial_qwnd", p.initial_qwnd, 1, kMaxWindow)),
       integer_field("fwnd_max", p.fwnd_max, 1, 256),
       {"fast_start_burst", read_burst},
       integer_field("acks_per_window", p.acks_per_window, 1, 256),
       time_field("fast_start_idle", p.fast_start_idle, 0s, 3600s),
       boolean_field("skip_slow_flows", p.skip_slow_flows),
-      number_field("gamma", p.gamma, 0.01, 64),
+      moves_window(number_field("gamma", p.gamma, 0.01, 64)),
       time_field("omega", p.omega, 0s, 1s),
-      integer_field("fwnd_floor", p.fwnd_floor, 0, 256),
-      boolean_field("hint_uses_min_rtt", p.hint_uses_min_rtt),
-      integer_field("min_rtt_probes", p.min_rtt_probes, 0, 16),
+      moves_window(integer_field("fwnd_floor", p.fwnd_floor, 0, 256)),
+      moves_window(boolean_field("hint_uses_min_rtt", p.hint_uses_min_rtt)),
+      moves_window(integer_field("min_rtt_probes", p.min_rtt_probes, 0, 16)),
       integer_field("tx_flows", p.tx_flows, 1, kMaxFlows),
       integer_field("rx_flows", p.rx_flows, 1, kMaxFlows),
       {"average_window", read_average},
@@ -140,7 +140,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       boolean_field("resend_lost_retransmissions", p.resend_lost_retransmissions),
       integer_field("tail_probes", p.tail_probes, 0, 16),
       boolean_field("outage_probes", p.outage_probes),
-      boolean_field("throttle", p.throttle),
+      moves_window(boolean_field("throttle", p.throttle)),
       time_field("default_rtt", p.default_rtt, 1us, 1s),
       time_field("min_rto", p.min_rto, 1us, 1s),
       time_field("max_rto", p.max_rto, 1us, 1s),
@@ -163,12 +163,6 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       integer_field("data_dscp", p.data_dscp, 0, kMaxDscp),
       integer_field("ack_dscp", p.ack_dscp, 0, kMaxDscp),
   };
-  for (Field& field : fields) {
-    if (std::ranges::count(kKeysThatMoveTheWindow, field.key) == 0) continue;
-    field = only_if([&p] { return p.fixed_window_bytes == 0; },
-                    "it has no effect with a fixed_window", field);
-  }
-  return fields;
 }
 
 void check_profile(const Profile& profile, const Value& where) {

@@ -2,7 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
-#include <absl/strings/str_join.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 #include <yaml-cpp/yaml.h>
 
@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "drivers/config/units.h"
@@ -42,10 +43,6 @@ std::string quoted(const std::string& text) {
                 text.size() > kMaxQuoted ? "..." : "");
 }
 
-std::string joined(const std::vector<std::string_view>& words) {
-  return absl::StrJoin(words, ", ", absl::StreamFormatter());
-}
-
 std::string advice_for(const std::string& unknown, const std::vector<Field>& fields) {
   const auto distance = [&](const Field& field) { return edit_distance(unknown, field.key); };
   const auto rank = [&](const Field& field) {
@@ -56,21 +53,20 @@ std::string advice_for(const std::string& unknown, const std::vector<Field>& fie
   if (distance(nearest) <= 1 + nearest.key.size() / 4) {
     return format("did you mean '{}'?", nearest.key);
   }
-  std::vector<std::string_view> keys(fields.size());
-  std::ranges::transform(fields, keys.begin(), &Field::key);
-  return format("the nearest is '{}', and the keys here are {}", nearest.key, joined(keys));
+  return format("the nearest is '{}', and the keys here are {}", nearest.key,
+                fmt::join(std::views::transform(fields, &Field::key), ", "));
 }
 
 // Names a cause that is hard to see in an editor and that yaml-cpp does not report, if there is
 // one.
 std::string invisible_cause(const std::string& text) {
-  const auto has = [&](const char* piece) { return text.find(piece) != std::string::npos; };
-  if (has("\n\t")) return "; the file indents with tabs, and YAML needs spaces";
+  if (absl::StrContains(text, "\n\t")) return "; the file indents with tabs, and YAML needs spaces";
   if (const size_t at = text.find("\u00a0"); at != std::string::npos) {
     return format("; line {} has a non-breaking space",
                   1 + std::ranges::count(text.substr(0, at), '\n'));
   }
-  if (has("```")) return "; remove the ``` lines that came with it from Markdown";
+  if (absl::StrContains(text, "```"))
+    return "; remove the ``` lines that came with it from Markdown";
   return "";
 }
 
@@ -192,7 +188,7 @@ IpPrefix Value::prefix() const {
 size_t Value::one_of(const std::vector<std::string_view>& words) const {
   const size_t index = std::ranges::find(words, absl::AsciiStrToLower(text())) - words.begin();
   return require(index < words.size() ? std::optional(index) : std::nullopt,
-                 format("one of {}", joined(words)));
+                 format("one of {}", fmt::join(words, ", ")));
 }
 
 std::vector<Value> Value::list(size_t fewest, size_t most) const {

@@ -90,8 +90,8 @@ size_t SyscallMover::perform(std::span<const Copy> copies) {
   return done;
 }
 
-// Whether the copy is a store that must not pass earlier stores, on a processor that
-// would let it. Mover::start says which stores may pass.
+// Whether the copy is a store that must not pass earlier stores, on a processor that would let it.
+// Mover::start says which stores may pass.
 bool SyscallMover::needs_fences(const Copy& copy) const {
   const bool may_pass = copy.kind == Copy::Kind::kStore && copy.length > kMaxTailBytes;
   return store_order_ == StoreOrder::kWeak && is_store(copy) && !may_pass;

@@ -13,9 +13,6 @@ namespace braid {
 /// task does. The destructor waits for the tasks.
 class BackgroundTasks {
  public:
-  BackgroundTasks() = default;
-  BackgroundTasks(const BackgroundTasks&) = delete;
-  BackgroundTasks& operator=(const BackgroundTasks&) = delete;
   ~BackgroundTasks() {
     if (last_done_.valid()) last_done_.wait();
   }

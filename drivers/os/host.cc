@@ -62,12 +62,8 @@ std::optional<int> PciDevice::numa_node() const {
 }
 
 std::optional<PciDevice> PciDevice::bridge() const {
-  const fs::path above = directory_.parent_path();
-  return is_pci_directory(above) ? std::optional(PciDevice(above)) : std::nullopt;
-}
-
-fs::path Host::path(const std::string& absolute) const {
-  return root_ / fs::path(absolute).relative_path();
+  const fs::path above = directory.parent_path();
+  return is_pci_directory(above) ? std::optional(PciDevice{above}) : std::nullopt;
 }
 
 std::string Host::cpu_info(const std::string& key) const {
@@ -84,7 +80,7 @@ std::string Host::cpu_info(const std::string& key) const {
 std::optional<PciDevice> Host::pci_device(const std::string& address) const {
   std::error_code absent;
   const fs::path directory = fs::canonical(path("/sys/bus/pci/devices/" + address), absent);
-  return absent ? std::nullopt : std::optional(PciDevice(directory));
+  return absent ? std::nullopt : std::optional(PciDevice{directory});
 }
 
 // A virtio interface is a level below its PCI device.
@@ -92,7 +88,7 @@ std::optional<PciDevice> Host::pci_device_under(const fs::path& interface) const
   std::error_code absent;
   for (fs::path directory = fs::canonical(interface / "device", absent);
        directory.has_relative_path(); directory = directory.parent_path()) {
-    if (is_pci_directory(directory)) return PciDevice(directory);
+    if (is_pci_directory(directory)) return PciDevice{directory};
   }
   for (const std::string& name : names_in(interface)) {
     if (name.starts_with("lower_")) return pci_device_under(interface / name);

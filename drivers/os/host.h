@@ -23,25 +23,20 @@ std::string link_target(const std::filesystem::path& link);
 /// A PCI address as sysfs spells it; empty when `text` is none. `text` may leave out the domain.
 std::string full_pci_address(const std::string& text);
 
-class PciDevice {
- public:
-  explicit PciDevice(std::filesystem::path directory) : directory_(std::move(directory)) {}
-
-  /// Under /sys/devices, where the parent directories are the bridges above the device.
-  const std::filesystem::path& directory() const { return directory_; }
-  std::string address() const { return directory_.filename(); }
-  std::string attribute(const char* name) const { return read_attribute(directory_ / name); }
+struct PciDevice {
+  std::string address() const { return directory.filename(); }
+  std::string attribute(const char* name) const { return read_attribute(directory / name); }
 
   /// Each is empty when the device has none.
-  std::string driver() const { return link_target(directory_ / "driver"); }
-  std::string iommu_group() const { return link_target(directory_ / "iommu_group"); }
+  std::string driver() const { return link_target(directory / "driver"); }
+  std::string iommu_group() const { return link_target(directory / "iommu_group"); }
   std::optional<int> numa_node() const;
 
   /// The bridge just above the device; nullopt on a root complex.
   std::optional<PciDevice> bridge() const;
 
- private:
-  std::filesystem::path directory_;
+  /// Under /sys/devices, where the parent directories are the bridges above the device.
+  std::filesystem::path directory;
 };
 
 class Host {
@@ -49,7 +44,9 @@ class Host {
   /// `root` holds sys, proc and dev.
   explicit Host(std::filesystem::path root) : root_(std::move(root)) {}
 
-  std::filesystem::path path(const std::string& absolute) const;
+  std::filesystem::path path(const std::filesystem::path& absolute) const {
+    return root_ / absolute.relative_path();
+  }
   std::string read(const std::string& absolute) const { return read_attribute(path(absolute)); }
 
   /// The first processor's value for a key of /proc/cpuinfo.

@@ -39,10 +39,8 @@ class Image {
 
  private:
   static std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-    std::vector<char*> pointers;
-    pointers.reserve(strings.size() + 1);
-    for (const std::string& each : strings) pointers.push_back(const_cast<char*>(each.c_str()));
-    pointers.push_back(nullptr);
+    std::vector<char*> pointers(strings.size() + 1);  // The last stays null.
+    for (size_t i = 0; i < strings.size(); ++i) pointers[i] = const_cast<char*>(strings[i].c_str());
     return pointers;
   }
 

@@ -34,7 +34,6 @@ class Process {
   /// Throws std::system_error when the program cannot be run.
   Process(const Command& command, const Options& options);
   Process(Process&& other) noexcept = default;
-  Process& operator=(Process&&) = delete;
   ~Process();
 
   pid_t pid() const { return pid_; }

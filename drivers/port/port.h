@@ -5,7 +5,7 @@
 #include <string>
 
 #include "drivers/port/counters.h"
-#include "drivers/port/steering.h"
+#include "drivers/port/demux.h"
 #include "transport/base/time.h"
 #include "transport/wire/datagram.h"
 
@@ -24,6 +24,7 @@ struct PortFacts {
   bool checksum_offload = false;
   bool direct_ethernet = false;
   bool shared_with_kernel = true;
+  uint32_t link_gbps = 0;           // Zero if the link was down, or the device does not know.
   uint32_t most_gbps = UINT32_MAX;  // For one worker, whatever the link and its `capacity` allow.
   std::optional<int> numa_node;     // Of the packet pool.
 };
@@ -75,9 +76,6 @@ class Port {
   /// -1.
   virtual int wake_fd() const = 0;
   virtual void set_wakeups(bool on) = 0;
-
-  /// Zero when the device does not know.
-  virtual uint32_t link_gbps() const = 0;
 
   /// Counts the packet buffers that are in a ring or held. Queue 0 reports a pool that queues
   /// share.

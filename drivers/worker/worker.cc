@@ -57,7 +57,7 @@ EngineSettings engine_settings(const DeviceSettings& settings,
                         .rx_flows = profile.rx_flows};
   for (const PlaneSettings& plane : settings.planes) {
     const uint32_t gbps =
-        plane.gbps != 0 ? plane.gbps : planes[engine.plane_gbps.size()].port->link_gbps();
+        plane.gbps != 0 ? plane.gbps : planes[engine.plane_gbps.size()].port->facts.link_gbps;
     engine.plane_gbps.push_back(gbps != 0 ? gbps : kDefaultGbps);
   }
   return engine;

@@ -125,7 +125,7 @@ void serve(const Options& options) {
 
   for (;;) {
     await(listener.get(), POLLIN, signals, kNever);
-    udp::Endpoint from{};
+    net::Endpoint from{};
     socklen_t size = sizeof from;
     const Fd connection(accept4(listener.get(), &from.any, &size, SOCK_CLOEXEC));
     if (!connection) continue;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "drivers/os/signals.h"
-#include "drivers/port/udp/socket.h"
+#include "drivers/port/ip/endpoint.h"
 #include "perf/sweep/options.h"
 
 namespace braid::sweep {
@@ -24,7 +24,7 @@ class ControlAddress {
   std::string to_string() const;
 
  private:
-  udp::Endpoint endpoint_{};
+  net::Endpoint endpoint_{};
 };
 
 /// Is the target of one sweep.

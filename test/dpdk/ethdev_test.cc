@@ -100,7 +100,7 @@ TEST_F(EthdevTest, ANicIsGivenWhatItOffers) {
     EXPECT_TRUE(ethdev.facts().checksum_offload);
     EXPECT_EQ(ethdev.facts().numa_node, 0);
     EXPECT_EQ(ethdev.wake_fd(1), FakeNic::kFirstInterruptFd + 1);
-    EXPECT_EQ(ethdev.link_gbps(), 200);
+    EXPECT_EQ(ethdev.facts().link_gbps, 200);
     EXPECT_EQ(nic.mtu_set, 1500);
     EXPECT_THAT(nic.rules, IsEmpty());
   }

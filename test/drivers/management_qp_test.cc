@@ -23,7 +23,6 @@ class MirrorPort final : public Port {
   bool maintain(Nanos /*now*/) override { return true; }
   int wake_fd() const override { return -1; }
   void set_wakeups(bool /*on*/) override {}
-  uint32_t link_gbps() const override { return 0; }
 
  private:
   std::array<uint8_t, wire::kMaxPacketBytes> bytes_{};

@@ -9,7 +9,7 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
-#include "drivers/port/steering.h"
+#include "drivers/port/demux.h"
 #include "test/support/sanitized.h"
 #include "test/support/verbs.h"
 #include "test/support/workload.h"

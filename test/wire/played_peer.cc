@@ -77,7 +77,7 @@ void PlayedPeer::TearDown() {
 }
 
 void PlayedPeer::send(const Packet& packet, uint16_t udp_port) const {
-  const auto node = udp::Endpoint::of(std::bit_cast<IpAddress>(hca.gid.raw), udp_port);
+  const auto node = net::Endpoint::of(std::bit_cast<IpAddress>(hca.gid.raw), udp_port);
   checked(sendto(socket_.fd(), packet.data(), packet.size(), 0, &node.any, node.size()), "sendto");
 }
 

@@ -58,7 +58,7 @@ Nic nic_of(const PortSettings& port, const Host& host) {
     nic.pci_address = named.pci_address;
     if (!nic.pci_address.empty()) nic.pci = host.pci_device(nic.pci_address);
     if (nic.pci && nic.pci->driver() == kSharedDriver) {
-      const std::vector<std::string> interfaces = names_in(nic.pci->directory() / "net");
+      const std::vector<std::string> interfaces = names_in(nic.pci->directory / "net");
       if (!interfaces.empty()) nic.interface = interfaces.front();
     }
   }

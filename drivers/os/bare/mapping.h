@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <utility>
+#include <memory>
 
 namespace braid {
 
@@ -17,33 +17,25 @@ class Mapping {
   Mapping(int fd, size_t bytes, uint64_t offset = 0, bool writable = true) {
     void* address = mmap(nullptr, bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
                          fd, static_cast<off_t>(offset));
-    if (address == MAP_FAILED) return;
-    data_ = static_cast<uint8_t*>(address);
-    bytes_ = bytes;
-  }
-
-  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
-  Mapping& operator=(Mapping&& other) noexcept {
-    std::swap(data_, other.data_);
-    std::swap(bytes_, other.bytes_);
-    return *this;
-  }
-  ~Mapping() {
-    if (data_ != nullptr) munmap(data_, bytes_);
+    if (address != MAP_FAILED) data_ = {static_cast<uint8_t*>(address), Unmap{bytes}};
   }
 
   explicit operator bool() const { return data_ != nullptr; }
-  uint8_t* data() const { return data_; }
-  size_t size() const { return bytes_; }
+  uint8_t* data() const { return data_.get(); }
+  size_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
 
   template <class T>
   T& as() const {
-    return *reinterpret_cast<T*>(data_);
+    return *reinterpret_cast<T*>(data());
   }
 
  private:
-  uint8_t* data_ = nullptr;
-  size_t bytes_ = 0;
+  struct Unmap {
+    void operator()(uint8_t* data) const { munmap(data, bytes); }
+    size_t bytes;
+  };
+
+  std::unique_ptr<uint8_t, Unmap> data_;
 };
 
 }  // namespace braid

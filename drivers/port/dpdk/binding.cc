@@ -31,12 +31,6 @@ bool is_bifurcated(const fs::path& device) {
   return link_target(device / "driver") == kSharedDriver;
 }
 
-// A switchdev NIC also lists its representors here, whose names sort after its own.
-std::string interface_of(const fs::path& device) {
-  const std::vector<std::string> names = names_in(device / "net");
-  return names.empty() ? "" : names.front();
-}
-
 std::optional<std::string> argument(const std::string& devargs, const std::string& key) {
   const std::string prefix = key + '=';
   for (absl::string_view each : absl::StrSplit(devargs, ',')) {
@@ -115,7 +109,9 @@ Binding binding_of(const PortSettings& settings, const fs::path& sysfs) {
     if (!exists(device))
       throw std::runtime_error(format(
           "this host has no PCI device {}; give the port a device that `lspci -D` shows", pci));
-    return {Kind::kPci, pci + arguments, is_bifurcated(device) ? interface_of(device) : ""};
+    // A switchdev NIC also lists its representors here, whose names sort after its own.
+    const std::vector<std::string> names = names_in(device / "net");
+    return {Kind::kPci, pci + arguments, is_bifurcated(device) && !names.empty() ? names[0] : ""};
   }
   for (const std::string driver : {"af_packet", "af_xdp"}) {
     if (name.starts_with(driver + ':')) return over_socket(driver, name.substr(driver.size() + 1));

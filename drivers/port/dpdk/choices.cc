@@ -25,16 +25,13 @@ uint64_t rss_hashes(const rte_eth_dev_info& info, bool v4) {
   return (offered & by_port) != 0 ? by_port : offered & by_address;
 }
 
-// af_packet claims 1,500 bytes whatever its frames hold, and would refuse to be told more.
-uint32_t mtu_to_declare(const rte_eth_dev_info& info, const PortSettings& settings) {
-  return std::string_view(info.driver_name) == "net_af_packet" ? RTE_ETHER_MTU : settings.link_mtu;
-}
-
 Choices best_choices(const rte_eth_dev_info& info, const PortSettings& settings) {
   Choices best{.receive_ring = ring_size(info.rx_desc_lim, settings),
                .transmit_ring = ring_size(info.tx_desc_lim, settings)};
   rte_eth_conf& configuration = best.configuration;
-  configuration.rxmode.mtu = mtu_to_declare(info, settings);
+  // af_packet claims 1,500 bytes whatever its frames hold, and would refuse to be told more.
+  const bool af_packet = std::string_view(info.driver_name) == "net_af_packet";
+  configuration.rxmode.mtu = af_packet ? RTE_ETHER_MTU : settings.link_mtu;
   configuration.intr_conf.rxq = settings.interrupts ? 1 : 0;
 
   // The UDP checksum is zero, and IPv6 has no other.

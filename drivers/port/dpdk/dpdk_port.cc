@@ -55,12 +55,10 @@ class DpdkPort final : public Port {
         id_(ethdev_->id(queue)),
         queue_(queue),
         pool_(ethdev_->pool()),
-        checksum_request_(ethdev_->interface_state().device_checksums ? checksum_request(settings)
-                                                                      : 0),
+        checksum_request_(ethdev_->facts().checksum_offload ? checksum_request(settings) : 0),
         interface_(settings, ethdev_->interface_state(), counters,
                    [this](Bytes frame) { send_copy(frame); }) {
     facts = ethdev_->facts();
-    facts.direct_ethernet = settings.ether_type != 0;
     backlog_.reserve(kMaxBacklog + kBurst);
     unresolved_.reserve(kMaxUnresolved);
   }
@@ -146,8 +144,6 @@ class DpdkPort final : public Port {
   int wake_fd() const override { return ethdev_->wake_fd(queue_); }
 
   void set_wakeups(bool on) override { ethdev_->set_wakeups(queue_, on); }
-
-  uint32_t link_gbps() const override { return ethdev_->link_gbps(); }
 
   size_t buffers_in_use() const override {
     return queue_ == 0 ? rte_mempool_in_use_count(pool_) : 0;

@@ -41,12 +41,6 @@ int move_to_huge_pages(const rte_memseg_list* list, void* /*argument*/) {
   return 0;
 }
 
-int first_cpu(const cpu_set_t& cpus) {
-  int cpu = 0;
-  while (CPU_ISSET(cpu, &cpus) == 0) ++cpu;
-  return cpu;
-}
-
 }  // namespace
 
 std::string take_logged_error() {
@@ -57,8 +51,10 @@ std::string take_logged_error() {
 void start_eal(const EalSettings& settings, std::span<const PortSettings> ports) {
   cpu_set_t cpus;
   checked(sched_getaffinity(0, sizeof cpus, &cpus), "sched_getaffinity");
+  int first_cpu = 0;
+  while (CPU_ISSET(first_cpu, &cpus) == 0) ++first_cpu;
   std::vector<std::string> arguments{"braidd", "--no-shconf", "--no-telemetry", "--lcores",
-                                     absl::StrCat("0@", first_cpu(cpus))};
+                                     absl::StrCat("0@", first_cpu)};
   bool any_pci = false;
   size_t memory_mib = kBaseMemoryMiB;
   for (const PortSettings& port : ports) {

@@ -63,13 +63,14 @@ size_t Ethdev::memory_bytes(const PortSettings& settings) {
   return buffer_count(settings, kind) * each * 33 / 32;
 }
 
-Ethdev::Ethdev(const PortSettings& settings, Binding binding) : binding_(std::move(binding)) {
+Ethdev::Ethdev(PortSettings settings, Binding binding)
+    : settings_(std::move(settings)), binding_(std::move(binding)) {
   try {
-    open(settings);
+    open();
   } catch (const std::runtime_error& error) {
     const std::string logged = take_logged_error();
     close();
-    throw std::runtime_error(format("device {}: {}{}", settings.device, error.what(), logged));
+    throw std::runtime_error(format("device {}: {}{}", settings_.device, error.what(), logged));
   }
 }
 
@@ -78,34 +79,34 @@ Ethdev::~Ethdev() {
   close();
 }
 
-void Ethdev::open(const PortSettings& settings) {
+void Ethdev::open() {
   const bool over_sockets = binding_.kind == Kind::kAfPacket || binding_.kind == Kind::kAfXdp;
   const int family = binding_.kind == Kind::kAfXdp ? AF_XDP : AF_PACKET;
   const std::vector<int> earlier = over_sockets ? sockets_of(family) : std::vector<int>();
   remove_stale_vhost_socket(binding_.listens_at);
   const rte_eth_dev_info info = probe();
   facts_.driver = info.driver_name;
+  facts_.direct_ethernet = settings_.ether_type != 0;
   if (binding_.kind == Kind::kAfPacket) facts_.most_gbps = PortFacts::kGbpsThroughKernel;
-  create_pool(settings);
-  const Choices choices = start(info, settings);
+  create_pool();
+  const Choices choices = start(info);
   if (over_sockets) {
     std::ranges::set_difference(sockets_of(family), earlier, std::back_inserter(sockets_));
   }
 
   facts_.checksum_offload = interface_state_.device_checksums = choices.writes_checksums();
-  steer(info, choices, settings);
-  join_link(info, settings);
-  find_wake_fds(choices, settings);
-  link_gbps_ = measure_gbps();
+  steer(info, choices);
+  join_link(info);
+  find_wake_fds(choices);
+  facts_.link_gbps = measure_gbps();
   link_up_ = ask_link();
   if (!binding_.connects_to.empty()) {
-    reconnection_.emplace(binding_.connects_to, settings.queues,
-                          [this, settings] { return reopen(settings); });
+    reconnection_.emplace(binding_.connects_to, settings_.queues, [this] { return reopen(); });
   }
   // Logged because an interface's name may select a far slower driver than the operator expects.
   if (kernel_link_) {
-    spdlog::info("device {}: {}, with an MTU of {}", settings.device, facts_.driver,
-                 settings.link_mtu);
+    spdlog::info("device {}: {}, with an MTU of {}", settings_.device, facts_.driver,
+                 settings_.link_mtu);
   }
 }
 
@@ -118,14 +119,14 @@ void Ethdev::close() {
 }
 
 // Keeps the pool, and the old MAC address, since nothing on a vhost-user link filters by MAC.
-bool Ethdev::reopen(const PortSettings& settings) {
+bool Ethdev::reopen() {
   close();
   rte_eal_hotplug_remove("vdev", binding_.name().c_str());
   try {
-    find_wake_fds(start(probe(), settings), settings);
+    find_wake_fds(start(probe()));
     return true;
   } catch (const std::runtime_error& error) {
-    spdlog::debug("device {}: {}{}", settings.device, error.what(), take_logged_error());
+    spdlog::debug("device {}: {}{}", settings_.device, error.what(), take_logged_error());
     return false;
   }
 }
@@ -144,11 +145,9 @@ rte_eth_dev_info Ethdev::probe() {
     }
   }
   rte_dev_iterator iterator{};
-  uint16_t id = 0;
   const std::string name = binding_.name();
-  RTE_ETH_FOREACH_MATCHING_DEV(id, name.c_str(), &iterator) {
+  RTE_ETH_FOREACH_MATCHING_DEV(id_, name.c_str(), &iterator) {
     rte_eth_iterator_cleanup(&iterator);
-    id_ = id;
     rte_eth_dev_info info{};
     if (rte_eth_dev_info_get(id_, &info) != 0) throw std::runtime_error("it cannot be queried");
     return info;
@@ -162,15 +161,15 @@ rte_eth_dev_info Ethdev::probe() {
 
 // Puts the pool on the NIC's NUMA node, since the NIC touches every byte. For a virtual device the
 // workers do the copying, so their node is used.
-void Ethdev::create_pool(const PortSettings& settings) {
+void Ethdev::create_pool() {
   const int own_node = binding_.kind == Kind::kPci ? rte_eth_dev_socket_id(id_) : SOCKET_ID_ANY;
-  const int node = own_node >= 0 ? own_node : settings.numa_node.value_or(SOCKET_ID_ANY);
+  const int node = own_node >= 0 ? own_node : settings_.numa_node.value_or(SOCKET_ID_ANY);
   const std::string name = format("braid{}", id_);
-  pool_.reset(make_pool(name, settings, binding_.kind, node));
+  pool_.reset(make_pool(name, settings_, binding_.kind, node));
   if (pool_ == nullptr && node != SOCKET_ID_ANY) {
     spdlog::warn("device {}: DPDK has too little memory on NUMA node {}, and will use another",
-                 settings.device, node);
-    pool_.reset(make_pool(name, settings, binding_.kind, SOCKET_ID_ANY));
+                 settings_.device, node);
+    pool_.reset(make_pool(name, settings_, binding_.kind, SOCKET_ID_ANY));
   }
   if (pool_ == nullptr)
     throw std::runtime_error(
@@ -179,8 +178,8 @@ void Ethdev::create_pool(const PortSettings& settings) {
   if (pool_->mz->socket_id >= 0) facts_.numa_node = pool_->mz->socket_id;
 }
 
-Choices Ethdev::start(const rte_eth_dev_info& info, const PortSettings& settings) {
-  const std::vector<Choices> candidates = choices_for(info, settings);
+Choices Ethdev::start(const rte_eth_dev_info& info) {
+  const std::vector<Choices> candidates = choices_for(info, settings_);
   // Isolation must come first, or mlx5 would take all of the interface's traffic from the kernel.
   if (rte_flow_error error{}; is_bifurcated(info) && rte_flow_isolate(id_, 1, &error) != 0) {
     throw std::runtime_error(
@@ -190,43 +189,43 @@ Choices Ethdev::start(const rte_eth_dev_info& info, const PortSettings& settings
   int error = 0;
   for (const Choices& choices : candidates) {
     take_logged_error();
-    error = try_to_start(choices, settings);
+    error = try_to_start(choices);
     if (error == 0) return choices;
   }
   throw std::runtime_error(
       format("it would not start: {}{}", rte_strerror(-error), hint_for(binding_.kind)));
 }
 
-int Ethdev::try_to_start(const Choices& choices, const PortSettings& settings) {
+int Ethdev::try_to_start(const Choices& choices) {
   const auto unless_unsupported = [](int error) { return error == -ENOTSUP ? 0 : error; };
   const int node = facts_.numa_node.value_or(SOCKET_ID_ANY);
-  int error = rte_eth_dev_configure(id_, settings.queues, settings.queues, &choices.configuration);
+  int error =
+      rte_eth_dev_configure(id_, settings_.queues, settings_.queues, &choices.configuration);
   // ena is told its MTU by this call alone. An interface that the kernel has keeps its own.
   if (error == 0 && binding_.kind == Kind::kPci && binding_.interface.empty()) {
-    error = unless_unsupported(rte_eth_dev_set_mtu(id_, settings.link_mtu));
+    error = unless_unsupported(rte_eth_dev_set_mtu(id_, settings_.link_mtu));
   }
-  for (uint32_t queue = 0; queue < settings.queues && error == 0; ++queue) {
+  for (uint32_t queue = 0; queue < settings_.queues && error == 0; ++queue) {
     error = rte_eth_rx_queue_setup(id_, queue, choices.receive_ring, node, nullptr, pool());
     if (error == 0)
       error = rte_eth_tx_queue_setup(id_, queue, choices.transmit_ring, node, nullptr);
   }
   if (error == 0) error = rte_eth_dev_start(id_);
   if (error == 0 && choices.filters_vlans()) {
-    error = unless_unsupported(rte_eth_dev_vlan_filter(id_, settings.vlan, 1));
+    error = unless_unsupported(rte_eth_dev_vlan_filter(id_, settings_.vlan, 1));
     if (error != 0) rte_eth_dev_stop(id_);
   }
   return error;
 }
 
-void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices,
-                   const PortSettings& settings) {
-  rules_.emplace(id_, settings);
+void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices) {
+  rules_.emplace(id_, settings_);
   if (is_bifurcated(info)) {
     rules_->claim_udp_ports(choices.configuration.rx_adv_conf.rss_conf.rss_hf);
-    if (settings.ether_type != 0) rules_->claim_ether_type();
+    if (settings_.ether_type != 0) rules_->claim_ether_type();
   }
   // NICs neither hash nor look into a frame that has no IP header.
-  if (settings.queues == 1 || settings.ether_type != 0) return;
+  if (settings_.queues == 1 || settings_.ether_type != 0) return;
   if (rules_->steer_by_qp(info.driver_name)) {
     facts_.steering = Steering::kByQp;
   } else if (choices.rss() || !sockets_.empty()) {  // The kernel hashes for its sockets.
@@ -234,7 +233,7 @@ void Ethdev::steer(const rte_eth_dev_info& info, const Choices& choices,
   }
 }
 
-void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& settings) {
+void Ethdev::join_link(const rte_eth_dev_info& info) {
   rte_ether_addr mac{};
   rte_eth_macaddr_get(id_, &mac);
   std::ranges::copy(mac.addr_bytes, interface_state_.mac.begin());
@@ -244,7 +243,7 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
   }
 
   // af_xdp leaves the kernel its interface, but none of the frames.
-  const IpAddress& address = settings.address.address;
+  const IpAddress& address = settings_.address.address;
   facts_.shared_with_kernel = is_bifurcated(info) || binding_.kind == Kind::kAfPacket;
   if (!facts_.shared_with_kernel) {
     // Neighbour solicitations are multicast. A device that cannot filter passes them anyway.
@@ -253,13 +252,13 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
   }
 
   interface_state_.kernel_answers = net::KernelLink::name_with(address).has_value();
-  if (interface_state_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings);
-  for (const int socket : sockets_) tune_packet_socket(socket, settings);
+  if (interface_state_.kernel_answers) reserved_ports_ = reserve_udp_ports(settings_);
+  for (const int socket : sockets_) tune_packet_socket(socket, settings_);
   if (binding_.kind == Kind::kAfPacket && net::kernel_forwards(binding_.interface, address)) {
     spdlog::warn(
         "device {}: the kernel forwards a copy of all that it receives; run `ip route add "
         "blackhole {}`",
-        settings.device, address.to_string());
+        settings_.device, address.to_string());
   }
   if (!is_bifurcated(info)) return;
   std::array<char, IF_NAMESIZE> name{};
@@ -267,13 +266,13 @@ void Ethdev::join_link(const rte_eth_dev_info& info, const PortSettings& setting
     throw std::runtime_error(
         "its interface is not in this network namespace; start braidd in the interface's");
   }
-  tap_.emplace(settings, name.data(), interface_state_);
+  tap_.emplace(settings_, name.data(), interface_state_);
 }
 
-void Ethdev::find_wake_fds(const Choices& choices, const PortSettings& settings) {
-  wake_fds_.assign(settings.queues, -1);
+void Ethdev::find_wake_fds(const Choices& choices) {
+  wake_fds_.assign(settings_.queues, -1);
   if (!choices.interrupts()) return;
-  for (uint32_t queue = 0; queue < settings.queues; ++queue) {
+  for (uint32_t queue = 0; queue < settings_.queues; ++queue) {
     if (queue < sockets_.size()) {
       wake_fds_[queue] = sockets_[queue];
     } else if (rte_eth_dev_rx_intr_enable(id_, queue) == 0) {

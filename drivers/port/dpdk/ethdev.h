@@ -23,7 +23,7 @@ namespace braid::dpdk {
 class Ethdev {
  public:
   /// Throws when the device is missing or cannot be used as asked.
-  Ethdev(const PortSettings& settings, Binding binding);
+  Ethdev(PortSettings settings, Binding binding);
   ~Ethdev();
 
   /// What the device's rings and pool take from DPDK's memory.
@@ -43,26 +43,24 @@ class Ethdev {
   /// Only queue 0 asks the device, since drivers' control calls are not safe from two threads.
   bool link_up(uint16_t queue);
 
-  /// The speed when the port opened. Zero if the link was down, or if the device is virtual.
-  uint32_t link_gbps() const { return link_gbps_; }
-
   /// The frames that af_packet's ring had no room for since the last call.
   uint32_t take_drops(uint16_t queue) const;
 
  private:
-  void open(const PortSettings& settings);
+  void open();
   void close();
-  bool reopen(const PortSettings& settings);
+  bool reopen();
   bool ask_link();
   rte_eth_dev_info probe();
-  void create_pool(const PortSettings& settings);
-  Choices start(const rte_eth_dev_info& info, const PortSettings& settings);
-  int try_to_start(const Choices& choices, const PortSettings& settings);
-  void steer(const rte_eth_dev_info& info, const Choices& choices, const PortSettings& settings);
-  void join_link(const rte_eth_dev_info& info, const PortSettings& settings);
-  void find_wake_fds(const Choices& choices, const PortSettings& settings);
+  void create_pool();
+  Choices start(const rte_eth_dev_info& info);
+  int try_to_start(const Choices& choices);
+  void steer(const rte_eth_dev_info& info, const Choices& choices);
+  void join_link(const rte_eth_dev_info& info);
+  void find_wake_fds(const Choices& choices);
   uint32_t measure_gbps() const;
 
+  const PortSettings settings_;
   const Binding binding_;
   uint16_t id_ = RTE_MAX_ETHPORTS;  // Until `probe` finds the device.
   std::unique_ptr<rte_mempool, void (*)(rte_mempool*)> pool_{nullptr, rte_mempool_free};
@@ -70,7 +68,6 @@ class Ethdev {
   net::InterfaceState interface_state_;
   std::optional<FlowRules> rules_;
   std::vector<int> wake_fds_;
-  uint32_t link_gbps_ = 0;
   std::atomic<bool> link_up_ = false;
   std::optional<Reconnection> reconnection_;
 

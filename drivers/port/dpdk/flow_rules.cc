@@ -49,38 +49,6 @@ Match<rte_flow_item_vlan> in_vlan(uint16_t id) {
   return vlan;
 }
 
-/// The headers of a datagram to one of our UDP ports. The items point into this object.
-class Headers {
- public:
-  Headers(const IpAddress& address, uint16_t vlan, uint16_t udp_port)
-      : is_v4_(address.is_v4()),
-        is_tagged_(vlan != 0),
-        vlan_(in_vlan(vlan)),
-        udp_(to_udp_port(udp_port)) {
-    v4_.spec.hdr.dst_addr = std::bit_cast<rte_be32_t>(address.v4());
-    v4_.mask.hdr.dst_addr = UINT32_MAX;
-    std::memcpy(&v6_.spec.hdr.dst_addr, address.bytes.data(), address.bytes.size());
-    std::memset(&v6_.mask.hdr.dst_addr, UINT8_MAX, address.bytes.size());
-  }
-
-  std::vector<rte_flow_item> followed_by(std::initializer_list<rte_flow_item> payload) const {
-    std::vector<rte_flow_item> items{{RTE_FLOW_ITEM_TYPE_ETH}};
-    if (is_tagged_) items.push_back(vlan_.item(RTE_FLOW_ITEM_TYPE_VLAN));
-    items.push_back(is_v4_ ? v4_.item(RTE_FLOW_ITEM_TYPE_IPV4) : v6_.item(RTE_FLOW_ITEM_TYPE_IPV6));
-    items.push_back(udp_.item(RTE_FLOW_ITEM_TYPE_UDP));
-    items.insert(items.end(), payload);
-    return items;
-  }
-
- private:
-  bool is_v4_;
-  bool is_tagged_;
-  Match<rte_flow_item_vlan> vlan_;
-  Match<rte_flow_item_ipv4> v4_;
-  Match<rte_flow_item_ipv6> v6_;
-  Match<rte_flow_item_udp> udp_;
-};
-
 std::string hex(Bytes bytes) {
   return absl::BytesToHexString({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
@@ -116,6 +84,29 @@ bool FlowRules::add(uint32_t priority, std::vector<rte_flow_item> pattern,
   return rule != nullptr;
 }
 
+// Adds a rule for the datagrams to that UDP port of our address that also match `payload`.
+bool FlowRules::add_for_udp(uint32_t priority, uint16_t vlan_id, uint16_t udp_port,
+                            std::initializer_list<rte_flow_item> payload,
+                            const rte_flow_action& action) {
+  const IpAddress& address = settings_.address.address;
+  const Match<rte_flow_item_vlan> vlan = in_vlan(vlan_id);
+  const Match<rte_flow_item_udp> udp = to_udp_port(udp_port);
+  Match<rte_flow_item_ipv4> v4;
+  v4.spec.hdr.dst_addr = std::bit_cast<rte_be32_t>(address.v4());
+  v4.mask.hdr.dst_addr = UINT32_MAX;
+  Match<rte_flow_item_ipv6> v6;
+  std::memcpy(&v6.spec.hdr.dst_addr, address.bytes.data(), address.bytes.size());
+  std::memset(&v6.mask.hdr.dst_addr, UINT8_MAX, address.bytes.size());
+
+  std::vector<rte_flow_item> items{{RTE_FLOW_ITEM_TYPE_ETH}};
+  if (vlan_id != 0) items.push_back(vlan.item(RTE_FLOW_ITEM_TYPE_VLAN));
+  items.push_back(address.is_v4() ? v4.item(RTE_FLOW_ITEM_TYPE_IPV4)
+                                  : v6.item(RTE_FLOW_ITEM_TYPE_IPV6));
+  items.push_back(udp.item(RTE_FLOW_ITEM_TYPE_UDP));
+  items.insert(items.end(), payload);
+  return add(priority, std::move(items), action);
+}
+
 void FlowRules::claim_udp_ports(uint64_t hashes) {
   std::vector<uint16_t> queues(settings_.queues);
   std::iota(queues.begin(), queues.end(), 0);
@@ -125,8 +116,7 @@ void FlowRules::claim_udp_ports(uint64_t hashes) {
   const rte_flow_action action = hashes != 0 ? rte_flow_action{RTE_FLOW_ACTION_TYPE_RSS, &spread}
                                              : rte_flow_action{RTE_FLOW_ACTION_TYPE_QUEUE, &first};
   for (const uint16_t port : {settings_.udp_port, kRoceUdpPort}) {
-    const Headers headers(settings_.address.address, settings_.vlan, port);
-    if (!add(kClaimPriority, headers.followed_by({}), action)) {
+    if (!add_for_udp(kClaimPriority, settings_.vlan, port, {}, action)) {
       throw std::runtime_error(
           format("it will not steer UDP port {} to us: {}; braidd needs CAP_NET_RAW for that, or "
                  "else use driver: udp",
@@ -197,8 +187,8 @@ bool FlowRules::add_by_flex_item(uint16_t qp_bits, const rte_flow_action& action
   Be32 mask = qp_mask();
   const Match<rte_flow_item_flex> flex{{flex_item_, sizeof value, bytes_of(value).data()},
                                        {flex_item_, sizeof mask, bytes_of(mask).data()}};
-  const Headers headers(settings_.address.address, settings_.vlan, settings_.udp_port);
-  return add(kByQpPriority, headers.followed_by({flex.item(RTE_FLOW_ITEM_TYPE_FLEX)}), action);
+  return add_for_udp(kByQpPriority, settings_.vlan, settings_.udp_port,
+                     {flex.item(RTE_FLOW_ITEM_TYPE_FLEX)}, action);
 }
 
 // The Flow Director looks past a VLAN tag by itself.
@@ -212,8 +202,8 @@ bool FlowRules::add_by_payload_bytes(uint16_t qp_bits, const rte_flow_action& ac
   Be16 value = qp_bits;
   Be16 mask = qp_mask();
   const Match<rte_flow_item_raw> raw{at_qp(value), at_qp(mask)};
-  const Headers headers(settings_.address.address, 0, settings_.udp_port);
-  return add(kByQpPriority, headers.followed_by({raw.item(RTE_FLOW_ITEM_TYPE_RAW)}), action);
+  return add_for_udp(kByQpPriority, 0, settings_.udp_port, {raw.item(RTE_FLOW_ITEM_TYPE_RAW)},
+                     action);
 }
 
 // The driver parses the frame as the NIC would, and matches each masked word at its offset from the

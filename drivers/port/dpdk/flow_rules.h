@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "drivers/port/demux.h"
 #include "drivers/port/settings.h"
-#include "drivers/port/steering.h"
 
 namespace braid::dpdk {
 
@@ -30,6 +30,8 @@ class FlowRules {
 
  private:
   bool add(uint32_t priority, std::vector<rte_flow_item> pattern, const rte_flow_action& action);
+  bool add_for_udp(uint32_t priority, uint16_t vlan_id, uint16_t udp_port,
+                   std::initializer_list<rte_flow_item> payload, const rte_flow_action& action);
   bool add_by_flex_item(uint16_t qp_bits, const rte_flow_action& action);
   bool add_by_payload_bytes(uint16_t qp_bits, const rte_flow_action& action);
   bool add_by_frame_template(uint16_t qp_bits, const rte_flow_action& action);

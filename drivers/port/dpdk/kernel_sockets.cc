@@ -18,18 +18,13 @@
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
-#include "drivers/port/udp/socket.h"
+#include "drivers/port/ip/endpoint.h"
 
 namespace braid::dpdk {
 namespace {
 
-template <class Value>
-bool set_option(int socket, int level, int name, const Value& value) {
-  return setsockopt(socket, level, name, &value, sizeof value) == 0;
-}
-
-void attach_filter(int socket, const sock_fprog& program) {
-  if (!set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, program)) throw_errno("SO_ATTACH_FILTER");
+void attach_filter(int socket, const sock_fprog& code) {
+  if (!net::try_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, code)) throw_errno("SO_ATTACH_FILTER");
 }
 
 // The kernel has taken any VLAN tag off before a socket's filter sees the frame.
@@ -56,8 +51,8 @@ void receive_all_multicast(int socket, const IpAddress& address) {
   socklen_t size = sizeof bound;
   if (address.is_v4() || getsockname(socket, reinterpret_cast<sockaddr*>(&bound), &size) != 0)
     return;
-  set_option(socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP,
-             packet_mreq{.mr_ifindex = bound.sll_ifindex, .mr_type = PACKET_MR_ALLMULTI});
+  net::try_option(socket, SOL_PACKET, PACKET_ADD_MEMBERSHIP,
+                  packet_mreq{.mr_ifindex = bound.sll_ifindex, .mr_type = PACKET_MR_ALLMULTI});
 }
 
 // The socket is bound last, so that nothing arrives unfiltered.
@@ -65,8 +60,8 @@ Fd open_tap(const IpAddress& address, const std::string& interface) {
   Fd tap(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!tap) throw_errno(format("cannot listen to ARP on {}, which takes CAP_NET_RAW", interface));
   attach_filter(tap.get(), control_frames(address));
-  set_option(tap.get(), SOL_PACKET, PACKET_AUXDATA, 1);
-  set_option(tap.get(), SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
+  net::try_option(tap.get(), SOL_PACKET, PACKET_AUXDATA, 1);
+  net::try_option(tap.get(), SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
   const sockaddr_ll link{.sll_family = AF_PACKET,
                          .sll_protocol = htons(ETH_P_ALL),
                          .sll_ifindex = static_cast<int>(if_nametoindex(interface.c_str()))};
@@ -102,8 +97,8 @@ void tune_packet_socket(int socket, const PortSettings& settings) {
 
   // The driver blocks when the socket's share of the NIC's queue is spent before its ring is.
   const auto ring_bytes = static_cast<int>(2 * settings.descriptors * settings.link_mtu);
-  if (!set_option(socket, SOL_SOCKET, SO_SNDBUFFORCE, ring_bytes)) {
-    set_option(socket, SOL_SOCKET, SO_SNDBUF, ring_bytes);
+  if (!net::try_option(socket, SOL_SOCKET, SO_SNDBUFFORCE, ring_bytes)) {
+    net::try_option(socket, SOL_SOCKET, SO_SNDBUF, ring_bytes);
   }
 }
 
@@ -118,11 +113,11 @@ std::vector<Fd> reserve_udp_ports(const PortSettings& settings) {
   const IpAddress& address = settings.address.address;
   std::vector<Fd> sockets;
   for (const uint16_t port : {settings.udp_port, kRoceUdpPort}) {
-    const Fd& held = sockets.emplace_back(checked(
-        socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+    const auto endpoint = net::Endpoint::of(address, port);
+    const Fd& held = sockets.emplace_back(
+        checked(socket(endpoint.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
     sock_filter discard = BPF_STMT(BPF_RET | BPF_K, 0);
     attach_filter(held.get(), {1, &discard});
-    const auto endpoint = udp::Endpoint::of(address, port);
     // RoCE's port may be held by the kernel's own RDMA, which also prevents "port unreachable".
     if (bind(held.get(), &endpoint.any, endpoint.size()) != 0 && port != kRoceUdpPort) {
       throw std::runtime_error(
@@ -140,13 +135,9 @@ ControlTap::ControlTap(const PortSettings& settings, const std::string& interfac
       stop_(checked(eventfd(0, EFD_CLOEXEC), "eventfd")),
       interface_(settings, state, counters_,
                  [this](Bytes frame) { send(socket_.get(), frame.data(), frame.size(), 0); }),
-      buffer_(UINT16_MAX),
       thread_([this] { run(); }) {}
 
-ControlTap::~ControlTap() {
-  eventfd_write(stop_.get(), 1);
-  thread_.join();
-}
+ControlTap::~ControlTap() { eventfd_write(stop_.get(), 1); }
 
 void ControlTap::run() {
   name_this_thread("braid-arp");

@@ -43,8 +43,8 @@ class ControlTap {
   Fd stop_;
   PortCounters counters_;  // Nobody reads them: these frames are the kernel's.
   net::Interface interface_;
-  std::vector<uint8_t> buffer_;
-  std::thread thread_;
+  std::vector<uint8_t> buffer_ = std::vector<uint8_t>(UINT16_MAX);
+  std::jthread thread_;  // Last, so that it is joined before the rest is destroyed.
 };
 
 }  // namespace braid::dpdk

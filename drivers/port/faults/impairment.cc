@@ -1,14 +1,6 @@
 #include "drivers/port/faults/impairment.h"
 
 namespace braid {
-namespace {
-
-// Ethernet's preamble, header, checksum and gap, with IPv4 and UDP headers.
-constexpr uint32_t kFramingBytes = 66;
-
-constexpr double kMaxSerializationNs = 1e10;  // Keeps times from overflowing at a tiny rate.
-
-}  // namespace
 
 Impairment::~Impairment() {
   for (DelayLine* line : {&held_, &held_for_qps_}) {
@@ -101,6 +93,9 @@ void Impairment::release(std::span<const Datagram> datagrams) {
 
 // Returns the time at which the datagram leaves the bottleneck, or nullopt if the queue is full.
 std::optional<Nanos> Impairment::pass_bottleneck(Datagram& datagram, Nanos now) {
+  // Ethernet's preamble, header, checksum and gap, with IPv4 and UDP headers.
+  constexpr uint32_t kFramingBytes = 66;
+  constexpr double kMaxSerializationNs = 1e10;  // Keeps times from overflowing at a tiny rate.
   const std::span queues = std::span(bottleneck_).first(datagram.envelope.dscp / 8 + 1);
   const Nanos starts_at = std::max(now, queues.back().load());
   if (settings_.rate_gbps <= 0) return starts_at;

@@ -27,12 +27,6 @@ std::string Burst::to_string() const {
   return time > 0ns ? format_time(time) : format("{:g}", packets);
 }
 
-void LossModel::configure(double fraction, Burst burst) {
-  fraction_ = fraction;
-  burst_ = burst;
-  lost_last_ = false;
-}
-
 // The chance of a loss is a weighted mean of the last packet's result (1 if lost) and the long-run
 // fraction. `memory` weights the last result, so that a run of losses has the burst's mean length.
 bool LossModel::loses(Nanos now, uint64_t random) {

@@ -34,7 +34,11 @@ struct Burst {
 class LossModel {
  public:
   /// The link is bad for `fraction` of the packets, or of the time.
-  void configure(double fraction, Burst burst);
+  void configure(double fraction, Burst burst) {
+    fraction_ = fraction;
+    burst_ = burst;
+    lost_last_ = false;
+  }
 
   bool lost_last() const { return lost_last_; }
 

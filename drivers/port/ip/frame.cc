@@ -1,20 +1,13 @@
 #include "drivers/port/ip/frame.h"
 
-#include <absl/strings/str_format.h>
+#include "drivers/os/format.h"
 
 namespace braid::net {
-namespace {
 
-constexpr uint16_t kFragmentMask = 0x3fff;
-
-}  // namespace
-
-std::string to_string(const MacAddress& mac) {
-  return absl::StrFormat("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
-                         mac[5]);
-}
+std::string to_string(const MacAddress& mac) { return format("{:02x}", fmt::join(mac, ":")); }
 
 std::optional<IpPacket> parse_ipv4(MutableBytes packet, ChecksumBy checker) {
+  constexpr uint16_t kFragmentMask = 0x3fff;
   if (packet.size() < sizeof(Ipv4Header)) return std::nullopt;
   const auto& header = header_at<Ipv4Header>(packet.data());
   const size_t header_bytes = size_t{4} * (header.version_and_words & 0x0f);

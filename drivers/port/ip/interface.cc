@@ -1,9 +1,52 @@
 #include "drivers/port/ip/interface.h"
 
 #include "drivers/port/demux.h"
-#include "drivers/port/ip/icmp.h"
 
 namespace braid::net {
+namespace {
+
+// ICMP (RFC 792) and ICMPv6 (RFC 4443), as far as a host that only answers needs them.
+constexpr uint8_t kEchoReply = 0;
+constexpr uint8_t kUnreachable = 3;
+constexpr uint8_t kFragmentationNeeded = 4;  // A code of kUnreachable.
+constexpr uint8_t kEchoRequest = 8;
+constexpr uint8_t kPacketTooBigV6 = 2;
+constexpr uint8_t kEchoRequestV6 = 128;
+constexpr uint8_t kEchoReplyV6 = 129;
+
+struct IcmpHeader {
+  uint8_t type;
+  uint8_t code;
+  Be16 checksum;
+  Be32 rest;
+};
+
+uint16_t icmp_checksum(const IpPacket& packet) {
+  return packet.source.is_v4() ? checksum(packet.payload) : ipv6_checksum(packet);
+}
+
+// Turns an echo request's payload into the reply's, in place.
+IpPacket echo_reply_to(const IpPacket& request) {
+  constexpr uint8_t kDscpMask = 0xfc;
+  const IpPacket reply{.source = request.destination,
+                       .destination = request.source,
+                       .protocol = request.protocol,
+                       .traffic_class = static_cast<uint8_t>(request.traffic_class & kDscpMask),
+                       .payload = request.payload};
+  IcmpHeader header{reply.source.is_v4() ? kEchoReply : kEchoReplyV6, 0, 0,
+                    load<IcmpHeader>(reply.payload.data()).rest};
+  store(reply.payload.data(), header);
+  header.checksum = icmp_checksum(reply);
+  store(reply.payload.data(), header);
+  return reply;
+}
+
+bool drop(uint64_t& counter) {
+  ++counter;
+  return false;
+}
+
+}  // namespace
 
 Interface::Interface(const PortSettings& settings, InterfaceState& state, PortCounters& counters,
                      Neighbours::SendFrame send)
@@ -23,8 +66,7 @@ Interface::Interface(const PortSettings& settings, InterfaceState& state, PortCo
 bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, ChecksumBy checker) {
   if (frame.size() < sizeof(EthernetHeader) + sizeof(VlanTag) ||
       !is_unicast(header_at<EthernetHeader>(frame.data()).source)) {
-    ++counters_.rx_malformed_frames;
-    return false;
+    return drop(counters_.rx_malformed_frames);
   }
   auto ethernet = load<EthernetHeader>(frame.data());
   MutableBytes payload = frame.subspan(sizeof ethernet);
@@ -35,10 +77,7 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
     ethernet.type = tag.type;
     payload = payload.subspan(sizeof tag);
   }
-  if (vlan != vlan_) {
-    ++counters_.rx_foreign_frames;
-    return false;
-  }
+  if (vlan != vlan_) return drop(counters_.rx_foreign_frames);
 
   if (ether_type_ != 0 && ethernet.type == ether_type_ && ethernet.destination == mac_) {
     datagram.envelope = {.peer = IpAddress::from_mac(ethernet.source), .ecn = Ecn::kNotCapable};
@@ -53,20 +92,18 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
     return false;
   }
   if (ethernet.type != (v4 ? kEtherTypeIpv4 : kEtherTypeIpv6)) {
-    ++counters_.rx_foreign_frames;
-    return false;
+    return drop(counters_.rx_foreign_frames);
   }
 
   const std::optional<IpPacket> packet = v4 ? parse_ipv4(payload, checker) : parse_ipv6(payload);
-  if (!packet) {
-    ++counters_.rx_malformed_frames;
-  } else if (packet->protocol == kProtocolUdp && packet->destination == address_.address) {
+  if (!packet) return drop(counters_.rx_malformed_frames);
+  if (packet->protocol == kProtocolUdp && packet->destination == address_.address) {
     return unwrap_udp(*packet, datagram);
-  } else if (packet->protocol == (v4 ? kProtocolIcmp : kProtocolIcmpv6)) {
-    on_icmp(*packet, ethernet.source, now);
-  } else {
-    ++counters_.rx_foreign_frames;
   }
+  if (packet->protocol != (v4 ? kProtocolIcmp : kProtocolIcmpv6)) {
+    return drop(counters_.rx_foreign_frames);
+  }
+  if (!on_icmp(*packet, ethernet.source, now)) ++counters_.rx_malformed_frames;
   return false;
 }
 
@@ -76,15 +113,11 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
                             ? load<UdpHeader>(packet.payload.data())
                             : UdpHeader{};
   if (udp.length < sizeof udp || udp.length > packet.payload.size() || !is_unicast(packet.source)) {
-    ++counters_.rx_malformed_frames;
-    return false;
+    return drop(counters_.rx_malformed_frames);
   }
   const MutableBytes payload = packet.payload.first(udp.length).subspan(sizeof udp);
   const std::optional<Service> service = service_of(udp.destination_port, payload, udp_port_);
-  if (!service || goes_direct({.service = *service})) {
-    ++counters_.rx_foreign_frames;
-    return false;
-  }
+  if (!service || goes_direct({.service = *service})) return drop(counters_.rx_foreign_frames);
   datagram.envelope = {packet.source,
                        udp.source_port,
                        static_cast<uint8_t>(packet.traffic_class >> 2),
@@ -96,35 +129,29 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   return true;
 }
 
-void Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
-  switch (packet.destination == address_.address ? classify_icmp(packet) : IcmpKind::kOther) {
-    case IcmpKind::kMalformed:
-      ++counters_.rx_malformed_frames;
-      break;
-    case IcmpKind::kEchoRequest:
-      if (answers_pings_) answer_ping(packet, frame_source, now);
-      break;
-    case IcmpKind::kTooBig:
+// Returns false for a malformed message.
+bool Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
+  const bool v4 = packet.source.is_v4();
+  if (packet.destination == address_.address) {
+    if (packet.payload.size() < sizeof(IcmpHeader) || icmp_checksum(packet) != 0) return false;
+    const auto header = load<IcmpHeader>(packet.payload.data());
+    if (header.type == (v4 ? kEchoRequest : kEchoRequestV6)) {
+      if (!is_unicast(packet.source)) return false;
+      if (!answers_pings_ || !neighbours_.may_send(pings_, now)) return true;
+      ++counters_.rx_pings;
+      // Replies to the frame's source MAC, which needs neither a route nor a neighbour entry.
+      send_control(prepend_headers(echo_reply_to(packet), mac_, frame_source));
+      return true;
+    }
+    if (v4 ? header.type == kUnreachable && header.code == kFragmentationNeeded
+           : header.type == kPacketTooBigV6) {
       ++counters_.rx_too_big;
-      break;
-    case IcmpKind::kOther:
-      if (packet.source.is_v4()) {
-        ++counters_.rx_foreign_frames;
-      } else if (!neighbours_.on_icmpv6(packet, frame_source, now)) {
-        ++counters_.rx_malformed_frames;
-      }
-      break;
+      return true;
+    }
   }
-}
-
-// Replies to the frame's source MAC, which needs neither a route nor a neighbour entry.
-void Interface::answer_ping(const IpPacket& request, const MacAddress& frame_source, Nanos now) {
-  if (!pings_.allows(now)) {
-    ++counters_.tx_control_suppressed;
-    return;
-  }
-  ++counters_.rx_pings;
-  send_control(prepend_headers(echo_reply_to(request), mac_, frame_source));
+  if (!v4) return neighbours_.on_icmpv6(packet, frame_source, now);
+  ++counters_.rx_foreign_frames;
+  return true;
 }
 
 void Interface::send_control(Bytes frame) {

@@ -3,46 +3,28 @@
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
-#include <netinet/in.h>
 #include <spdlog/spdlog.h>
 #include <sys/ioctl.h>
 
-#include <algorithm>
-#include <bit>
 #include <fstream>
 #include <memory>
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
+#include "drivers/port/ip/endpoint.h"
 
 namespace braid::net {
 namespace {
 
-IpAddress address_of(const sockaddr& any) {
-  if (any.sa_family == AF_INET6) {
-    return std::bit_cast<IpAddress>(reinterpret_cast<const sockaddr_in6&>(any).sin6_addr);
-  }
-  return IpAddress::from_v4(
-      std::bit_cast<IpAddress::V4>(reinterpret_cast<const sockaddr_in&>(any).sin_addr));
-}
-
-// Connecting a UDP socket only looks the route up.
+// Connecting a UDP socket only looks the route up. IPv6 first looks for a source address, and the
+// kernel may have none, so the socket is bound to `address` too.
 bool has_blackhole_route(const IpAddress& address) {
-  const Fd probe(socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const auto is_refused = [&](const auto& to) {
-    return connect(probe.get(), reinterpret_cast<const sockaddr*>(&to), sizeof to) != 0 &&
-           errno == EINVAL;
-  };
-  if (address.is_v4()) {
-    return is_refused(
-        sockaddr_in{.sin_family = AF_INET, .sin_addr = std::bit_cast<in_addr>(address.v4())});
-  }
-  // IPv6 first looks for a source address, and the kernel may have none.
-  const sockaddr_in6 both{.sin6_family = AF_INET6, .sin6_addr = std::bit_cast<in6_addr>(address)};
-  const int on = 1;
-  return setsockopt(probe.get(), IPPROTO_IPV6, IPV6_FREEBIND, &on, sizeof on) == 0 &&
-         bind(probe.get(), reinterpret_cast<const sockaddr*>(&both), sizeof both) == 0 &&
-         is_refused(both);
+  const Endpoint to = Endpoint::of(address, 0);
+  const Fd probe(socket(to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const bool has_source =
+      address.is_v4() || (try_option(probe.get(), IPPROTO_IPV6, IPV6_FREEBIND, 1) &&
+                          bind(probe.get(), &to.any, to.size()) == 0);
+  return has_source && connect(probe.get(), &to.any, to.size()) != 0 && errno == EINVAL;
 }
 
 }  // namespace
@@ -66,11 +48,10 @@ std::optional<std::string> KernelLink::name_with(const IpAddress& address) {
   checked(getifaddrs(&first), "getifaddrs");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    const sockaddr* own = each->ifa_addr;
-    if (own == nullptr || own->sa_family != (address.is_v4() ? AF_INET : AF_INET6)) continue;
+    const auto* own = reinterpret_cast<const Endpoint*>(each->ifa_addr);
+    if (own == nullptr || own->any.sa_family != (address.is_v4() ? AF_INET : AF_INET6)) continue;
     // The loopback interface lists one address, and answers to all of 127.0.0.0/8.
-    if (address.is_loopback() ? (each->ifa_flags & IFF_LOOPBACK) != 0
-                              : address_of(*own) == address) {
+    if (address.is_loopback() ? (each->ifa_flags & IFF_LOOPBACK) != 0 : own->address() == address) {
       return each->ifa_name;
     }
   }
@@ -96,11 +77,9 @@ std::optional<ifreq> KernelLink::ask(unsigned long request, void* details) const
   return ioctl(socket_.get(), request, &answer) == 0 ? std::optional(answer) : std::nullopt;
 }
 
-KernelLink::Mac KernelLink::mac() const {
-  const ifreq answer = ask(SIOCGIFHWADDR).value_or(ifreq{});
-  Mac mac{};
-  std::copy_n(answer.ifr_hwaddr.sa_data, mac.size(), mac.begin());
-  return mac;
+MacAddress KernelLink::mac() const {
+  ifreq answer = ask(SIOCGIFHWADDR).value_or(ifreq{});
+  return load<MacAddress>(bytes_of(answer.ifr_hwaddr.sa_data).data());
 }
 
 bool KernelLink::is_removed() const {

@@ -2,13 +2,12 @@
 
 #include <net/if.h>
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 
 #include "drivers/os/bare/fd.h"
-#include "transport/base/ip_address.h"
+#include "drivers/port/ip/frame.h"
 
 namespace braid::net {
 
@@ -35,18 +34,16 @@ class KernelLink {
   uint32_t gbps() const;
 
  private:
-  using Mac = std::array<char, 6>;
-
   bool is_removed() const;
   bool has_another_mac() const;
-  Mac mac() const;
+  MacAddress mac() const;
   std::optional<ifreq> ask(unsigned long request, void* details = nullptr) const;
 
   std::string name_;
   Fd socket_;  // Only for ioctl.
   Fixed fixed_;
   int first_index_ = 0;
-  Mac first_mac_{};
+  MacAddress first_mac_{};
   mutable bool removed_ = false;  // Permanent: the kernel has unbound the port's sockets.
   mutable bool other_mac_ = false;
 };

@@ -50,6 +50,9 @@ class Neighbours {
   bool on_arp(Bytes message, Nanos now);
   bool on_icmpv6(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
 
+  /// Whether `limit` allows another control frame. Counts the frame as suppressed if not.
+  bool may_send(RateLimit& limit, Nanos now);
+
   /// Tells the link where this address now is.
   void announce();
 
@@ -68,7 +71,6 @@ class Neighbours {
 
   const CacheEntry& refresh_cache(const IpAddress& neighbour, Nanos now);
   void learn(const IpAddress& neighbour, const MacAddress& mac, bool create, Nanos now);
-  bool may_send(RateLimit& limit, Nanos now);
   void send_request(const IpAddress& neighbour, const std::optional<MacAddress>& at);
   void send_arp(uint16_t operation, const IpAddress& target, const MacAddress& to);
   void send_discovery(uint8_t type, uint8_t flags, const IpAddress& target,

@@ -7,7 +7,7 @@
 namespace braid::udp {
 
 Inbox::Inbox(const Socket& socket, bool offload) : socket_(socket) {
-  if (offload) socket.try_option(IPPROTO_UDP, UDP_GRO, 1);
+  if (offload) net::try_option(socket.fd(), IPPROTO_UDP, UDP_GRO, 1);
   for (size_t index = 0; index < kMessages; ++index) arm(index);
 }
 

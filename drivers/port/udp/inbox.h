@@ -44,7 +44,7 @@ class Inbox {
   struct Slot {
     Buffer* buffer;
     iovec room;
-    Endpoint from;
+    net::Endpoint from;
     alignas(cmsghdr) std::array<uint8_t, 2 * CMSG_SPACE(sizeof(int))> control;
   };
 

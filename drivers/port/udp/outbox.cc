@@ -49,7 +49,8 @@ Outbox::Outbox(const PortSettings& settings, const Socket& roce, PortCounters& c
       udp_port_(settings.udp_port),
       counters_(counters),
       pool_(open_pool(settings)),
-      offload_(settings.offload && pool_.front().try_option(IPPROTO_UDP, UDP_SEGMENT, 0)) {}
+      offload_(settings.offload &&
+               net::try_option(pool_.front().fd(), IPPROTO_UDP, UDP_SEGMENT, 0)) {}
 
 std::span<Datagram> Outbox::buffers() {
   for (; taken_ > 0; --taken_) {
@@ -105,7 +106,7 @@ void Outbox::add_message(const Datagram& first, std::span<iovec> payloads) {
   const Envelope& envelope = first.envelope;
   Run& run = runs_[posted_];
   run = {&socket_for(envelope),
-         Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_))};
+         net::Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_))};
   msghdr& message = messages_[posted_++].msg_hdr;
   message = {.msg_name = &run.to,
              .msg_namelen = run.to.size(),

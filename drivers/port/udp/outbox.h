@@ -44,7 +44,7 @@ class Outbox {
   /// What a message header points to.
   struct Run {
     const Socket* socket;
-    Endpoint to;
+    net::Endpoint to;
     alignas(cmsghdr) std::array<uint8_t, 2 * CMSG_SPACE(sizeof(int))> control;
   };
 

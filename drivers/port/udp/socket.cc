@@ -9,29 +9,13 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
-#include "drivers/port/steering.h"
+#include "drivers/port/demux.h"
 
 namespace braid::udp {
-namespace {
-
-// What waits in a queueing discipline, or for a neighbour, counts against the sender's buffer.
-constexpr int kSendBufferBytes = 4 << 20;
-
-}  // namespace
-
-Endpoint Endpoint::of(const IpAddress& address, uint16_t port) {
-  if (address.is_v4()) return {.v4 = {AF_INET, htons(port), std::bit_cast<in_addr>(address.v4())}};
-  return {.v6 = {AF_INET6, htons(port), 0, std::bit_cast<in6_addr>(address)}};
-}
-
-IpAddress Endpoint::address() const {
-  return any.sa_family == AF_INET ? IpAddress::from_v4(std::bit_cast<IpAddress::V4>(v4.sin_addr))
-                                  : std::bit_cast<IpAddress>(v6.sin6_addr);
-}
 
 Socket::Socket(const PortSettings& settings, uint16_t udp_port, bool joins) : udp_port_(udp_port) {
   const IpAddress& address = settings.address.address;
-  const Endpoint local = Endpoint::of(address, udp_port);
+  const net::Endpoint local = net::Endpoint::of(address, udp_port);
   fd_ = Fd(socket(local.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd_) throw_errno("cannot open a UDP socket for " + address.to_string());
 
@@ -44,9 +28,12 @@ Socket::Socket(const PortSettings& settings, uint16_t udp_port, bool joins) : ud
     set_option(IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
     set_option(IPPROTO_IPV6, IPV6_DONTFRAG, 1);
     set_option(IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
-    try_option(IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);  // Peers need not fill in the checksum (4.1).
+    // Peers need not fill in the checksum (4.1).
+    net::try_option(fd(), IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
   }
-  if (!try_option(SOL_SOCKET, SO_SNDBUFFORCE, kSendBufferBytes)) {
+  // What waits in a queueing discipline, or for a neighbour, counts against the sender's buffer.
+  constexpr int kSendBufferBytes = 4 << 20;
+  if (!net::try_option(fd(), SOL_SOCKET, SO_SNDBUFFORCE, kSendBufferBytes)) {
     set_option(SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
   }
   if (!settings.device.empty() && setsockopt(fd(), SOL_SOCKET, SO_BINDTODEVICE,
@@ -82,20 +69,17 @@ bool Socket::steer_by_qp(uint32_t sockets) const {
       BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, sockets),
       BPF_STMT(BPF_RET | BPF_A, 0),
   });
-  const sock_fprog program{code.size(), code.data()};
-  return setsockopt(fd(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program) == 0;
-}
-
-bool Socket::try_option(int level, int name, int value) const {
-  return setsockopt(fd(), level, name, &value, sizeof value) == 0;
+  return net::try_option(fd(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF,
+                         sock_fprog{code.size(), code.data()});
 }
 
 void Socket::set_option(int level, int name, int value) const {
-  if (!try_option(level, name, value)) throw_errno("setsockopt");
+  if (!net::try_option(fd(), level, name, value)) throw_errno("setsockopt");
 }
 
 int Socket::ask_for_receive_buffer(int bytes) const {
-  if (!try_option(SOL_SOCKET, SO_RCVBUFFORCE, bytes)) set_option(SOL_SOCKET, SO_RCVBUF, bytes);
+  if (!net::try_option(fd(), SOL_SOCKET, SO_RCVBUFFORCE, bytes))
+    set_option(SOL_SOCKET, SO_RCVBUF, bytes);
   socklen_t size = sizeof bytes;
   checked(getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &bytes, &size), "getsockopt");
   return bytes / 2;  // The kernel has doubled it, for its own overhead.

@@ -1,28 +1,15 @@
 // The kernel's UDP sockets, for either version of IP.
 #pragma once
 
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <cstdint>
 
 #include "drivers/os/bare/fd.h"
+#include "drivers/port/ip/endpoint.h"
 #include "drivers/port/settings.h"
 
 namespace braid::udp {
-
-/// An address and a UDP port, as the kernel takes them.
-union Endpoint {
-  static Endpoint of(const IpAddress& address, uint16_t port);
-
-  IpAddress address() const;
-  uint16_t port() const { return ntohs(v4.sin_port); }
-  socklen_t size() const { return any.sa_family == AF_INET ? sizeof v4 : sizeof v6; }
-
-  sockaddr_in6 v6;
-  sockaddr_in v4;
-  sockaddr any;
-};
 
 /// Never blocks, never fragments, and reports the traffic class of what it receives.
 class Socket {
@@ -41,9 +28,6 @@ class Socket {
   bool is_open() const { return static_cast<bool>(fd_); }
   int fd() const { return fd_.get(); }
   uint16_t udp_port() const { return udp_port_; }
-
-  /// False when this kernel does not have the option, or this user may not set it.
-  bool try_option(int level, int name, int value) const;
 
   /// Returns what the kernel granted, which is limited by net.core.rmem_max for most users.
   int ask_for_receive_buffer(int bytes) const;

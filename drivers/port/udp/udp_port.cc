@@ -68,6 +68,8 @@ class UdpPort final : public Port {
         link_(link_of(settings)),
         services_(std::move(services)),
         outbox_(settings, services_.back(), counters) {
+    facts.link_gbps = link_.gbps();
+    facts.most_gbps = PortFacts::kGbpsThroughKernel;
     for (const Socket& socket : services_) {
       inboxes_.emplace_back(socket, settings.offload);
       if (settings.interrupts) arrivals_.add(socket.fd());
@@ -103,8 +105,8 @@ class UdpPort final : public Port {
       ++counters.tx_frames;
       counters.tx_frame_bytes += header_bytes_ + datagram.size;
       if (capture == nullptr) continue;
-      write_capture(datagram, Endpoint::of(address_, outbox_.socket_for(envelope).udp_port()),
-                    Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_)));
+      write_capture(datagram, net::Endpoint::of(address_, outbox_.socket_for(envelope).udp_port()),
+                    net::Endpoint::of(envelope.peer, udp_port_of(envelope.service, udp_port_)));
     }
     outbox_.post(packets);
     flush(now);
@@ -125,8 +127,6 @@ class UdpPort final : public Port {
   // Wake-ups stay on: turning them off takes a system call, which costs more than they do.
   void set_wakeups(bool /*on*/) override {}
 
-  uint32_t link_gbps() const override { return link_.gbps(); }
-
   size_t buffers_in_use() const override {
     size_t count = 0;
     for (const Inbox& inbox : inboxes_) count += inbox.buffers_in_use();
@@ -143,14 +143,14 @@ class UdpPort final : public Port {
       ++counters.rx_frames;
       counters.rx_frame_bytes += header_bytes_ + datagram.size;
       if (capture == nullptr) continue;
-      write_capture(datagram, Endpoint::of(envelope.peer, envelope.source_port),
-                    Endpoint::of(address_, to));
+      write_capture(datagram, net::Endpoint::of(envelope.peer, envelope.source_port),
+                    net::Endpoint::of(address_, to));
     }
     return count;
   }
 
   // A socket sees no headers, so the capture gets rebuilt ones, with zero MAC addresses.
-  void write_capture(const Datagram& datagram, const Endpoint& from, const Endpoint& to) {
+  void write_capture(const Datagram& datagram, const net::Endpoint& from, const net::Endpoint& to) {
     const MutableBytes udp = std::span(frame_).subspan(header_bytes_ - sizeof(net::UdpHeader),
                                                        sizeof(net::UdpHeader) + datagram.size);
     const net::UdpHeader header{from.port(), to.port(), static_cast<uint16_t>(udp.size()), 0};
@@ -203,7 +203,6 @@ std::vector<std::unique_ptr<Port>> open_port(const PortSettings& settings) {
   for (std::vector<Socket>& services : sockets) {
     queues.push_back(std::make_unique<UdpPort>(settings, std::move(services)));
     queues.back()->facts.steering = steering;
-    queues.back()->facts.most_gbps = PortFacts::kGbpsThroughKernel;
   }
   return queues;
 }

@@ -8,13 +8,13 @@
 
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
-#include "drivers/port/udp/socket.h"
+#include "drivers/port/ip/endpoint.h"
 #include "perf/sweep/end/end.h"
 
 namespace braid::sweep {
 namespace {
 
-using udp::Endpoint;
+using net::Endpoint;
 
 constexpr size_t kReadBytes = 1 << 20;
 constexpr Nanos kLinkPollInterval = 2ms;

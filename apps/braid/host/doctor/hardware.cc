@@ -123,7 +123,7 @@ class PortChecks {
     if (driver == wanted) {
       findings_.pass("driver", format("{}: {} is bound to {}", name_, address, driver));
     } else {
-      const std::vector<std::string> interfaces = names_in(nic_.pci->directory() / "net");
+      const std::vector<std::string> interfaces = names_in(nic_.pci->directory / "net");
       findings_.fail(
           "driver",
           format("{}: {} is bound to {}, and needs {}{}", name_, address,
@@ -134,7 +134,7 @@ class PortChecks {
     }
     if (!shared) {
       check_iommu();
-    } else if (driver == wanted && names_in(nic_.pci->directory() / "infiniband_verbs").empty()) {
+    } else if (driver == wanted && names_in(nic_.pci->directory / "infiniband_verbs").empty()) {
       findings_.fail("driver",
                      format("{}: {} has no verbs device for DPDK to open", name_, address),
                      "sudo modprobe -a mlx5_ib ib_uverbs");
@@ -162,7 +162,7 @@ class PortChecks {
   }
 
   void check_iommu_group(const std::string& group) {
-    for (const std::string& member : names_in(nic_.pci->directory() / "iommu_group/devices")) {
+    for (const std::string& member : names_in(nic_.pci->directory / "iommu_group/devices")) {
       const std::optional<PciDevice> other = host_.pci_device(member);
       const std::string driver = other && member != nic_.pci_address ? other->driver() : "";
       if (driver.empty() || driver == "vfio-pci" || driver == "pcieport" || driver == "pci-stub") {
