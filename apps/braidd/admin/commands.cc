@@ -1,6 +1,5 @@
 #include "apps/braidd/admin/commands.h"
 
-#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/mman.h>
 
@@ -72,7 +71,7 @@ device::Answer Commands::run(Bytes request) {
     const Json parsed = Json::parse(request);
     const std::string command = parsed.at("command");
     const Json reply = dispatch(command, parsed);
-    Fd ring(command == "capture" ? fcntl(capture_->fd(), F_DUPFD_CLOEXEC, 0) : -1);
+    Fd ring = command == "capture" ? duplicate(capture_->fd()) : Fd();
     return device::Answer(channel::Nothing{},
                           file_holding(reply.dump(-1, ' ', false, Json::error_handler_t::replace)),
                           std::move(ring));
