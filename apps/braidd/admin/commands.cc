@@ -13,14 +13,15 @@
 namespace braid::daemon {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using device::Device;
 using device::Refusal;
 using device::require;
 
-nlohmann::ordered_json describe(const device::Account& account) {
+Json describe(const device::Account& account) {
   const device::Amounts held = account.held();
   const device::Amounts limit = account.limit();
-  nlohmann::ordered_json json;
+  Json json;
   for (const device::Resource& resource : device::kResources) {
     json[resource.name] = {{"held", held.*resource.amount}, {"limit", limit.*resource.amount}};
   }
@@ -28,7 +29,7 @@ nlohmann::ordered_json describe(const device::Account& account) {
 }
 
 // The library would cast any number to an integer, which for a large real is undefined.
-uint64_t whole(const nlohmann::ordered_json& number) {
+uint64_t whole(const Json& number) {
   require(number.is_number_unsigned(), "expected a whole number that is not negative");
   return number;
 }
@@ -42,6 +43,69 @@ bool is_named(const Device& device, size_t plane, const std::string& name) {
   return name == port_name(device, plane) || name == std::to_string(plane) ||
          name == port.device.substr(0, port.device.find(',')) ||
          IpAddress::parse(name) == port.address.address;
+}
+
+Json status_for(Node& node, const Caller& caller) {
+  const auto is_shown = [&](uid_t user) { return caller.is_administrator || user == caller.uid; };
+  Json status = status_of(node, caller.devices, is_shown);
+  status["resources"] = {{"all", describe(*node.account)},
+                         {"user", describe(*node.account_of(caller.uid))}};
+  return status;
+}
+
+Json drain(Node& node, const Json& request) {
+  const std::string name = request.at("port");
+  std::vector<std::pair<Device*, size_t>> matches;
+  for (Device& device : node.devices) {
+    for (size_t plane = 0; plane < device.settings().planes.size(); ++plane) {
+      if (is_named(device, plane, name)) matches.emplace_back(&device, plane);
+    }
+  }
+  if (matches.size() != 1) {
+    throw Refusal(EINVAL, format("{} names {} port; use a name from `braid status`, such as {}",
+                                 name, matches.empty() ? "no" : "more than one",
+                                 port_name(node.devices.front(), 0)));
+  }
+  Device& device = *matches.front().first;
+  const size_t plane = matches.front().second;
+  const bool drained = request.at("drained");
+  std::vector<braid_plane_info> others = device.describe_planes();
+  others.erase(others.begin() + static_cast<ptrdiff_t>(plane));
+  const auto in_use = [](const auto& other) { return other.link_up != 0 && other.drained == 0; };
+  require(!drained || std::ranges::any_of(others, in_use),
+          "the device has no other working port to take the traffic", EBUSY);
+  device.set_drained(plane, drained);
+  spdlog::info("{} is {}", port_name(device, plane), drained ? "drained" : "in use again");
+  return {{"port", port_name(device, plane)}};
+}
+
+Json reload_or_refuse(Node& node) {
+  try {
+    const Reloaded outcome = reload(node);
+    return {{"applied", outcome.applied}, {"need_restart", outcome.need_restart}};
+  } catch (const std::runtime_error& error) {
+    throw Refusal(dynamic_cast<const UsageError*>(&error) != nullptr ? EINVAL : EIO,
+                  format("nothing was reloaded: {}", error.what()));
+  }
+}
+
+Json retire(Node& node, const Json& request) {
+  node.retiring = request.at("retiring");
+  spdlog::info(node.retiring ? "retiring: refusing new programs, and ending when idle"
+                             : "taking new programs");
+  return {{"clients", node.clients.size()}};
+}
+
+Json send_echoes(Device& device, const Json& request) {
+  const std::optional<IpAddress> peer = IpAddress::parse(request.at("address").get<std::string>());
+  require(peer.has_value(), "that is not an IP address");
+  Json sent = Json::array();
+  for (const Path& path : paths_to(*peer, device.settings())) {
+    sent.push_back({{"port", port_name(device, path.plane)},
+                    {"address", path.peer.to_string()},
+                    {"ticket", device.send_echo(path)}});
+  }
+  return sent;
 }
 
 }  // namespace
@@ -80,28 +144,19 @@ device::Answer Commands::run(Bytes request) {
   }
 }
 
-Commands::Json Commands::dispatch(const std::string& command, const Json& request) {
-  if (command == "status") return status();
-  if (command == "send_echoes") return send_echoes(request);
+Json Commands::dispatch(const std::string& command, const Json& request) {
+  if (command == "status") return status_for(node_, caller_);
+  if (command == "send_echoes") return send_echoes(find_device(request), request);
   if (command == "read_echoes") return read_echoes(request);
 
   require(caller_.is_administrator,
           "only root and the daemon's own user may do this, on its main socket", EPERM);
-  if (command == "reload") return reload();
-  if (command == "retire") return retire(request);
-  if (command == "drain") return drain(request);
+  if (command == "reload") return reload_or_refuse(node_);
+  if (command == "retire") return retire(node_, request);
+  if (command == "drain") return drain(node_, request);
   if (command == "capture") return start_capture(request);
   if (command == "set_faults") return set_faults(request);
   throw Refusal(EOPNOTSUPP, "braidd " BRAID_VERSION " does not know this command");
-}
-
-Commands::Json Commands::status() const {
-  Json status = status_of(node_, caller_.devices, [&](uid_t user) {
-    return caller_.is_administrator || user == caller_.uid;
-  });
-  status["resources"] = {{"all", describe(node_.accounts.everyone())},
-                         {"user", describe(*node_.accounts.account_of(caller_.uid))}};
-  return status;
 }
 
 Device& Commands::find_device(const Json& request) const {
@@ -113,7 +168,7 @@ Device& Commands::find_device(const Json& request) const {
   throw Refusal(EINVAL, format("there is no device {}", name));
 }
 
-Commands::Json Commands::start_capture(const Json& request) {
+Json Commands::start_capture(const Json& request) {
   Device& device = find_device(request);
   auto writer = std::make_unique<CaptureWriter>(whole(request.at("count")));
   require(capture_ == nullptr && !device.is_captured(), "another capture is running", EBUSY);
@@ -128,7 +183,7 @@ void Commands::require_faults_allowed() const {
   require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
 }
 
-Commands::Json Commands::set_faults(const Json& request) {
+Json Commands::set_faults(const Json& request) {
   require_faults_allowed();
   Device& device = find_device(request);
   const size_t planes = device.settings().planes.size();
@@ -152,63 +207,7 @@ Commands::Json Commands::set_faults(const Json& request) {
   return Json::object();
 }
 
-Commands::Json Commands::drain(const Json& request) {
-  const std::string name = request.at("port");
-  std::vector<std::pair<Device*, size_t>> matches;
-  for (Device& device : node_.devices) {
-    for (size_t plane = 0; plane < device.settings().planes.size(); ++plane) {
-      if (is_named(device, plane, name)) matches.emplace_back(&device, plane);
-    }
-  }
-  if (matches.size() != 1) {
-    throw Refusal(EINVAL, format("{} names {} port; use a name from `braid status`, such as {}",
-                                 name, matches.empty() ? "no" : "more than one",
-                                 port_name(node_.devices.front(), 0)));
-  }
-  Device& device = *matches.front().first;
-  const size_t plane = matches.front().second;
-  const bool drained = request.at("drained");
-  std::vector<braid_plane_info> others = device.describe_planes();
-  others.erase(others.begin() + static_cast<ptrdiff_t>(plane));
-  const auto in_use = [](const auto& other) { return other.link_up != 0 && other.drained == 0; };
-  require(!drained || std::ranges::any_of(others, in_use),
-          "the device has no other working port to take the traffic", EBUSY);
-  device.set_drained(plane, drained);
-  spdlog::info("{} is {}", port_name(device, plane), drained ? "drained" : "in use again");
-  return {{"port", port_name(device, plane)}};
-}
-
-Commands::Json Commands::reload() {
-  try {
-    const Reloaded outcome = daemon::reload(node_);
-    return {{"applied", outcome.applied}, {"need_restart", outcome.need_restart}};
-  } catch (const std::runtime_error& error) {
-    throw Refusal(dynamic_cast<const UsageError*>(&error) != nullptr ? EINVAL : EIO,
-                  format("nothing was reloaded: {}", error.what()));
-  }
-}
-
-Commands::Json Commands::retire(const Json& request) {
-  node_.retiring = request.at("retiring");
-  spdlog::info(node_.retiring ? "retiring: refusing new programs, and ending when idle"
-                              : "taking new programs");
-  return {{"clients", node_.clients.size()}};
-}
-
-Commands::Json Commands::send_echoes(const Json& request) {
-  Device& device = find_device(request);
-  const std::optional<IpAddress> peer = IpAddress::parse(request.at("address").get<std::string>());
-  require(peer.has_value(), "that is not an IP address");
-  Json sent = Json::array();
-  for (const Path& path : paths_to(*peer, device.settings())) {
-    sent.push_back({{"port", port_name(device, path.plane)},
-                    {"address", path.peer.to_string()},
-                    {"ticket", device.send_echo(path)}});
-  }
-  return sent;
-}
-
-Commands::Json Commands::read_echoes(const Json& request) {
+Json Commands::read_echoes(const Json& request) {
   Json answers = Json::array();
   for (const Json& ticket : request.at("tickets")) {
     const std::optional<Device::EchoAnswer> answer =

@@ -25,15 +25,10 @@ class Commands {
 
   Fd file_holding(const std::string& text);
   void truncate_reply();
-  Json status() const;
   device::Device& find_device(const Json& request) const;
   Json dispatch(const std::string& command, const Json& request);
   Json start_capture(const Json& request);
   Json set_faults(const Json& request);
-  Json drain(const Json& request);
-  Json reload();
-  Json retire(const Json& request);
-  Json send_echoes(const Json& request);
   Json read_echoes(const Json& request);
 
   Node& node_;

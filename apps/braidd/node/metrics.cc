@@ -48,8 +48,6 @@ Labels with(Labels labels, const char* name, std::string value) {
   return labels;
 }
 
-double flag(const Json& value) { return value.get<bool>() ? 1 : 0; }
-
 void add_round_trips(const Json& counts, const Labels& labels, Families& families) {
   ClientMetric::Histogram& histogram =
       families
@@ -66,8 +64,8 @@ void add_round_trips(const Json& counts, const Labels& labels, Families& familie
 }
 
 void add_port(const Json& port, const Labels& labels, Families& families) {
-  families.gauge("port_up", "Whether the link is up", labels, flag(port.at("link_up")));
-  families.gauge("port_drained", "Whether it is drained", labels, flag(port.at("drained")));
+  families.gauge("port_up", "Whether the link is up", labels, port.at("link_up").get<bool>());
+  families.gauge("port_drained", "Whether it is drained", labels, port.at("drained").get<bool>());
   families.gauge("port_speed_bytes", "The line rate, in bytes a second", labels,
                  port.at("gbps").get<double>() * kBytesPerGigabit);
   for (const PortCounterInfo& info : kPortCounterInfo) {
@@ -155,7 +153,8 @@ void Metrics::open(const std::optional<MetricsSettings>& where) {
 void Metrics::publish(const Json& status) {
   Families families;
   families.gauge("build_info", "Always 1", {{"version", status.at("version")}}, 1);
-  families.gauge("retiring", "Whether new programs are refused", {}, flag(status.at("retiring")));
+  families.gauge("retiring", "Whether new programs are refused", {},
+                 status.at("retiring").get<bool>());
   for (const Json& device : status.at("devices")) add_device(device, families);
   snapshot_->replace(std::move(families.all));
 }

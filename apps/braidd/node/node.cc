@@ -7,6 +7,7 @@
 #include "apps/common/config/cores.h"
 #include "apps/common/config/nic.h"
 #include "drivers/os/error.h"
+#include "drivers/os/format.h"
 #include "drivers/port/dpdk/dpdk_port.h"
 #include "drivers/port/udp/udp_port.h"
 
@@ -85,7 +86,16 @@ Node::Node(Config settings, OpenPort open_port)
   }
   const device::Amounts capacity = capacity_of_process();
   if (capacity.descriptors == 0) throw_errno("no descriptors are left for programs", EMFILE);
-  accounts = {capacity, config.user_share};
+  account = std::make_shared<device::Account>(capacity);
+}
+
+std::shared_ptr<device::Account> Node::account_of(uid_t user) {
+  if (auto known = user_accounts[user].lock()) return known;
+  auto made =
+      std::make_shared<device::Account>(format("user {}", user), account, config.user_share);
+  user_accounts[user] = made;
+  std::erase_if(user_accounts, [](const auto& entry) { return entry.second.expired(); });
+  return made;
 }
 
 }  // namespace braid::daemon

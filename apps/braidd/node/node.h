@@ -1,13 +1,13 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 
 #include "apps/braidd/node/metrics.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/control/client.h"
 #include "drivers/control/cm/manager.h"
-#include "drivers/control/user_accounts.h"
 
 namespace braid::daemon {
 
@@ -20,13 +20,17 @@ struct Node {
 
   static device::PortQueues open_by_driver(const PortSettings& settings);
 
+  /// The user's account, below the daemon's. It lasts as long as anything is charged to it.
+  std::shared_ptr<device::Account> account_of(uid_t user);
+
   Config config;          // As in use: a reload changes part of it.
   bool retiring = false;  // New programs are refused, and the daemon ends with its last client.
   Metrics metrics;
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
   cm::Manager rdma_cm;
-  device::UserAccounts accounts;
+  std::shared_ptr<device::Account> account;  // The daemon's.
+  std::map<uid_t, std::weak_ptr<device::Account>> user_accounts;
   std::vector<const device::Client*> clients;  // Their sessions own them.
 };
 

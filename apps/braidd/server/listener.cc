@@ -46,9 +46,9 @@ Fd open_spare() { return Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
 
 }  // namespace
 
-Listener::Listener(const fs::path& path, std::optional<DeviceSet> for_jobs)
-    : path_(fs::absolute(path)),
-      for_jobs_(for_jobs),
+Listener::Listener(const fs::path& path, std::optional<DeviceSet> offered)
+    : for_jobs(offered),
+      path_(fs::absolute(path)),
       socket_(checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket")),
       spare_(open_spare()) {
   fs::path above;

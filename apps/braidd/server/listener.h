@@ -12,20 +12,18 @@ namespace braid::daemon {
 class Listener {
  public:
   /// Throws when the path is in use, or is not a socket.
-  explicit Listener(const std::filesystem::path& path, std::optional<DeviceSet> for_jobs = {});
+  explicit Listener(const std::filesystem::path& path, std::optional<DeviceSet> offered = {});
   ~Listener();
 
   int fd() const { return socket_.get(); }
 
-  /// Set for a job socket: the devices that it offers.
-  const std::optional<DeviceSet>& for_jobs() const { return for_jobs_; }
-
   /// Empty when no connection is waiting, or there is no descriptor for it.
   Fd accept();
 
+  const std::optional<DeviceSet> for_jobs;  // Set for a job socket: the devices that it offers.
+
  private:
   const std::filesystem::path path_;
-  const std::optional<DeviceSet> for_jobs_;
   Fd socket_;
   Fd spare_;  // When descriptors run out, closed to make room to accept and drop a connection.
 };

@@ -144,7 +144,7 @@ void Server::accept(Listener& listener) {
 // If this throws, closing the session's descriptors takes them out of the poller.
 void Server::add(Fd socket, const Listener& listener) {
   const int fd = socket.get();
-  auto session = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs());
+  auto session = std::make_unique<Session>(std::move(socket), node_, listener.for_jobs);
   watch(fd, EPOLLIN | EPOLLET, [this, fd] { enqueue(connections_.at(fd)); });
   if (session->process() >= 0) {
     watch(session->process(), EPOLLIN | EPOLLET, [this, fd] {

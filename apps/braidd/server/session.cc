@@ -28,6 +28,9 @@ using device::require;
 // Descriptors: the socket, the pidfd, the last command's reply file, and two in an unread reply.
 constexpr device::Amounts kCostOfConnection{.connections = 1, .descriptors = 5};
 
+// A connection may hold this share of what its user's other connections have left.
+constexpr double kConnectionShare = 0.9;
+
 device::Identity identify(const Caller& caller, std::shared_ptr<device::Account> user) {
   std::string program = "a program";
   std::getline(std::ifstream(format("/proc/{}/comm", caller.pid)), program);
@@ -36,8 +39,8 @@ device::Identity identify(const Caller& caller, std::shared_ptr<device::Account>
           .uid = caller.uid,
           .program = program,
           .anchor = channel::Anchor::address_from(secure_random()),
-          .account = std::make_shared<device::Account>("this program", std::move(user),
-                                                       device::UserAccounts::kConnectionShare)};
+          .account =
+              std::make_shared<device::Account>("this program", std::move(user), kConnectionShare)};
 }
 
 bool refuse(int socket, int error, std::string_view why) {
@@ -89,15 +92,13 @@ Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs
     : socket_(std::move(socket)),
       node_(node),
       caller_(socket_.get(), node, for_jobs),
-      charge_(charge_or_refuse(socket_.get(), node.accounts.account_of(caller_.uid))),
+      charge_(charge_or_refuse(socket_.get(), node.account_of(caller_.uid))),
       identity_(identify(caller_, charge_.account())),
       process_(open_process(identity_.pid)),
       devices_(caller_.devices),
       commands_(node, caller_) {
   if (!process_) identity_.pid = 0;
 }
-
-Session::~Session() { end(); }
 
 void Session::end() {
   PageWork work = close_device().page_work;

@@ -14,7 +14,7 @@ class Session {
  public:
   /// `for_jobs` is Listener::for_jobs. A caller over a limit is sent the Refusal, which is thrown.
   Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs);
-  ~Session();
+  ~Session() { end(); }
 
   int socket() const { return socket_.get(); }
   uid_t user() const { return caller_.uid; }
