@@ -57,7 +57,6 @@ drivers = declare_dependency(
     'queues/qp/qp_rules.cc',
     'queues/request_budget.cc',
     'common/ring_arena.cc',
-    'queues/qp/telemetry.cc',
     'queues/qp/ud_queue.cc',
     'queues/verbs_codes.cc',
     'worker/watch_list.cc',

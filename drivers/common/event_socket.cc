@@ -45,7 +45,7 @@ bool EventSocket::try_send(Bytes bytes) const {
          errno != EAGAIN;
 }
 
-void EventSocket::send(Bytes event) {
+void EventSocket::send(Bytes event) const {
   if (!backed_up_ && try_send(event)) return;
   const std::lock_guard lock(mutex_);
   if (backlog_.size() + event.size() > kMaxBacklogBytes) return;

@@ -43,7 +43,7 @@ class EventSocket {
   Fd take_reader() { return std::move(reader_); }
 
   /// For any thread. The event is lost if the backlog is full.
-  void send(Bytes event);
+  void send(Bytes event) const;
 
  private:
   friend class EventFlusher;
@@ -56,9 +56,9 @@ class EventSocket {
   const Charge charge_;
   Fd reader_;
   Fd writer_;
-  std::atomic<bool> backed_up_ = false;  // The flusher polls the socket. Changes under `mutex_`.
-  std::mutex mutex_;
-  std::vector<uint8_t> backlog_;
+  mutable std::atomic<bool> backed_up_ = false;  // The flusher polls it. Changes under `mutex_`.
+  mutable std::mutex mutex_;
+  mutable std::vector<uint8_t> backlog_;
 };
 
 }  // namespace braid::device

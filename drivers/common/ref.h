@@ -21,9 +21,8 @@ class RefCounted {
 template <class T>
 class Ref {
  public:
-  explicit Ref(T& object) : object_(object) { ++object_.users_; }
+  Ref(T& object) : object_(object) { ++object_.users_; }
   Ref(const Ref&) = delete;
-  Ref& operator=(const Ref&) = delete;
   ~Ref() { --object_.users_; }
 
   T& operator*() const { return object_; }

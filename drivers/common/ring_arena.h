@@ -56,7 +56,6 @@ class RingArena {
   explicit RingArena(std::shared_ptr<Account> account = Account::unlimited())
       : account_(std::move(account)) {}
   RingArena(const RingArena&) = delete;
-  RingArena& operator=(const RingArena&) = delete;
 
   /// The arena must outlive the result, which is charged for `private_bytes` too.
   RingMemory allocate(size_t bytes, uint64_t private_bytes = 0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ranges>
 #include <vector>
 
 #include "drivers/channel/protocol.h"
@@ -19,12 +20,7 @@ class SlotIndex {
 
   T* in_slot(uint32_t slot) const { return slot < objects_.size() ? objects_[slot] : nullptr; }
 
-  template <class Visitor>
-  void for_each(Visitor visit) const {
-    for (T* object : objects_) {
-      if (object != nullptr) visit(*object);
-    }
-  }
+  auto objects() const { return objects_ | std::views::filter(std::identity()); }
 
  private:
   std::vector<T*> objects_;

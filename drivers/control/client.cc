@@ -1,7 +1,5 @@
 #include "drivers/control/client.h"
 
-#include "drivers/queues/qp/telemetry.h"
-
 namespace braid::device {
 namespace {
 
@@ -49,7 +47,7 @@ Answer serve_queue(WorkQueue& queue, const channel::Message& request, Worker& wo
     case Type::kQueryQpFaults:
       return Answer(rc_qp_of(queue).fault_counts());
     case Type::kQueryQpTelemetry:
-      return Answer(telemetry_of(connected_qp_of(queue)));
+      return Answer(connected_qp_of(queue).telemetry());
     case Type::kQueryFlow: {
       const uint32_t flow = request.body_as<channel::QueryFlow>().flow;
       const Sender& sender = *connected_qp_of(queue).engine_qp().sender();

@@ -37,18 +37,14 @@ class ClientMrs {
       uint32_t key;
     };
 
-    Registration(Pd& own_pd, const Mr& own_mr, Charge own_charge,
-                 std::shared_ptr<MappedFile> mapped)
-        : pd(own_pd), mr(own_mr), charge(std::move(own_charge)), file(std::move(mapped)) {}
-
     /// Takes the MR's own `key` and its reduce keys out of an engine's table.
     void leave(MrTable& table, uint32_t key) const;
 
     Ref<Pd> pd;
     Mr mr;
-    std::vector<ReduceKey> reduce_keys;
     Charge charge;
     std::shared_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
+    std::vector<ReduceKey> reduce_keys;
   };
 
   std::shared_ptr<MappedFile> map_mr(const channel::Register& request, const Fd& backing_file);

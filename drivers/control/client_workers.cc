@@ -48,13 +48,6 @@ ClientView& ClientWorkers::least_loaded() {
   });
 }
 
-SyscallMover::Route ClientWorkers::memory_route() const {
-  const auto by_file = [](const auto& each) {
-    return each.movers().syscalls.route() == Route::kMemoryFile;
-  };
-  return std::ranges::any_of(views_, by_file) ? Route::kMemoryFile : Route::kCrossMemoryAttach;
-}
-
 ClientWorkers::Traffic ClientWorkers::memory_traffic() const {
   Traffic total;
   for (const ClientView& each : views_) {
@@ -63,6 +56,7 @@ ClientWorkers::Traffic ClientWorkers::memory_traffic() const {
       total.mapped += each.movers().mapped.bytes_moved();
       total.cross_memory_attach += part.cross_memory_attach;
       total.memory_file += part.memory_file;
+      total.by_file |= each.movers().syscalls.route() == Route::kMemoryFile;
     });
   }
   return total;

@@ -39,10 +39,9 @@ class ClientWorkers {
     for (ClientView& each : views_) each.worker().call([&] { task(each); });
   }
 
-  SyscallMover::Route memory_route() const;
-
   struct Traffic : SyscallMover::Traffic {
     uint64_t mapped = 0;
+    bool by_file = false;  // Some worker's route is the memory file.
   };
   Traffic memory_traffic() const;
 

@@ -14,16 +14,10 @@ namespace braid::device {
 
 /// One stream of events. A client that leaves thousands unread loses the later ones.
 template <class Event>
-class EventSink {
- public:
-  EventSink(EventFlusher& event_flusher, const std::shared_ptr<Account>& account)
-      : socket_(event_flusher, account) {}
+struct EventSink : EventSocket {
+  using EventSocket::EventSocket;
 
-  Fd take_reader() { return socket_.take_reader(); }
-  void raise(Event event) const { socket_.send(bytes_of(event)); }
-
- private:
-  mutable EventSocket socket_;
+  void raise(Event event) const { send(bytes_of(event)); }
 };
 
 using AsyncEvents = EventSink<channel::AsyncEvent>;

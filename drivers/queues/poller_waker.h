@@ -28,7 +28,6 @@ class PollerWaker {
    public:
     explicit Backlog(PollerWaker& waker) : total_(waker.backlog_bytes_) {}
     Backlog(const Backlog&) = delete;
-    Backlog& operator=(const Backlog&) = delete;
     ~Backlog() { clear(); }
 
     void add(uint64_t bytes) {

@@ -61,7 +61,6 @@ class RequestRoom {
 
   RequestRoom(RequestBudget& budget, uint32_t depth) : budget_(budget), depth_(depth) {}
   RequestRoom(const RequestRoom&) = delete;
-  RequestRoom& operator=(const RequestRoom&) = delete;
   ~RequestRoom() { resize(0, 0); }
 
   /// Borrows or gives back, to have room for that many requests, or for the whole ring if that is

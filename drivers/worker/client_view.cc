@@ -20,34 +20,32 @@ ClientView::~ClientView() {
 
 void ClientView::add(WorkQueue& queue) {
   queues_.add(queue.handle(), queue);
-  add_load();
-  ++worker_.load.qps;
+  add_load(worker_.load.qps);
 }
 
 void ClientView::add(Srq& srq) {
   srqs_.add(srq.handle(), srq);
-  add_load();
-  ++worker_.load.srqs;
+  add_load(worker_.load.srqs);
 }
 
 void ClientView::remove_queue(uint32_t handle) {
   queues_.remove(handle);
-  remove_load();
-  --worker_.load.qps;
+  remove_load(worker_.load.qps);
 }
 
 void ClientView::remove(const Srq& srq) {
   srqs_.remove(srq.handle());
-  remove_load();
-  --worker_.load.srqs;
+  remove_load(worker_.load.srqs);
 }
 
-void ClientView::add_load() {
+void ClientView::add_load(uint32_t& of_worker) {
+  ++of_worker;
   ++load_;
   worker_.sources().watch(*this);
 }
 
-void ClientView::remove_load() {
+void ClientView::remove_load(uint32_t& of_worker) {
+  --of_worker;
   if (--load_ > 0) return;
   worker_.sources().set_unused(*this);
   budget_.clear();
@@ -79,7 +77,7 @@ void ClientView::take_work() {
 }
 
 void ClientView::on_memory_fault() {
-  if (movers_->syscalls.is_gone()) queues_.for_each([](WorkQueue& queue) { queue.silence(); });
+  if (movers_->syscalls.is_gone()) std::ranges::for_each(queues_.objects(), &WorkQueue::silence);
 }
 
 }  // namespace braid::device

@@ -59,8 +59,8 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void revisit(const WorkQueue& queue) override;
   RequestBudget& budget() override { return budget_; }
 
-  void add_load();
-  void remove_load();
+  void add_load(uint32_t& of_worker);
+  void remove_load(uint32_t& of_worker);
 
   Worker& worker_;
   const std::unique_ptr<ClientMovers> movers_;

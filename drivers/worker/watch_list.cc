@@ -63,21 +63,16 @@ bool WatchList::take_watched_work() {
 // and a client that writes without end can neither push another's out nor keep the worker here.
 void WatchList::unpark_signalled(Nanos now) {
   if (parked_ == 0) return;
-  ask_at_ = now + kParkedInterval;
   for (size_t seen = 0; seen < sources_.size(); seen += Poller::kMaxEvents) {
     const std::span<const epoll_event> events = signals_.wait(0ns);
-    unpark(events);
+    unpark(events, now);
     if (events.size() < Poller::kMaxEvents) return;
   }
 }
 
-void WatchList::on_wakeup(std::span<const epoll_event> events, Nanos now) {
+void WatchList::unpark(std::span<const epoll_event> events, Nanos now) {
   if (parked_ == 0) return;
   ask_at_ = now + kParkedInterval;
-  unpark(events);
-}
-
-void WatchList::unpark(std::span<const epoll_event> events) {
   for (const epoll_event& event : events) {
     const auto found = sources_.find(int{event.data.fd});
     if (found == sources_.end() || found->second->state_ != WorkSource::State::kParked) continue;

@@ -85,8 +85,8 @@ class WatchList {
   /// Takes all that was posted before the call. Makes a system call if any source is parked.
   void take_all_work(Nanos now);
 
-  /// `events` are those that have ended the worker's sleep.
-  void on_wakeup(std::span<const epoll_event> events, Nanos now);
+  /// Watches the parked sources whose eventfds are among `events`, such as those that end a sleep.
+  void unpark(std::span<const epoll_event> events, Nanos now);
 
   /// Returns whether any program was due a wake-up.
   bool wake_pollers();
@@ -107,7 +107,6 @@ class WatchList {
  private:
   void start_watching(WorkSource& source);
   bool try_to_park(WorkSource& source);
-  void unpark(std::span<const epoll_event> events);
   void unpark_signalled(Nanos now);
   bool take_watched_work();
 

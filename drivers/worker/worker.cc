@@ -81,13 +81,12 @@ Worker::Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t inde
       planes_(planes_of(settings, group, index)),
       datapath_(engine_settings(settings, planes_), settings.planes.front().port.framing()),
       started_at_(monotonic_now()) {
-  for (size_t at = 0; at < planes_.size() && !alone_; ++at) {
-    Plane& plane = planes_[at];
-    plane.handoff.emplace(group.planes[at].mesh, group.wakeups, index, *plane.port, handoffs_);
-  }
   poller_.add(wakeup_.fd(), EPOLLIN | EPOLLET);
-  for (const Plane& plane : planes_) {
-    if (plane.port->wake_fd() >= 0) poller_.add(plane.port->wake_fd(), EPOLLIN | EPOLLET);
+  for (size_t at = 0; at < planes_.size(); ++at) {
+    Port& port = *planes_[at].port;
+    if (port.wake_fd() >= 0) poller_.add(port.wake_fd(), EPOLLIN | EPOLLET);
+    if (alone_) continue;
+    planes_[at].handoff.emplace(group.planes[at].mesh, group.wakeups, index, port, handoffs_);
   }
   const std::string name = alone_ ? settings.name : format("{:.12}/{}", settings.name, index);
   thread_ = std::thread([this, name, idle = settings.idle] {
@@ -236,8 +235,7 @@ bool Worker::transmit(uint8_t index) {
 
 void Worker::report_memory_faults() {
   const uint64_t faults = engine_.counters().memory_faults;
-  if (std::exchange(memory_faults_, faults) == faults) return;
-  sources_.on_memory_fault();
+  if (std::exchange(memory_faults_, faults) != faults) sources_.on_memory_fault();
 }
 
 bool Worker::serve_call() {
@@ -293,7 +291,7 @@ void Worker::rest() {
   if (time_left < kShortestSleep || !sources_.prepare_to_sleep()) return;
   const std::span<const epoll_event> events = poller_.wait(time_left);
   set_wakeups(false);
-  sources_.on_wakeup(events, monotonic_now());
+  sources_.unpark(events, monotonic_now());
 }
 
 void Worker::set_wakeups(bool on) {

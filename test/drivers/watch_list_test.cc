@@ -78,7 +78,7 @@ TEST_F(WatchListTest, AParkedSourcesPostIsFoundWithinTheIntervalOrOnWaking) {
   EXPECT_FALSE(sources[0].is_parked());
 
   sources[1].post();
-  list.on_wakeup(sleep_poller.wait(0ns), 2 * kNow);
+  list.unpark(sleep_poller.wait(0ns), 2 * kNow);
   EXPECT_TRUE(list.take_work(2 * kNow));
   EXPECT_EQ(sources[1].taken, 1);
 }

@@ -6,7 +6,6 @@
 
 #include "apps/common/config/file_values.h"
 #include "drivers/os/format.h"
-#include "drivers/queues/qp/telemetry.h"
 #include "drivers/queues/verbs_codes.h"
 
 namespace braid::daemon {
@@ -36,7 +35,7 @@ QueueSnapshot snapshot_of(const WorkQueue& queue) {
   if (rc == nullptr) return snapshot;
   const QueuePair& qp = rc->engine_qp();
   if (qp.sender() == nullptr) return snapshot;
-  snapshot.connection = device::telemetry_of(*rc);
+  snapshot.connection = rc->telemetry();
   snapshot.peer = qp.sender()->lanes().front().path.peer;
   snapshot.peer_qp = qp.peer_number();
   snapshot.dscp = qp.sender()->data_dscp();
@@ -95,12 +94,11 @@ Json describe(const Client& client) {
     });
   }
 
-  const bool by_file = client.workers().memory_route() == SyscallMover::Route::kMemoryFile;
   const device::ClientWorkers::Traffic traffic = client.workers().memory_traffic();
   Json json{{"pid", client.identity().pid},
             {"uid", client.identity().uid},
             {"program", client.identity().program},
-            {"memory_route", by_file ? "proc-mem" : "process-vm"},
+            {"memory_route", traffic.by_file ? "proc-mem" : "process-vm"},
             {"route_bytes",
              {{"mapped", traffic.mapped},
               {"process-vm", traffic.cross_memory_attach},

@@ -125,8 +125,7 @@ bool AddressTable::listens_on(const Binding& id, size_t device) const {
          (id.local.is_wildcard() || id.local.address == address_of(device));
 }
 
-const Binding* AddressTable::find_listener(size_t device, uint16_t port_space,
-                                           uint16_t port) const {
+Binding* AddressTable::find_listener(size_t device, uint16_t port_space, uint16_t port) const {
   for (auto [held, end] = bound_.equal_range({port_space, port}); held != end; ++held) {
     if (listens_on(*held->second, device)) return held->second;
   }

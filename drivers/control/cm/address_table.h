@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "drivers/channel/cm_protocol.h"
-#include "drivers/common/settings.h"
 #include "drivers/common/device_set.h"
+#include "drivers/common/settings.h"
 
 namespace braid::cm {
 
@@ -37,7 +37,7 @@ class AddressTable {
   /// Chooses the device that reaches `remote`, and binds if need be. False when no device does.
   bool resolve(Binding& id, channel::CmEndpoint remote);
 
-  const Binding* find_listener(size_t device, uint16_t port_space, uint16_t port) const;
+  Binding* find_listener(size_t device, uint16_t port_space, uint16_t port) const;
   std::vector<uint16_t> listening_ports(size_t device) const;
 
  private:
@@ -48,7 +48,7 @@ class AddressTable {
   bool listens_on(const Binding& id, size_t device) const;
 
   std::vector<PortSettings> devices_;  // The first port of each, whose address is the device's GID.
-  std::multimap<std::pair<uint16_t, uint16_t>, const Binding*> bound_;  // By port space and port.
+  std::multimap<std::pair<uint16_t, uint16_t>, Binding*> bound_;  // By port space and port.
 };
 
 }  // namespace braid::cm

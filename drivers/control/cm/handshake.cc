@@ -114,9 +114,8 @@ void Handshake::on_wait(Nanos now) {
 // A repeated request or reply shows that our answer was lost, or that our program has given none.
 void Handshake::on_repeat(const Message& message) {
   const bool is_request = message.kind == Kind::kRequest || message.kind == Kind::kDatagramRequest;
-  if (is_request || (message.kind == Kind::kReply && !datagram_)) {
-    if (last_sent_.kind != Kind::kRequest) host_.send(last_sent_);
-  }
+  const bool is_reply = message.kind == Kind::kReply && !datagram_;
+  if ((is_request || is_reply) && last_sent_.kind != Kind::kRequest) host_.send(last_sent_);
 }
 
 void Handshake::on_disconnect(const Message& message) {

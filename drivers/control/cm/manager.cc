@@ -263,9 +263,8 @@ void Manager::on_unmatched(size_t device, const IpAddress& source, const Message
   if (message.kind == Kind::kReply) answer(Kind::kReject, Reason::kStale);
   if (message.sender == 0 || message.receiver != 0) return;
 
-  const Binding* bound =
-      addresses_.find_listener(device, message.port_space, message.receiver_port);
-  Id* listener = bound != nullptr ? &ids_.at(bound->handle) : nullptr;
+  Binding* bound = addresses_.find_listener(device, message.port_space, message.receiver_port);
+  Id* listener = static_cast<Id*>(bound);
   const Backlog::Request request{device, source, message};
   if (message.kind == Kind::kReject && listener != nullptr) {
     listener->backlog->withdraw(request.requester());

@@ -57,6 +57,21 @@ void check_mtu(ibv_mtu mtu, const DeviceSettings& device) {
                        bytes_of_mtu(mtu), device.name, device.max_mtu()));
 }
 
+void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device) {
+  const auto check = [mask](uint32_t attribute, bool valid, const char* why) {
+    require((mask & attribute) == 0 || valid, why);
+  };
+  const auto at_most = [mask](uint32_t attribute, const char* name, uint32_t value, uint32_t most) {
+    if ((mask & attribute) != 0) require_within(name, value, 0, most);
+  };
+  check(IBV_QP_PORT, attributes.port_num == 1, "the device has only one port; set port_num to 1");
+  check(IBV_QP_PKEY_INDEX, attributes.pkey_index == 0,
+        "the device has only one P_Key; set pkey_index to 0");
+  if ((mask & IBV_QP_PATH_MTU) != 0) check_mtu(attributes.path_mtu, device);
+  at_most(IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attributes.min_rnr_timer, 31);
+  at_most(IBV_QP_RNR_RETRY, "rnr_retry", attributes.rnr_retry, 7);
+}
+
 }  // namespace
 
 ibv_qp_state next_state(ibv_qp_state from, const ibv_qp_attr& attributes, uint32_t mask) {
@@ -66,7 +81,7 @@ ibv_qp_state next_state(ibv_qp_state from, const ibv_qp_attr& attributes, uint32
 }
 
 void check_transition(std::span<const Transition> allowed, ibv_qp_state from, ibv_qp_state to,
-                      uint32_t mask) {
+                      const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device) {
   require(to != IBV_QPS_SQD, "the device has no SQD state; wait for the sends' completions instead",
           EOPNOTSUPP);
   require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_RATE_LIMIT)) == 0,
@@ -93,21 +108,7 @@ void check_transition(std::span<const Transition> allowed, ibv_qp_state from, ib
                                  state_name(to), missing != 0 ? "needs" : "does not take",
                                  names_in(missing != 0 ? missing : surplus)));
   }
-}
-
-void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device) {
-  const auto check = [mask](uint32_t attribute, bool valid, const char* why) {
-    require((mask & attribute) == 0 || valid, why);
-  };
-  const auto at_most = [mask](uint32_t attribute, const char* name, uint32_t value, uint32_t most) {
-    if ((mask & attribute) != 0) require_within(name, value, 0, most);
-  };
-  check(IBV_QP_PORT, attributes.port_num == 1, "the device has only one port; set port_num to 1");
-  check(IBV_QP_PKEY_INDEX, attributes.pkey_index == 0,
-        "the device has only one P_Key; set pkey_index to 0");
-  if ((mask & IBV_QP_PATH_MTU) != 0) check_mtu(attributes.path_mtu, device);
-  at_most(IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", attributes.min_rnr_timer, 31);
-  at_most(IBV_QP_RNR_RETRY, "rnr_retry", attributes.rnr_retry, 7);
+  check_values(attributes, mask, device);
 }
 
 void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to) {

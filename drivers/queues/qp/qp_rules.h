@@ -21,8 +21,7 @@ struct Transition {
 
 ibv_qp_state next_state(ibv_qp_state from, const ibv_qp_attr& attributes, uint32_t mask);
 void check_transition(std::span<const Transition> allowed, ibv_qp_state from, ibv_qp_state to,
-                      uint32_t mask);
-void check_values(const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device);
+                      const ibv_qp_attr& attributes, uint32_t mask, const DeviceSettings& device);
 
 /// Copies the attributes that `mask` names, except the state and the PSNs.
 void copy_attributes(const ibv_qp_attr& from, uint32_t mask, ibv_qp_attr& to);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cstring>
 
 #include "drivers/os/format.h"
@@ -41,13 +42,15 @@ Nanos rnr_time_of(uint8_t min_rnr_timer) {
   return (code % 2 == 1 && code > 1 ? 15us : 10us) * (1 << code / 2);
 }
 
+uint32_t whole_nanos(Nanos time) {
+  return time == kNever ? 0 : static_cast<uint32_t>(time.count());
+}
+
 }  // namespace
 
 RcQp::RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd,
            BatchQueue& batches)
     : engine_(engine), device_(device), pd_(pd), qp_(*engine.create_qp(number, pd.id, batches)) {}
-
-RcQp::~RcQp() { engine_.destroy_qp(qp_); }
 
 Tag& RcQp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
   require(attributes_.qp_state == IBV_QPS_RESET, "the QP has left RESET; add its tags before that");
@@ -70,8 +73,7 @@ void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
     return;
   }
 
-  check_transition(kTransitions, from, to, mask);
-  check_values(attributes, mask, device_);
+  check_transition(kTransitions, from, to, attributes, mask, device_);
   std::vector<Path> paths;
   if (to == IBV_QPS_RTR) paths = choose_paths(attributes, mask);
   if (to == IBV_QPS_INIT && (mask & IBV_QP_AV) != 0) paths_.add(attributes.ah_attr, device_);
@@ -217,10 +219,38 @@ braid_fault_counts RcQp::fault_counts() const {
   return faults_->counts;
 }
 
-std::string RcQp::describe_peer() const {
-  if (qp_.sender() == nullptr) return "not connected";
-  return format("to QP {:#x} at {}", qp_.peer_number(),
-                qp_.sender()->lanes().front().path.peer.to_string());
+braid_qp_info RcQp::telemetry() const {
+  assert(qp_.sender() != nullptr);
+  const Sender& sender = *qp_.sender();
+  const Receiver& receiver = *qp_.receiver();
+  const Window& window = sender.window();
+  braid_qp_info info{.flow_count = static_cast<uint32_t>(sender.flows().size()),
+                     .qwnd = window.qwnd(),
+                     .qwnd_max = window.qwnd_max(),
+                     .in_flight = sender.outstanding(),
+                     .target_gbps = window.target_gbps(),
+                     .srtt_ns = whole_nanos(window.rtt().smoothed()),
+                     .min_rtt_ns = whole_nanos(window.min_rtt()),
+                     .sent_bytes = sender.sent_bytes(),
+                     .received_bytes = receiver.received_bytes(),
+                     .received_packets = receiver.packet_counts().accepted,
+                     .needed_retransmits = receiver.packet_counts().needed_retransmits,
+                     .spurious_retransmits = receiver.packet_counts().spurious_retransmits};
+  profile_->name.copy(info.profile, sizeof info.profile - 1);
+  return info;
+}
+
+braid_flow_info telemetry_of(const TxFlow& flow) {
+  return {.plane = flow.lane->path.plane,
+          .source_port = flow.source_port,
+          .fwnd = flow.window,
+          .in_flight = flow.tracker.outstanding(),
+          .srtt_ns = whole_nanos(flow.rtt.smoothed()),
+          .mdev_ns = whole_nanos(flow.rtt.deviation()),
+          .delivered = flow.events.delivered,
+          .marked = flow.events.marked,
+          .retransmitted = flow.events.retransmitted,
+          .timed_out = flow.events.timed_out};
 }
 
 TagQueue::TagQueue(uint32_t handle, Resources resources, std::shared_ptr<RcQp> qp, uint8_t tag)
@@ -263,6 +293,13 @@ void TagQueue::fail_soon(Status status) {
 
 void TagQueue::add_source(const Completion& /*completion*/, ibv_wc& result) const {
   result.src_qp = qp_->engine_qp().peer_number();
+}
+
+std::string TagQueue::describe_peer() const {
+  const QueuePair& qp = qp_->engine_qp();
+  if (qp.sender() == nullptr) return "not connected";
+  return format("to QP {:#x} at {}", qp.peer_number(),
+                qp.sender()->lanes().front().path.peer.to_string());
 }
 
 }  // namespace braid::device

@@ -20,7 +20,7 @@ class TagQueue;
 class RcQp {
  public:
   RcQp(uint32_t number, Engine& engine, const DeviceSettings& device, Pd& pd, BatchQueue& batches);
-  ~RcQp();
+  ~RcQp() { engine_.destroy_qp(qp_); }
 
   uint32_t number() const { return qp_.number(); }
   const QueuePair& engine_qp() const { return qp_; }
@@ -39,12 +39,10 @@ class RcQp {
   void set_faults(QpFaultTable& table, const braid_qp_faults& faults);
   braid_fault_counts fault_counts() const;
 
+  /// What the extension API and `braid status` show of the QP, which must be connected.
+  braid_qp_info telemetry() const;
+
   void silence() { engine_.silence(qp_); }
-
-  std::string describe_peer() const;
-
-  /// Null until RTR.
-  const Profile* profile() const { return qp_.sender() != nullptr ? profile_ : nullptr; }
 
  private:
   void modify_tag(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask);
@@ -66,6 +64,8 @@ class RcQp {
   uint32_t max_flows_ = wire::kMaxFlows;
   std::unique_ptr<QpFaults> faults_;
 };
+
+braid_flow_info telemetry_of(const TxFlow& flow);
 
 /// One RC `ibv_qp`: the WorkQueue that posts to one Tag in the engine. A plain QP has only tag 0.
 class TagQueue final : public WorkQueue {
@@ -99,7 +99,7 @@ class TagQueue final : public WorkQueue {
   void post(const ReceiveRequest& request) override { tag_->post(request); }
   void fail_soon(Status status) override;
   void add_source(const Completion& completion, ibv_wc& result) const override;
-  std::string describe_peer() const override { return qp_->describe_peer(); }
+  std::string describe_peer() const override;
 
   const std::shared_ptr<RcQp> qp_;
   Tag* tag_;

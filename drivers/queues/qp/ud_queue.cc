@@ -65,8 +65,7 @@ void UdQueue::reset() {
 
 void UdQueue::modify(const ibv_qp_attr& attributes, uint32_t mask) {
   const ibv_qp_state to = next_state(state(), attributes, mask);
-  check_transition(kTransitions, state(), to, mask);
-  check_values(attributes, mask, device_);
+  check_transition(kTransitions, state(), to, attributes, mask, device_);
   // With a controlled Q_Key, a program could pose as the connection manager.
   require((mask & IBV_QP_QKEY) == 0 || (attributes.qkey & roce::kControlledQkey) == 0,
           "Q_Keys from 0x80000000 up are the system's; choose a lower qkey", EPERM);
