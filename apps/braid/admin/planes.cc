@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_join.h>
 
-#include <map>
+#include <set>
 #include <thread>
 
 #include "apps/braid/admin/control.h"
@@ -37,7 +37,7 @@ std::string describe(const Json& answer) {
 
 void ping(const PingOptions& options) {
   Control daemon;
-  std::map<std::string, bool> answered;
+  std::set<std::string> silent;  // The ports that have had no answer in any round.
   for (uint32_t round = 0; round < options.count; ++round) {
     const Json echoes = daemon.call(
         {{"command", "send_echoes"}, {"device", options.device}, {"address", options.address}});
@@ -46,14 +46,10 @@ void ping(const PingOptions& options) {
       const std::string port = echoes[plane].at("port");
       fmt::print("{} to {}: {}\n", port, echoes[plane].at("address").get<std::string>(),
                  describe(answers[plane]));
-      answered[port] |= !answers[plane].is_null();
+      if (round == 0) silent.insert(port);
+      if (!answers[plane].is_null()) silent.erase(port);
     }
     std::fflush(stdout);
-  }
-
-  std::vector<std::string> silent;
-  for (const auto& [port, any] : answered) {
-    if (!any) silent.push_back(port);
   }
   if (!silent.empty()) throw std::runtime_error("no answer on " + absl::StrJoin(silent, ", "));
 }

@@ -64,18 +64,16 @@ std::vector<std::string> LabFabric::places() const {
   return all;
 }
 
-std::vector<LabFabric::Step> LabFabric::steps(const LabNamespaces& namespaces) const {
-  std::vector<Step> all;
+void LabFabric::set_up(const LabNamespaces& namespaces, const Runner& run) const {
   for (uint32_t plane = 0; plane < options_.plane_count(); ++plane) {
     for (uint32_t n = 0; n < options_.nodes; ++n) {
-      all.push_back({leaf(plane, n), leaf_script(plane, n, namespaces)});
+      run(leaf(plane, n), leaf_script(plane, n, namespaces));
     }
     for (uint32_t s = 0; s < options_.spine_count(); ++s) {
-      all.push_back({spine(plane, s), spine_script(plane, s)});
+      run(spine(plane, s), spine_script(plane, s));
     }
   }
-  for (uint32_t n = 0; n < options_.nodes; ++n) all.push_back({node(n), node_script()});
-  return all;
+  for (uint32_t n = 0; n < options_.nodes; ++n) run(node(n), node_script());
 }
 
 std::string LabFabric::leaf_script(uint32_t plane, uint32_t node,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,6 @@ class LabFabric {
   /// A leaf's interface towards its node.
   static constexpr const char* kNodeLink = "node";
 
-  struct Step {
-    std::string place;  // A namespace.
-    std::string script;
-  };
-
   explicit LabFabric(LabOptions options, bool marks = true)
       : options_(std::move(options)), marks_(marks) {}
 
@@ -46,8 +42,9 @@ class LabFabric {
 
   std::vector<std::string> places() const;
 
-  /// Leaves first, since they make the links.
-  std::vector<Step> steps(const LabNamespaces& namespaces) const;
+  /// Has `run` run each namespace's script there. Leaves come first, since they make the links.
+  using Runner = std::function<void(const std::string& place, const std::string& script)>;
+  void set_up(const LabNamespaces& namespaces, const Runner& run) const;
 
  private:
   /// An end of a link. Each link has a subnet, in which the end nearer the spines is host 1.

@@ -73,15 +73,6 @@ void make_namespaces(const fs::path& list, const std::vector<std::string>& names
   _exit(0);
 }
 
-std::vector<std::pair<std::string, int>> read_list(const fs::path& list) {
-  std::vector<std::pair<std::string, int>> entries;
-  std::istringstream lines(exists(list) ? read_file(list) : "");
-  for (std::pair<std::string, int> entry; lines >> entry.first >> entry.second;) {
-    entries.push_back(entry);
-  }
-  return entries;
-}
-
 }  // namespace
 
 void LabNamespaces::create(const std::vector<std::string>& names,
@@ -105,18 +96,18 @@ pid_t LabNamespaces::holder() const {
   return fcntl(file.get(), F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_pid : 0;
 }
 
-std::vector<std::string> LabNamespaces::names() const {
-  std::vector<std::string> all;
-  for (const auto& [name, fd] : read_list(list_)) all.push_back(name);
+std::map<std::string, int> LabNamespaces::descriptors() const {
+  std::map<std::string, int> all;
+  std::istringstream lines(exist() ? read_file(list_) : "");
+  for (std::pair<std::string, int> entry; lines >> entry.first >> entry.second;) all.insert(entry);
   return all;
 }
 
 std::string LabNamespaces::path(const std::string& name) const {
   const pid_t pid = holder();
   if (pid == 0) throw std::runtime_error("no routed lab is up; run `braid lab up --wire routed`");
-  for (const auto& [each, fd] : read_list(list_)) {
-    if (each == name) return format("/proc/{}/fd/{}", pid, fd);
-  }
+  const std::map<std::string, int> all = descriptors();
+  if (all.contains(name)) return format("/proc/{}/fd/{}", pid, all.at(name));
   throw UsageError(format("the lab has no {}; `braid lab routers` lists its routers", name));
 }
 

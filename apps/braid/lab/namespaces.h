@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,8 +31,8 @@ class LabNamespaces {
   pid_t holder() const;
   void forget() const { std::filesystem::remove(list_); }
 
-  /// In the order in which they were made.
-  std::vector<std::string> names() const;
+  /// The holder's descriptor for each namespace, by name.
+  std::map<std::string, int> descriptors() const;
 
   /// A path that `ip` and `nsenter` take for the namespace.
   std::string path(const std::string& name) const;

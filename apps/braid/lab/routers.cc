@@ -3,8 +3,6 @@
 #include <absl/strings/ascii.h>
 #include <sys/mman.h>
 
-#include <algorithm>
-
 #include "apps/braid/admin/control.h"
 #include "apps/braid/lab/fabric.h"
 #include "drivers/os/error.h"
@@ -52,9 +50,7 @@ void LabRouters::build(const LabOptions& options) const {
   namespaces_.create(LabFabric(options).places(), options.owner);
   // Recent kernels let only the host's own root change packets.
   const bool marks = !run_script(LabFabric::leaf(0, 0), kAskWhetherMarksWork).empty();
-  for (const auto& [place, script] : LabFabric(options, marks).steps(namespaces_)) {
-    run_script(place, script);
-  }
+  LabFabric(options, marks).set_up(namespaces_, std::bind_front(&LabRouters::run_script, this));
   if (!marks)
     fmt::print(stderr, "the routers will only drop: this kernel lets only root mark ECN\n");
 }
@@ -62,10 +58,10 @@ void LabRouters::build(const LabOptions& options) const {
 std::vector<std::string> LabRouters::select(Namer name, std::optional<uint32_t> plane,
                                             std::optional<uint32_t> index) const {
   namespaces_.path(name(plane.value_or(0), index.value_or(0)));  // Throws if there is no such one.
-  const std::vector<std::string> all = namespaces_.names();
+  const std::map<std::string, int> all = namespaces_.descriptors();
   std::vector<std::string> chosen;
   for (uint32_t p = 0; p < wire::kMaxPlanes; ++p) {
-    for (uint32_t i = 0; std::ranges::count(all, name(p, i)) > 0; ++i) {
+    for (uint32_t i = 0; all.contains(name(p, i)); ++i) {
       if (plane.value_or(p) == p && index.value_or(i) == i) chosen.push_back(name(p, i));
     }
   }

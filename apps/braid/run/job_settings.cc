@@ -170,7 +170,9 @@ void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) 
   settings.push_back({"UCX_IB_PCI_RELAXED_ORDERING", "no"});
 }
 
-std::vector<Setting> common_settings(const std::string& socket, const UserSettings& user) {
+/// The settings of every job, and then `more`.
+Environment common_settings_and(const std::vector<Setting>& more, const std::string& socket) {
+  const UserSettings user;
   std::vector<Setting> settings{
       // Fail, and do not fall back to sockets or to a vendor's plugin.
       {"NCCL_NET", "IB"},
@@ -196,34 +198,31 @@ std::vector<Setting> common_settings(const std::string& socket, const UserSettin
   };
   choose_protocols(user, settings);
   spread_over_workers(most_workers(socket), settings);
-  return settings;
+  settings.insert(settings.end(), more.begin(), more.end());
+  return environment_for(settings, user);
 }
 
 }  // namespace
 
 Environment job_settings(const std::string& socket) {
-  const UserSettings user;
-  std::vector<Setting> settings = common_settings(socket, user);
+  std::vector<Setting> settings;
   if (const auto file = topology_file(socket)) settings.push_back({"NCCL_TOPO_FILE", *file});
-  return environment_for(settings, user);
+  return common_settings_and(settings, socket);
 }
 
 Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
   const std::string host = format("{}{}", kLabHost, node);
-  const UserSettings user;
-  std::vector<Setting> settings = common_settings(socket, user);
-  settings.insert(settings.end(),
-                  {
-                      // No shared memory between nodes.
-                      {"NCCL_HOSTID", host},
-                      {"UCX_TLS", "rc_v,self"},
-                      // Set-up traffic stays on this machine.
-                      {"NCCL_SOCKET_IFNAME", "lo"},
-                      {"GLOO_SOCKET_IFNAME", "lo"},
-                      {"OMPI_MCA_oob_tcp_if_include", "lo", {"OMPI_MCA_oob_tcp_if_exclude"}},
-                      {"OMPI_MCA_btl_tcp_if_include", "lo", {"OMPI_MCA_btl_tcp_if_exclude"}},
-                  });
-  Environment environment = environment_for(settings, user);
+  const std::vector<Setting> settings{
+      // No shared memory between nodes.
+      {"NCCL_HOSTID", host},
+      {"UCX_TLS", "rc_v,self"},
+      // Set-up traffic stays on this machine.
+      {"NCCL_SOCKET_IFNAME", "lo"},
+      {"GLOO_SOCKET_IFNAME", "lo"},
+      {"OMPI_MCA_oob_tcp_if_include", "lo", {"OMPI_MCA_oob_tcp_if_exclude"}},
+      {"OMPI_MCA_btl_tcp_if_include", "lo", {"OMPI_MCA_btl_tcp_if_exclude"}},
+  };
+  Environment environment = common_settings_and(settings, socket);
   // A launcher on one node starts ranks on the others, so an inherited lab name is not the user's.
   if (variable("NCCL_HOSTID").starts_with(kLabHost)) environment["NCCL_HOSTID"] = host;
   return environment;

@@ -84,10 +84,9 @@ void choose_cpus(DeviceSettings& device, int node, std::span<const int> allowed,
 
 }  // namespace
 
-std::optional<std::vector<int>> parse_ranges(std::string_view text) {
+std::optional<std::vector<int>> parse_ranges(const std::string& text) {
   std::vector<int> cpus;
-  const std::string whole(text);
-  for (const absl::string_view part : absl::StrSplit(whole, ',')) {
+  for (const absl::string_view part : absl::StrSplit(text, ',')) {
     const size_t dash = part.find('-');
     int first = 0;
     int last = 0;

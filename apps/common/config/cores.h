@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "drivers/common/settings.h"
@@ -12,7 +12,7 @@
 namespace braid::daemon {
 
 /// Reads the kernel's notation for cores, such as "2-5,8". The numbers are below CPU_SETSIZE.
-std::optional<std::vector<int>> parse_ranges(std::string_view text);
+std::optional<std::vector<int>> parse_ranges(const std::string& text);
 
 /// The cores that this process may run on.
 std::vector<int> allowed_cpus();

@@ -235,10 +235,7 @@ void read_device(const Value& value, const PlaneSettings& plane_defaults, Config
   value.read({
       {"name", read_own_name, kRequired},
       {"group", [&](const Value& v) { config.groups[device.name] = read_group(v); }},
-      {"cpu",
-       [&](const Value& v) {
-         device.cpus.push_back(static_cast<int>(v.integer(0, CPU_SETSIZE - 1)));
-       }},
+      {"cpu", [&](const Value& v) { device.cpus.emplace_back(v.integer(0, CPU_SETSIZE - 1)); }},
       {"cpus", read_own_cpus},
       {"numa_node", read_numa_node},
       {"workers", read_workers},
@@ -259,14 +256,12 @@ void read_dpdk(const Value& value, Config& config) {
   };
   if (std::ranges::none_of(config.devices, has_dpdk_port)) value.fail("no port uses DPDK");
   dpdk::EalSettings& settings = config.dpdk;
+  const auto read_arguments = [&](const Value& v) {
+    for (const Value& each : v.list(0, kMaxListed)) settings.extra_arguments.push_back(each.text());
+  };
   value.read({
       yaml::boolean_field("hugepages", settings.hugepages),
-      {"eal_arguments",
-       [&](const Value& v) {
-         for (const Value& each : v.list(0, kMaxListed)) {
-           settings.extra_arguments.push_back(each.text());
-         }
-       }},
+      {"eal_arguments", read_arguments},
   });
 }
 

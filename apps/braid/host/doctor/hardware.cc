@@ -93,10 +93,8 @@ class PortChecks {
 
   const Nic& nic() const { return nic_; }
 
-  /// The verbs MTU that a daemon would get now. Zero before `check`, and if the port is unusable.
-  uint32_t verbs_mtu() const { return verbs_mtu_; }
-
-  void check() {
+  /// Returns the verbs MTU that a daemon would get now, or zero if the port is unusable.
+  uint32_t check() {
     if (!nic_.pci_address.empty()) check_binding();
     if (port_.driver == Driver::kUdp || !nic_.interface.empty()) {
       check_interface();
@@ -104,6 +102,7 @@ class PortChecks {
       check_verbs_mtu(mtu_of(port_), edit());
     }
     if (const std::optional<int> node = nic_.numa_node()) check_numa(*node);
+    return verbs_mtu_;
   }
 
  private:
@@ -317,8 +316,7 @@ void check_hardware(const DaemonSetup& setup, Findings& findings) {
     uint32_t verbs_mtu = UINT32_MAX;
     for (size_t plane = 0; plane < device.planes.size(); ++plane) {
       PortChecks checks(setup, device, plane, findings);
-      checks.check();
-      verbs_mtu = std::min(verbs_mtu, checks.verbs_mtu());
+      verbs_mtu = std::min(verbs_mtu, checks.check());
       const Nic& nic = checks.nic();
       any_pci |= !nic.pci_address.empty();
       if (device.planes[plane].port.driver == Driver::kUdp) {
