@@ -3,8 +3,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "drivers/shim/common/support.h"
-
 namespace braid::shim {
 namespace {
 
@@ -54,8 +52,7 @@ int Daemon::connect(const char* path) {
   if (hello.error == EIO) {
     refuse(EIO, "no RDMA device: braidd at %s closed the connection; its log says why", path);
   }
-  device_count_ = hello.reply.device_count;
-  anchor_ = hello.reply.anchor;
+  hello_ = hello.reply;
   return hello.error;
 }
 

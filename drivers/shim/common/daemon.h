@@ -8,6 +8,7 @@
 #include "drivers/channel/protocol.h"
 #include "drivers/channel/socket.h"
 #include "drivers/shim/common/refusal.h"
+#include "drivers/shim/common/support.h"
 
 namespace braid::shim {
 
@@ -26,8 +27,7 @@ class Daemon {
 
   int fd() const { return socket_.get(); }
   pid_t pid() const { return pid_; }
-  uint32_t device_count() const { return device_count_; }
-  uint64_t anchor() const { return anchor_; }
+  const channel::Hello::Reply& hello() const { return hello_; }
 
   /// True in the child of a fork, which must leave the connection and its rings to the parent.
   bool is_inherited() const { return getpid() != own_pid_; }
@@ -53,11 +53,11 @@ class Daemon {
   /// Waits neither for the daemon nor for another thread's call, which may be a long registration.
   void raise_cq_event(uint32_t handle) const;
 
-  /// Succeeds if the daemon has gone, so that a program can always clean up.
+  /// Sets errno too. Succeeds if the daemon has gone, so that a program can always clean up.
   template <class Request>
   int destroy(uint32_t handle) {
     const int error = call(Request{handle}).error;
-    return error == EIO ? 0 : error;
+    return result(error == EIO ? 0 : error);
   }
 
  private:
@@ -68,8 +68,7 @@ class Daemon {
   Fd socket_;
   pid_t pid_ = 0;
   pid_t own_pid_ = 0;
-  uint32_t device_count_ = 0;
-  uint64_t anchor_ = 0;
+  channel::Hello::Reply hello_{};
 };
 
 }  // namespace braid::shim

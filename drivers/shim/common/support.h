@@ -46,6 +46,13 @@ class Lock {
   pthread_mutex_t& mutex_;
 };
 
+/// Has every fork take the mutex, so that the child never finds it held by a thread that is gone.
+template <pthread_mutex_t& mutex>
+void lock_across_forks() {
+  const auto unlock = [] { pthread_mutex_unlock(&mutex); };
+  pthread_atfork([] { pthread_mutex_lock(&mutex); }, unlock, unlock);
+}
+
 /// The shims cannot unwind, so a thread that was cancelled inside them would keep its locks.
 class NoCancellation {
  public:

@@ -10,17 +10,18 @@ namespace braid::shim {
 namespace {
 
 struct Answer {
+  void set(bool is_source, const sockaddr* from, socklen_t size) {
+    if (from == nullptr || size == 0) return;
+    size = std::min<socklen_t>(size, sizeof(sockaddr_storage));
+    void* copy = std::memcpy(is_source ? &source : &destination, from, size);
+    (is_source ? info.ai_src_addr : info.ai_dst_addr) = static_cast<sockaddr*>(copy);
+    (is_source ? info.ai_src_len : info.ai_dst_len) = size;
+  }
+
   rdma_addrinfo info{};
   sockaddr_storage source{};
   sockaddr_storage destination{};
 };
-
-void set(sockaddr_storage& storage, sockaddr*& address, socklen_t& length, const sockaddr* from,
-         socklen_t size) {
-  if (from == nullptr || size == 0) return;
-  length = std::min<socklen_t>(size, sizeof storage);
-  address = static_cast<sockaddr*>(std::memcpy(&storage, from, length));
-}
 
 }  // namespace
 }  // namespace braid::shim
@@ -42,8 +43,8 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
   info = {asked.ai_flags, asked.ai_family, asked.ai_qp_type, asked.ai_port_space};
   if (info.ai_qp_type == 0) info.ai_qp_type = datagram ? IBV_QPT_UD : IBV_QPT_RC;
   if (info.ai_port_space == 0) info.ai_port_space = datagram ? RDMA_PS_UDP : RDMA_PS_TCP;
-  set(answer->source, info.ai_src_addr, info.ai_src_len, asked.ai_src_addr, asked.ai_src_len);
-  set(answer->destination, info.ai_dst_addr, info.ai_dst_len, asked.ai_dst_addr, asked.ai_dst_len);
+  answer->set(/*is_source=*/true, asked.ai_src_addr, asked.ai_src_len);
+  answer->set(/*is_source=*/false, asked.ai_dst_addr, asked.ai_dst_len);
 
   if (node != nullptr || service != nullptr) {
     const bool passive = (asked.ai_flags & RAI_PASSIVE) != 0;
@@ -55,12 +56,7 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
     addrinfo* found = nullptr;
     if (const int error = getaddrinfo(node, service, &wanted, &found)) return error;
     info.ai_family = found->ai_family;
-    if (passive) {
-      set(answer->source, info.ai_src_addr, info.ai_src_len, found->ai_addr, found->ai_addrlen);
-    } else {
-      set(answer->destination, info.ai_dst_addr, info.ai_dst_len, found->ai_addr,
-          found->ai_addrlen);
-    }
+    answer->set(/*is_source=*/passive, found->ai_addr, found->ai_addrlen);
     freeaddrinfo(found);
   }
   *res = &answer.release()->info;

@@ -44,16 +44,13 @@ int prepare_offer(Id& id, const rdma_conn_param* param, uint8_t data_limit) {
   return attach(ours, param->private_data, param->private_data_len, data_limit);
 }
 
-int describe_datagram_state(ibv_qp_attr& qp, int& mask) {
-  qp.qkey = RDMA_UDP_QKEY;
-  if (qp.qp_state == IBV_QPS_INIT) mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
-  if (qp.qp_state == IBV_QPS_RTS) mask |= IBV_QP_SQ_PSN;
-  return 0;
-}
-
 // Each end says how often the other should retry after an RNR.
-int describe_connected_state(const Id& id, ibv_qp_attr& qp, int& mask) {
-  if (qp.qp_state == IBV_QPS_INIT) {
+int describe_state(const Id& id, ibv_qp_attr& qp, int& mask) {
+  if (id.is_datagram()) {
+    qp.qkey = RDMA_UDP_QKEY;
+    if (qp.qp_state == IBV_QPS_INIT) mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+    if (qp.qp_state == IBV_QPS_RTS) mask |= IBV_QP_SQ_PSN;
+  } else if (qp.qp_state == IBV_QPS_INIT) {
     qp.qp_access_flags =
         IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
@@ -126,8 +123,7 @@ int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {
   }
   ibv_qp_attr described{.qp_state = state, .port_num = 1};
   *qp_attr_mask = IBV_QP_STATE;
-  const int error = own.is_datagram() ? describe_datagram_state(described, *qp_attr_mask)
-                                      : describe_connected_state(own, described, *qp_attr_mask);
+  const int error = describe_state(own, described, *qp_attr_mask);
   std::memcpy(qp_attr, &described, offsetof(ibv_qp_attr, rate_limit));
   return status(error);
 }

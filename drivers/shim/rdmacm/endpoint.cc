@@ -57,10 +57,7 @@ int set_up_endpoint(rdma_cm_id* id, const rdma_addrinfo& where, ibv_pd* pd,
   }
   if (rdma_bind_addr(id, where.ai_src_addr) != 0) return -1;
   if (pd != nullptr) id->pd = pd;
-  if (init == nullptr) return 0;
-  Owned<ibv_qp_init_attr>& kept = Id::of(id).endpoint_qp = make<ibv_qp_init_attr>();
-  if (kept == nullptr) return minus_one_with(ENOMEM);
-  *kept = *init;
+  if (init != nullptr) Id::of(id).endpoint_qp = *init;
   return 0;
 }
 
@@ -127,10 +124,8 @@ void rdma_destroy_srq(rdma_cm_id* id) {
 int rdma_create_ep(rdma_cm_id** id, rdma_addrinfo* res, ibv_pd* pd,
                    ibv_qp_init_attr* qp_init_attr) {
   rdma_cm_id* made = nullptr;
-  if (rdma_create_id(nullptr, &made, nullptr, static_cast<rdma_port_space>(res->ai_port_space)) !=
-      0) {
-    return -1;
-  }
+  const auto port_space = static_cast<rdma_port_space>(res->ai_port_space);
+  if (rdma_create_id(nullptr, &made, nullptr, port_space) != 0) return -1;
   if (set_up_endpoint(made, *res, pd, qp_init_attr) != 0) {
     const int error = errno;
     rdma_destroy_ep(made);

@@ -123,8 +123,12 @@ int await_token(int fd) {
   return recv(fd, &token, 1, MSG_PEEK) < 0 ? errno : 0;
 }
 
-[[noreturn]] void sleep_for_ever() {
-  for (;;) pause();
+/// Lets the event's id be destroyed, which another thread may then do at once.
+void stop_counting(Event& event) {
+  Process& process = *event.counted_in->process;
+  const Lock lock(process.mutex);
+  --std::exchange(event.counted_in, nullptr)->events_out;
+  pthread_cond_broadcast(&process.acknowledged);
 }
 
 /// What to do about a connection that could not be made. Null for other events, and for the peer
@@ -201,8 +205,8 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
       if (taken != nullptr && taken->counted_in == nullptr) taken.reset();
     }
     // Another thread has destroyed the channel, as rping does. The kernel's channel would then
-    // never wake this thread, and programs take an error here as fatal.
-    if (error == EINVAL || error == EBADF) sleep_for_ever();
+    // never wake this thread, and programs take an error here as fatal. So it sleeps for ever.
+    while (error == EINVAL || error == EBADF) pause();
     if (error != 0) return minus_one_with(error);
   }
   act_on(taken->cm);
@@ -213,12 +217,8 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
 int rdma_ack_cm_event(rdma_cm_event* event) {
   if (event == nullptr) return status(refuse(EINVAL, "rdma_ack_cm_event: the event is null"));
   const Owned<Event> own(reinterpret_cast<Event*>(event));
-  if (own->counted_in == nullptr) return 0;
-  Process* process = own->counted_in->process;
-  if (process->daemon.is_inherited()) return 0;
-  const Lock lock(process->mutex);
-  --own->counted_in->events_out;
-  pthread_cond_broadcast(&process->acknowledged);
+  const Id* id = own->counted_in;
+  if (id != nullptr && !id->process->daemon.is_inherited()) stop_counting(*own);
   return 0;
 }
 
@@ -235,18 +235,14 @@ int rdma_get_request(rdma_cm_id* listen, rdma_cm_id** id) {
     return status(refuse_without_daemon());
   }
 
+  std::optional<ibv_qp_init_attr> init = listener.endpoint_qp;
+  ibv_pd* pd = listen->pd;
   // The new id keeps the event unacknowledged, which must not block destroying the listener.
-  {
-    const Lock lock(listener.process->mutex);
-    --std::exchange(reinterpret_cast<Event*>(event)->counted_in, nullptr)->events_out;
-    pthread_cond_broadcast(&listener.process->acknowledged);
-  }
+  stop_counting(*reinterpret_cast<Event*>(event));
   rdma_cm_id* requested = event->id;
   requested->event = event;
-  ibv_qp_init_attr init =
-      listener.endpoint_qp != nullptr ? *listener.endpoint_qp : ibv_qp_init_attr{};
   if (rdma_migrate_id(requested, nullptr) != 0 ||
-      (listener.endpoint_qp != nullptr && rdma_create_qp(requested, listen->pd, &init) != 0)) {
+      (init && rdma_create_qp(requested, pd, &*init) != 0)) {
     const int error = errno;
     rdma_destroy_id(requested);
     return minus_one_with(error);

@@ -3,6 +3,8 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <optional>
+
 #include "drivers/channel/cm_protocol.h"
 #include "drivers/shim/common/daemon.h"
 #include "drivers/shim/common/support.h"
@@ -56,7 +58,7 @@ struct Id {
   CmOffer ours{};
   CmOffer theirs{};
   ibv_sa_path_rec path{};
-  Owned<ibv_qp_init_attr> endpoint_qp;  // For the ids that rdma_get_request makes.
+  std::optional<ibv_qp_init_attr> endpoint_qp;  // For the ids that rdma_get_request makes.
 
   // Under Process::mutex.
   Id* next = nullptr;

@@ -8,11 +8,7 @@ namespace {
 pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 Process* current = nullptr;
 
-// A child may use rdma_cm, whatever the parent's other threads were doing at the fork.
-[[gnu::constructor]] void guard_start_across_forks() {
-  const auto unlock = [] { pthread_mutex_unlock(&starting); };
-  pthread_atfork([] { pthread_mutex_lock(&starting); }, unlock, unlock);
-}
+[[gnu::constructor]] void guard_forks() { lock_across_forks<starting>(); }
 
 void open_devices(Process& process) {
   ibv_device** list = ibv_get_device_list(nullptr);

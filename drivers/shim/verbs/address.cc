@@ -42,7 +42,7 @@ ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
 int ibv_destroy_ah(ibv_ah* ah) {
   const int error = Context::of(ah->context).daemon.destroy<channel::DestroyAddress>(ah->handle);
   if (error == 0) Dispose()(ah);
-  return result(error);
+  return error;
 }
 
 int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc, ibv_grh* grh,

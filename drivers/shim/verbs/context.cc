@@ -21,11 +21,7 @@ pthread_mutex_t devices_mutex = PTHREAD_MUTEX_INITIALIZER;
 std::array<Device, kMaxDevices> devices;
 uint32_t devices_known = 0;
 
-// A child may list the devices, whatever the parent's other threads were doing at the fork.
-[[gnu::constructor]] void guard_devices_across_forks() {
-  const auto unlock = [] { pthread_mutex_unlock(&devices_mutex); };
-  pthread_atfork([] { pthread_mutex_lock(&devices_mutex); }, unlock, unlock);
-}
+[[gnu::constructor]] void guard_forks() { lock_across_forks<devices_mutex>(); }
 
 Device* remember(const char* socket, const channel::DeviceInfo& info) {
   const Lock lock(devices_mutex);
@@ -74,7 +70,7 @@ int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
   // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
   if (context.daemon.pid() > 0) prctl(PR_SET_PTRACER, context.daemon.pid());
-  context.anchor.map_at(context.daemon.anchor());
+  context.anchor.map_at(context.daemon.hello().anchor);
   const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
   auto opened = context.daemon.call(
       channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());
@@ -152,7 +148,7 @@ using namespace braid::shim;
 ibv_device** ibv_get_device_list(int* num_devices) {
   Daemon daemon;
   const char* socket = channel::socket_path();
-  const uint32_t offered = daemon.connect(socket) == 0 ? daemon.device_count() : 0;
+  const uint32_t offered = daemon.connect(socket) == 0 ? daemon.hello().device_count : 0;
   auto** list = static_cast<ibv_device**>(std::calloc(offered + 1, sizeof(void*)));
   if (list == nullptr) return null_with(ENOMEM);
 

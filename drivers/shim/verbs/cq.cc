@@ -200,7 +200,7 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   }
   const int error = context.daemon.destroy<channel::DestroyChannel>(own.handle);
   if (error == 0) Dispose()(&own);
-  return result(error);
+  return error;
 }
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
@@ -270,9 +270,7 @@ int ibv_destroy_cq(ibv_cq* cq) {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
     if (own.qps > 0) return refuse(EBUSY, "the CQ is still in use; first destroy its QPs");
-    if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) {
-      return result(error);
-    }
+    if (const int error = context.daemon.destroy<channel::DestroyCq>(cq->handle)) return error;
     context.cqs[channel::slot_of(cq->handle)] = nullptr;
     if (cq->channel != nullptr) --cq->channel->refcnt;
   }

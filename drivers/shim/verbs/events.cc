@@ -17,30 +17,23 @@ bool concerns_srq(ibv_event_type type) {
   return type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED;
 }
 
-template <class Table>
-auto* claim(const Table& table, uint32_t handle) {
+/// Counts the event in its object, and points `element` to that. False if the object is gone.
+template <class Table, class Verbs>
+bool claim(const Table& table, uint32_t handle, Verbs*& element) {
   auto* object = table[channel::slot_of(handle)];
-  const bool alive = object != nullptr && object->verbs().handle == handle;
-  if (alive) ++object->async_events;
-  return alive ? &object->verbs() : nullptr;
+  if (object == nullptr || object->verbs().handle != handle) return false;
+  ++object->async_events;
+  element = &object->verbs();
+  return true;
 }
 
 /// False when the object has been destroyed meanwhile.
 bool translate(Context& context, const channel::AsyncEvent& raised, ibv_async_event& event) {
   const Lock lock(context.tables);
   event = {.event_type = raised.type};
-  if (raised.type == IBV_EVENT_CQ_ERR) {
-    event.element.cq = claim(context.cqs, raised.handle);
-    return event.element.cq != nullptr;
-  }
-  if (concerns_qp(raised.type)) {
-    event.element.qp = claim(context.qps, raised.handle);
-    return event.element.qp != nullptr;
-  }
-  if (concerns_srq(raised.type)) {
-    event.element.srq = claim(context.srqs, raised.handle);
-    return event.element.srq != nullptr;
-  }
+  if (raised.type == IBV_EVENT_CQ_ERR) return claim(context.cqs, raised.handle, event.element.cq);
+  if (concerns_qp(raised.type)) return claim(context.qps, raised.handle, event.element.qp);
+  if (concerns_srq(raised.type)) return claim(context.srqs, raised.handle, event.element.srq);
   event.element.port_num = 1;
   return true;
 }

@@ -132,17 +132,15 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
 int ibv_dealloc_pd(ibv_pd* pd) {
   const int error = Context::of(pd->context).daemon.destroy<channel::DestroyPd>(pd->handle);
   if (error == 0) Dispose()(pd);
-  return result(error);
+  return error;
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
   Owned<Mr> mr = make<Mr>();
   if (mr == nullptr) return null_with(ENOMEM);
-  const int error = register_as(*mr, pd,
-                                {.address = reinterpret_cast<uint64_t>(addr),
-                                 .length = length,
-                                 .iova = iova,
-                                 .access = access});
+  const auto address = reinterpret_cast<uint64_t>(addr);
+  const int error =
+      register_as(*mr, pd, {.address = address, .length = length, .iova = iova, .access = access});
   return error == 0 ? &mr.release()->verbs : null_with(error);
 }
 
@@ -182,7 +180,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 int ibv_dereg_mr(ibv_mr* mr) {
   const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
   if (error == 0) Dispose()(&Mr::of(mr));
-  return result(error);
+  return error;
 }
 
 // The daemon goes through the program's page tables, so copy-on-write cannot mislead it.

@@ -47,8 +47,7 @@ int describe(ibv_context* context, const ibv_qp_init_attr_ex& init, channel::Cre
 }
 
 void discard_completions(Qp& qp) {
-  const ibv_qp& verbs = qp.verbs();
-  for (ibv_cq* cq : {verbs.send_cq, verbs.recv_cq}) Cq::of(cq).discard(qp);
+  for (ibv_cq* cq : {qp.verbs().send_cq, qp.verbs().recv_cq}) Cq::of(cq).discard(qp);
 }
 
 void forget_work(Qp& qp) {
@@ -191,9 +190,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
-    if (const int error = context.daemon.destroy<channel::DestroyQp>(qp->handle)) {
-      return result(error);
-    }
+    if (const int error = context.daemon.destroy<channel::DestroyQp>(qp->handle)) return error;
     discard_completions(own);
     for (ibv_cq* cq : {qp->send_cq, qp->recv_cq}) --Cq::of(cq).qps;
     context.qps[channel::slot_of(qp->handle)] = nullptr;

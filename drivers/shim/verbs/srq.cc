@@ -73,9 +73,7 @@ int ibv_destroy_srq(ibv_srq* srq) {
   {
     // Held across the call, since another thread may be given the slot as soon as it is free.
     const Lock lock(context.tables);
-    if (const int error = context.daemon.destroy<channel::DestroySrq>(srq->handle)) {
-      return result(error);
-    }
+    if (const int error = context.daemon.destroy<channel::DestroySrq>(srq->handle)) return error;
     context.srqs[channel::slot_of(srq->handle)] = nullptr;
   }
   await_acknowledgments(*srq, srq->events_completed, own.async_events);

@@ -144,11 +144,7 @@ class DescriptorIndex {
 pthread_mutex_t index_mutex = PTHREAD_MUTEX_INITIALIZER;
 constinit DescriptorIndex descriptor_index;
 
-// A child may register memory, whatever the parent's other threads were doing at the fork.
-[[gnu::constructor]] void guard_index_across_forks() {
-  const auto unlock = [] { pthread_mutex_unlock(&index_mutex); };
-  pthread_atfork([] { pthread_mutex_lock(&index_mutex); }, unlock, unlock);
-}
+[[gnu::constructor]] void guard_forks() { lock_across_forks<index_mutex>(); }
 
 }  // namespace
 
