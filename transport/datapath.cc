@@ -63,7 +63,11 @@ void Datapath::retire(Batch& batch) {
     }
   }
   std::vector<Datagram>& taker = transmits ? outgoing(batch.plane) : spent(batch.plane);
-  taker.insert(taker.end(), batch.datagrams.begin(), batch.datagrams.end());
+  if (taker.empty()) {
+    taker.swap(batch.datagrams);
+  } else {
+    taker.insert(taker.end(), batch.datagrams.begin(), batch.datagrams.end());
+  }
 }
 
 }  // namespace braid

@@ -143,7 +143,7 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
                !ack.receiver->write_ack(ack.flow, plane_index, out)) {
       continue;
     }
-    context_.own_batches.open_batch().add(burst[count++], nullptr);
+    context_.own_batches.open_batch().add_packet(burst[count++], nullptr);
   }
   return count;
 }

@@ -6,6 +6,7 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 
 #include "drivers/memory/word_copy.h"

@@ -3,7 +3,6 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -77,7 +76,7 @@ class SyscallMover final : public CpuMover {
   std::optional<size_t> transfer_by_pid(bool store);
   size_t transfer_by_file(bool store);
 
-  std::atomic<Route> route_;  // The control thread reads it.
+  Route route_;
   const pid_t pid_;
   const Fd memory_file_;
   const uint64_t anchor_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "transport/base/list.h"
-#include "transport/copy/copy.h"
+#include "transport/copy/mr_table.h"
 #include "transport/wire/codec.h"
 #include "transport/wire/roce.h"
 
@@ -46,25 +46,26 @@ struct Batch {
   struct Source {
     OutboundMessage* message;
     UdQp* ud_qp;
-    size_t copies_end;  // The packet's loads are those after the previous packet's, up to here.
+    size_t first_copy;
   };
 
-  // Assigns by field, so that the compiler builds the copy in place. Copying it whole would stall.
-  void add(const Copy& copy) {
-    copies.emplace_back() = {copy.mover,  copy.view,     copy.address,   copy.buffer,
-                             copy.length, copy.kind,     copy.reduction, false,
-                             copy.owner,  copy.sequence, copy.dependent};
+  /// Adds a copy between `buffer` and `address`, which is in the program and within `mr`.
+  void add_copy(Copy::Kind kind, const Mr& mr, uint64_t address, Bytes buffer, CopyOwner* owner,
+                uint16_t sequence, bool dependent = false) {
+    copies.emplace_back(mr.mover, mr.view, address, const_cast<uint8_t*>(buffer.data()),
+                        static_cast<uint32_t>(buffer.size()), kind, mr.reduction, false, owner,
+                        sequence, dependent);
   }
 
-  /// Takes a buffer to transmit, whose headers are written and whose loads have just been added.
-  void add(const Datagram& packet, OutboundMessage* message, UdQp* ud_qp = nullptr) {
-    datagrams.push_back(packet);
-    sources.push_back({message, ud_qp, copies.size()});
+  /// Takes an empty buffer for a packet to transmit. The packet's loads are the copies added next.
+  Datagram& add_packet(const Datagram& buffer, OutboundMessage* message, UdQp* ud_qp = nullptr) {
+    sources.emplace_back(message, ud_qp, copies.size());
+    return datagrams.emplace_back(buffer);
   }
 
   bool has_failed_load(size_t packet) const {
-    const size_t first = packet > 0 ? sources[packet - 1].copies_end : 0;
-    return std::any_of(copies.data() + first, copies.data() + sources[packet].copies_end,
+    const size_t end = packet + 1 < sources.size() ? sources[packet + 1].first_copy : copies.size();
+    return std::any_of(copies.data() + sources[packet].first_copy, copies.data() + end,
                        [](const Copy& copy) { return copy.failed; });
   }
 
@@ -72,6 +73,7 @@ struct Batch {
   Direction direction = Direction::kReceive;
   uint8_t plane = 0;
   std::vector<Datagram> datagrams;  // The port's buffers, which the batch owns.
+  size_t buffers = 0;               // How many there were when it was submitted.
   std::vector<Arrival> arrivals;
   std::deque<UdArrival> ud_arrivals;  // Copies point into these, so they must not move.
   std::vector<Source> sources;        // One for each datagram to transmit.

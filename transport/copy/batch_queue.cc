@@ -25,8 +25,9 @@ void BatchQueue::submit() {
   ++submitted_;
   batches_.push_back(batch.link);
   pool_.in_flight.enlist(in_flight_link);
-  buffers_ += batch.datagrams.size();
-  pool_.buffers += batch.datagrams.size();
+  batch.buffers = batch.datagrams.size();
+  buffers_ += batch.buffers;
+  pool_.buffers += batch.buffers;
   full_ |= buffers_ >= pool_.queue_limit || pool_.is_full();
 }
 
@@ -38,8 +39,8 @@ Batch* BatchQueue::finished_batch() const {
 void BatchQueue::pop() {
   Batch& batch = *batches_.pop_front();
   ++retired_;
-  buffers_ -= batch.datagrams.size();
-  pool_.buffers -= batch.datagrams.size();
+  buffers_ -= batch.buffers;
+  pool_.buffers -= batch.buffers;
   recycle(batch);
   if (is_idle()) {
     in_flight_link.unlink();

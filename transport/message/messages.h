@@ -18,7 +18,7 @@ class Tag;
 
 /// An empty message still takes a packet.
 constexpr uint64_t packets_for(uint64_t bytes, uint32_t mtu) {
-  return std::max<uint64_t>(1, (bytes + mtu - 1) / mtu);
+  return bytes <= mtu ? 1 : (bytes + mtu - 1) / mtu;
 }
 
 /// The payload that packet `posn` of a message must carry; nullopt when the message has no such

@@ -39,21 +39,15 @@ Opcode opcode_for(Operation operation, bool last, bool send_last) {
 
 }  // namespace
 
-void plan_copies(const Copy& whole, const SgeList& sges, uint64_t offset, Access access,
-                 uint64_t pd, const MrTable& mrs, Batch& batch) {
-  uint8_t* buffer = whole.buffer;
-  sges.for_each_piece(offset, whole.length, [&](const Sge& piece) {
+void plan_copies(Bytes buffer, const SgeList& sges, uint64_t offset, Access access, uint64_t pd,
+                 const MrTable& mrs, Batch& batch, CopyOwner* owner, uint16_t sequence) {
+  const Copy::Kind kind = access == kLocalWrite ? Copy::Kind::kStore : Copy::Kind::kLoad;
+  sges.for_each_piece(offset, buffer.size(), [&](const Sge& piece) {
     const Mr* found = mrs.find(piece.key, pd, piece.address, piece.length, access);
     const Mr& mr = found != nullptr ? *found : kGoneMr;
-    batch.add({.mover = mr.mover,
-               .view = mr.view,
-               .address = mr.translate(piece.address),
-               .buffer = buffer,
-               .length = piece.length,
-               .kind = whole.kind,
-               .owner = whole.owner,
-               .sequence = whole.sequence});
-    buffer += piece.length;
+    batch.add_copy(kind, mr, mr.translate(piece.address), buffer.first(piece.length), owner,
+                   sequence);
+    buffer = buffer.subspan(piece.length);
     return found != nullptr;
   });
 }
@@ -84,15 +78,14 @@ uint32_t describe_fragment(const Fragment& fragment, const TagOwner& qp, wire::D
 void gather(const Fragment& fragment, MutableBytes payload, const TagOwner& qp,
             const MrTable& mrs) {
   OutboundMessage& message = *fragment.message;
-  message.tag->use_in_open_batch(message);
+  message.tag->use_in_batch(message, qp.batches->open_number());
   const uint64_t offset = message.offset + uint64_t{fragment.posn} * qp.mtu;
   if (message.flags.is_inline) {
     std::copy_n(message.inline_data.data() + offset, payload.size(), payload.data());
     return;
   }
   const Access access = is_response(message.operation) ? kRemoteRead : kLocalRead;
-  plan_copies(load_into(payload), message.sges, offset, access, qp.pd, mrs,
-              qp.batches->open_batch());
+  plan_copies(payload, message.sges, offset, access, qp.pd, mrs, qp.batches->open_batch());
 }
 
 }  // namespace braid

@@ -18,24 +18,10 @@ uint32_t describe_fragment(const Fragment& fragment, const TagOwner& qp, wire::D
 /// free the memory. That packet goes without its payload, and the message is only withdrawn.
 void gather(const Fragment& fragment, MutableBytes payload, const TagOwner& qp, const MrTable& mrs);
 
-/// Plans the copies between `whole.buffer` and `offset` in a scatter/gather list. `whole` gives all
-/// but the program's side. The copy for an SGE that no MR in `pd` allows `access` to will fail.
-void plan_copies(const Copy& whole, const SgeList& sges, uint64_t offset, Access access,
-                 uint64_t pd, const MrTable& mrs, Batch& batch);
-
-/// The `whole` for storing a payload of the owner's message with that sequence number.
-inline Copy store_of(Bytes payload, CopyOwner& owner, uint16_t sequence) {
-  return {.buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
-          .length = static_cast<uint32_t>(payload.size()),
-          .kind = Copy::Kind::kStore,
-          .owner = &owner,
-          .sequence = sequence};
-}
-
-inline Copy load_into(MutableBytes payload) {
-  return {.buffer = payload.data(),
-          .length = static_cast<uint32_t>(payload.size()),
-          .kind = Copy::Kind::kLoad};
-}
+/// Plans the copies between `buffer` and `offset` in a scatter/gather list: stores if `access` is
+/// kLocalWrite, and otherwise loads. The copy for an SGE that no MR in `pd` allows will fail.
+void plan_copies(Bytes buffer, const SgeList& sges, uint64_t offset, Access access, uint64_t pd,
+                 const MrTable& mrs, Batch& batch, CopyOwner* owner = nullptr,
+                 uint16_t sequence = 0);
 
 }  // namespace braid

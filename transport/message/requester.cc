@@ -274,9 +274,9 @@ Verdict Requester::accept_response(const wire::DataPacket& packet) {
   if (message->response.contains(packet.posn)) return {Verdict::Kind::kRepeated};
 
   const uint64_t offset = message->offset + uint64_t{packet.posn} * qp_.mtu;
-  tag_.use_in_open_batch(*message);
-  plan_copies(store_of(*payload, *this, message->msn), message->sges, offset, kLocalWrite, qp_.pd,
-              context_.mrs, qp_.batches->open_batch());
+  tag_.use_in_batch(*message, qp_.batches->open_number());
+  plan_copies(*payload, message->sges, offset, kLocalWrite, qp_.pd, context_.mrs,
+              qp_.batches->open_batch(), this, message->msn);
   message->response.insert(packet.posn);
   tag_.unsettle();
   if (is_answered(*message)) {

@@ -218,8 +218,8 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
   if (packet.posn >= send.packets) return reject_send(send, Status::kLocalOperation);
   if (send.arrived.contains(packet.posn)) return {Verdict::Kind::kRepeated};
   if (last && packet.posn < send.posn_end) return reject_send(send, Status::kLocalOperation);
-  plan_copies(store_of(payload, *this, send.msn), send.receive->sges, offset, kLocalWrite,
-              receives_.pd_or(qp_.pd), context_.mrs, qp_.batches->open_batch());
+  plan_copies(payload, send.receive->sges, offset, kLocalWrite, receives_.pd_or(qp_.pd),
+              context_.mrs, qp_.batches->open_batch(), this, send.msn);
   if (last) {
     send.packets = packet.posn + 1;
     send.length = offset + payload.size();
@@ -316,15 +316,10 @@ void Responder::execute(InboundMessage& message) {
 
 void Responder::plan_atomic(InboundMessage& atomic, const Mr& mr) {
   const bool adds = atomic.operation == Operation::kFetchAdd;
-  qp_.batches->open_batch().add({.mover = mr.mover,
-                                 .view = mr.view,
-                                 .address = mr.translate(atomic.remote_address),
-                                 .buffer = bytes_of(atomic.atomic).data(),
-                                 .length = kAtomicBytes,
-                                 .kind = adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap,
-                                 .owner = this,
-                                 .sequence = atomic.msn,
-                                 .dependent = true});
+  qp_.batches->open_batch().add_copy(adds ? Copy::Kind::kFetchAdd : Copy::Kind::kCompareSwap, mr,
+                                     mr.translate(atomic.remote_address),
+                                     bytes_of(atomic.atomic).first(kAtomicBytes), this, atomic.msn,
+                                     true);
 }
 
 // A held tail can fail after all the packets of its write have been acknowledged. No NAK can then
@@ -342,14 +337,6 @@ Verdict Responder::reject(const Fault& fault, const char* cause) {
   tag_.note_cause(cause);
   tag_.unsettle();
   return Verdict::rejected(fault.nak);
-}
-
-Verdict Responder::confirm(uint16_t msn) const {
-  if (fault_ && (msn == fault_->msn || fault_->retroactive)) return Verdict::rejected(fault_->nak);
-  if (tag_.failed() || (fault_ && before(fault_->msn, msn))) {
-    return Verdict::rejected(AckStatus::kOperationalError);
-  }
-  return {};
 }
 
 bool Responder::may_deliver(const InboundMessage* message) const {

@@ -28,11 +28,6 @@ void Tag::post(const ReceiveRequest& request) {
   if (failed() || wanted_csn_) unsettle();
 }
 
-bool Tag::has_fragment(bool requests_held) const {
-  return responses_.has_fragment() ||
-         (!requests_held && (!returned_.empty() || requester_.has_fragment()));
-}
-
 const OutboundMessage& Tag::next_message(bool requests_held) const {
   if (!requests_held && !returned_.empty()) return *returned_.front().message;
   const bool request = !responses_.has_fragment() ||
@@ -89,17 +84,6 @@ void Tag::on_load_failed(OutboundMessage& message) {
   } else {
     requester_.fail(message, Status::kLocalProtection);
   }
-}
-
-Verdict Tag::accept(const wire::DataPacket& packet) {
-  if (awaits_psn_ && !failed() && !packet.is_response()) {
-    ++context_.counters.rx_unknown_tag;
-    return {Verdict::Kind::kNoBuffer};
-  }
-  const Verdict verdict =
-      packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
-  if (verdict.accepted()) last_batch_ = qp_.batches->open_number();
-  return verdict;
 }
 
 void Tag::want_receive(uint16_t csn) {

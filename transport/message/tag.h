@@ -39,7 +39,10 @@ class Tag final : private BatchQueue::Waiter {
   void post(const ReceiveRequest& request);
 
   // Transmission. An HRNR holds requests but not responses.
-  bool has_fragment(bool requests_held) const;
+  bool has_fragment(bool requests_held) const {
+    return responses_.has_fragment() ||
+           (!requests_held && (!returned_.empty() || requester_.has_fragment()));
+  }
   const OutboundMessage& next_message(bool requests_held) const;  // That of the next fragment.
   Fragment take_fragment(bool requests_held);
   void on_acknowledged(const Fragment& fragment);
@@ -49,16 +52,25 @@ class Tag final : private BatchQueue::Waiter {
   /// Takes back data that must be sent under a new FSN, with no back-off.
   void on_returned(const Fragment& fragment);
 
-  /// Keeps the message, and this tag's queues, from ending before the open batch has retired.
-  void use_in_open_batch(OutboundMessage& message) {
-    last_batch_ = message.batch = qp_.batches->open_number();
+  /// Keeps the message, and this tag's queues, from ending before that batch has retired.
+  void use_in_batch(OutboundMessage& message, uint64_t batch) {
+    last_batch_ = message.batch = batch;
   }
 
   /// A packet's payload could not be loaded. See `gather`.
   void on_load_failed(OutboundMessage& message);
 
   // Reception, in the order that Responder describes.
-  Verdict accept(const wire::DataPacket& packet);
+  Verdict accept(const wire::DataPacket& packet) {
+    if (awaits_psn_ && !failed() && !packet.is_response()) {
+      ++context_.counters.rx_unknown_tag;
+      return {Verdict::Kind::kNoBuffer};
+    }
+    const Verdict verdict =
+        packet.is_response() ? requester_.accept_response(packet) : responder_.accept(packet);
+    if (verdict.accepted()) last_batch_ = qp_.batches->open_number();
+    return verdict;
+  }
   void execute() { responder_.execute(); }
   Verdict confirm(uint16_t msn, bool is_response) const {
     return is_response ? requester_.confirm(msn) : responder_.confirm(msn);

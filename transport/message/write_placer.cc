@@ -56,13 +56,16 @@ void begin(InboundMessage& write, const Mr& mr) {
 
 }  // namespace
 
-inline void WritePlacer::store(InboundMessage& write, const Copy& copy) {
+inline void WritePlacer::store(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes bytes,
+                               Copy::Kind kind) {
+  const bool is_tail = offset >= write.length - write.tail_bytes;
+  Batch& batch = qp_.batches->open_batch();
+  batch.add_copy(kind, mr, write.address + offset, bytes, &owner_, write.msn, is_tail);
   const int position = window_.position_of(write.msn);
   if (write.ordering != InboundMessage::Ordering::kNone && position + 1 < strict_end_) {
-    store_around_newer(copy, position);
-  } else {
-    if (write.is_strict()) strict_end_ = std::max(strict_end_, position + 1);
-    qp_.batches->open_batch().add(copy);
+    spare_newer_bytes(batch.copies, position);
+  } else if (write.is_strict()) {
+    strict_end_ = std::max(strict_end_, position + 1);
   }
 }
 
@@ -75,42 +78,25 @@ void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, By
     std::ranges::copy(payload.subspan(body), &write.tail[offset + body - tail_offset]);
   }
   if (body == 0) return;
-  store(write, {.mover = mr.mover,
-                .view = mr.view,
-                .address = write.address + offset,
-                .buffer = const_cast<uint8_t*>(payload.data()),  // A store only reads it.
-                .length = body,
-                .kind = mr.reduction ? Copy::Kind::kReduce : Copy::Kind::kStore,
-                .reduction = mr.reduction,
-                .owner = &owner_,
-                .sequence = write.msn});
+  store(write, mr, offset, payload.first(body),
+        mr.reduction ? Copy::Kind::kReduce : Copy::Kind::kStore);
 }
 
+// Even with relaxed ordering, programs poll the very last byte, so the last word ascends.
 void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
-  const Copy tail{.mover = mr.mover,
-                  .view = mr.view,
-                  .address = write.address + write.length - write.tail_bytes,
-                  .buffer = write.tail.data(),
-                  .length = write.tail_bytes,
-                  .kind = write.is_strict() ? Copy::Kind::kStoreAscending : Copy::Kind::kStore,
-                  .owner = &owner_,
-                  .sequence = write.msn,
-                  .dependent = true};
-  if (write.is_strict()) {
-    store(write, tail);
-    return;
+  const Bytes tail(write.tail.data(), write.tail_bytes);
+  const uint32_t ascending = write.is_strict() ? tail.size() : end_from_word(write, kWordBytes);
+  if (ascending < tail.size()) {
+    store(write, mr, write.length - tail.size(), tail.first(tail.size() - ascending),
+          Copy::Kind::kStore);
   }
-  // Even with relaxed ordering, programs poll the very last byte.
-  const uint32_t cut = tail.length - end_from_word(write, kWordBytes);
-  if (cut > 0) store(write, part_of(tail, 0, cut));
-  Copy last = part_of(tail, cut, tail.length);
-  last.kind = Copy::Kind::kStoreAscending;
-  store(write, last);
+  store(write, mr, write.length - ascending, tail.last(ascending), Copy::Kind::kStoreAscending);
 }
 
-// Plans the parts of `copy` that no newer strict write has placed. Newer relaxed writes do not
-// count, because an older write may have overwritten their bytes since.
-void WritePlacer::store_around_newer(Copy copy, int position) {
+// Cuts out of the last copy the bytes that a newer strict write has placed. Newer relaxed writes do
+// not count, because an older write may have overwritten their bytes since.
+void WritePlacer::spare_newer_bytes(std::vector<Copy>& copies, int position) const {
+  const Copy copy = copies.back();
   std::optional<ByteMask> overwritten;
   for (int later = position + 1; later < strict_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
@@ -118,14 +104,12 @@ void WritePlacer::store_around_newer(Copy copy, int position) {
       mark_placed(*newer, copy, qp_.mtu, overwritten);
     }
   }
-  if (!overwritten) {
-    qp_.batches->open_batch().add(copy);
-    return;
-  }
+  if (!overwritten) return;
+  copies.pop_back();
   for (uint32_t from = 0, to = 0; from < copy.length; from = to) {
     const bool skip = overwritten->test(from);
     while (to < copy.length && overwritten->test(to) == skip) ++to;
-    if (!skip) qp_.batches->open_batch().add(part_of(copy, from, to));
+    if (!skip) copies.push_back(part_of(copy, from, to));
   }
 }
 

@@ -29,8 +29,8 @@ class WritePlacer {
   void on_pop() { strict_end_ -= strict_end_ > 0 ? 1 : 0; }
 
  private:
-  void store(InboundMessage& write, const Copy& copy);
-  void store_around_newer(Copy copy, int position);
+  void store(InboundMessage& write, const Mr& mr, uint32_t offset, Bytes bytes, Copy::Kind kind);
+  void spare_newer_bytes(std::vector<Copy>& copies, int position) const;
 
   CopyOwner& owner_;
   const InboundWindow& window_;

@@ -27,7 +27,9 @@ class LaneSet {
   bool has_suspects() const;
 
   /// Where a flow belongs while every lane works, and the lowest flow that belongs on a lane.
-  Lane& home_of(uint32_t flow) { return lanes_[(base_ + flow) % lanes_.size()]; }
+  Lane& home_of(uint32_t flow) {
+    return lanes_[lanes_.size() == 1 ? 0 : (base_ + flow) % lanes_.size()];
+  }
   uint32_t first_flow_of(const Lane& lane) const;
 
   /// The first usable one of: the flow's home, its present lane, a substitute.

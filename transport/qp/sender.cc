@@ -62,27 +62,21 @@ void Sender::set_timeout(Nanos timeout, uint8_t retry_count) {
   if (timeout > 0ns) recovery_.limit_initial_rto(timeout);
 }
 
-bool Sender::write_packet(Turn& turn, Datagram& out) {
+bool Sender::write_packet(Turn& turn, const Datagram& buffer) {
   const bool paced = context_.now < next_send_at_;
   if (paced) context_.timers.arm_by(pace_timer_, next_send_at_);
   turn.blocked = paced || !qp_.has_batch_room();
   if (turn.blocked) return false;
 
-  const bool resent = !turn.lane->resending.empty() && write_retransmission(*turn.lane, out);
-  if (!resent && !write_new(turn, out)) {
-    turn.blocked = true;
-    turn.finished = qp_.backlog == 0;
-    return false;
-  }
-  const uint32_t framed_bytes = out.size + context_.settings.framing_bytes;
-  pace(framed_bytes);
-  ++turn.packets;
-  turn.bytes += framed_bytes;
-  return true;
+  if (!turn.lane->resending.empty() && write_retransmission(turn, buffer)) return true;
+  turn.blocked = !write_new(turn, buffer);
+  turn.finished = turn.blocked && qp_.backlog == 0;
+  return !turn.blocked;
 }
 
 // A flow that may not resend now leaves the list; its next acknowledgment or timer brings it back.
-bool Sender::write_retransmission(Lane& lane, Datagram& out) {
+bool Sender::write_retransmission(Turn& turn, const Datagram& buffer) {
+  Lane& lane = *turn.lane;
   while (TxFlow* flow = lane.resending.pop_front()) {
     Tracker& tracker = flow->tracker;
     // A lost packet keeps its place in the window, unless the window has shrunk meanwhile.
@@ -113,14 +107,14 @@ bool Sender::write_retransmission(Lane& lane, Datagram& out) {
     if (packet->last != Resend::kHrnr) {
       window_.on_retransmission(*flow, packet->last == Resend::kTimeout);
     }
-    write(*flow, *packet, true, out);
+    write(turn, *flow, *packet, true, buffer);
     timer_.watch(*flow);
     return true;
   }
   return false;
 }
 
-bool Sender::write_new(const Turn& turn, Datagram& out) {
+bool Sender::write_new(Turn& turn, const Datagram& buffer) {
   Lane& lane = *turn.lane;
   const bool held = flows_.requests_held();
   Tag* tag = tags_.next_ready(held);
@@ -153,7 +147,7 @@ bool Sender::write_new(const Turn& turn, Datagram& out) {
                            rest_of_message <= lane.open_count * lanes_.usable_count() ||
                            ++flow->unrequested >= flow->window / profile_.acks_per_window ||
                            !tag->has_fragment(held);
-  const uint32_t payload_bytes = write(*flow, sent, ack_request, out);
+  const uint32_t payload_bytes = write(turn, *flow, sent, ack_request, buffer);
 
   FlowSet::rotate(*flow, payload_bytes + wire::kMaxOverheadBytes, qp_.mtu);
   if (flow->tracker.in_network() == 1) timer_.watch(*flow);
@@ -183,7 +177,9 @@ uint32_t Sender::desired_gbps() const {
                               std::max(context_.link_gbps, 1U));
 }
 
-uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out) {
+uint32_t Sender::write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ack_request,
+                       const Datagram& buffer) {
+  Datagram& out = qp_.batches->open_batch().add_packet(buffer, sent.message);
   wire::DataPacket packet{.connection = qp_.connection(flow.id),
                           .tag = sent.message->tag->number(),
                           .ack_request = ack_request,
@@ -200,11 +196,15 @@ uint32_t Sender::write(TxFlow& flow, const SentPacket& sent, bool ack_request, D
   out.size = header_bytes + payload_bytes + packet.padding;
   gather(sent.fragment(), payload, qp_, context_.mrs);
   out.envelope = {flow.lane->path.peer, flow.source_port, flow.dscp};
-  qp_.batches->open_batch().add(out, sent.message);
   if (ack_request) flow.unrequested = 0;
   ++context_.counters.tx_data_packets;
   context_.counters.tx_payload_bytes += payload_bytes;
   sent_bytes_ += payload_bytes;
+
+  const uint32_t framed_bytes = out.size + context_.settings.framing_bytes;
+  pace(framed_bytes);
+  ++turn.packets;
+  turn.bytes += framed_bytes;
   return payload_bytes;
 }
 

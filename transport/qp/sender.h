@@ -24,7 +24,7 @@ class Sender {
 
   /// Writes the headers of the turn's next packet, and adds the packet and its loads to the
   /// client's open batch. False, and the turn is blocked, when the lane can send nothing.
-  bool write_packet(Turn& turn, Datagram& out);
+  bool write_packet(Turn& turn, const Datagram& buffer);
   void end_turn(const Turn& turn) { policy_->end_turn(turn); }
 
   void on_ack(const wire::Ack& ack);
@@ -45,12 +45,13 @@ class Sender {
   uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
-  bool write_retransmission(Lane& lane, Datagram& out);
-  bool write_new(const Turn& turn, Datagram& out);
+  bool write_retransmission(Turn& turn, const Datagram& buffer);
+  bool write_new(Turn& turn, const Datagram& buffer);
   bool is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission);
   void pace(uint32_t bytes);
   uint32_t desired_gbps() const;
-  uint32_t write(TxFlow& flow, const SentPacket& sent, bool ack_request, Datagram& out);
+  uint32_t write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ack_request,
+                 const Datagram& buffer);
 
   uint64_t* reason_to_discard(const wire::Ack& ack, Nanos echoed);
   void on_feedback(TxFlow& flow, const Feedback& feedback);

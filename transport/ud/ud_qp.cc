@@ -55,12 +55,12 @@ Batch& UdQp::join_open_batch() {
   return batches_.open_batch();
 }
 
-void UdQp::write(Datagram& out) {
+void UdQp::write(const Datagram& buffer) {
   const UdSend& send = *sends_[written_++];
   if (written_ == sends_.size()) ready_link_.unlink();
   Batch& batch = join_open_batch();
+  Datagram& out = batch.add_packet(buffer, nullptr, this);
   if (send.completion.status == Status::kSuccess) write_packet(send, out, batch);
-  batch.add(out, nullptr, this);
 }
 
 void UdQp::write_packet(const UdSend& send, Datagram& out, Batch& batch) {
@@ -79,7 +79,7 @@ void UdQp::write_packet(const UdSend& send, Datagram& out, Batch& batch) {
   if (send.is_inline) {
     std::copy_n(send.inline_data.begin(), payload.size(), payload.begin());
   } else {
-    plan_copies(load_into(payload), send.sges, 0, kLocalRead, pd_, context_.mrs, batch);
+    plan_copies(payload, send.sges, 0, kLocalRead, pd_, context_.mrs, batch);
   }
 }
 
@@ -134,8 +134,8 @@ bool UdQp::accept(const roce::UdPacket& packet, const Datagram& datagram) {
                        roce::grh_of(roce::route_of(envelope, service_.address()),
                                     envelope.traffic_class(), datagram.size + roce::kIcrcBytes)});
   const auto place = [&](Bytes bytes, uint64_t offset) {
-    plan_copies(store_of(bytes, *this, receive->csn), receive->sges, offset, kLocalWrite,
-                receives_.pd_or(pd_), context_.mrs, batch);
+    plan_copies(bytes, receive->sges, offset, kLocalWrite, receives_.pd_or(pd_), context_.mrs,
+                batch, this, receive->csn);
   };
   place(arrival.grh, 0);
   place(packet.payload, roce::kGrhBytes);

@@ -65,7 +65,7 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   friend class UdService;
 
   /// Writes the next send's headers, and adds the packet and its loads to the open batch.
-  void write(Datagram& out);
+  void write(const Datagram& buffer);
 
   /// Plans the stores into the next receive. False, having counted why, if the packet is dropped.
   bool accept(const roce::UdPacket& packet, const Datagram& datagram);

@@ -129,12 +129,6 @@ Kind classify(Bytes body) {
   return layout.kind;
 }
 
-Connection decode_connection(Bytes body) {
-  const auto& base = header_at<BaseHeader>(body.data());
-  return {static_cast<uint16_t>(base.version_and_flow & BaseHeader::kFlowMask), base.destination_qp,
-          base.source_qp};
-}
-
 DataPacket decode_data(Bytes body) {
   Cursor cursor(body);
   const auto& header = cursor.take<DataHeader>();

@@ -24,7 +24,12 @@ enum class Kind : uint8_t {
 /// which then cannot read past its end.
 Kind classify(Bytes body);
 
-Connection decode_connection(Bytes body);
+inline Connection decode_connection(Bytes body) {
+  const auto& base = header_at<BaseHeader>(body.data());
+  return {static_cast<uint16_t>(base.version_and_flow & BaseHeader::kFlowMask), base.destination_qp,
+          base.source_qp};
+}
+
 DataPacket decode_data(Bytes body);
 Ack decode_ack(Bytes body);
 RnrCancel decode_rnr_cancel(Bytes body);

@@ -25,6 +25,7 @@ void open_devices(Process& process) {
 
 // The child of a fork starts afresh, and so does a program that has outlived its daemon.
 Process* Process::get() {
+  const NoCancellation uninterrupted;
   const Lock lock(starting);
   if (current != nullptr && !current->daemon.is_inherited() && !current->daemon.has_hung_up()) {
     return current;
