@@ -47,14 +47,7 @@ class Responder final : private CopyOwner {
   Verdict accept(const wire::DataPacket& packet);
   void execute();
   /// Once the tag has failed, this rejects every packet, also those of batches in flight.
-  Verdict confirm(uint16_t msn) const {
-    if (fault_ && (msn == fault_->msn || fault_->retroactive))
-      return Verdict::rejected(fault_->nak);
-    if (tag_.failed() || (fault_ && before(fault_->msn, msn))) {
-      return Verdict::rejected(wire::AckStatus::kOperationalError);
-    }
-    return {};
-  }
+  Verdict confirm(uint16_t msn) const;
 
   /// Returns the fault once everything before it is delivered and answered.
   std::optional<Fault> deliver();

@@ -1,11 +1,6 @@
 #include "transport/ud/ud_service.h"
 
 namespace braid {
-namespace {
-
-constexpr uint16_t kFullMember = 0x8000;
-
-}  // namespace
 
 bool UdService::accept(uint8_t plane, const Datagram& datagram) {
   Counters& counters = context_.counters;
@@ -20,7 +15,7 @@ bool UdService::accept(uint8_t plane, const Datagram& datagram) {
     ++counters.rx_ud_unknown_qp;
     return false;
   }
-  if (packet->qkey != qp->qkey || (packet->pkey | kFullMember) != roce::kDefaultPkey) {
+  if (packet->qkey != qp->qkey || (packet->pkey | roce::kFullMember) != roce::kDefaultPkey) {
     ++counters.rx_ud_wrong_key;
     return false;
   }

@@ -14,6 +14,7 @@ inline constexpr uint32_t kIcrcBytes = 4;
 inline constexpr uint32_t kGrhBytes = 40;
 inline constexpr uint32_t kQpNumberMask = 0xffffff;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
+inline constexpr uint16_t kFullMember = 0x8000;  // Of a P_Key.
 
 /// Set in a Q_Key that only the system may use. In a send, it asks for the QP's own Q_Key.
 inline constexpr uint32_t kControlledQkey = 0x80000000;
