@@ -54,7 +54,6 @@ drivers = declare_dependency(
     'queues/qp/paths.cc',
     'queues/qp/rc_qp.cc',
     'queues/qp/qp_rules.cc',
-    'queues/request_budget.cc',
     'common/ring_arena.cc',
     'queues/qp/ud_queue.cc',
     'queues/verbs_codes.cc',

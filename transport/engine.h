@@ -4,7 +4,7 @@
 #include <span>
 
 #include "transport/dispatcher.h"
-#include "transport/ud/ud_service.h"
+#include "transport/ud/ud.h"
 
 namespace braid {
 

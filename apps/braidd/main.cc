@@ -8,7 +8,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "apps/braidd/node/reload.h"
+#include "apps/braidd/node/node.h"
 #include "apps/braidd/server/server.h"
 #include "apps/common/program.h"
 #include "drivers/os/signals.h"

@@ -1,6 +1,8 @@
 // The memory for the engine's copies of work requests, which is charged as it comes to be used.
 #pragma once
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
@@ -29,7 +31,13 @@ class RequestBudget {
   void give_back(uint64_t bytes) { spare_bytes_ += bytes; }
 
   /// Says in the log, once, that the client is at its limit.
-  void warn_of_limit();
+  void warn_of_limit() {
+    if (std::exchange(has_warned_, true)) return;
+    spdlog::warn(
+        "{} holds all the memory that it may, so its work requests wait in their queues and very "
+        "long ones fail; raise user_share, or have it make fewer queues",
+        label_);
+  }
 
   /// Ends the charge. All that was borrowed must have been given back.
   void clear() {
@@ -40,7 +48,15 @@ class RequestBudget {
  private:
   static constexpr uint64_t kStepBytes = 64 << 10;
 
-  bool grow(uint64_t bytes);
+  bool grow(uint64_t bytes) {
+    const uint64_t step = std::max(bytes, kStepBytes);
+    if (charge_.try_add({.memory_bytes = step})) {
+      spare_bytes_ += step;
+      return true;
+    }
+    warn_of_limit();
+    return false;
+  }
 
   Charge charge_;
   const std::string label_;

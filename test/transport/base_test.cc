@@ -12,7 +12,7 @@
 #include "transport/base/ring.h"
 #include "transport/base/serial.h"
 #include "transport/base/timer_wheel.h"
-#include "transport/multipath/entropy.h"
+#include "transport/multipath/lane.h"
 #include "transport/wire/bit_vector.h"
 
 namespace braid {

@@ -5,8 +5,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "transport/flow/rtt.h"
 #include "transport/flow/rx_flow.h"
+#include "transport/flow/tx_flow.h"
 
 namespace braid {
 namespace {

@@ -8,7 +8,7 @@
 #include "transport/base/list.h"
 #include "transport/base/timer_wheel.h"
 #include "transport/congestion/window.h"
-#include "transport/flow/rtt.h"
+#include "transport/flow/tx_flow.h"
 #include "transport/message/context.h"
 
 namespace braid {

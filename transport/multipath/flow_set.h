@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "transport/multipath/entropy.h"
+#include "transport/multipath/lane.h"
 #include "transport/multipath/lane_set.h"
 
 namespace braid {

@@ -10,7 +10,7 @@
 #include <array>
 #include <bit>
 
-#include "transport/congestion/urgency.h"
+#include "transport/congestion/fair_share.h"
 #include "transport/scheduling/policy.h"
 
 namespace braid {

@@ -9,7 +9,6 @@
 #include "apps/braid/admin/control.h"
 #include "apps/braid/lab/plan.h"
 #include "apps/braid/lab/routers.h"
-#include "apps/braid/run/job_settings.h"
 #include "apps/braid/run/run.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"

@@ -8,7 +8,7 @@
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
-#include "drivers/port/dpdk/vhost_wire.h"
+#include "drivers/port/dpdk/binding.h"
 #include "drivers/port/udp/socket.h"
 #include "transport/wire/format.h"
 

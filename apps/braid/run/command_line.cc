@@ -1,6 +1,6 @@
 #include "apps/braid/run/command_line.h"
 
-#include "apps/braid/run/job_settings.h"
+#include "apps/braid/run/run.h"
 #include "drivers/channel/socket.h"
 
 namespace braid::cli {

@@ -1,4 +1,4 @@
-#include "apps/braid/run/job_settings.h"
+#include "apps/braid/run/run.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>

@@ -11,7 +11,6 @@
 #include <array>
 #include <filesystem>
 
-#include "apps/braid/run/job_settings.h"
 #include "drivers/channel/socket.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"

@@ -5,8 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "apps/braidd/admin/status.h"
-#include "apps/braidd/node/reload.h"
+#include "apps/braidd/node/node.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 

@@ -3,10 +3,18 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
+#include <absl/functional/function_ref.h>
+#include <sys/types.h>
 #include "apps/braidd/node/caller.h"
+#include "apps/braidd/node/node.h"
 #include "drivers/port/capture.h"
 
 namespace braid::daemon {
+
+/// What `braid status --json` prints. Fields may be added, but none is renamed or removed. The
+/// clients of users that are not shown are only counted.
+nlohmann::ordered_json status_of(Node& node, DeviceSet devices,
+                                 absl::FunctionRef<bool(uid_t)> is_shown);
 
 /// What `braid` asks of the daemon over one connection. A capture ends with the connection.
 class Commands {

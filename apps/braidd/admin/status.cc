@@ -1,10 +1,10 @@
 // The worker only copies numbers out. All formatting happens on the control thread.
 
-#include "apps/braidd/admin/status.h"
+#include "apps/braidd/admin/commands.h"
 
 #include <nlohmann/json.hpp>
 
-#include "apps/common/config/file_values.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/format.h"
 #include "drivers/queues/verbs_codes.h"
 

@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 
+#include <string>
+#include <vector>
 #include "apps/braidd/node/metrics.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/control/client.h"
@@ -33,5 +35,19 @@ struct Node {
   std::map<uid_t, std::weak_ptr<device::Account>> user_accounts;
   std::vector<const device::Client*> clients;  // Their sessions own them.
 };
+
+/// Paths of keys, such as "devices[0].qp_timeout", whose values differed from those in use.
+struct Reloaded {
+  std::vector<std::string> applied;
+  std::vector<std::string> need_restart;
+};
+
+/// Puts into effect the settings that belong to the process, and not to a device. If it throws,
+/// nothing has changed.
+void apply_daemon_settings(const Config& config, Node& node);
+
+/// Reads the file again, applies what can change, and logs the outcome. If it throws, nothing has
+/// changed.
+Reloaded reload(Node& node);
 
 }  // namespace braid::daemon

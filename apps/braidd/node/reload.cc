@@ -1,4 +1,4 @@
-#include "apps/braidd/node/reload.h"
+#include "apps/braidd/node/node.h"
 
 #include <absl/strings/str_join.h>
 #include <fnmatch.h>

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "apps/braidd/admin/status.h"
-#include "apps/braidd/node/reload.h"
+#include "apps/braidd/admin/commands.h"
+#include "apps/braidd/node/node.h"
 
 namespace braid::daemon {
 namespace {

@@ -8,9 +8,7 @@
 #include <algorithm>
 
 #include "apps/common/config/cores.h"
-#include "apps/common/config/file_values.h"
 #include "apps/common/config/nic.h"
-#include "apps/common/config/port_config.h"
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"
 #include "drivers/config/profile.h"

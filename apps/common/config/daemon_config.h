@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "drivers/channel/socket.h"
+#include "drivers/common/device_set.h"
 #include "drivers/common/settings.h"
 #include "drivers/config/yaml.h"
-#include "drivers/common/device_set.h"
 #include "drivers/port/dpdk/eal.h"
 
 namespace braid::daemon {
@@ -49,5 +49,19 @@ struct Config {
 
 Config read_config(const yaml::Value& root);
 Config load_config(const std::string& file);
+
+/// `plane` holds the defaults.
+device::PlaneSettings read_port(const yaml::Value& value, device::PlaneSettings plane);
+
+/// A rate in whole Gb/s, which is how hints carry it.
+yaml::Field rate_field(std::string_view key, uint32_t& gbps);
+
+// The values in the daemon's file, kept so that a later reading can be compared with them.
+
+/// Returns the values by their keys' paths, normalised so that all spellings of a value are equal.
+std::map<std::string, std::string> written_in(const yaml::Value& root);
+
+/// A hash that shows whether two files have the same values, without revealing the values.
+std::string digest_of(const std::map<std::string, std::string>& written);
 
 }  // namespace braid::daemon

@@ -1,4 +1,4 @@
-#include "apps/common/config/file_values.h"
+#include "apps/common/config/daemon_config.h"
 
 #include <absl/strings/ascii.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-#include "apps/common/config/port_config.h"
+#include "apps/common/config/daemon_config.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>

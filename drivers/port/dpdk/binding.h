@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include "drivers/os/format.h"
 #include "drivers/port/settings.h"
 
 namespace braid::dpdk {
@@ -33,5 +34,16 @@ Binding binding_of(const PortSettings& settings, const std::filesystem::path& sy
 
 /// The bytes that a packet buffer needs after its headroom.
 uint32_t buffer_room(const PortSettings& settings, Binding::Kind kind);
+
+// The wire between two processes on one host: DPDK's vhost at end 0, and its virtio at end 1.
+
+/// Small enough for the ring and its buffers to stay in the cache.
+inline constexpr uint32_t kVhostWireRing = 256;
+
+inline std::string vhost_wire_device(uint32_t end, uint32_t plane, const std::string& socket) {
+  return end == 0 ? format("net_vhost{},iface={}", plane, socket)
+                  : format("net_virtio_user{},path={},packed_vq=1,in_order=1,queue_size={}", plane,
+                           socket, kVhostWireRing);
+}
 
 }  // namespace braid::dpdk

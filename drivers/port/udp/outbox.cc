@@ -8,7 +8,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 #include "drivers/port/demux.h"
-#include "transport/multipath/entropy.h"
+#include "transport/multipath/lane.h"
 
 namespace braid::udp {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "apps/braid/admin/control.h"
 #include "apps/braid/host/doctor/checks.h"
-#include "apps/common/config/file_values.h"
+#include "apps/common/config/daemon_config.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"

@@ -3,7 +3,7 @@
 // Any thread may call.
 #pragma once
 
-#include "drivers/shim/verbs/mr/file_id.h"
+#include "drivers/shim/verbs/mr/memory_map.h"
 
 namespace braid::shim {
 
