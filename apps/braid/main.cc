@@ -1,7 +1,4 @@
-#include "apps/braid/admin/command_line.h"
-#include "apps/braid/host/command_line.h"
-#include "apps/braid/lab/command_line.h"
-#include "apps/braid/run/command_line.h"
+#include "apps/common/braid_commands.h"
 #include "apps/common/program.h"
 #include "drivers/channel/socket.h"
 #include "perf/cli/command_line.h"

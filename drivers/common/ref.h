@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "drivers/common/refusal.h"
 
 namespace braid::device {
@@ -30,6 +32,14 @@ class Ref {
 
  private:
   T& object_;
+};
+
+/// A protection domain, which its MRs, queues and address handles each hold a Ref to.
+struct Pd : RefCounted {
+  Pd(uint32_t own_handle, uint64_t unique_id) : handle(own_handle), id(unique_id) {}
+
+  uint32_t handle;
+  uint64_t id;  // Unique among all of the device's clients.
 };
 
 }  // namespace braid::device

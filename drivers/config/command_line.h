@@ -1,5 +1,5 @@
 // What every command's definition shares. CLI11 is slow to compile, so a folder includes this
-// header only from its command_line.{h,cc}.
+// header only from its command_line.cc.
 #pragma once
 
 #include <CLI/CLI.hpp>

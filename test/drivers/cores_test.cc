@@ -1,7 +1,5 @@
 // The keys that place workers, against a made-up host.
 
-#include "apps/common/config/cores.h"
-
 #include <gmock/gmock.h>
 
 #include "apps/common/config/daemon_config.h"

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <optional>
 
-#include <bit>
 #include "transport/base/list.h"
 #include "transport/base/time.h"
 

@@ -1,6 +1,5 @@
 #include "transport/congestion/window.h"
 
-#include <algorithm>
 #include <cassert>
 #include <numeric>
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "transport/copy/copy.h"
+#include "transport/copy/mover.h"
 
 namespace braid {
 

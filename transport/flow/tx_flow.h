@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-
 #include <cstdlib>
+
 #include "braid/congestion.h"
 #include "transport/base/list.h"
 #include "transport/base/time.h"

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "transport/base/list.h"
-#include "transport/copy/copy.h"
+#include "transport/copy/mover.h"
 #include "transport/message/posn_set.h"
 #include "transport/wire/packet.h"
 #include "transport/work/work.h"

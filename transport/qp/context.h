@@ -1,12 +1,12 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
 
 #include <cstdint>
 #include <memory>
 #include <vector>
 
-#include <absl/container/inlined_vector.h>
 #include "transport/base/rate_limit.h"
 #include "transport/base/ring.h"
 #include "transport/congestion/fair_share.h"

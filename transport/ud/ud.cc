@@ -184,10 +184,7 @@ void UdQp::settle() {
 bool UdService::accept(uint8_t plane, const Datagram& datagram) {
   Counters& counters = context_.counters;
   const std::optional<roce::UdPacket> packet = roce::decode(datagram.bytes());
-  if (!packet) {
-    ++counters.rx_ud_malformed;
-    return false;
-  }
+  assert(packet);  // IcrcFraming has dropped whatever is malformed.
   const auto entry = qps_.find(packet->destination_qp);
   UdQp* qp = entry != qps_.end() ? entry->second : nullptr;
   if (plane != kPlane || qp == nullptr || !qp->qkey || qp->failed()) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <cstdint>
 #include <functional>
 #include <optional>
-
-#include <absl/container/flat_hash_map.h>
 #include <span>
+
 #include "transport/message/receive_queue.h"
 #include "transport/qp/context.h"
 #include "transport/wire/roce.h"

@@ -1,9 +1,8 @@
-#include "apps/braid/admin/commands.h"
-
 #include <pcap/pcap.h>
 
 #include <memory>
 
+#include "apps/braid/admin/commands.h"
 #include "apps/braid/admin/control.h"
 #include "drivers/os/format.h"
 #include "drivers/os/signals.h"

@@ -1,6 +1,5 @@
-#include "apps/braid/admin/command_line.h"
-
 #include "apps/braid/admin/commands.h"
+#include "apps/common/braid_commands.h"
 
 namespace braid::cli {
 namespace {

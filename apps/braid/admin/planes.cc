@@ -1,10 +1,9 @@
-#include "apps/braid/admin/commands.h"
-
 #include <absl/strings/str_join.h>
 
 #include <set>
 #include <thread>
 
+#include "apps/braid/admin/commands.h"
 #include "apps/braid/admin/control.h"
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"

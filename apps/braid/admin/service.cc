@@ -1,7 +1,6 @@
-#include "apps/braid/admin/commands.h"
-
 #include <absl/strings/str_join.h>
 
+#include "apps/braid/admin/commands.h"
 #include "apps/braid/admin/control.h"
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"

@@ -1,5 +1,3 @@
-#include "apps/braid/admin/commands.h"
-
 #include <absl/strings/str_split.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -7,7 +5,8 @@
 
 #include <thread>
 
-#include "apps/braid/admin/status_view.h"
+#include "apps/braid/admin/commands.h"
+#include "apps/braid/admin/control.h"
 #include "drivers/os/format.h"
 #include "drivers/os/signals.h"
 

@@ -1,9 +1,8 @@
-#include "apps/braid/admin/status_view.h"
-
 #include <algorithm>
 #include <array>
 #include <map>
 
+#include "apps/braid/admin/control.h"
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
 #include "drivers/port/faults/loss_model.h"

@@ -1,6 +1,5 @@
-#include "apps/braid/host/command_line.h"
-
 #include "apps/braid/host/commands.h"
+#include "apps/common/braid_commands.h"
 
 namespace braid::cli {
 namespace {

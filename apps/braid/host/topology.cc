@@ -5,8 +5,6 @@
 // rank fills in only what is above its own GPU, and the ranks' trees are then merged by comparing
 // all attributes, so an element that one of them had completed would appear twice.
 
-#include "apps/braid/host/commands.h"
-
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
@@ -15,6 +13,7 @@
 #include <sstream>
 
 #include "apps/braid/admin/control.h"
+#include "apps/braid/host/commands.h"
 #include "apps/common/config/daemon_config.h"
 #include "apps/common/config/nic.h"
 #include "drivers/os/format.h"

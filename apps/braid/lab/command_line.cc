@@ -1,9 +1,8 @@
-#include "apps/braid/lab/command_line.h"
-
 #include "apps/braid/lab/fabric.h"
 #include "apps/braid/lab/lab.h"
 #include "apps/braid/lab/routers.h"
-#include "apps/braid/run/command_line.h"
+#include "apps/braid/run/run.h"
+#include "apps/common/braid_commands.h"
 #include "drivers/channel/protocol.h"
 #include "transport/wire/format.h"
 

@@ -1,6 +1,5 @@
-#include "apps/braid/run/command_line.h"
-
 #include "apps/braid/run/run.h"
+#include "apps/common/braid_commands.h"
 #include "drivers/channel/socket.h"
 
 namespace braid::cli {

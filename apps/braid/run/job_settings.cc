@@ -1,5 +1,3 @@
-#include "apps/braid/run/run.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
@@ -12,6 +10,7 @@
 #include <stdexcept>
 
 #include "apps/braid/admin/control.h"
+#include "apps/braid/run/run.h"
 #include "drivers/channel/socket.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"

@@ -1,9 +1,9 @@
 // `braid run` and `braid env`.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
-#include <cstdint>
 #include "drivers/os/process.h"
 
 namespace braid::cli {

@@ -5,7 +5,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "apps/braidd/node/node.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 

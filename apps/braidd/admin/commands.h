@@ -1,11 +1,11 @@
 #pragma once
 
+#include <absl/functional/function_ref.h>
+#include <sys/types.h>
+
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 
-#include <absl/functional/function_ref.h>
-#include <sys/types.h>
-#include "apps/braidd/node/caller.h"
 #include "apps/braidd/node/node.h"
 #include "drivers/port/capture.h"
 

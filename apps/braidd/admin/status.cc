@@ -1,9 +1,8 @@
 // The worker only copies numbers out. All formatting happens on the control thread.
 
-#include "apps/braidd/admin/commands.h"
-
 #include <nlohmann/json.hpp>
 
+#include "apps/braidd/admin/commands.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/os/format.h"
 #include "drivers/queues/verbs_codes.h"

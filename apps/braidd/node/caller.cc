@@ -1,9 +1,8 @@
-#include "apps/braidd/node/caller.h"
-
 #include <sys/socket.h>
 
 #include <algorithm>
 
+#include "apps/braidd/node/node.h"
 #include "drivers/os/error.h"
 
 namespace braid::daemon {

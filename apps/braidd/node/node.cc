@@ -4,7 +4,6 @@
 
 #include <filesystem>
 
-#include "apps/common/config/cores.h"
 #include "apps/common/config/nic.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"

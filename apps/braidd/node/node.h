@@ -1,11 +1,13 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <deque>
 #include <map>
 #include <optional>
-
 #include <string>
 #include <vector>
+
 #include "apps/braidd/node/metrics.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/control/client.h"
@@ -49,5 +51,16 @@ void apply_daemon_settings(const Config& config, Node& node);
 /// Reads the file again, applies what can change, and logs the outcome. If it throws, nothing has
 /// changed.
 Reloaded reload(Node& node);
+
+/// Who made a connection, as the kernel recorded it then, and what that entitles them to.
+struct Caller {
+  /// `for_jobs` is set on a job socket: the devices that the socket offers.
+  Caller(int socket, const Node& node, const std::optional<DeviceSet>& for_jobs);
+
+  pid_t pid;  // Zero when it is outside our PID namespace.
+  uid_t uid;
+  bool is_administrator;
+  DeviceSet devices;  // The devices that the caller may see and open.
+};
 
 }  // namespace braid::daemon

@@ -1,5 +1,3 @@
-#include "apps/common/config/cores.h"
-
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <sched.h>
@@ -7,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "apps/common/config/daemon_config.h"
 #include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"

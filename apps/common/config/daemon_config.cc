@@ -7,7 +7,6 @@
 
 #include <algorithm>
 
-#include "apps/common/config/cores.h"
 #include "apps/common/config/nic.h"
 #include "braid/verbs.h"
 #include "drivers/channel/protocol.h"

@@ -1,11 +1,10 @@
-#include "apps/common/config/daemon_config.h"
-
 #include <absl/strings/ascii.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
 
+#include "apps/common/config/daemon_config.h"
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
 

@@ -1,11 +1,10 @@
-#include "apps/common/config/daemon_config.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <net/if.h>
 
 #include <cmath>
 
+#include "apps/common/config/daemon_config.h"
 #include "apps/common/config/nic.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"

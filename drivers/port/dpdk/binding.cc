@@ -8,7 +8,6 @@
 #include <rte_ether.h>
 #include <sys/mman.h>
 
-#include "drivers/os/format.h"
 #include "drivers/os/host.h"
 #include "drivers/port/dpdk/dpdk_port.h"
 #include "drivers/port/ip/kernel_link.h"

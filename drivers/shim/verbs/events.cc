@@ -3,7 +3,6 @@
 #include "drivers/shim/verbs/cq.h"
 #include "drivers/shim/verbs/orphan.h"
 #include "drivers/shim/verbs/qp.h"
-#include "drivers/shim/verbs/srq.h"
 
 namespace braid::shim {
 namespace {

@@ -1,6 +1,6 @@
 // Creating, changing and destroying shared receive queues.
 
-#include "drivers/shim/verbs/srq.h"
+#include "drivers/shim/verbs/qp.h"
 
 using namespace braid;
 using namespace braid::shim;

@@ -1,5 +1,3 @@
-#include "apps/braid/host/commands.h"
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <pwd.h>
@@ -8,6 +6,7 @@
 #include <thread>
 
 #include "apps/braid/admin/control.h"
+#include "apps/braid/host/commands.h"
 #include "apps/braid/host/doctor/checks.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/os/error.h"

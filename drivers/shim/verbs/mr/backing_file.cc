@@ -10,8 +10,6 @@
 
 #include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/common/support.h"
-#include "drivers/shim/verbs/mr/descriptor_index.h"
-#include "drivers/shim/verbs/mr/memory_map.h"
 
 namespace braid::shim {
 namespace {

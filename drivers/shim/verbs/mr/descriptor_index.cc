@@ -1,11 +1,10 @@
-#include "drivers/shim/verbs/mr/descriptor_index.h"
-
 #include <dirent.h>
 #include <fcntl.h>
 #include <search.h>
 
 #include "drivers/os/bare/fd.h"
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/verbs/mr/backing_file.h"
 
 namespace braid::shim {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/stat.h>
+
 #include <array>
 #include <climits>
 #include <compare>
