@@ -1,12 +1,15 @@
 #include "transport/datapath.h"
 
 #include <cassert>
+#include <stdexcept>
 
 namespace braid {
 namespace {
 
 EngineSettings under(const Framing& framing, EngineSettings settings) {
-  assert(framing.overhead_bytes() <= wire::kMaxFramingBytes);
+  if (framing.overhead_bytes() > wire::kMaxFramingBytes) {
+    throw std::length_error("the framing adds more than wire::kMaxFramingBytes");
+  }
   settings.framing_bytes = framing.overhead_bytes();
   settings.has_ip_header = framing.has_ip_header();
   return settings;

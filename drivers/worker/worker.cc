@@ -281,7 +281,7 @@ void Worker::yield_core() {
   }
 }
 
-// It sleeps only after a whole pass has found nothing with the wake-ups already on.
+// The worker sleeps only after a whole pass has found nothing with the wake-ups already on.
 void Worker::rest() {
   if (!wakeups_on_) {
     set_wakeups(true);

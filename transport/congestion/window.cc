@@ -168,7 +168,7 @@ void Window::grow(uint32_t clean_packets) {
 }
 
 void Window::claim(TxFlow& flow, const Feedback& feedback) {
-  // Negative credit is a cost that a flow with no window left could not pay. This flow pays it.
+  // Negative credit means that a flow with no window could not shrink, so this flow shrinks.
   if (credit_ <= -1 && flow.window > 0 && qwnd_ > qwnd_min_) {
     resize(flow, flow.window - 1);
     credit_ += 1;

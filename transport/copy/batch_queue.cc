@@ -28,7 +28,11 @@ void BatchQueue::submit() {
   batch.buffers = batch.datagrams.size();
   buffers_ += batch.buffers;
   pool_.buffers += batch.buffers;
-  full_ |= buffers_ >= pool_.queue_limit || pool_.is_full();
+  full_ |= buffers_ >= pool_.queue_limit;
+  if (!pool_.is_full()) return;
+  for (auto* each = pool_.in_flight.front(); each != nullptr; each = each->in_flight_link.next()) {
+    each->full_ = true;
+  }
 }
 
 Batch* BatchQueue::finished_batch() const {
@@ -46,7 +50,7 @@ void BatchQueue::pop() {
     in_flight_link.unlink();
     runner_.forget_failures();
   }
-  // An idle queue always has room, so a client whose movers keep up never pays for another's.
+  // An idle queue always has room, so a client whose movers keep up is never held back by others.
   full_ = full_ && !is_idle() && (buffers_ > pool_.queue_limit / 2 || pool_.is_full());
   while (Waiter* waiter = batch_waiters_.pop_front()) waiter->on_batch_retired();
   wake_if_room();

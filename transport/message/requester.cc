@@ -201,7 +201,7 @@ void Requester::fail(OutboundMessage& message, Status status) {
   doom_from(&message);
 }
 
-// A message that was doomed already still takes the status, so that it does not pass for executed.
+// Sets the status even of a doomed message, so that its flush does not report it as executed.
 void Requester::on_copy_failed(uint16_t msn) {
   OutboundMessage* message = queue_.front();
   while (message->packets == 0 || message->msn != msn) message = message->queue_link.next();

@@ -339,14 +339,13 @@ Verdict Responder::reject(const Fault& fault, const char* cause) {
   return Verdict::rejected(fault.nak);
 }
 
-  Verdict Responder::confirm(uint16_t msn) const {
-    if (fault_ && (msn == fault_->msn || fault_->retroactive))
-      return Verdict::rejected(fault_->nak);
-    if (tag_.failed() || (fault_ && before(fault_->msn, msn))) {
-      return Verdict::rejected(AckStatus::kOperationalError);
-    }
-    return {};
+Verdict Responder::confirm(uint16_t msn) const {
+  if (fault_ && (msn == fault_->msn || fault_->retroactive)) return Verdict::rejected(fault_->nak);
+  if (tag_.failed() || (fault_ && before(fault_->msn, msn))) {
+    return Verdict::rejected(AckStatus::kOperationalError);
   }
+  return {};
+}
 
 bool Responder::may_deliver(const InboundMessage* message) const {
   return message != nullptr &&

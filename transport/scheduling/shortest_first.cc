@@ -128,7 +128,7 @@ class ShortestFirst final : public SchedulingPolicy {
 
   // Treats the rate hint as a grant. A hint that ranks senders says nothing about the path, so the
   // window that a low hint takes away comes back at once when the hint rises. A loss meanwhile
-  // shows that the path has no room for such a leap, and halves what comes back.
+  // shows that the path has no room for the whole window, and halves the window to be restored.
   void on_feedback(const Feedback& feedback) override {
     if (in_.fast_start.is_active()) return;
     if (feedback.lost > 0) withheld_ /= 2;
