@@ -62,7 +62,7 @@ void Datapath::retire(Batch& batch) {
   const bool transmits = batch.direction == Batch::Direction::kTransmit;
   if (transmits) {
     for (Datagram& packet : batch.datagrams) {
-      if (packet.size > 0) framing_of(packet).seal(packet);
+      if (packet.data != nullptr) framing_of(packet).seal(packet);
     }
   }
   std::vector<Datagram>& taker = transmits ? outgoing(batch.plane) : spent(batch.plane);

@@ -114,10 +114,10 @@ void Engine::retire(Batch& batch) {
     Datagram& packet = batch.datagrams[index];
     const bool failed = batch.has_failures && batch.has_failed_load(index);
     if (source.ud_qp != nullptr) {
-      if (!source.ud_qp->finish_send(failed)) packet.size = 0;
+      if (!source.ud_qp->finish_send(failed)) packet.data = nullptr;
     } else if (failed && !withdraw_payload(packet, *source.message)) {
       source.message->tag->on_load_failed(*source.message);
-      packet.size = 0;
+      packet.data = nullptr;
     }
   }
 }

@@ -100,7 +100,7 @@ std::vector<Packet> Host::transmit() {
     for (size_t i = 0; i < kBurst; ++i) burst[i].data = buffers[i].data();
     datapath.transmit(plane, burst);
     for (Datagram& datagram : std::exchange(datapath.outgoing(plane), {})) {
-      if (datagram.size == 0) continue;
+      if (datagram.data == nullptr) continue;
       datagram.envelope.peer = address(plane);
       packets.push_back({static_cast<uint8_t>(plane),
                          datagram.envelope,

@@ -39,7 +39,7 @@ class MemoryPort final : public NullPort {
   // Every mover is immediate, so the buffers are back before they are next offered.
   size_t send(std::span<const Datagram> packets, Nanos /*now*/) override {
     for (const Datagram& datagram : packets) {
-      if (datagram.size == 0 || datagram.envelope.peer != address_) continue;
+      if (datagram.data == nullptr || datagram.envelope.peer != address_) continue;
       looped_.emplace_back(datagram.envelope, Buffer(datagram.data, datagram.data + datagram.size));
     }
     return packets.size();

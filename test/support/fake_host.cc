@@ -142,10 +142,12 @@ std::vector<Frame> FakeHost::transmit(uint8_t plane, size_t most) {
   const auto leaving = std::span(outgoing).first(std::min(most, outgoing.size()));
   std::vector<Frame> frames;
   for (const Datagram& packet : leaving) {
-    if (packet.size > 0)
+    Storage& storage = *static_cast<Storage*>(packet.buffer);
+    if (packet.data != nullptr) {
       frames.push_back({packet.envelope, {packet.data, packet.data + packet.size}});
-    std::ranges::fill(packet.bytes(), kStale);
-    empty_.push_back({.data = packet.data, .buffer = packet.buffer});
+      std::ranges::fill(packet.bytes(), kStale);
+    }
+    empty_.push_back({.data = storage.data(), .buffer = &storage});
   }
   outgoing.erase(outgoing.begin(), outgoing.begin() + std::ssize(leaving));
   return frames;

@@ -111,7 +111,7 @@ class DpdkPort final : public Port {
     if (is_backed_up(now)) return 0;
     packets = packets.first(std::min(packets.size(), kBurst));
     for (const Datagram& packet : packets) {
-      packet.size > 0 ? route(packet, now) : rte_pktmbuf_free(mbuf_of(packet));
+      packet.data != nullptr ? route(packet, now) : rte_pktmbuf_free(mbuf_of(packet));
     }
     send_backlog(now);
     return packets.size();

@@ -67,7 +67,7 @@ void Outbox::post(std::span<const Datagram> packets) {
   size_t count = 0;
   for (const Datagram& packet : packets) {
     posted_buffers_.push_back(static_cast<Buffer*>(packet.buffer));
-    if (packet.size > 0) order[count++] = {socket_for(packet.envelope).udp_port(), &packet};
+    if (packet.data != nullptr) order[count++] = {socket_for(packet.envelope).udp_port(), &packet};
   }
   std::ranges::sort(std::span(order).first(count));
 
@@ -92,7 +92,7 @@ size_t Outbox::run_length(std::span<const Datagram* const> datagrams) const {
   size_t length = 1;
   for (; length < datagrams.size() && (length + 1) * first.size <= kMaxRunBytes; ++length) {
     const Datagram& next = *datagrams[length];
-    if (datagrams[length - 1]->size != first.size || next.size > first.size ||
+    if (datagrams[length - 1]->size != first.size || next.size > first.size || next.size == 0 ||
         next.envelope.peer != first.envelope.peer ||
         next.envelope.traffic_class() != first.envelope.traffic_class() ||
         &socket_for(next.envelope) != &socket_for(first.envelope)) {

@@ -100,7 +100,7 @@ class UdpPort final : public Port {
     if (flush(now)) return 0;
     packets = packets.first(std::min(packets.size(), Outbox::kBurst));
     for (const Datagram& datagram : packets) {
-      if (datagram.size == 0) continue;
+      if (datagram.data == nullptr) continue;
       const Envelope& envelope = datagram.envelope;
       ++counters.tx_frames;
       counters.tx_frame_bytes += header_bytes_ + datagram.size;
