@@ -206,7 +206,9 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     }
     // Another thread has destroyed the channel, as rping does. The kernel's channel would then
     // never wake this thread, and programs take an error here as fatal. So it sleeps for ever.
-    while (error == EINVAL || error == EBADF) pause();
+    if (error == EINVAL || error == EBADF) {
+      for (;;) pause();
+    }
     if (error != 0) return minus_one_with(error);
   }
   act_on(taken->cm);
