@@ -41,7 +41,7 @@ class Datapath {
   /// and `transmit` end with this, so with immediate movers no batch is in flight between calls.
   bool poll();
 
-  /// The caller takes datagrams out of these. An outgoing one with a size of zero is not to be
+  /// The caller takes datagrams out of these. An outgoing one whose `data` is null is not to be
   /// sent, because its payload could not be loaded.
   std::vector<Datagram>& spent(uint8_t plane) { return planes_[plane].spent; }
   std::vector<Datagram>& outgoing(uint8_t plane) { return planes_[plane].outgoing; }

@@ -33,7 +33,7 @@ class Engine {
   size_t plan(uint8_t plane, std::span<Datagram> buffers);
 
   /// Acts on the results of a client's oldest batch. A packet to transmit whose payload could not
-  /// be loaded is left with a size of zero.
+  /// be loaded is left with null `data`.
   void retire(Batch& batch);
 
   /// False means that `plan` would take no buffer; true, that it may take some.

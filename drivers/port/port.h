@@ -61,7 +61,7 @@ class Port {
   /// The first `count` of the buffers on offer become the caller's, until it gives them to `send`.
   virtual void take_buffers(size_t count) = 0;
 
-  /// Takes back the buffers of the first packets, and sends those whose size is not zero. Returns
+  /// Takes back the buffers of the first packets, and sends those whose `data` is not null. Returns
   /// how many buffers it took: as many as it offers at once, or none while it is backed up.
   virtual size_t send(std::span<const Datagram> packets, Nanos now) = 0;
 

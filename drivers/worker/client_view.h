@@ -48,7 +48,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void add(WorkQueue& queue);
   void add(Srq& srq);
 
-  /// The queue has been destroyed, and so has given back what it had borrowed.
+  /// The queue has been destroyed, and so has released its share of the budget.
   void remove_queue(uint32_t handle);
   void remove(const Srq& srq);
 

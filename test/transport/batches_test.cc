@@ -113,6 +113,18 @@ TEST_F(LateMover, AFullQueueHoldsItsPeerBackAndThenLetsItGoOn) {
   EXPECT_TRUE(arrived(100 * kMtu));
 }
 
+TEST_F(LateMover, ResponsesThatAFullQueueRefusedComeAgainWithoutWaitingForATimer) {
+  BatchQueue& batches = a.clients.front().batches;
+  requester.read(local.sge(0, 4 * kMtu), remote.whole());
+  ASSERT_TRUE(run_until([&] { return counted_by_b().tx_data_packets == 4; }));
+  batches.set_paused(true);
+  ASSERT_TRUE(run_until([&] { return counted_by_b().rx_hrnr == 4; }));
+  batches.set_paused(false);
+  ASSERT_TRUE(await_sends(requester, 1));
+  EXPECT_TRUE(arrived(4 * kMtu));
+  EXPECT_EQ(counted_by_b().tx_timeout_retransmits + counted_by_b().tx_tail_probes, 0);
+}
+
 TEST_F(LateMover, APacketOnAFlowBeyondTheLimitLeavesNoHoldToCancel) {
   BatchQueue& batches = b.clients.front().batches;
   wire::DataPacket packet = write_packet(0, 0, 8);

@@ -69,7 +69,7 @@ namespace braid {
   X(rx_ud_bad_icrc, "UD packets discarded for a wrong ICRC")                                     \
   X(rx_ud_unknown_qp, "UD packets discarded because no such QP is ready on that plane")          \
   X(rx_ud_wrong_key, "UD packets discarded for their Q_Key or P_Key")                            \
-  X(rx_ud_no_receive, "UD packets discarded because no receive was posted")                      \
+  X(rx_ud_no_receive, "UD packets discarded for want of a receive, or of room in a batch")       \
   X(rx_ud_too_long, "UD packets discarded because they did not fit the receive after its GRH")   \
   X(entropy_changes, "Times that a flow changed its source port")                                \
   X(plane_failovers, "Times that a flow was moved off an unusable plane")                        \

@@ -331,6 +331,7 @@ void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
     peer_watch_.on_hrnr();
     if (is_response(offender->message->operation)) {
       // Responses are never held (4.2.2), so the flow's timer resends this one, backing off.
+      responses_refused_ = true;
       flow.probes = profile_.tail_probes;
       flow.timeouts = profile_.linear_timeouts;
     } else {
@@ -353,6 +354,14 @@ void Sender::release_requests() {
 
 void Sender::on_rnr_cancel(const wire::RnrCancel& cancel) {
   Tag* tag = tags_.find(cancel.tag);
+  if (std::exchange(responses_refused_, false)) {
+    for (TxFlow* flow : flows()) {
+      flow->tracker.make_due(
+          [](const SentPacket& each) { return is_response(each.message->operation); },
+          Resend::kHrnr);
+      flows_.enlist(*flow);
+    }
+  }
   if (flows_.requests_held()) {
     release_requests();
   } else if (tag == nullptr || !tag->requester().cancel_hold()) {

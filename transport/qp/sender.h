@@ -69,7 +69,8 @@ class Sender {
   const bool uses_throttle_ = profile_.throttle && profile_.fixed_window_bytes == 0;
   Throttle::Member throttled_{[this] { wake(); }};
   uint64_t sent_bytes_ = 0;
-  Nanos next_send_at_{};  // By the Window's rate limit.
+  bool responses_refused_ = false;  // By an HRNR, so an RNR-Cancel has them sent again at once.
+  Nanos next_send_at_{};            // By the Window's rate limit.
 
   // Each part refers only to parts above it.
   LaneSet lanes_;

@@ -1,4 +1,5 @@
-// The daemon's YAML file. docs/configuration.md is its reference.
+// The daemon's YAML file, and the cores that it gives the workers. docs/configuration.md is its
+// reference.
 #pragma once
 
 #include <spdlog/common.h>

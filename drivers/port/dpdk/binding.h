@@ -1,4 +1,4 @@
-// Translates a port's `device` into DPDK's device arguments.
+// Translates a port's `device` into DPDK's device arguments, and names the lab's vhost devices.
 #pragma once
 
 #include <cstdint>
