@@ -15,7 +15,7 @@ namespace braid {
 /// Completions are reported to TagListeners inside `retire`, `settle` and the calls that settle.
 class Engine {
  public:
-  static constexpr size_t kMaxBurst = 64;
+  static constexpr size_t kMaxBurst = Batch::kMaxPackets;
 
   explicit Engine(EngineSettings settings) : context_(std::move(settings)) {}
 

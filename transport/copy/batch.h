@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <vector>
 
 #include "transport/base/list.h"
@@ -21,6 +20,8 @@ struct OutboundMessage;
 /// One client's part of a burst: the packets, their buffers, and the copies of their payloads. The
 /// engine plans a batch, movers make its copies, and the engine then retires it.
 struct Batch {
+  static constexpr size_t kMaxPackets = 64;
+
   enum class Direction : uint8_t { kReceive, kTransmit };
 
   /// A received data packet, which is marked as received when the batch retires.
@@ -75,8 +76,8 @@ struct Batch {
   std::vector<Datagram> datagrams;  // The port's buffers, which the batch owns.
   size_t buffers = 0;               // How many there were when it was submitted.
   std::vector<Arrival> arrivals;
-  std::deque<UdArrival> ud_arrivals;  // Copies point into these, so they must not move.
-  std::vector<Source> sources;        // One for each datagram to transmit.
+  std::vector<UdArrival> ud_arrivals;  // Copies point into it, so it is reserved for a whole burst.
+  std::vector<Source> sources;         // One for each datagram to transmit.
 
   std::vector<Copy> copies;
   size_t started = 0;   // How many of the first copies have gone to their movers.

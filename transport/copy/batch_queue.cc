@@ -35,11 +35,6 @@ void BatchQueue::submit() {
   }
 }
 
-Batch* BatchQueue::finished_batch() const {
-  Batch* oldest = batches_.front();
-  return oldest != nullptr && oldest->finished == oldest->copies.size() ? oldest : nullptr;
-}
-
 void BatchQueue::pop() {
   Batch& batch = *batches_.pop_front();
   ++retired_;

@@ -64,7 +64,10 @@ class BatchQueue {
   void run_copies() { runner_.run(batches_); }
 
   /// The oldest batch if all its copies have their results, and otherwise null.
-  Batch* finished_batch() const;
+  Batch* finished_batch() const {
+    Batch* oldest = batches_.front();
+    return oldest != nullptr && oldest->finished == oldest->copies.size() ? oldest : nullptr;
+  }
 
   /// The oldest batch has retired, and has given up its buffers.
   void pop();

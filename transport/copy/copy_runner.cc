@@ -12,7 +12,7 @@ void CopyRunner::run(List<Batch>& batches) {
   while (running_ > 0 && collect(batches)) start(batches);
 }
 
-void CopyRunner::start(List<Batch>& batches) {
+inline void CopyRunner::start(List<Batch>& batches) {
   for (Batch* batch = batches.front(); batch != nullptr; batch = batch->link.next()) {
     while (batch->started < batch->copies.size()) {
       const std::span<const Copy> rest = std::span(batch->copies).subspan(batch->started);
@@ -22,8 +22,8 @@ void CopyRunner::start(List<Batch>& batches) {
         fail_next(*batch);
         continue;
       }
-      const auto is_for_another = [&](const Copy& copy) { return mover_for(copy) != mover; };
-      const size_t count = std::ranges::find_if(rest, is_for_another) - rest.begin();
+      size_t count = 1;
+      while (count < rest.size() && mover_for(rest[count]) == mover) ++count;
       mover_ = mover;
       running_ += count;
       batch->started += count;
@@ -33,7 +33,7 @@ void CopyRunner::start(List<Batch>& batches) {
 }
 
 // Returns whether the mover has finished with all its copies.
-bool CopyRunner::collect(List<Batch>& batches) {
+inline bool CopyRunner::collect(List<Batch>& batches) {
   auto [succeeded, failed] = mover_->poll();
   assert(succeeded + failed <= running_);
   running_ -= succeeded;

@@ -127,6 +127,7 @@ bool UdQp::accept(const roce::UdPacket& packet, const Datagram& datagram) {
 
   Batch& batch = join_open_batch();
   batch.datagrams.push_back(datagram);
+  batch.ud_arrivals.reserve(Batch::kMaxPackets);
   const Envelope& envelope = datagram.envelope;
   const Batch::UdArrival& arrival = batch.ud_arrivals.emplace_back(
       Batch::UdArrival{this, receive->csn,
