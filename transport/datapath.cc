@@ -28,12 +28,19 @@ void Datapath::receive(uint8_t plane, std::span<Datagram> burst) {
   engine_.begin_burst(plane);
   for (Datagram& packet : burst) {
     const uint8_t* upcoming = &packet != &burst.back() ? std::next(&packet)->data : nullptr;
-    const bool in_batch =
-        framing_of(packet).open(packet, upcoming, engine_.counters()) && engine_.accept(packet);
-    if (!in_batch) spent(plane).push_back(packet);
+    if (!open(plane, packet, upcoming) || !engine_.accept(packet)) spent(plane).push_back(packet);
   }
   engine_.end_burst();
   poll();
+}
+
+// The ICRC covers the receiver's address, so it cannot be checked on a plane that has no UD.
+inline bool Datapath::open(uint8_t plane, Datagram& packet, const uint8_t* upcoming) {
+  if (plane != UdService::kPlane && packet.envelope.service == Service::kRoce) {
+    ++engine_.counters().rx_ud_unknown_qp;
+    return false;
+  }
+  return framing_of(packet).open(packet, upcoming, engine_.counters());
 }
 
 size_t Datapath::transmit(uint8_t plane, std::span<Datagram> buffers) {
@@ -44,9 +51,9 @@ size_t Datapath::transmit(uint8_t plane, std::span<Datagram> buffers) {
 
 bool Datapath::poll() {
   bool any = false;
-  BatchQueue* next = engine_.batch_pool().in_flight.front();
+  BatchQueue* next = engine_.batch_pool().busy.front();
   while (BatchQueue* queue = next) {
-    next = queue->in_flight_link.next();
+    next = queue->busy_link.next();
     queue->run_copies();
     for (; Batch* batch = queue->finished_batch(); queue->pop()) {
       retire(*batch);

@@ -55,6 +55,7 @@ class Datapath {
   Framing& framing_of(const Datagram& packet) {
     return packet.envelope.service == Service::kRoce ? icrc_ : *framing_;
   }
+  bool open(uint8_t plane, Datagram& packet, const uint8_t* upcoming);
   void retire(Batch& batch);
 
   const std::unique_ptr<Framing> framing_;

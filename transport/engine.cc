@@ -69,10 +69,8 @@ void Engine::begin_burst(uint8_t plane) {
 }
 
 bool Engine::accept(const Datagram& packet) {
-  const uint8_t plane = context_.batch_pool.plane;
-  return packet.envelope.service == Service::kRoce
-             ? ud_.accept(plane, packet)
-             : dispatcher_.dispatch(packet, {plane, packet.envelope});
+  if (packet.envelope.service == Service::kRoce) return ud_.accept(packet);
+  return dispatcher_.dispatch(packet, {context_.batch_pool.plane, packet.envelope});
 }
 
 // Every tag that has accepted a packet of this burst is unsettled.
@@ -97,7 +95,9 @@ size_t Engine::plan(uint8_t plane, std::span<Datagram> buffers) {
 }
 
 void Engine::submit_batches() {
-  while (BatchQueue* queue = context_.batch_pool.planning.pop_front()) queue->submit();
+  for (BatchQueue* next = context_.batch_pool.busy.front(); next != nullptr;) {
+    std::exchange(next, next->busy_link.next())->submit();
+  }
 }
 
 void Engine::retire(Batch& batch) {

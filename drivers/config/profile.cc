@@ -100,7 +100,7 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
   };
   const auto with_shortest_first = [&p](Field field) {
     return only_if([&p] { return p.scheduling == kShortestFirst.name; },
-                   "it has no effect without shortest_first", std::move(field));
+                   "it has no effect unless scheduling is shortest-first", std::move(field));
   };
   const auto moves_window = [&p](Field field) {
     return only_if([&p] { return p.fixed_window_bytes == 0; },

@@ -6,7 +6,7 @@
 
 #include "drivers/channel/protocol.h"
 #include "drivers/common/event_socket.h"
-#include "drivers/common/ref.h"
+#include "drivers/common/pd.h"
 #include "drivers/queues/poller_waker.h"
 #include "transport/copy/batch_queue.h"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "drivers/common/owner_thread.h"
-#include "drivers/common/ref.h"
+#include "drivers/common/pd.h"
 #include "drivers/common/ring_arena.h"
 #include "drivers/queues/events.h"
 #include "drivers/queues/ring_reader.h"

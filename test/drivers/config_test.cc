@@ -109,7 +109,7 @@ TEST(Config, ASettingThatCouldHaveNoEffectIsRefused) {
            {"fast_start_burst: 17, fwnd_max: 16", "fast_start_burst: it is above fwnd_max"},
            {"average_window: 8, fast_start_burst: 16, fwnd_max: 16", "accepted"},
            {"destinations: ['fd00::/8']", "destinations[0]: no device has an IPv6 address"},
-           {"nic_queue: 5us", "no effect without shortest_first"},
+           {"nic_queue: 5us", "no effect unless scheduling is shortest-first"},
            {"base: fixed-window, beta: 0.5", "beta: it has no effect with a fixed_window"},
            {"fixed_window: 256KiB", "accepted"},
            {"base: Latency, short_classes: [{up_to: 256, dscp: 40}]", "accepted"},

@@ -173,7 +173,7 @@ void FakeHost::finish_batches() {
   for (FakeClient& client : clients) {
     for (FakeMover& mover : client.movers) mover.stalled = false;
   }
-  for (; !engine.batch_pool().in_flight.empty(); poll()) now_ += 1s;
+  for (; !engine.batch_pool().busy.empty(); poll()) now_ += 1s;
 }
 
 void FakeHost::free_spent() {

@@ -14,7 +14,7 @@ test(
     'multipath_test.cc',
     'ordering_test.cc',
     'pair.cc',
-    'patience_test.cc',
+    'peer_watch_test.cc',
     'profiles_test.cc',
     'random_test.cc',
     'receiver_test.cc',

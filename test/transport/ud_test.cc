@@ -152,6 +152,27 @@ TEST_F(UdTest, DropsEveryTruncationAndEveryWrongBit) {
   EXPECT_EQ(counted.rx_ud_malformed + counted.rx_ud_bad_icrc, offered);
 }
 
+TEST(UdPlanes, APacketOnAnotherPlaneThanTheFirstFindsNoQp) {
+  TestBed bed({.planes = 2});
+  std::vector<uint8_t> packet = from_hex(std::string(kHello) + "00000000");
+  roce::seal({bed.a.address(1), bed.b.address(1)}, packet);
+  const Envelope from{bed.a.address(1), kRoceUdpPort,   0,
+                      Ecn::kNotCapable, Service::kRoce, kUnnumbered};
+  bed.b.receive(1, {{from, packet}});
+  EXPECT_EQ(bed.b.engine.counters().rx_ud_unknown_qp, 1);
+  EXPECT_EQ(bed.b.engine.counters().rx_ud_bad_icrc, 0);
+}
+
+TEST_F(UdTest, CountsAnIntactPacketThatIsNoUdSendAsMalformed) {
+  receive(remote.whole());
+  std::vector<uint8_t> packet = from_hex(std::string(kHello) + "00000000");
+  packet[0] = 0x04;  // An RC send.
+  roce::seal({a.address(0), b.address(0)}, packet);
+  offer(packet);
+  EXPECT_EQ(counted.rx_ud_malformed, 1);
+  EXPECT_THAT(on_b.receives, IsEmpty());
+}
+
 TEST_F(UdTest, CarriesEveryPaddingUpToTheMtu) {
   for (const uint32_t length : {0, 1, 2, 3, 4, 4095, 4096}) {
     receive(remote.sge(0, roce::kGrhBytes + length));

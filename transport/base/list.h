@@ -67,7 +67,7 @@ class List {
   /// Null when the list is empty.
   T* pop_front() {
     T* first = front();
-    ends_.next_->unlink();
+    if (first != nullptr) ends_.next_->unlink();
     return first;
   }
 

@@ -16,18 +16,18 @@ struct BatchPool {
   static constexpr size_t kFullQueues = 4;
 
   bool is_full() const { return buffers >= kFullQueues * queue_limit; }
+  void grow();
 
   size_t queue_limit = 0;  // See EngineSettings::batch_buffers.
 
   // Of the burst that is being planned.
   Batch::Direction direction = Batch::Direction::kReceive;
   uint8_t plane = 0;
-  List<BatchQueue> planning;
 
-  List<BatchQueue> in_flight;
+  List<BatchQueue> busy;  // The queues that have a batch open or in flight.
   size_t buffers = 0;     // In the batches that are in flight.
   std::deque<Batch> all;  // Grows only at a new high-water mark.
-  List<Batch> spare;
+  List<Batch> spare;      // The most recently used first, since it is still in the cache.
 };
 
 /// One client's batches on one engine. They are numbered from 1, and retire in that order. Clients
@@ -36,11 +36,11 @@ struct BatchPool {
 /// The queue must be idle whenever one of the client's QPs, tags or MRs is destroyed or reset.
 class BatchQueue {
  public:
-  /// Something that cannot go on until a batch has retired.
+  /// Something that cannot go on until a batch has retired, or until the queue has room.
   class Waiter {
    public:
     /// Must not plan or complete anything itself. It may only schedule that for later.
-    virtual void on_batch_retired() = 0;
+    virtual void resume() = 0;
 
    protected:
     ~Waiter() = default;
@@ -57,10 +57,10 @@ class BatchQueue {
   Batch& open_batch() { return open_ != nullptr ? *open_ : open(); }
   uint64_t open_number() const { return submitted_ + 1; }
 
-  /// Puts the open batch in flight, unless it is empty.
+  /// Puts the open batch in flight, unless there is none or it is empty.
   void submit();
 
-  /// Lets the movers work.
+  /// Lets the movers work. No batch is open during this call or the next two.
   void run_copies() { runner_.run(batches_); }
 
   /// The oldest batch if all its copies have their results, and otherwise null.
@@ -86,8 +86,7 @@ class BatchQueue {
   void await_batch(Waiter& waiter) { batch_waiters_.push_back(waiter.link_); }
   void await_room(Waiter& waiter) { room_waiters_.push_back(waiter.link_); }
 
-  Link<BatchQueue> planning_link{this};
-  Link<BatchQueue> in_flight_link{this};
+  Link<BatchQueue> busy_link{this};
 
  private:
   Batch& open();
@@ -96,7 +95,7 @@ class BatchQueue {
 
   BatchPool& pool_;
   Batch* open_ = nullptr;
-  List<Batch> batches_;  // In flight, oldest first.
+  List<Batch> batches_;  // Oldest first, so the open one is last.
   uint64_t submitted_ = 0;
   uint64_t retired_ = 0;
   size_t buffers_ = 0;

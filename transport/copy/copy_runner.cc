@@ -8,16 +8,21 @@
 namespace braid {
 
 void CopyRunner::run(List<Batch>& batches) {
-  start(batches);
-  while (running_ > 0 && collect(batches)) start(batches);
+  for (;;) {
+    const bool all_started = start(batches);
+    if (running_ == 0) return;
+    const bool failed = collect(batches);
+    if (!failed && (all_started || running_ > 0)) return;
+  }
 }
 
-inline void CopyRunner::start(List<Batch>& batches) {
+// Returns false if a copy must wait until another mover has finished.
+inline bool CopyRunner::start(List<Batch>& batches) {
   for (Batch* batch = batches.front(); batch != nullptr; batch = batch->link.next()) {
     while (batch->started < batch->copies.size()) {
       const std::span<const Copy> rest = std::span(batch->copies).subspan(batch->started);
       Mover* const mover = mover_for(rest.front());
-      if (running_ > 0 && mover != mover_) return;
+      if (running_ > 0 && mover != mover_) return false;
       if (mover == nullptr) {
         fail_next(*batch);
         continue;
@@ -30,9 +35,10 @@ inline void CopyRunner::start(List<Batch>& batches) {
       mover->start(rest.first(count));
     }
   }
+  return true;
 }
 
-// Returns whether the mover has finished with all its copies.
+// Returns whether a copy has failed.
 inline bool CopyRunner::collect(List<Batch>& batches) {
   auto [succeeded, failed] = mover_->poll();
   assert(succeeded + failed <= running_);
@@ -44,7 +50,7 @@ inline bool CopyRunner::collect(List<Batch>& batches) {
     succeeded -= count;
     if (batch->finished < batch->started) break;
   }
-  if (!failed) return running_ == 0;
+  if (!failed) return false;
 
   // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): the failed copy was running.
   fail_next(*batch);
@@ -54,16 +60,12 @@ inline bool CopyRunner::collect(List<Batch>& batches) {
   return true;
 }
 
-// Null for a copy that must fail without being tried.
-inline Mover* CopyRunner::mover_for(const Copy& copy) const {
-  if (first_failures_.empty() || !copy.dependent) return copy.mover;
+[[gnu::cold, gnu::noinline]] bool CopyRunner::is_cancelled(const Copy& copy) const {
   const auto failure = first_failures_.find(copy.owner);
-  const bool cancelled =
-      failure != first_failures_.end() && !before(copy.sequence, failure->second);
-  return cancelled ? nullptr : copy.mover;
+  return failure != first_failures_.end() && !before(copy.sequence, failure->second);
 }
 
-void CopyRunner::fail_next(Batch& batch) {
+[[gnu::cold, gnu::noinline]] void CopyRunner::fail_next(Batch& batch) {
   Copy& copy = batch.copies[batch.finished++];
   batch.started = batch.finished;
   copy.failed = batch.has_failures = true;

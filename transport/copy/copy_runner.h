@@ -22,9 +22,14 @@ class CopyRunner {
   }
 
  private:
-  void start(List<Batch>& batches);
+  bool start(List<Batch>& batches);
   bool collect(List<Batch>& batches);
-  Mover* mover_for(const Copy& copy) const;
+
+  /// Null for a copy that must fail without being tried.
+  Mover* mover_for(const Copy& copy) const {
+    return copy.dependent && !first_failures_.empty() && is_cancelled(copy) ? nullptr : copy.mover;
+  }
+  bool is_cancelled(const Copy& copy) const;
   void fail_next(Batch& batch);
 
   Mover* mover_ = nullptr;  // Has all the copies that are started and not finished.

@@ -20,13 +20,12 @@ class IcrcFraming final : public Framing {
   }
 
   bool open(Datagram& packet, const uint8_t* /*upcoming*/, Counters& counters) override {
-    const Bytes body = packet.bytes().first(packet.size - std::min(packet.size, roce::kIcrcBytes));
-    const bool malformed = !roce::decode(body);
-    if (malformed || !is_intact(packet)) {
-      ++(malformed ? counters.rx_ud_malformed : counters.rx_ud_bad_icrc);
+    const bool too_short = packet.size < roce::kBthBytes + roce::kIcrcBytes;
+    if (too_short || !is_intact(packet)) {
+      ++(too_short ? counters.rx_ud_malformed : counters.rx_ud_bad_icrc);
       return false;
     }
-    packet.size = body.size();
+    packet.size -= roce::kIcrcBytes;
     return true;
   }
 

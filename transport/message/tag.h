@@ -116,7 +116,7 @@ class Tag final : private BatchQueue::Waiter {
     kFailed,
   };
 
-  void on_batch_retired() override { unsettle(); }
+  void resume() override { unsettle(); }
   void settle_live();
   void fail(Failure failure);
   void finish_failing();

@@ -116,7 +116,7 @@ void QueuePair::send_rnr_cancel(uint8_t tag, uint16_t posted_csn) {
   if (receiver_) receiver_->send_rnr_cancel(tag, posted_csn);
 }
 
-void QueuePair::on_batch_retired() {
+void QueuePair::resume() {
   if (sender_) sender_->wake();
   if (peer_held) cancel_hrnr_if_ready();
 }

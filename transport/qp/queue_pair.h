@@ -70,7 +70,7 @@ class QueuePair final : private TagOwner {
   void on_delivered(Tag& tag) override { receiver_->announce(tag); }
   void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
   void cancel_hrnr_if_ready() override;
-  void on_batch_retired() override;
+  void resume() override;
   void reject_read(uint8_t tag, uint16_t msn) override { receiver_->reject_read(tag, msn); }
   uint16_t posted_csn_of_tag_zero() const;
 

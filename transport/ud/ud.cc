@@ -165,7 +165,7 @@ void UdQp::fail_soon(const Failure& failure) {
   service_.unsettled_.enlist(unsettled_link_);
 }
 
-void UdQp::on_batch_retired() {
+void UdQp::resume() {
   failed() ? service_.unsettled_.enlist(unsettled_link_) : service_.ready_.enlist(ready_link_);
 }
 
@@ -182,13 +182,16 @@ void UdQp::settle() {
   listener_.on_failure(*failure_);
 }
 
-bool UdService::accept(uint8_t plane, const Datagram& datagram) {
+bool UdService::accept(const Datagram& datagram) {
   Counters& counters = context_.counters;
   const std::optional<roce::UdPacket> packet = roce::decode(datagram.bytes());
-  assert(packet);  // IcrcFraming has dropped whatever is malformed.
+  if (!packet) {
+    ++counters.rx_ud_malformed;
+    return false;
+  }
   const auto entry = qps_.find(packet->destination_qp);
   UdQp* qp = entry != qps_.end() ? entry->second : nullptr;
-  if (plane != kPlane || qp == nullptr || !qp->qkey || qp->failed()) {
+  if (qp == nullptr || !qp->qkey || qp->failed()) {
     ++counters.rx_ud_unknown_qp;
     return false;
   }

@@ -75,7 +75,7 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   bool accept(const roce::UdPacket& packet, const Datagram& datagram);
 
   void on_copy_failed(uint16_t csn) override;
-  void on_batch_retired() override;
+  void resume() override;
   Batch& join_open_batch();
   void write_packet(const UdSend& send, Datagram& out, Batch& batch);
   void settle();
@@ -113,8 +113,8 @@ class UdService {
   /// The first plane's, which is the device's GID.
   const IpAddress& address() const { return context_.settings.ud_address; }
 
-  /// As Engine::accept.
-  bool accept(uint8_t plane, const Datagram& datagram);
+  /// As Engine::accept, for a packet on kPlane.
+  bool accept(const Datagram& datagram);
 
   bool has_output(uint8_t plane) const { return plane == kPlane && !ready_.empty(); }
 

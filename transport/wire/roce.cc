@@ -28,7 +28,7 @@ struct Deth {
   Be32 source_qp;
 };
 
-static_assert(sizeof(Bth) == 12 && sizeof(Deth) == 8);
+static_assert(sizeof(Bth) == kBthBytes && sizeof(Deth) == 8);
 
 // The CRC-32 of eight bytes that stand for InfiniBand's link header, the IP and UDP headers and the
 // packet, with ones in every field that the network may change.

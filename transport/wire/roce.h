@@ -10,6 +10,7 @@
 namespace braid::roce {
 
 inline constexpr uint32_t kMaxMtu = 4096;
+inline constexpr uint32_t kBthBytes = 12;
 inline constexpr uint32_t kIcrcBytes = 4;
 inline constexpr uint32_t kGrhBytes = 40;
 inline constexpr uint32_t kQpNumberMask = 0xffffff;

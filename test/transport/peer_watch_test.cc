@@ -8,11 +8,11 @@ namespace {
 using testing::HasSubstr;
 
 constexpr Nanos kTimeout = 10ms;
-constexpr Nanos kPatience = 8 * kTimeout;
+constexpr Nanos kGiveUpAfter = 8 * kTimeout;
 
 bool is_data(const Flight& flight) { return flight.kind() == wire::Kind::kData; }
 
-TEST(Patience, OutlastsALongRunOfLostPacketsInEitherDirection) {
+TEST(QpTimeout, OutlastsALongRunOfLostPacketsInEitherDirection) {
   for (const int from : {0, 1}) {
     Pair pair;
     pair.write_packets(1);
@@ -23,23 +23,23 @@ TEST(Patience, OutlastsALongRunOfLostPacketsInEitherDirection) {
     pair.write_packets(1);
     ASSERT_TRUE(pair.await_sends(pair.requester, 2));
     EXPECT_THAT(pair.requester.send_statuses(), Each(Status::kSuccess));
-    EXPECT_LT(pair.now - began, kPatience / 2);
+    EXPECT_LT(pair.now - began, kGiveUpAfter / 2);
   }
 }
 
-TEST(Patience, DataFollowsTheEndOfAnOutageAtOnce) {
+TEST(QpTimeout, DataFollowsTheEndOfAnOutageAtOnce) {
   Pair pair;
   pair.write_packets(1);
   ASSERT_TRUE(pair.await_sends(pair.requester, 1));
   pair.faults.loss = 1;
   pair.write_packets(1);
-  pair.run_for(kPatience / 2);
+  pair.run_for(kGiveUpAfter / 2);
   pair.faults.loss = 0;
-  pair.run_for(kPatience / 100);
+  pair.run_for(kGiveUpAfter / 100);
   EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kSuccess, Status::kSuccess));
 }
 
-TEST(Patience, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
+TEST(QpTimeout, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
   Pair pair;
   std::vector<Endpoint*> ends;
   for (int count = 0; count < 100; ++count) {
@@ -48,7 +48,7 @@ TEST(Patience, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
     ends.back()->write(pair.local.sge(0, 8), pair.remote.whole());
   }
   pair.faults.loss = 1;
-  pair.run_for(kPatience + 1ms);
+  pair.run_for(kGiveUpAfter + 1ms);
   for (const Endpoint* end : ends) {
     ASSERT_THAT(end->send_statuses(), ElementsAre(Status::kRetryExceeded));
     EXPECT_THAT(describe(end->failures[0]), HasSubstr("never answered"));
@@ -56,7 +56,7 @@ TEST(Patience, ADeadHostGetsTheEchoesOfOneQpAndFailsAllInTime) {
   EXPECT_LT(pair.counted_by_a().tx_peer_probes, 25 * ends.size());
 }
 
-TEST(Patience, APathThatPassesOnlySmallPacketsFailsTheQpAndIsNamed) {
+TEST(QpTimeout, APathThatPassesOnlySmallPacketsFailsTheQpAndIsNamed) {
   Pair pair;
   pair.tamper = [](Flight& flight) { flight.dropped = is_data(flight); };
   pair.write_packets(1);
@@ -65,7 +65,7 @@ TEST(Patience, APathThatPassesOnlySmallPacketsFailsTheQpAndIsNamed) {
   EXPECT_THAT(describe(pair.requester.failures[0]), HasSubstr("too small an MTU"));
 }
 
-TEST(Patience, AShortMessageDoesNotWaitBehindAThrottledCrowd) {
+TEST(QpTimeout, AShortMessageDoesNotWaitBehindAThrottledCrowd) {
   constexpr Nanos kPacketTime = 10us;
   Pair pair({.limits = {.timeout = 1s}});
   Nanos free_at{};  // Of a slow link with room for 50 packets.
@@ -90,7 +90,7 @@ TEST(Patience, AShortMessageDoesNotWaitBehindAThrottledCrowd) {
   EXPECT_LT(pair.now - began, 1000 * kPacketTime);
 }
 
-TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
+TEST(QpTimeout, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
   for (const bool fails : {false, true}) {
     Pair pair;
     pair.responder.qp->set_retry_limits({});
@@ -98,7 +98,7 @@ TEST(Patience, AReadWaitsForAResponderThatIsWellAndNotForOneThatHasFailed) {
     pair.requester.read(pair.local.sge(0, 8), pair.remote.whole());
     pair.run_for(1ms);
     if (fails) pair.responder.tag->fail_soon({});
-    pair.run_for(2 * kPatience);
+    pair.run_for(2 * kGiveUpAfter);
     EXPECT_THAT(pair.requester.sends, SizeIs(fails ? 1 : 0));
     pair.tamper = {};
     ASSERT_TRUE(pair.await_sends(pair.requester, 1));

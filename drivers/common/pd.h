@@ -1,3 +1,4 @@
+// A PD, and the references by which a client's objects keep the ones that they use.
 #pragma once
 
 #include <cstdint>
