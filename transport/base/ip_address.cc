@@ -42,12 +42,12 @@ std::optional<IpPrefix> IpPrefix::parse(std::string_view text) {
 }
 
 IpAddress IpPrefix::rebase(const IpAddress& other) const {
-  IpAddress result;
-  for (int i = 0; i < 16; ++i) {
-    const int host_mask = 0xff >> std::clamp(bits - 8 * i, 0, 8);
-    result.bytes[i] = (address.bytes[i] & ~host_mask) | (other.bytes[i] & host_mask);
-  }
-  return result;
+  const auto half = [&](int index) {
+    const int kept = std::clamp(bits - 64 * index, 0, 64);
+    const uint64_t mask = kept == 0 ? 0 : htobe64(~uint64_t{0} << (64 - kept));
+    return (address.halves()[index] & mask) | (other.halves()[index] & ~mask);
+  };
+  return std::bit_cast<IpAddress>(std::array{half(0), half(1)});
 }
 
 std::string IpPrefix::to_string() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "transport/qp/lane_monitor.h"
 
@@ -71,7 +72,7 @@ class PeerWatch {
     bool refused = false;  // The peer has said that its QP is not ready, or does not exist.
   };
 
-  void restart() { wait_ = {.since = now_}; }
+  void restart() { std::construct_at(&wait_, now_); }
   bool is_sending() const { return flows_.outstanding() > 0 || throttled_.link.linked(); }
   bool is_waiting() const { return is_sending() || qp_.reads > 0; }
   bool heeds_signs_of_life() const { return !wait_.refused && wait_.attempts < kMaxAttempts; }

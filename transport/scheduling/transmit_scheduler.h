@@ -48,24 +48,24 @@ class TransmitScheduler {
     return *queues_.emplace_back(Entry{make, make(gbps, turn_packets)}).queue;
   }
 
-  bool has_output() const { return std::ranges::any_of(queues_, &Entry::has_output); }
+  bool has_output() const { return std::ranges::any_of(queues_, kHasOutput); }
 
   /// The turn has no lane if nothing waits.
   Turn next_turn() {
-    const auto first = std::ranges::find_if(queues_, &Entry::has_output);
+    if (queues_.size() == 1) return has_output() ? queues_[0].queue->next_turn(false) : Turn{};
+    const auto first = std::ranges::find_if(queues_, kHasOutput);
     if (first == queues_.end()) return {};
-    const bool shared = std::ranges::any_of(first + 1, queues_.end(), &Entry::has_output);
+    const bool shared = std::ranges::any_of(first + 1, queues_.end(), kHasOutput);
     std::rotate(first, first + 1, queues_.end());
     return queues_.back().queue->next_turn(shared);
   }
 
  private:
   struct Entry {
-    bool has_output() const { return queue->has_output(); }
-
     MakeQueue kind;
     std::unique_ptr<LaneQueue> queue;
   };
+  static constexpr auto kHasOutput = [](const Entry& each) { return each.queue->has_output(); };
 
   std::vector<Entry> queues_;  // The one that was served last is at the back.
 };

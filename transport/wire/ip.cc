@@ -1,7 +1,5 @@
 #include "transport/wire/ip.h"
 
-#include <numeric>
-
 namespace braid::net {
 namespace {
 
@@ -48,9 +46,8 @@ void write_ip_header(const IpPacket& packet, uint16_t payload_bytes, uint8_t* to
                             (sizeof(Ipv4Header) + payload_bytes)),
       packet.fragment_word, uint32_t{packet.hop_limit} << 24 | packet.protocol << 16,
       load<Be32>(&packet.source.bytes[12]), load<Be32>(&packet.destination.bytes[12])};
-  const uint32_t sum = writer == ChecksumBy::kSoftware
-                           ? fold(std::accumulate(words.begin(), words.end(), uint64_t{0}))
-                           : 0;
+  const uint64_t total = uint64_t{words[0]} + words[1] + words[2] + words[3] + words[4];
+  const uint32_t sum = writer == ChecksumBy::kSoftware ? fold(total) : 0;
   for (size_t i = 0; i < words.size(); ++i) to = store(to, Be32(words[i] | (i == 2 ? sum : 0)));
 }
 

@@ -17,13 +17,11 @@ std::optional<IpPacket> parse_ipv4(MutableBytes packet, ChecksumBy checker) {
       (checker == ChecksumBy::kSoftware && !has_right_checksum(packet.first(header_bytes)))) {
     return std::nullopt;
   }
-  return IpPacket{IpAddress::from_v4(header.source),
-                  IpAddress::from_v4(header.destination),
-                  header.protocol,
-                  header.traffic_class,
-                  header.hop_limit,
-                  packet.subspan(header_bytes, header.length - header_bytes),
-                  uint32_t{header.identifier} << 16 | header.fragment};
+  return std::make_optional<IpPacket>(IpAddress::from_v4(header.source),
+                                      IpAddress::from_v4(header.destination), header.protocol,
+                                      header.traffic_class, header.hop_limit,
+                                      packet.subspan(header_bytes, header.length - header_bytes),
+                                      uint32_t{header.identifier} << 16 | header.fragment);
 }
 
 std::optional<IpPacket> parse_ipv6(MutableBytes packet) {

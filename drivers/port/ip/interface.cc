@@ -68,18 +68,19 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
       !is_unicast(header_at<EthernetHeader>(frame.data()).source)) {
     return drop(counters_.rx_malformed_frames);
   }
-  auto ethernet = load<EthernetHeader>(frame.data());
+  const auto& ethernet = header_at<EthernetHeader>(frame.data());
+  uint16_t type = ethernet.type;
   MutableBytes payload = frame.subspan(sizeof ethernet);
   uint16_t vlan = 0;  // A tag that carries only a priority has VLAN 0 too.
-  if (ethernet.type == kEtherTypeVlan) {
+  if (type == kEtherTypeVlan) {
     const auto tag = load<VlanTag>(payload.data());
     vlan = tag.priority_and_id & VlanTag::kIdMask;
-    ethernet.type = tag.type;
+    type = tag.type;
     payload = payload.subspan(sizeof tag);
   }
   if (vlan != vlan_) return drop(counters_.rx_foreign_frames);
 
-  if (ether_type_ != 0 && ethernet.type == ether_type_ && ethernet.destination == mac_) {
+  if (ether_type_ != 0 && type == ether_type_ && ethernet.destination == mac_) {
     datagram.envelope = {.peer = IpAddress::from_mac(ethernet.source), .ecn = Ecn::kNotCapable};
     datagram.data = payload.data();
     datagram.size = payload.size();
@@ -87,11 +88,11 @@ bool Interface::unwrap(MutableBytes frame, Datagram& datagram, Nanos now, Checks
   }
 
   const bool v4 = address_.address.is_v4();
-  if (ethernet.type == kEtherTypeArp && v4) {
+  if (type == kEtherTypeArp && v4) {
     if (!neighbours_.on_arp(payload, now)) ++counters_.rx_malformed_frames;
     return false;
   }
-  if (ethernet.type != (v4 ? kEtherTypeIpv4 : kEtherTypeIpv6)) {
+  if (type != (v4 ? kEtherTypeIpv4 : kEtherTypeIpv6)) {
     return drop(counters_.rx_foreign_frames);
   }
 
@@ -129,8 +130,8 @@ bool Interface::unwrap_udp(const IpPacket& packet, Datagram& datagram) {
   return true;
 }
 
-// Returns false for a malformed message.
-bool Interface::on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now) {
+// Returns false for a malformed message. A reply overwrites the frame, so its source is a copy.
+bool Interface::on_icmp(const IpPacket& packet, MacAddress frame_source, Nanos now) {
   const bool v4 = packet.source.is_v4();
   if (packet.destination == address_.address) {
     if (packet.payload.size() < sizeof(IcmpHeader) || icmp_checksum(packet) != 0) return false;

@@ -54,7 +54,7 @@ class Interface {
  private:
   bool resolve(const IpAddress& peer, Nanos now);
   bool unwrap_udp(const IpPacket& packet, Datagram& datagram);
-  bool on_icmp(const IpPacket& packet, const MacAddress& frame_source, Nanos now);
+  bool on_icmp(const IpPacket& packet, MacAddress frame_source, Nanos now);
   void send_control(Bytes frame);
 
   const IpPrefix address_;
