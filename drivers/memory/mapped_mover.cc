@@ -1,6 +1,7 @@
 #include "drivers/memory/mapped_mover.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "drivers/memory/word_copy.h"
 
@@ -59,7 +60,9 @@ bool MappedMover::perform_first(std::span<const Copy> copies) {
   const Copy& copy = copies.front();
   if (copy.view->is_broken()) return false;
   const CopyEnds ends = ends_of(copy);
-  if (copy.kind == Copy::Kind::kReduce) {
+  if (copy.kind == Copy::Kind::kLoad) {
+    std::memcpy(ends.target, ends.source, copy.length);  // Nothing polls a packet's words.
+  } else if (copy.kind == Copy::Kind::kReduce) {
     const auto lock = lock_atomics();
     copy.reduction.apply({ends.source, copy.length}, ends.target);
   } else if (copy.kind == Copy::Kind::kStoreAscending) {
