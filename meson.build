@@ -31,6 +31,12 @@ light_optimization = sanitized ? ['optimization=0'] : ['optimization=1']
 
 precompiled = meson.current_source_dir() / 'config/precompiled'
 
+# GCC takes as long to precompile a header as it then saves on seven files, and Clang on two.
+precompiled_for_few = {}
+foreach header : ['drivers.h', 'engine_tests.h', 'system_tests.h']
+  precompiled_for_few += {header: cpp.get_id() == 'clang' ? precompiled / header : []}
+endforeach
+
 # Without these, GCC inlines nothing that is exported, clears 100 bytes with a slow string instruction,
 # jumps through tables, reads with one wide load what narrow stores have only just written, and
 # prefetches for reading what is about to be written.

@@ -8,7 +8,7 @@ daemon_config = declare_dependency(
     'common/config/file_values.cc',
     'common/config/nic.cc',
     'common/config/port_config.cc',
-    cpp_pch: precompiled / 'drivers.h',
+    cpp_pch: precompiled_for_few['drivers.h'],
     dependencies: drivers,
     override_options: light_optimization,
   ),

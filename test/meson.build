@@ -12,7 +12,7 @@ test_support = declare_dependency(
     'support/fake_host.cc',
     'support/test_bed.cc',
     'support/workload.cc',
-    cpp_pch: precompiled / 'engine_tests.h',
+    cpp_pch: precompiled_for_few['engine_tests.h'],
     dependencies: [transport, gtest],
   ),
   dependencies: [transport, gtest],

@@ -29,11 +29,7 @@ bool begins_streamed_run(std::span<const Copy> copies) {
          std::ranges::all_of(copies.first(kShortestStreamedRun), may_stream);
 }
 
-CopyEnds ends_of(const Copy& copy) {
-  uint8_t* in_program = copy.view->at(copy.address);
-  return copy.kind == Copy::Kind::kLoad ? CopyEnds{copy.buffer, in_program}
-                                        : CopyEnds{in_program, copy.buffer};
-}
+CopyEnds ends_of(const Copy& store) { return {store.view->at(store.address), store.buffer}; }
 
 }  // namespace
 
@@ -59,19 +55,19 @@ size_t MappedMover::perform(std::span<const Copy> copies) {
 bool MappedMover::perform_first(std::span<const Copy> copies) {
   const Copy& copy = copies.front();
   if (copy.view->is_broken()) return false;
-  const CopyEnds ends = ends_of(copy);
+  uint8_t* const in_program = copy.view->at(copy.address);
   if (copy.kind == Copy::Kind::kLoad) {
-    std::memcpy(ends.target, ends.source, copy.length);  // Nothing polls a packet's words.
+    std::memcpy(copy.buffer, in_program, copy.length);  // Nothing polls a packet's words.
   } else if (copy.kind == Copy::Kind::kReduce) {
     const auto lock = lock_atomics();
-    copy.reduction.apply({ends.source, copy.length}, ends.target);
+    copy.reduction.apply({copy.buffer, copy.length}, in_program);
   } else if (copy.kind == Copy::Kind::kStoreAscending) {
-    copy_ascending(ends.target, {ends.source, copy.length});
+    copy_ascending(in_program, {copy.buffer, copy.length});
   } else {
     // To prefetch past the end of a shorter copy could take a line from a thread that polls it.
     const bool prefetches = copies.size() > 1 && copies[1].length >= copy.length;
     std::atomic_thread_fence(std::memory_order_release);
-    copy_whole_words(ends, copy.length, prefetches ? ends_of(copies[1]) : ends);
+    copy_whole_words(ends_of(copy), copy.length, ends_of(copies[prefetches ? 1 : 0]));
   }
   bytes_moved_ += copy.length;
   return !copy.view->is_broken();

@@ -21,7 +21,7 @@ sweep_end = executable(
   'end/main.cc',
   'end/tcp_end.cc',
   'end/verbs_end.cc',
-  cpp_pch: precompiled / 'drivers.h',
+  cpp_pch: precompiled_for_few['drivers.h'],
   link_with: [sweep_common, verbs_adapter, verbs_shim],
   dependencies: drivers,
   override_options: light_optimization,

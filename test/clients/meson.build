@@ -32,7 +32,7 @@ test(
     'large_regions_test',
     'fixture.cc',
     'large_regions_test.cc',
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: system_support,
     override_options: test_options,
   ),

@@ -24,7 +24,7 @@ test(
     'nccl_test.cc',
     'run_test.cc',
     'ucx_test.cc',
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     cpp_args: '-DBRAID_ONE_SIDED="@0@"'.format(meson.current_source_dir() / 'one_sided.py'),
     dependencies: system_support,
     override_options: test_options,

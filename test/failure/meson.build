@@ -24,7 +24,7 @@ test(
     'soak_test',
     'soak.cc',
     'soak_client.cc',
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: system_support,
     override_options: test_options,
   ),

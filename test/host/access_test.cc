@@ -86,6 +86,21 @@ TEST_F(Access, TheSlurmRecipeGivesTasksTheirDevicesAndDrainsASickNode) {
   EXPECT_EQ(healthy.out, "");
 }
 
+TEST(AnotherUsersLab, IsRefusedByName) {
+  if (geteuid() != 0 || run({"setpriv", "--reuid", "54321", "true"}).status != 0) {
+    GTEST_SKIP() << "only root can be two other users";
+  }
+  const TemporaryDirectory directory;
+  const std::string lab = directory / "lab";
+  ASSERT_EQ(mkdir(lab.c_str(), 0700), 0);
+  ASSERT_EQ(chmod((directory / "").c_str(), 0755), 0);
+  std::filesystem::copy_file(built("braid"), directory / "braid");
+  const Result result = run({"env", "BRAID_LAB=" + lab, "setpriv", "--reuid", "54321",
+                             directory / "braid", "lab", "down"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.err, HasSubstr(lab + " is another user's; change BRAID_LAB"));
+}
+
 class Container : public testing::Test {
  protected:
   void SetUp() override {

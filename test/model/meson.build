@@ -4,7 +4,7 @@ model = declare_dependency(
     'schedule.cc',
     'stream.cc',
     'trial.cc',
-    cpp_pch: precompiled / 'engine_tests.h',
+    cpp_pch: precompiled_for_few['engine_tests.h'],
     dependencies: test_support,
   ),
   dependencies: test_support,

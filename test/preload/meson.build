@@ -5,7 +5,7 @@ test(
     'preload_test',
     'anonymous_memory_test.cc',
     'device_files_test.cc',
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     link_with: preload,
     dependencies: system_support,
     override_options: test_options,

@@ -6,7 +6,7 @@ test(
     'rivals_test.cc',
     'scenario_test.cc',
     cpp_args: '-DBRAID_SOURCE="@0@"'.format(meson.project_source_root()),
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: [simulator, gtest],
     override_options: test_options,
   ),

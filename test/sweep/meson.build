@@ -4,7 +4,7 @@ test(
     'sweep_test',
     'figures_test.cc',
     'sweep_test.cc',
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: [system_support, sweep],
     override_options: test_options,
   ),

@@ -6,7 +6,7 @@ system_support = declare_dependency(
       '../support/lab.cc',
       '../support/stream.cc',
       '../support/verbs.cc',
-      cpp_pch: precompiled / 'system_tests.h',
+      cpp_pch: precompiled_for_few['system_tests.h'],
       dependencies: [test_support, drivers],
       override_options: test_options,
     ),

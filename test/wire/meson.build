@@ -8,7 +8,7 @@ test(
   executable(
     'wire_test',
     wire_sources,
-    cpp_pch: precompiled / 'system_tests.h',
+    cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: system_support,
     override_options: test_options,
   ),

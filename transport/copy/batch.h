@@ -70,17 +70,6 @@ struct Batch {
                        [](const Copy& copy) { return copy.failed; });
   }
 
-  /// The vectors keep their memory.
-  void clear() {
-    datagrams.clear();
-    arrivals.clear();
-    ud_arrivals.clear();
-    sources.clear();
-    copies.clear();
-    started = finished = 0;
-    has_failures = false;
-  }
-
   Link<Batch> link{this};
   Direction direction = Direction::kReceive;
   uint8_t plane = 0;

@@ -5,12 +5,10 @@
 
 namespace braid {
 
-[[gnu::cold, gnu::noinline]] void BatchPool::grow() { spare.push_back(all.emplace_back().link); }
-
 BatchQueue::~BatchQueue() { assert(is_idle()); }
 
 Batch& BatchQueue::open() {
-  if (pool_.spare.empty()) pool_.grow();
+  if (pool_.spare.empty()) pool_.spare.push_back(pool_.all.emplace_back().link);
   open_ = pool_.spare.front();
   open_->direction = pool_.direction;
   open_->plane = pool_.plane;
@@ -62,8 +60,15 @@ void BatchQueue::wake_if_room() {
   while (!room_waiters_.empty() && has_room()) room_waiters_.pop_front()->resume();
 }
 
+// The vectors keep their memory.
 inline void BatchQueue::recycle(Batch& batch) {
-  batch.clear();
+  batch.datagrams.clear();
+  batch.arrivals.clear();
+  batch.ud_arrivals.clear();
+  batch.sources.clear();
+  batch.copies.clear();
+  batch.started = batch.finished = 0;
+  batch.has_failures = false;
   pool_.spare.push_front(batch.link);
   if (is_idle()) busy_link.unlink();
 }

@@ -16,7 +16,6 @@ struct BatchPool {
   static constexpr size_t kFullQueues = 4;
 
   bool is_full() const { return buffers >= kFullQueues * queue_limit; }
-  void grow();
 
   size_t queue_limit = 0;  // See EngineSettings::batch_buffers.
 

@@ -8,11 +8,9 @@
 namespace braid {
 
 void CopyRunner::run(List<Batch>& batches) {
-  for (;;) {
+  for (bool again = true; again;) {
     const bool all_started = start(batches);
-    if (running_ == 0) return;
-    const bool failed = collect(batches);
-    if (!failed && (all_started || running_ > 0)) return;
+    again = running_ > 0 && (collect(batches) || (!all_started && running_ == 0));
   }
 }
 

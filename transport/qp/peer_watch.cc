@@ -50,10 +50,6 @@ Nanos PeerWatch::echo_deadline() const {
                   wait_.echoed_at + std::min(longest_pause / kLastEchoes, kFirstPause));
 }
 
-Nanos PeerWatch::deadline() const {
-  return is_waiting() ? std::min(failure_deadline(), echo_deadline()) : kNever;
-}
-
 bool PeerWatch::fail_if_timed_out(Nanos due_at) {
   // A late timer shows that this host was not running, which is not held against the peer.
   if (const Nanos stall = now_ - due_at - 1ms; stall > 0ns) {

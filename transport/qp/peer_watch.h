@@ -52,7 +52,9 @@ class PeerWatch {
   void probe_every(Nanos interval) { wait_.echo_interval = interval; }
 
   /// When the next of these two calls has work to do. `due_at` is when the caller's timer was due.
-  Nanos deadline() const;
+  Nanos deadline() const {
+    return is_waiting() ? std::min(failure_deadline(), echo_deadline()) : kNever;
+  }
   bool fail_if_timed_out(Nanos due_at);
   void probe_if_due();
 

@@ -55,9 +55,9 @@ void stop(pid_t pid) {
 
 Lab::Lab() : directory_(chosen_directory()) {
   struct stat owner{};
-  if (stat(directory_.c_str(), &owner) == 0 && owner.st_uid != geteuid() &&
-      std::getenv(kVariable) == nullptr) {
-    throw UsageError(format("{} belongs to another user; set {}", directory_.string(), kVariable));
+  const bool shared = std::getenv(kVariable) != nullptr && access(directory_.c_str(), X_OK) == 0;
+  if (stat(directory_.c_str(), &owner) == 0 && owner.st_uid != geteuid() && !shared) {
+    throw UsageError(format("{} is another user's; change {}", directory_.string(), kVariable));
   }
 }
 
