@@ -10,7 +10,7 @@ namespace {
 // lacks the packet cannot take it for data, and refuses it.
 bool withdraw_payload(Datagram& datagram, OutboundMessage& message) {
   const wire::DataPacket packet = wire::decode_data(datagram.bytes());
-  if (!packet.is_response() || !packet.retransmission || message.is_doomed()) return false;
+  if (!packet.is_response() || !packet.retransmission || message.is_aborted()) return false;
   message.state = OutboundMessage::State::kWithdrawn;
   datagram.size -= packet.payload.size();
   std::ranges::fill(datagram.bytes().last(packet.padding), 0);

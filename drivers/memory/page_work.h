@@ -8,8 +8,8 @@
 
 namespace braid {
 
-/// The part of a request that takes time in proportion to the size of a region: populating the
-/// daemon's mapping of the region, or unmapping it. Any one thread may run it.
+/// The part of a request that takes time in proportion to the size of an MR: populating the
+/// daemon's mapping of the MR, or unmapping it. Any one thread may run it.
 class PageWork {
  public:
   void add_populating(std::shared_ptr<const MappedFile> file) {

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from posixpath import dirname
 
-CHECKED = ("transport", "drivers", "apps")
+CHECKED = ("transport", "drivers", "apps", "perf")
+TOOLS = "perf/"  # One room. How it is divided into folders is not checked.
 PAGE = "docs/architecture.md"
 HEADING = "| Folder | Runs in | Holds | May include |"
 MAX_FILES = 25
@@ -84,7 +85,8 @@ def check_table(root: Path, rooms: Graph) -> Iterator[str]:
 def check_includes(includes: Graph, rooms: Graph) -> Iterator[str]:
     folders: Graph = defaultdict(set)
     for file, included in includes.items():
-        folders[dirname(file)] |= {dirname(each) for each in included}
+        if not file.startswith(TOOLS):
+            folders[dirname(file)] |= {dirname(each) for each in included}
         if (room := room_of(file, rooms)) is None:
             yield f"{file} is in no room; give its folder a row in {PAGE}"
             continue
@@ -122,7 +124,7 @@ def faults_of(root: Path) -> list[str]:
     return [
         *check_table(root, rooms),
         *check_includes({file: includes_of(root, file) for file in sources}, rooms),
-        *check_sizes(files),
+        *check_sizes([file for file in files if not file.startswith(TOOLS)]),
         *check_classes(root, [file for file in sources if file.endswith(".cc")]),
     ]
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <utility>
-#include <vector>
 
 namespace braid {
 
@@ -21,7 +21,7 @@ class Ring {
   const T& front() const { return slots_[head_]; }
 
   void push_back(T value) {
-    if (size_ == slots_.size()) grow();
+    if (size_ == mask_ + 1) grow();
     (*this)[size_++] = std::move(value);
   }
 
@@ -42,17 +42,18 @@ class Ring {
 
  private:
   void grow() {
-    std::vector<T> larger(std::max<size_t>(4, 2 * size_));
+    const uint32_t capacity = std::max(4U, 2 * size_);
+    auto larger = std::make_unique<T[]>(capacity);
     for (size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);
     slots_ = std::move(larger);
     head_ = 0;
-    mask_ = slots_.size() - 1;
+    mask_ = capacity - 1;
   }
 
-  std::vector<T> slots_;
-  size_t head_ = 0;
-  size_t size_ = 0;
-  size_t mask_ = 0;
+  std::unique_ptr<T[]> slots_;
+  uint32_t head_ = 0;
+  uint32_t size_ = 0;
+  uint32_t mask_ = UINT32_MAX;  // One less than the capacity.
 };
 
 }  // namespace braid

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "transport/congestion/window.h"
@@ -27,14 +26,9 @@ class FastStart {
   TxFlow* open_flow(Lane& lane, Nanos now);
 
  private:
-  struct LaneProgress {
-    uint32_t step = 0;     // How many times fast start has moved on to the lane's next flow.
-    uint32_t packets = 0;  // The window that the lane's flows have been given.
-  };
-
   uint32_t limit() const;
   bool goes_on(Nanos now) const;
-  bool is_behind(const LaneProgress& lane) const;
+  bool is_behind(const Lane& lane) const;
   TxFlow* widen(TxFlow& flow);
 
   bool active_ = true;
@@ -44,7 +38,6 @@ class FastStart {
   Window& window_;
   Nanos flight_began_at_{};
   Nanos last_feedback_at_{};
-  std::array<LaneProgress, wire::kMaxPlanes> progress_{};
 };
 
 }  // namespace braid

@@ -48,7 +48,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.average_window =
       std::clamp<uint32_t>(host.batching_delay / 3125ns, profile.average_window, 32);
   profile.fast_start_burst = profile.average_window / 2;
-  // A host that sends such long bursts would gain nothing from hearing about a part of one.
+  // With bursts this long, more acknowledgments for each window gain nothing.
   if (profile.fast_start_burst >= 16) profile.acks_per_window = 2;
   profile.spraying_flows = 8;
   profile.shed_lossy_planes = true;

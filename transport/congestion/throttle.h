@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <utility>
 
 #include "transport/base/list.h"
@@ -23,9 +22,9 @@ class Throttle {
  public:
   /// One QP's membership.
   struct Member {
-    std::function<void()> on_turn;  // The member may send one packet.
-    Link<Member> link{this};        // Linked while the member waits for a turn.
-    uint32_t sent_in_round = 0;     // The number of the last round in which the member sent.
+    virtual void on_turn() = 0;  // The member may send one packet.
+    Link<Member> link{this};     // Linked while the member waits for a turn.
+    uint32_t sent_in_round = 0;  // The number of the last round in which the member sent.
     bool has_turn = false;
   };
 

@@ -9,6 +9,7 @@ namespace braid {
 
 /// The stage between a port and the engine. It turns the body that the engine writes into what the
 /// port sends, and back: by a checksum, padding or encryption. Each engine has its own.
+/// The base header stays first and readable, since ports steer packets to workers by it.
 class Framing {
  public:
   virtual ~Framing() = default;

@@ -38,8 +38,8 @@ class TagOwner : private BatchQueue::Waiter {
   /// The tag may have a packet to send.
   virtual void on_tag_ready(Tag& tag) = 0;
 
-  /// Forgets every outstanding packet of a doomed message.
-  virtual void abandon_doomed() = 0;
+  /// Forgets every outstanding packet of an aborted message.
+  virtual void abandon_aborted() = 0;
 
   /// A read or an atomic has ended, so any tag may be able to start one.
   virtual void on_read_slot_free() = 0;

@@ -39,7 +39,7 @@ struct OutboundMessage {
   enum class State : uint8_t {
     kLive,
     kWithdrawn,  // A read response whose memory had gone when a packet was resent. See `gather`.
-    kDoomed,     // This message or an earlier one has failed, so nothing more of it is sent.
+    kAborted,    // This message or an earlier one has failed, so nothing more of it is sent.
   };
 
   /// As in SendRequest.
@@ -50,7 +50,7 @@ struct OutboundMessage {
     bool is_inline = false;
   };
 
-  bool is_doomed() const { return state == State::kDoomed; }
+  bool is_aborted() const { return state == State::kAborted; }
 
   /// Whether the work request was too long for one message, and goes on in the next.
   bool has_sequel() const {

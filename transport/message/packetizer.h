@@ -14,8 +14,8 @@ uint32_t describe_fragment(const Fragment& fragment, const TagOwner& qp, wire::D
 /// Plans the loads that put the fragment's payload in `payload`. Inline data goes there at once.
 ///
 /// If a load fails, so does the message, except for a packet of a read response that is sent again.
-/// Its requester may have had the whole response and said so, after which the program is right to
-/// free the memory. That packet goes without its payload, and the message is only withdrawn.
+/// The requester may already have the whole response, so the program may have freed the memory.
+/// That packet goes without its payload, and the message is only withdrawn.
 void gather(const Fragment& fragment, MutableBytes payload, const TagOwner& qp, const MrTable& mrs);
 
 /// Plans the copies between `buffer` and `offset` in a scatter/gather list: stores if `access` is

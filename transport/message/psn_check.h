@@ -32,7 +32,7 @@ class PsnCheck {
 
  private:
   bool awaits_first_msn_ = true;
-  std::optional<uint16_t> first_csn_;  // Until a message has had it.
+  std::optional<uint16_t> first_csn_;  // The expected first CSN; empty once a message has had it.
 };
 
 }  // namespace braid

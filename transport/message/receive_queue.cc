@@ -87,7 +87,7 @@ void ReceiveQueue::finish(Receive& receive) {
   }
 }
 
-void ReceiveQueue::flush(const Receive* culprit, Status status) {
+void ReceiveQueue::flush(const Receive* failed, Status status) {
   for (; !receives_.empty(); receives_.pop_front(), ++first_csn_) {
     Receive*& receive = receives_.front();
     if (receive == nullptr) continue;
@@ -95,7 +95,7 @@ void ReceiveQueue::flush(const Receive* culprit, Status status) {
       shared_->put_back(*receive);
       continue;
     }
-    receive->completion.status = receive == culprit ? status : Status::kFlushed;
+    receive->completion.status = receive == failed ? status : Status::kFlushed;
     receive->completion.fully_executed |= receive->done;
     report(receive);
   }

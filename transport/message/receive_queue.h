@@ -97,9 +97,9 @@ class ReceiveQueue {
   /// Reports the receive's completion as soon as the ordering mode allows, and frees it.
   void finish(Receive& receive);
 
-  /// Completes everything: `culprit`, which may be null, with `status`, and the rest as flushed.
+  /// Completes everything: `failed`, which may be null, with `status`, and the rest as flushed.
   /// Shared receives that no message has touched go back instead.
-  void flush(const Receive* culprit, Status status);
+  void flush(const Receive* failed, Status status);
 
  private:
   uint16_t next_csn() const { return first_csn_ + receives_.size(); }

@@ -63,7 +63,7 @@ void Requester::post(const SendRequest& request) {
   }
 
   if (unsent_ == nullptr) unsent_ = skip_local(first);
-  if (doomed_msn_) doom_from(first);
+  if (aborted_msn_) abort_from(first);
   if (first->packets == 0) tag_.unsettle();
   qp_.on_tag_ready(tag_);
 }
@@ -114,7 +114,7 @@ void Requester::number(OutboundMessage& message) {
 }
 
 bool Requester::may_advance() const {
-  if (unsent_ == nullptr || unsent_->is_doomed() || unsent_->packets == 0) return false;
+  if (unsent_ == nullptr || unsent_->is_aborted() || unsent_->packets == 0) return false;
   if (unsent_->sent > 0) return !unsent_->ends_first || unsent_->acknowledged > 0;
   // A peer that expects a later MSN would deliver the next message as its first (see PsnCheck).
   if (psn_ == Psn::kOffered) return false;
@@ -125,7 +125,7 @@ bool Requester::may_advance() const {
 }
 
 Fragment Requester::take_fragment() {
-  if (hold_.has_sendable()) return hold_.take();
+  if (has_refused_data()) return hold_->take();
 
   OutboundMessage& message = *unsent_;
   if (message.sent == 0) start(message);
@@ -157,7 +157,7 @@ void Requester::on_acknowledged(OutboundMessage& message) {
     qp_.backlog_released = true;
     qp_.on_tag_ready(tag_);
   }
-  hold_.on_acknowledged(message);
+  if (hold_) hold_->on_acknowledged(message);
   on_progress(message);
 }
 
@@ -172,41 +172,42 @@ bool Requester::is_executed(const OutboundMessage& message) const {
 }
 
 bool Requester::may_complete(const OutboundMessage* message) const {
-  return message != nullptr && !message->is_doomed() && is_executed(*message) &&
+  return message != nullptr && !message->is_aborted() && is_executed(*message) &&
          qp_.batches->has_retired(message->batch);
 }
 
 void Requester::on_progress(OutboundMessage& message) {
-  if (message.is_doomed() || !is_executed(message)) return;
+  if (message.is_aborted() || !is_executed(message)) return;
   if (unordered_ && !message.flags.completion_fenced) overtaking_.push_back(message.pending_link);
   tag_.unsettle();
 }
 
 void Requester::on_refused(Fragment fragment, Nanos backoff) {
-  if (fragment.message->is_doomed()) return;
-  if (OutboundMessage* exhausted = hold_.on_refused(fragment, backoff)) {
+  if (fragment.message->is_aborted()) return;
+  if (!hold_) hold_ = std::make_unique<RnrHold>(tag_, qp_, context_);
+  if (OutboundMessage* exhausted = hold_->on_refused(fragment, backoff)) {
     fail(*exhausted, Status::kRnrRetryExceeded);
   }
 }
 
 bool Requester::cancel_hold() {
-  if (hold_.is_open()) return false;
-  hold_.resume();
+  if (!is_held()) return false;
+  hold_->resume();
   return true;
 }
 
 void Requester::fail(OutboundMessage& message, Status status) {
-  if (message.is_doomed()) return;
+  if (message.is_aborted()) return;
   message.status = status;
-  doom_from(&message);
+  abort_from(&message);
 }
 
-// Sets the status even of a doomed message, so that its flush does not report it as executed.
+// Sets the status even of an aborted message, so that its flush does not report it as executed.
 void Requester::on_copy_failed(uint16_t msn) {
   OutboundMessage* message = queue_.front();
   while (message->packets == 0 || message->msn != msn) message = message->queue_link.next();
   if (message->status == Status::kSuccess) message->status = Status::kLocalProtection;
-  if (!message->is_doomed()) doom_from(message);
+  if (!message->is_aborted()) abort_from(message);
 }
 
 bool Requester::fail_read(uint16_t msn) {
@@ -220,20 +221,20 @@ void Requester::fail_unanswered_read() {
   if (read != nullptr && read->acknowledged > 0) fail(*read, Status::kRemoteOperation);
 }
 
-void Requester::doom_from(OutboundMessage* first) {
+void Requester::abort_from(OutboundMessage* first) {
   for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
-    if (message->is_doomed()) break;
-    message->state = OutboundMessage::State::kDoomed;
-    if (message->packets > 0 && (!doomed_msn_ || before(message->msn, *doomed_msn_))) {
-      doomed_msn_ = message->msn;
+    if (message->is_aborted()) break;
+    message->state = OutboundMessage::State::kAborted;
+    if (message->packets > 0 && (!aborted_msn_ || before(message->msn, *aborted_msn_))) {
+      aborted_msn_ = message->msn;
     }
     qp_.backlog -= message->packets - message->sent;
     if (message->sent > 0 && !is_answered(*message)) free_read_slot(*message);
     message->pending_link.unlink();
   }
-  doomed_msn_ = doomed_msn_.value_or(next_msn_);
-  hold_.drop_doomed();
-  tag_.on_doomed();
+  aborted_msn_ = aborted_msn_.value_or(next_msn_);
+  hold_ ? hold_->drop_aborted() : qp_.on_tag_ready(tag_);
+  tag_.on_aborted();
 }
 
 void Requester::free_read_slot(OutboundMessage& message) {
@@ -245,7 +246,7 @@ bool Requester::has_sent(uint16_t msn) const { return !numbered_ || before(msn, 
 
 // The NAK lets the responder drop the response instead of timing the whole QP out.
 Verdict Requester::confirm(uint16_t msn) const {
-  const bool wanted = !doomed_msn_ || before(msn, *doomed_msn_);
+  const bool wanted = !aborted_msn_ || before(msn, *aborted_msn_);
   return wanted ? Verdict{} : Verdict::rejected(wire::AckStatus::kOperationalError);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "transport/message/context.h"
@@ -11,7 +12,7 @@ namespace braid {
 /// A tag's send queue: it turns work requests into messages, and completes them when every packet
 /// is acknowledged, any response is in memory, and no batch in flight uses their buffers.
 ///
-/// A message that fails dooms those after it, but the ones before it still run to their end. The
+/// A message that fails aborts those after it, but the ones before it still run to their end. The
 /// program therefore sees what RC would show it: successes, one error, and then flushes.
 class Requester final : private CopyOwner {
  public:
@@ -25,9 +26,9 @@ class Requester final : private CopyOwner {
 
   void post(const SendRequest& request);
 
-  bool has_fragment() const { return hold_.has_sendable() || (hold_.is_open() && may_advance()); }
+  bool has_fragment() const { return has_refused_data() || (!is_held() && may_advance()); }
   const OutboundMessage& next_message() const {
-    return hold_.has_sendable() ? hold_.next_message() : *unsent_;
+    return has_refused_data() ? hold_->next_message() : *unsent_;
   }
   Fragment take_fragment();
 
@@ -51,7 +52,7 @@ class Requester final : private CopyOwner {
   bool awaits_response() const { return !awaiting_.empty(); }
   Verdict accept_response(const wire::DataPacket& packet);
 
-  /// Whether the response to this MSN may be acknowledged. It may not if its request is doomed.
+  /// Whether the response to this MSN may be acknowledged. It may not if its request is aborted.
   Verdict confirm(uint16_t msn) const;
 
   /// Completes what it can. Returns the error when the oldest request has failed.
@@ -61,12 +62,14 @@ class Requester final : private CopyOwner {
   /// been abandoned, and their batches have retired. False when the queue was empty.
   bool flush(Status status);
 
-  void doom_all() { doom_from(queue_.front()); }
+  void abort_all() { abort_from(queue_.front()); }
 
  private:
   /// Whether the peer has accepted a packet of the first message, and so the first MSN.
   enum class Psn : uint8_t { kUntried, kOffered, kAccepted };
 
+  bool is_held() const { return hold_ && !hold_->is_open(); }
+  bool has_refused_data() const { return hold_ && hold_->has_sendable(); }
   void on_copy_failed(uint16_t msn) override;
   bool is_answered(const OutboundMessage& message) const;
   bool is_executed(const OutboundMessage& message) const;
@@ -76,7 +79,7 @@ class Requester final : private CopyOwner {
   void number(OutboundMessage& message);
   bool may_advance() const;
   void start(OutboundMessage& message);
-  void doom_from(OutboundMessage* first);
+  void abort_from(OutboundMessage* first);
   void on_progress(OutboundMessage& message);
   void free_read_slot(OutboundMessage& message);
   OutboundMessage* find_awaiting(uint16_t msn) const;
@@ -96,12 +99,12 @@ class Requester final : private CopyOwner {
   uint32_t unreported_ = 0;  // Unsignaled requests ended since the last completion.
   uint16_t next_msn_ = 0;
   uint16_t next_csn_ = 0;
-  uint16_t sent_msn_end_ = 0;           // One past the last MSN that has reached the wire.
-  std::optional<uint16_t> doomed_msn_;  // The first MSN that is doomed.
-  bool numbered_ = false;               // start_at has been called.
+  uint16_t sent_msn_end_ = 0;            // One past the last MSN that has reached the wire.
+  std::optional<uint16_t> aborted_msn_;  // The first MSN that is aborted.
+  bool numbered_ = false;                // start_at has been called.
   bool unordered_ = false;
   Psn psn_ = Psn::kUntried;
-  RnrHold hold_{tag_, qp_, context_};
+  std::unique_ptr<RnrHold> hold_;  // Made at the first BRNR, which most tags never get.
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
 };
 

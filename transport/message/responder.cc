@@ -208,7 +208,7 @@ Verdict Responder::place_send(InboundMessage& send, const wire::DataPacket& pack
     payload = payload.first(capacity - offset);  // Undisclosed padding (5.2.5).
   } else if (end > capacity && packet.posn > 0 && send.posn_end == 0 &&
              has_padding_that_shows_marking(packet)) {
-    send.overruns = true;  // The next packet shows whether the length or the MTU is to blame.
+    send.overruns = true;  // The next packet shows whether the length or the MTU is wrong.
     return {};
   } else if (end > capacity || send.overruns) {
     return reject_send(send, Status::kLocalLength,

@@ -43,14 +43,14 @@ void Responses::on_acknowledged(OutboundMessage& response) {
 }
 
 void Responses::drop(OutboundMessage& response) {
-  if (response.is_doomed()) return;
-  response.state = OutboundMessage::State::kDoomed;
+  if (response.is_aborted()) return;
+  response.state = OutboundMessage::State::kAborted;
   qp_.backlog -= response.packets - response.sent;
   ended_.push_back(response.pending_link);
-  tag_.on_doomed();
+  tag_.on_aborted();
 }
 
-void Responses::doom_all() {
+void Responses::abort_all() {
   for (OutboundMessage* each = all_.front(); each != nullptr; each = each->queue_link.next()) {
     drop(*each);
   }
@@ -64,7 +64,7 @@ std::optional<Status> Responses::settle() {
       continue;
     }
     if (response->receive != nullptr) {
-      if (response->is_doomed()) return Status::kRemoteOperation;
+      if (response->is_aborted()) return Status::kRemoteOperation;
       receives_.finish(*response->receive);
     }
     release(*response);

@@ -29,9 +29,9 @@ class Responses {
 
   /// Gives up a response that the requester no longer wants, or that cannot be read.
   void drop(OutboundMessage& response);
-  void doom_all();
+  void abort_all();
 
-  /// Frees the responses that have ended and that no batch uses. The packets of doomed ones must
+  /// Frees the responses that have ended and that no batch uses. The packets of aborted ones must
   /// have been abandoned. Returns the error when one of the responses fails the tag.
   std::optional<Status> settle();
 

@@ -57,8 +57,8 @@ void RnrHold::resume() {
   qp_.on_tag_ready(tag_);
 }
 
-void RnrHold::drop_doomed() {
-  std::erase_if(refused_, [](const Fragment& fragment) { return fragment.message->is_doomed(); });
+void RnrHold::drop_aborted() {
+  std::erase_if(refused_, [](const Fragment& fragment) { return fragment.message->is_aborted(); });
   resume();
 }
 

@@ -34,7 +34,7 @@ class RnrHold {
   }
 
   void resume();
-  void drop_doomed();
+  void drop_aborted();
 
  private:
   enum class State : uint8_t { kOpen, kHeld, kProbeDue, kProbeSent };

@@ -62,7 +62,7 @@ void Tag::on_refused(const Fragment& fragment, Nanos backoff) {
 }
 
 void Tag::on_returned(const Fragment& fragment) {
-  if (fragment.message->is_doomed()) return;
+  if (fragment.message->is_aborted()) return;
   fragment.message->returned = true;
   returned_.push_back(fragment);
   qp_.on_tag_ready(*this);
@@ -123,7 +123,7 @@ void Tag::settle() {
 }
 
 void Tag::settle_live() {
-  abandon_doomed();
+  abandon_aborted();
   const std::optional<Status> unanswerable = responses_.settle();
   // Sends first: programs that wait on one channel for both expect a request to end before its
   // reply.
@@ -148,16 +148,16 @@ void Tag::settle_live() {
   }
 }
 
-void Tag::abandon_doomed() {
-  if (!std::exchange(has_doomed_packets_, false)) return;
-  returned_.erase_if([](const Fragment& fragment) { return fragment.message->is_doomed(); });
-  qp_.abandon_doomed();
+void Tag::abandon_aborted() {
+  if (!std::exchange(has_aborted_packets_, false)) return;
+  returned_.erase_if([](const Fragment& fragment) { return fragment.message->is_aborted(); });
+  qp_.abandon_aborted();
 }
 
 void Tag::abandon_everything() {
-  requester_.doom_all();
-  responses_.doom_all();
-  abandon_doomed();
+  requester_.abort_all();
+  responses_.abort_all();
+  abandon_aborted();
 }
 
 void Tag::fail(Failure failure) {
@@ -174,11 +174,11 @@ void Tag::finish_failing() {
   responder_.clear();
 
   Failure& failure = *failure_;
-  const bool blames_request = !failure.by_peer_request;
-  const bool had_request = requester_.flush(blames_request ? failure.status : Status::kFlushed);
+  const bool fails_request = !failure.by_peer_request;
+  const bool had_request = requester_.flush(fails_request ? failure.status : Status::kFlushed);
   receives_.flush(fault_.receive, fault_.receive_status);
   if (cause_ != nullptr) failure.cause = cause_;
-  failure.completed = (blames_request && had_request) || fault_.receive != nullptr;
+  failure.completed = (fails_request && had_request) || fault_.receive != nullptr;
   if (failure.status != Status::kFlushed) ++context_.counters.queue_failures;
   listener_.on_failure(failure);
 }

@@ -85,10 +85,10 @@ class Tag final : private BatchQueue::Waiter {
   /// Asks for a call to `settle`, which Engine::settle makes.
   void unsettle() { context_.unsettled.enlist(unsettled_link); }
 
-  /// Some messages are doomed. Their packets are abandoned at the next `settle`, and not at once,
+  /// Some messages are aborted. Their packets are abandoned at the next `settle`, and not at once,
   /// because a flow may be in the middle of reporting on them.
-  void on_doomed() {
-    has_doomed_packets_ = true;
+  void on_aborted() {
+    has_aborted_packets_ = true;
     unsettle();
   }
 
@@ -102,7 +102,7 @@ class Tag final : private BatchQueue::Waiter {
   /// Reports the completions that are due, or enters the error state.
   void settle();
 
-  /// Dooms every message, so that the QP can abandon their packets before the tag is destroyed.
+  /// Aborts every message, so that the QP can abandon their packets before the tag is destroyed.
   void abandon_everything();
 
   Link<Tag> unsettled_link{this};
@@ -120,7 +120,7 @@ class Tag final : private BatchQueue::Waiter {
   void settle_live();
   void fail(Failure failure);
   void finish_failing();
-  void abandon_doomed();
+  void abandon_aborted();
   void cancel_rnr_if_posted();
 
   TagOwner& qp_;
@@ -134,13 +134,13 @@ class Tag final : private BatchQueue::Waiter {
   Ring<Fragment> returned_;
   std::optional<uint16_t> wanted_csn_;
   std::optional<Failure> failure_;  // Asked for by `fail_soon`, or under way.
-  Responder::Fault fault_;   // If the failure is for a fault, it may name a receive to blame.
+  Responder::Fault fault_;   // If the failure is for a fault, it may name the receive that failed.
   uint64_t last_batch_ = 0;  // The last batch that has a packet of this tag.
   const char* cause_ = nullptr;
   uint8_t number_;
   State state_ = State::kLive;
   bool awaits_psn_ = false;
-  bool has_doomed_packets_ = false;
+  bool has_aborted_packets_ = false;
   bool responses_turn_ = true;  // They alternate with requests, so that neither starves.
 };
 

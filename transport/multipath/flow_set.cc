@@ -9,7 +9,7 @@
 namespace braid {
 
 FlowSet::~FlowSet() {
-  for (TxFlow* flow : flows_) flow_pool_.release(flow);
+  for (TxFlow* flow : flows_) context_.tx_flows.release(flow);
 }
 
 void FlowSet::reserve(uint32_t per_lane) {
@@ -29,7 +29,7 @@ void FlowSet::lower_limit(uint32_t limit) {
 
 TxFlow& FlowSet::at(uint32_t id) {
   while (flows_.size() <= id) {
-    TxFlow* flow = flow_pool_.acquire(flows_.size(), packet_pool_);
+    TxFlow* flow = context_.tx_flows.acquire(flows_.size(), context_.sent_packets);
     change_path(*flow);
     flow->lane = &lanes_.place(*flow);
     flow->dscp = dscp_;

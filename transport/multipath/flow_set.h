@@ -1,14 +1,22 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
 
 #include "transport/multipath/lane.h"
 #include "transport/multipath/lane_set.h"
 
 namespace braid {
+
+/// What the flows of all the QPs of one engine draw on.
+struct FlowContext {
+  EntropyCounter entropy;
+  Pool<SentPacket> sent_packets;
+  Pool<TxFlow> tx_flows;
+};
 
 /// A QP's transmit flows (7.3). It creates each flow on first use, lists on each lane the flows
 /// that can send, and counts the packets that are outstanding on all of them.
@@ -19,14 +27,11 @@ class FlowSet {
   /// Told that a flow on the lane has packets due or, failing that, window to spare.
   using OnReady = std::function<void(Lane&, bool has_due)>;
 
-  FlowSet(LaneSet& lanes, uint32_t limit, uint8_t dscp, EntropyCounter& entropy,
-          Pool<TxFlow>& flow_pool, Pool<SentPacket>& packet_pool, OnReady on_ready)
+  FlowSet(LaneSet& lanes, uint32_t limit, uint8_t dscp, FlowContext& context, OnReady on_ready)
       : lanes_(lanes),
         limit_(limit),
         dscp_(dscp),
-        entropy_(entropy),
-        flow_pool_(flow_pool),
-        packet_pool_(packet_pool),
+        context_(context),
         on_ready_(std::move(on_ready)) {}
   FlowSet(const FlowSet&) = delete;
   ~FlowSet();
@@ -53,7 +58,7 @@ class FlowSet {
   /// Whether an ordinary flow exists that has never had any window.
   bool has_unused();
 
-  void change_path(TxFlow& flow) { flow.source_port = entropy_.next(); }
+  void change_path(TxFlow& flow) { flow.source_port = context_.entropy.next(); }
   void move(TxFlow& flow, Lane& to);
 
   /// Lists the flow on its lane if it can send. Call this whenever the flow may have become able.
@@ -93,16 +98,14 @@ class FlowSet {
   static void delist(TxFlow& flow);
 
   LaneSet& lanes_;
-  std::vector<TxFlow*> flows_;
+  absl::InlinedVector<TxFlow*, 2> flows_;
   uint32_t outstanding_ = 0;  // The sum over the flows' trackers.
   uint32_t limit_;
   uint32_t reserved_ = 0;    // A multiple of the number of lanes.
   uint32_t used_below_ = 0;  // Every ordinary flow below this has had some window.
   bool requests_held_ = false;
   const uint8_t dscp_;
-  EntropyCounter& entropy_;
-  Pool<TxFlow>& flow_pool_;
-  Pool<SentPacket>& packet_pool_;
+  FlowContext& context_;
   OnReady on_ready_;
 };
 

@@ -48,6 +48,10 @@ struct Lane {
   uint32_t turn_packets = 0;    // Sent so far in an unfinished turn.
   uint8_t urgency = 0;
 
+  // Kept by FastStart.
+  uint32_t start_step = 0;     // How many times fast start has moved on to the lane's next flow.
+  uint32_t start_packets = 0;  // The window that fast start has given the lane's flows.
+
   // Kept by the FlowSet.
   List<TxFlow> open;       // Flows that had window to spare when they were listed.
   List<TxFlow> resending;  // Flows that have packets due.
@@ -59,9 +63,9 @@ struct Lane {
   bool peer_ready = true;  // According to the peer's active port set.
   bool suspect = false;    // The lane fell silent, or lost far more than the others.
   uint8_t good_probes = 0;
+  float loss_rate = 0;
   Nanos peer_unready_at{};
   Nanos heard_at{};
-  float loss_rate = 0;
 };
 
 }  // namespace braid

@@ -20,9 +20,9 @@ NakCounters counters_for(wire::AckStatus nak, Counters& counters) {
 }
 
 EngineContext::EngineContext(EngineSettings engine_settings)
-    : settings(std::move(engine_settings)),
-      planes(settings.plane_gbps.size()),
-      entropy(static_cast<uint16_t>(settings.seed)) {
+    : FlowContext{EntropyCounter(static_cast<uint16_t>(engine_settings.seed))},
+      settings(std::move(engine_settings)),
+      planes(settings.plane_gbps.size()) {
   for (size_t i = 0; i < planes.size(); ++i) planes[i].gbps = settings.plane_gbps[i];
   batch_pool.queue_limit = settings.batch_buffers;
   refresh_planes();

@@ -11,9 +11,8 @@
 #include "transport/base/ring.h"
 #include "transport/congestion/fair_share.h"
 #include "transport/congestion/throttle.h"
-#include "transport/flow/tx_flow.h"
 #include "transport/message/context.h"
-#include "transport/multipath/lane.h"
+#include "transport/multipath/flow_set.h"
 #include "transport/qp/settings.h"
 #include "transport/scheduling/transmit_scheduler.h"
 #include "transport/wire/codec.h"
@@ -73,7 +72,7 @@ struct PeerHost {
 };
 
 /// What all the QPs of one engine share.
-struct EngineContext : MessageContext {
+struct EngineContext : MessageContext, FlowContext {
   static constexpr uint32_t kUnconnectedRepliesPerSecond = 10'000;
   static constexpr uint32_t kUnconnectedBurst = 256;
 
@@ -116,11 +115,8 @@ struct EngineContext : MessageContext {
   uint32_t link_gbps = 0;        // Of the ready planes together.
   uint32_t capacity_gbps = 0;    // The same, capped by what the engine can take in.
   uint32_t prompt_qps = 0;       // Those with a sender whose profile has `prompt_worker`.
-  EntropyCounter entropy;
   FairShare fair_share;
   absl::flat_hash_map<IpAddress, std::unique_ptr<PeerHost>> peer_hosts;  // While they have QPs.
-  Pool<SentPacket> sent_packets;
-  Pool<TxFlow> tx_flows;
   Ring<Reply::Body> spare_bodies;  // Of long echoes that have left, so that the next need no heap.
 
  private:

@@ -21,7 +21,6 @@ void LaneMonitor::on_lanes_changed() {
     const bool dead = from.suspect || !context_.planes[from.path.plane].link_up;
     if (dead) flows_.time_out(*flow, profile_.rto_packets);
     flows_.move(*flow, to);
-    on_moved_(*flow);
   }
   for (Lane& lane : lanes_.all()) {
     if (lane.usable) refill(lane);
@@ -93,7 +92,7 @@ void LaneMonitor::probe_peer(uint8_t tag) {
 
 void LaneMonitor::send_echo(const Lane& lane, uint32_t dscp, uint16_t identifier, uint8_t tag) {
   context_.reply({lane.path.plane, {lane.path.peer, context_.entropy.next()}}, dscp,
-                 wire::Echo{.connection = connection_,
+                 wire::Echo{.connection = qp_.connection(0),
                             .identifier = identifier,
                             .timestamp = static_cast<uint32_t>(context_.now.count()),
                             .tag = tag,

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 
 #include "transport/qp/context.h"
 #include "transport/scheduling/policy.h"
@@ -16,19 +15,17 @@ class LaneMonitor {
   static constexpr uint16_t kRttProbe = 0xffff;
   static constexpr uint16_t kPeerProbe = 0xfffe;
 
-  /// `on_moved` is told of each flow that has changed lanes, and so has a new deadline.
-  LaneMonitor(const wire::Connection& connection, const Profile& profile, EngineContext& context,
-              FlowSet& flows, Window& window, SchedulingPolicy& policy,
-              std::function<void(const TxFlow&)> on_moved)
-      : connection_(connection),
+  LaneMonitor(const TagOwner& qp, const Profile& profile, EngineContext& context, FlowSet& flows,
+              Window& window, SchedulingPolicy& policy)
+      : qp_(qp),
         profile_(profile),
         context_(context),
         flows_(flows),
         window_(window),
-        policy_(policy),
-        on_moved_(std::move(on_moved)) {}
+        policy_(policy) {}
 
-  /// Call this whenever the LaneSet reports that the usable lanes have changed.
+  /// Call this whenever the LaneSet reports that the usable lanes have changed. A flow that moves
+  /// has a new deadline, as it may after `on_lane_probe_answered`.
   void on_lanes_changed();
 
   /// Probes go only along with data, so an idle QP sends none.
@@ -50,14 +47,13 @@ class LaneMonitor {
   Nanos probe_interval_{};  // Zero while no lane is suspect.
   Nanos next_probe_at_{};
   uint8_t peer_probes_ = 0;  // Counted, so that they take the lanes in turn.
-  const wire::Connection connection_;
+  const TagOwner& qp_;
   const Profile& profile_;
   EngineContext& context_;
   FlowSet& flows_;
   LaneSet& lanes_ = flows_.lanes();
   Window& window_;
   SchedulingPolicy& policy_;
-  std::function<void(const TxFlow&)> on_moved_;
 };
 
 }  // namespace braid

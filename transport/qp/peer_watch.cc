@@ -64,10 +64,10 @@ bool PeerWatch::fail_if_timed_out(Nanos due_at) {
   return true;
 }
 
-void PeerWatch::probe_if_due() {
+void PeerWatch::probe_if_due(LaneMonitor& echoes) {
   if (!is_waiting() || echo_deadline() > now_) return;
   const auto reader = std::ranges::find_if(tags_, &Requester::awaits_response, &Tag::requester);
-  echoes_.probe_peer(reader != tags_.end() ? (*reader)->number() : 0);
+  echoes.probe_peer(reader != tags_.end() ? (*reader)->number() : 0);
   wait_.echoed_at = now_;
   if (wait_.echoes_began_at == 0ns) wait_.echoes_began_at = now_;
   if (wait_.echo_interval == 0ns) return;

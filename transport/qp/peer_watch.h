@@ -20,14 +20,8 @@ class PeerWatch {
   static constexpr uint8_t kMaxAttempts = 32;
 
   PeerWatch(const TagSet& tags, TagOwner& qp, const FlowSet& flows, PeerHost& host,
-            const Throttle::Member& throttled, LaneMonitor& echoes, const Nanos& now)
-      : tags_(tags),
-        qp_(qp),
-        flows_(flows),
-        host_(host),
-        throttled_(throttled),
-        echoes_(echoes),
-        now_(now) {}
+            const Throttle::Member& throttled, const Nanos& now)
+      : tags_(tags), qp_(qp), flows_(flows), host_(host), throttled_(throttled), now_(now) {}
 
   /// Zero for no limit.
   void set_timeout(Nanos timeout) { timeout_ = timeout; }
@@ -56,7 +50,7 @@ class PeerWatch {
     return is_waiting() ? std::min(failure_deadline(), echo_deadline()) : kNever;
   }
   bool fail_if_timed_out(Nanos due_at);
-  void probe_if_due();
+  void probe_if_due(LaneMonitor& echoes);
 
   /// Returns whether an outage has just ended: this echo came back, and earlier ones did not.
   bool on_echo_answered(const wire::Echo& echo, Nanos sent_at);
@@ -89,7 +83,6 @@ class PeerWatch {
   const FlowSet& flows_;
   PeerHost& host_;
   const Throttle::Member& throttled_;
-  LaneMonitor& echoes_;
   const Nanos& now_;
   Nanos timeout_ = 30s;  // For a QP that only responds, and so is never given a timeout.
   Wait wait_;

@@ -103,8 +103,8 @@ void QueuePair::on_tag_ready(Tag& tag) {
   if (sender_) sender_->wake();
 }
 
-void QueuePair::abandon_doomed() {
-  if (sender_) sender_->abandon_doomed();
+void QueuePair::abandon_aborted() {
+  if (sender_) sender_->abandon_aborted();
 }
 
 void QueuePair::on_read_slot_free() {

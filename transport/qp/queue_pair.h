@@ -54,7 +54,9 @@ class QueuePair final : private TagOwner {
   bool on_data(const Datagram& datagram, const Origin& origin);
 
   /// Data came before `connect`, and was answered with an HRNR that `connect` will cancel.
-  void on_early_data(uint32_t source_qp, const Origin& origin) { early_ = {source_qp, origin}; }
+  void on_early_data(uint32_t source_qp, const Origin& origin) {
+    early_ = std::make_unique<EarlySender>(source_qp, origin);
+  }
 
   bool silenced = false;  // See Engine::silence.
 
@@ -65,7 +67,7 @@ class QueuePair final : private TagOwner {
   };
 
   void on_tag_ready(Tag& tag) override;
-  void abandon_doomed() override;
+  void abandon_aborted() override;
   void on_read_slot_free() override;
   void on_delivered(Tag& tag) override { receiver_->announce(tag); }
   void send_rnr_cancel(uint8_t tag, uint16_t posted_csn) override;
@@ -75,7 +77,7 @@ class QueuePair final : private TagOwner {
   uint16_t posted_csn_of_tag_zero() const;
 
   EngineContext& context_;
-  std::optional<EarlySender> early_;
+  std::unique_ptr<EarlySender> early_;
   TagSet tags_;
   std::optional<Receiver> receiver_;
   std::optional<Sender> sender_;

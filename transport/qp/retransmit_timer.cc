@@ -5,64 +5,64 @@
 namespace braid {
 
 void RetransmitTimer::watch(const TxFlow& flow) {
-  context_.timers.arm_by(timer_, std::min(recovery_.deadline_of(flow), qp_deadline()));
+  in_.context.timers.arm_by(timer_, std::min(in_.recovery.deadline_of(flow), qp_deadline()));
 }
 
 Nanos RetransmitTimer::qp_deadline() const {
-  return std::min(peer_.deadline(),
-                  flows_.outstanding() > 0 ? window_.evaluation_deadline() : kNever);
+  return std::min(in_.peer.deadline(),
+                  in_.flows.outstanding() > 0 ? in_.window.evaluation_deadline() : kNever);
 }
 
 void RetransmitTimer::expire() {
-  const Nanos now = context_.now;
-  if (peer_.fail_if_timed_out(timer_.deadline())) return;
+  const Nanos now = in_.context.now;
+  if (in_.peer.fail_if_timed_out(timer_.deadline())) return;
   // By index, because a timeout that gives up a lane may add flows to the other lanes.
-  for (size_t id = 0; id < flows_.all().size(); ++id) {
-    if (recovery_.deadline_of(*flows_.all()[id]) <= now) expire_flow(*flows_.all()[id]);
+  for (size_t id = 0; id < in_.flows.all().size(); ++id) {
+    if (in_.recovery.deadline_of(*in_.flows.all()[id]) <= now) expire_flow(*in_.flows.all()[id]);
   }
-  peer_.probe_if_due();
-  if (window_.evaluation_deadline() <= now) window_.evaluate(now);
+  in_.peer.probe_if_due(in_.monitor);
+  if (in_.window.evaluation_deadline() <= now) in_.window.evaluate(now);
   Nanos next = qp_deadline();
-  for (const TxFlow* flow : flows_.all()) next = std::min(next, recovery_.deadline_of(*flow));
-  context_.timers.arm(timer_, next);
+  for (const TxFlow* flow : in_.flows.all()) next = std::min(next, in_.recovery.deadline_of(*flow));
+  in_.context.timers.arm(timer_, next);
 }
 
 void RetransmitTimer::expire_flow(TxFlow& flow) {
-  if (flows_.requests_held()) {
+  if (in_.flows.requests_held()) {
     // Requests wait for the hold to end, and have not failed. Only responses can time out.
-    flows_.hold_requests(flow);
+    in_.flows.hold_requests(flow);
     if (flow.tracker.in_network() == 0) return;
   }
   const Nanos sent_at = flow.tracker.last_sent_at();
-  if (peer_.on_unanswered(sent_at) && profile_.outage_probes) {
-    peer_.probe_every(recovery_.probe_delay(flow));
+  if (in_.peer.on_unanswered(sent_at) && in_.profile.outage_probes) {
+    in_.peer.probe_every(in_.recovery.probe_delay(flow));
   }
-  if (recovery_.probes_next(flow)) {
+  if (in_.recovery.probes_next(flow)) {
     ++flow.probes;
-    flows_.probe(flow);
+    in_.flows.probe(flow);
     return;
   }
 
   if (flow.timeouts < UINT8_MAX) ++flow.timeouts;
-  flows_.time_out(flow, profile_.rto_packets);
-  if (!flow.is_reserved()) fast_start_.on_timeout();
-  window_.on_timeout(flow);
-  if (flow.timeouts % profile_.timeouts_per_entropy == 0) {
-    flows_.change_path(flow);
-    ++context_.counters.entropy_changes;
+  in_.flows.time_out(flow, in_.profile.rto_packets);
+  if (!flow.is_reserved()) in_.fast_start.on_timeout();
+  in_.window.on_timeout(flow);
+  if (flow.timeouts % in_.profile.timeouts_per_entropy == 0) {
+    in_.flows.change_path(flow);
+    ++in_.context.counters.entropy_changes;
   }
-  flows_.enlist(flow);
-  if (flow.timeouts % profile_.timeouts_per_plane == 0 && flow.lane->heard_at < sent_at &&
-      flows_.lanes().on_silence(*flow.lane)) {
-    monitor_.on_lanes_changed();
+  in_.flows.enlist(flow);
+  if (flow.timeouts % in_.profile.timeouts_per_plane == 0 && flow.lane->heard_at < sent_at &&
+      in_.flows.lanes().on_silence(*flow.lane)) {
+    in_.monitor.on_lanes_changed();
   }
 }
 
 void RetransmitTimer::on_outage_ended(Nanos time) {
-  if (flows_.requests_held()) return;
-  for (TxFlow* flow : flows_.all()) {
+  if (in_.flows.requests_held()) return;
+  for (TxFlow* flow : in_.flows.all()) {
     const bool silent = flow->tracker.in_network() > 0 && flow->tracker.last_sent_at() < time;
-    if (silent && flow->forced == 0) flows_.probe(*flow);
+    if (silent && flow->forced == 0) in_.flows.probe(*flow);
   }
 }
 

@@ -9,21 +9,25 @@ namespace braid {
 /// timer serves all of a QP's flows, and the deadlines of its PeerWatch and its Window too.
 class RetransmitTimer {
  public:
-  RetransmitTimer(const Profile& profile, MessageContext& context, FlowSet& flows, Window& window,
-                  FastStart& fast_start, const Recovery& recovery, PeerWatch& peer,
-                  LaneMonitor& monitor)
-      : profile_(profile),
-        context_(context),
-        flows_(flows),
-        window_(window),
-        fast_start_(fast_start),
-        recovery_(recovery),
-        peer_(peer),
-        monitor_(monitor) {}
+  struct Inputs {
+    const Profile& profile;
+    MessageContext& context;
+    FlowSet& flows;
+    Window& window;
+    FastStart& fast_start;
+    const Recovery& recovery;
+    PeerWatch& peer;
+    LaneMonitor& monitor;
+  };
+
+  explicit RetransmitTimer(const Inputs& inputs) : in_(inputs) {}
 
   /// Call this when the flow's deadline may have come nearer. A deadline that recedes, as it does
   /// with each packet sent, needs no call: the timer fires early and is armed again.
   void watch(const TxFlow& flow);
+  void watch_all() {
+    for (const TxFlow* flow : in_.flows.all()) watch(*flow);
+  }
 
   /// Probes the flows that have been silent since before `time`, so that they need not wait out
   /// the timeouts that grew during an outage.
@@ -34,14 +38,7 @@ class RetransmitTimer {
   void expire();
   void expire_flow(TxFlow& flow);
 
-  const Profile& profile_;
-  MessageContext& context_;
-  FlowSet& flows_;
-  Window& window_;
-  FastStart& fast_start_;
-  const Recovery& recovery_;
-  PeerWatch& peer_;
-  LaneMonitor& monitor_;
+  const Inputs in_;
   Timer timer_ = Timer::calling<&RetransmitTimer::expire>(this);
 };
 

@@ -34,13 +34,9 @@ Sender::Sender(const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& cont
       lanes_(peer.paths, mix(qp.local_qp, qp.remote_qp, context.settings.seed),
              profile_.port_debounce, profile_.shed_lossy_planes),
       flows_(lanes_, std::min(profile_.tx_flows, peer.max_flows),
-             peer.dscp.value_or(profile_.data_dscp), context.entropy, context.tx_flows,
-             context.sent_packets,
-             [this](Lane& lane, bool has_due) {
+             peer.dscp.value_or(profile_.data_dscp), context, [this](Lane& lane, bool has_due) {
                if (has_due || tags_.any_ready()) policy_->schedule(lane);
-             }),
-      monitor_(qp.connection(0), profile_, context, flows_, window_, *policy_,
-               [this](const TxFlow& flow) { timer_.watch(flow); }) {
+             }) {
   for (Lane& lane : lanes_.all()) {
     Plane& plane = context.planes[lane.path.plane];
     lane.sender = this;
@@ -157,7 +153,7 @@ bool Sender::write_new(Turn& turn, const Datagram& buffer) {
 
 bool Sender::is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission) {
   const bool is_short = message.packets == 1 || flow.is_reserved();
-  return uses_throttle_ && !host_.throttle.admits(throttled_, retransmission, is_short);
+  return uses_throttle_ && !host_.throttle.admits(*this, retransmission, is_short);
 }
 
 void Sender::pace(uint32_t bytes) {
@@ -208,9 +204,9 @@ uint32_t Sender::write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ac
   return payload_bytes;
 }
 
-void Sender::abandon_doomed() {
+void Sender::abandon_aborted() {
   for (TxFlow* flow : flows()) {
-    flows_.abandon(*flow, [](const SentPacket& packet) { return packet.message->is_doomed(); });
+    flows_.abandon(*flow, [](const SentPacket& packet) { return packet.message->is_aborted(); });
     flows_.enlist(*flow);
     timer_.watch(*flow);
   }
@@ -291,17 +287,13 @@ void Sender::on_ack(const wire::Ack& ack) {
       .data_pending = !std::exchange(qp_.backlog_released, false) && qp_.backlog > 0};
   on_feedback(flow, feedback);
   recovery_.on_acknowledgment(outcome, now);
-  if (lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome, now)) {
-    monitor_.on_lanes_changed();
-  }
+  const bool lanes_changed = lanes_.on_acknowledgment(*flow.lane, ack.active_ports, outcome, now);
+  if (lanes_changed) monitor_.on_lanes_changed();
 
   flows_.enlist(flow);
   policy_->on_packets_settled();
-  timer_.watch(flow);
-  // The other flows were waiting out the initial timeout, and now have an RTT to go by.
-  if (first_sample) {
-    for (const TxFlow* other : flows()) timer_.watch(*other);
-  }
+  // At the first sample, the other flows were waiting out the initial timeout.
+  first_sample || lanes_changed ? timer_.watch_all() : timer_.watch(flow);
 }
 
 void Sender::on_feedback(TxFlow& flow, const Feedback& feedback) {
@@ -394,13 +386,16 @@ void Sender::on_echo_response(const wire::Echo& echo) {
     window_.on_unloaded_rtt(context_.now - sent_at);
   } else if (echo.identifier != LaneMonitor::kPeerProbe) {
     monitor_.on_lane_probe_answered(echo.identifier);
+    timer_.watch_all();
   } else if (peer_watch_.on_echo_answered(echo, sent_at)) {
     timer_.on_outage_ended(sent_at);
   }
 }
 
 void Sender::on_planes_changed() {
-  if (lanes_.on_local_planes(context_.ready_planes)) monitor_.on_lanes_changed();
+  if (!lanes_.on_local_planes(context_.ready_planes)) return;
+  monitor_.on_lanes_changed();
+  timer_.watch_all();
 }
 
 }  // namespace braid

@@ -10,7 +10,7 @@ namespace braid {
 
 /// The sending half of a connected QP's reliability layer. It writes the packets of the QP's tags,
 /// and passes what each acknowledgment says to the parts that it is made of.
-class Sender {
+class Sender final : private Throttle::Member {
  public:
   Sender(const Peer& peer, TagSet& tags, TagOwner& qp, EngineContext& context);
   ~Sender();
@@ -35,7 +35,7 @@ class Sender {
   /// A response has arrived, which shows that the peer is alive.
   void on_progress() { peer_watch_.on_progress(); }
 
-  void abandon_doomed();
+  void abandon_aborted();
 
   std::span<TxFlow* const> flows() const { return flows_.all(); }
   std::span<const Lane> lanes() const { return lanes_.all(); }
@@ -45,6 +45,7 @@ class Sender {
   uint64_t sent_bytes() const { return sent_bytes_; }
 
  private:
+  void on_turn() override { wake(); }
   bool write_retransmission(Turn& turn, const Datagram& buffer);
   bool write_new(Turn& turn, const Datagram& buffer);
   bool is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission);
@@ -67,23 +68,22 @@ class Sender {
   PeerHost& host_;
   // The throttle is congestion control, and a fixed window has none.
   const bool uses_throttle_ = profile_.throttle && profile_.fixed_window_bytes == 0;
-  Throttle::Member throttled_{[this] { wake(); }};
-  uint64_t sent_bytes_ = 0;
   bool responses_refused_ = false;  // By an HRNR, so an RNR-Cancel has them sent again at once.
-  Nanos next_send_at_{};            // By the Window's rate limit.
+  uint64_t sent_bytes_ = 0;
+  Nanos next_send_at_{};  // By the Window's rate limit.
 
   // Each part refers only to parts above it.
   LaneSet lanes_;
   FlowSet flows_;
   Window window_{profile_, qp_, flows_, context_.link_gbps, context_.counters};
   FastStart fast_start_{profile_, qp_, flows_, window_};
-  std::unique_ptr<SchedulingPolicy> policy_ = policy_of(profile_).make(
-      {profile_, tags_, flows_, window_, fast_start_, context_.timers, context_.now});
+  std::unique_ptr<SchedulingPolicy> policy_ =
+      policy_of(profile_).make({profile_, tags_, flows_, window_, fast_start_, context_});
   Recovery recovery_{profile_, flows_, window_.rtt(), host_.throttle};
-  LaneMonitor monitor_;
-  PeerWatch peer_watch_{tags_, qp_, flows_, host_, throttled_, monitor_, context_.now};
-  RetransmitTimer timer_{profile_,    context_,  flows_,      window_,
-                         fast_start_, recovery_, peer_watch_, monitor_};
+  LaneMonitor monitor_{qp_, profile_, context_, flows_, window_, *policy_};
+  PeerWatch peer_watch_{tags_, qp_, flows_, host_, *this, context_.now};
+  RetransmitTimer timer_{
+      {profile_, context_, flows_, window_, fast_start_, recovery_, peer_watch_, monitor_}};
 
   Timer pace_timer_ = Timer::calling<&Sender::wake>(this);
   Timer hold_timer_ = Timer::calling<&Sender::release_requests>(this);

@@ -24,8 +24,7 @@ class SchedulingPolicy {
     FlowSet& flows;
     Window& window;
     FastStart& fast_start;
-    TimerWheel& timers;
-    const Nanos& now;
+    MessageContext& context;
   };
 
   explicit SchedulingPolicy(const Inputs& inputs) : in_(inputs) {}
@@ -64,7 +63,7 @@ class SchedulingPolicy {
   /// The lane's next ordinary flow that has window, or null.
   TxFlow* next_flow(Lane& lane) {
     TxFlow* flow = FlowSet::next_open(lane);
-    return flow != nullptr ? flow : in_.fast_start.open_flow(lane, in_.now);
+    return flow != nullptr ? flow : in_.fast_start.open_flow(lane, in_.context.now);
   }
 
  protected:

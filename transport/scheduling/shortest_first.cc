@@ -110,7 +110,7 @@ class ShortestFirst final : public SchedulingPolicy {
       RankedQueue::remove(*turn.lane);
       return;
     }
-    queue_of(*turn.lane).on_sent(turn, in_.profile.nic_queue, in_.now, in_.timers);
+    queue_of(*turn.lane).on_sent(turn, in_.profile.nic_queue, in_.context.now, in_.context.timers);
     schedule(*turn.lane);
   }
 

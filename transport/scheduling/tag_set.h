@@ -1,9 +1,10 @@
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "transport/message/tag.h"
 
@@ -24,7 +25,7 @@ class TagSet {
   }
 
   void remove(const Tag& tag) {
-    std::erase_if(tags_, [&](const auto& each) { return each.get() == &tag; });
+    tags_.erase(std::ranges::find(tags_, &tag, &std::unique_ptr<Tag>::get));
   }
 
   bool empty() const { return tags_.empty(); }
@@ -52,7 +53,7 @@ class TagSet {
 
  private:
   List<Tag> ready_;
-  std::vector<std::unique_ptr<Tag>> tags_;  // By number.
+  absl::InlinedVector<std::unique_ptr<Tag>, 2> tags_;  // By number.
 };
 
 }  // namespace braid

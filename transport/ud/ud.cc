@@ -151,7 +151,7 @@ void UdQp::finish_receive(uint16_t csn) {
   if (failed()) return;  // The receive will be flushed.
   Receive& receive = *receives_.find(csn);
   if (receive.completion.status != Status::kSuccess) {
-    culprit_ = &receive;
+    failed_receive_ = &receive;
     fail_soon({.status = receive.completion.status, .completed = true});
     return;
   }
@@ -175,7 +175,7 @@ void UdQp::settle() {
     batches_.await_batch(*this);
     return;
   }
-  receives_.flush(std::exchange(culprit_, nullptr), failure_->status);
+  receives_.flush(std::exchange(failed_receive_, nullptr), failure_->status);
   while (!sends_.empty()) complete_oldest_send(Status::kFlushed);
   if (std::exchange(reported_, true)) return;
   if (failure_->status != Status::kFlushed) ++context_.counters.queue_failures;

@@ -96,8 +96,8 @@ class UdQp final : private CopyOwner, private BatchQueue::Waiter {
   uint32_t unreported_ = 0;  // Unsignaled sends since the last completion.
   uint16_t next_receive_ = 0;
   std::optional<Failure> failure_;
-  const Receive* culprit_ = nullptr;  // The receive whose store failed.
-  bool reported_ = false;             // The listener has heard of the failure.
+  const Receive* failed_receive_ = nullptr;  // The receive whose store failed.
+  bool reported_ = false;                    // The listener has heard of the failure.
 };
 
 /// An engine's UD QPs, which speak RoCEv2 on the first plane: its address is the device's GID.

@@ -25,11 +25,12 @@ constexpr const char* kOwner = "owner";          // The pid of --exit-with, if a
 constexpr Nanos kStartLimit = 60s;
 constexpr Nanos kStopLimit = 10s;
 
+fs::path default_directory() { return format("/tmp/braid-lab-{}", geteuid()); }
+
 fs::path chosen_directory() {
-  if (const char* chosen = std::getenv(kVariable); chosen != nullptr && *chosen != '\0') {
-    return fs::absolute(chosen).lexically_normal();
-  }
-  return format("/tmp/braid-lab-{}", geteuid());
+  const char* chosen = std::getenv(kVariable);
+  const bool is_set = chosen != nullptr && *chosen != '\0';
+  return is_set ? fs::absolute(chosen).lexically_normal() : default_directory();
 }
 
 bool answers(const std::string& socket) { return Control(socket).fd() >= 0; }
@@ -55,7 +56,7 @@ void stop(pid_t pid) {
 
 Lab::Lab() : directory_(chosen_directory()) {
   struct stat owner{};
-  const bool shared = std::getenv(kVariable) != nullptr && access(directory_.c_str(), X_OK) == 0;
+  const bool shared = directory_ != default_directory() && access(directory_.c_str(), X_OK) == 0;
   if (stat(directory_.c_str(), &owner) == 0 && owner.st_uid != geteuid() && !shared) {
     throw UsageError(format("{} is another user's; change {}", directory_.string(), kVariable));
   }

@@ -62,7 +62,7 @@ Tag& RcQp::join(TagQueue& queue, uint8_t tag, TagListener& listener) {
 
 void RcQp::leave(TagQueue& queue) {
   qp_.remove_tag(queue.tag());
-  std::erase(queues_, &queue);
+  queues_.erase(std::ranges::find(queues_, &queue));
 }
 
 void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask) {
@@ -76,7 +76,10 @@ void RcQp::modify(TagQueue& queue, const ibv_qp_attr& attributes, uint32_t mask)
   check_transition(kTransitions, from, to, attributes, mask, device_);
   std::vector<Path> paths;
   if (to == IBV_QPS_RTR) paths = choose_paths(attributes, mask);
-  if (to == IBV_QPS_INIT && (mask & IBV_QP_AV) != 0) paths_.add(attributes.ah_attr, device_);
+  if (to == IBV_QPS_INIT && (mask & IBV_QP_AV) != 0) {
+    if (!paths_) paths_ = std::make_unique<PathList>();
+    paths_->add(attributes.ah_attr, device_);
+  }
 
   // Nothing below is refused.
   set_psns(queue, attributes, mask);
@@ -132,11 +135,11 @@ void RcQp::store_attributes(const ibv_qp_attr& attributes, uint32_t mask) {
 
 std::vector<Path> RcQp::choose_paths(const ibv_qp_attr& attributes, uint32_t mask) const {
   const bool has_vector = (mask & IBV_QP_AV) != 0;
-  if (paths_.empty()) {
+  if (!paths_ || paths_->empty()) {
     require(has_vector, "the move to RTR needs IBV_QP_AV");
     return paths_to(peer_of(attributes.ah_attr, device_), device_);
   }
-  PathList all = paths_;
+  PathList all = *paths_;
   if (has_vector) all.add(attributes.ah_attr, device_);
   return all.paths(device_);
 }
@@ -168,7 +171,7 @@ void RcQp::reset() {
     queue->restart(*qp_.tags().find(queue->qp_number() >> channel::kTagShift));
   }
   attributes_ = {};
-  paths_ = {};
+  paths_.reset();
   profile_ = nullptr;
   max_flows_ = wire::kMaxFlows;
 }

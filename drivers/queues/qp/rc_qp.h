@@ -1,6 +1,8 @@
 // An RC QP and its tags, which call each other.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
+
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -57,9 +59,9 @@ class RcQp {
   const DeviceSettings& device_;
   const Ref<Pd> pd_;
   QueuePair& qp_;
-  std::vector<TagQueue*> queues_;
-  ibv_qp_attr attributes_{};  // As last set. `qp_state` is the QP's; a tag's may differ.
-  PathList paths_;
+  absl::InlinedVector<TagQueue*, 2> queues_;
+  ibv_qp_attr attributes_{};         // As last set. `qp_state` is the QP's; a tag's may differ.
+  std::unique_ptr<PathList> paths_;  // Null for the many QPs that are given only one vector.
   const Profile* profile_ = nullptr;
   uint32_t max_flows_ = wire::kMaxFlows;
   std::unique_ptr<QpFaults> faults_;
