@@ -39,7 +39,7 @@ void CaptureWriter::write(Bytes frame) {
 
   Record& record = ring.record_at(position + skipped);
   record.unix_ns = Nanos(std::chrono::system_clock::now().time_since_epoch()).count();
-  std::ranges::copy(frame, reinterpret_cast<uint8_t*>(&record + 1));
+  std::copy_n(frame.data(), frame.size(), reinterpret_cast<uint8_t*>(&record + 1));
   record.length.store(frame.size(), std::memory_order_release);
 }
 

@@ -46,7 +46,7 @@ void Requester::post(const SendRequest& request) {
   // The wire forbids an empty plain write, so it only waits for its turn to complete.
   const bool empty_write = request.operation == Operation::kWrite && bytes == 0;
   if (first->status == Status::kSuccess && !empty_write) {
-    std::ranges::copy(request.inline_data, first->inline_data.begin());
+    std::copy_n(request.inline_data.data(), request.inline_data.size(), first->inline_data.data());
     const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_.mtu;
     OutboundMessage* part = first;
     for (uint64_t offset = 0;; offset += longest) {

@@ -267,7 +267,7 @@ void Responder::on_placed(InboundMessage& message, const wire::DataPacket& packe
 }
 
 // The key must still name the memory that the write began in, not a newer MR with that key.
-const Mr* Responder::mr_of(const InboundMessage& message) const {
+inline const Mr* Responder::mr_of(const InboundMessage& message) const {
   const Mr* mr = context_.mrs.find(message.rkey, qp_.pd, message.remote_address, message.length,
                                    access_for(message.operation));
   const bool moved = mr != nullptr && message.address != 0 &&

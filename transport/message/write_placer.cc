@@ -75,7 +75,8 @@ void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, By
   const auto size = static_cast<uint32_t>(payload.size());
   const uint32_t body = std::clamp(tail_offset, offset, offset + size) - offset;
   if (body < size) {
-    std::ranges::copy(payload.subspan(body), &write.tail[offset + body - tail_offset]);
+    // GCC makes std::ranges::copy from a span a loop over single bytes.
+    std::copy_n(&payload[body], size - body, &write.tail[offset + body - tail_offset]);
   }
   if (body == 0) return;
   store(write, mr, offset, payload.first(body),
@@ -95,7 +96,8 @@ void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
 
 // Cuts out of the last copy the bytes that a newer strict write has placed. Newer relaxed writes do
 // not count, because an older write may have overwritten their bytes since.
-void WritePlacer::spare_newer_bytes(std::vector<Copy>& copies, int position) const {
+[[gnu::noinline]] void WritePlacer::spare_newer_bytes(std::vector<Copy>& copies,
+                                                      int position) const {
   const Copy copy = copies.back();
   std::optional<ByteMask> overwritten;
   for (int later = position + 1; later < strict_end_; ++later) {

@@ -30,7 +30,7 @@ void UdQp::post(const SendRequest& request, const UdTarget& target) {
   send.signaled = request.signaled;
   send.is_inline = request.is_inline;
   send.sges.assign(request.sges);
-  std::ranges::copy(request.inline_data, send.inline_data.begin());
+  std::copy_n(request.inline_data.data(), request.inline_data.size(), send.inline_data.data());
   const uint64_t length = send.is_inline ? request.inline_data.size() : send.sges.bytes();
   send.completion = {.id = request.id,
                      .operation = request.operation,

@@ -80,7 +80,7 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
 Datagram Impairment::duplicate(const Datagram& original) {
   auto bytes = std::make_unique_for_overwrite<uint8_t[]>(original.size);
   const Datagram copy{original.envelope, bytes.get(), original.size};
-  std::ranges::copy(original.bytes(), copy.data);
+  std::copy_n(original.data, original.size, copy.data);
   duplicates_.emplace(copy.data, std::move(bytes));
   return copy;
 }

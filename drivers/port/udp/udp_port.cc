@@ -154,7 +154,7 @@ class UdpPort final : public Port {
     const MutableBytes udp = std::span(frame_).subspan(header_bytes_ - sizeof(net::UdpHeader),
                                                        sizeof(net::UdpHeader) + datagram.size);
     const net::UdpHeader header{from.port(), to.port(), static_cast<uint16_t>(udp.size()), 0};
-    std::ranges::copy(datagram.bytes(), store(udp.data(), header));
+    std::copy_n(datagram.data, datagram.size, store(udp.data(), header));
     capture->write(net::prepend_headers({.source = from.address(),
                                          .destination = to.address(),
                                          .traffic_class = datagram.envelope.traffic_class(),
