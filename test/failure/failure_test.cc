@@ -276,8 +276,8 @@ TEST_P(WireTest, EitherNodeRestartsAndItsLinksComeBack) {
       const Hca survivor(lab.socket(other));
       const pid_t survivors_daemon = lab.pid(other);
       {
-        const Hcan aborted(lab.socket(node));
-        Traffic traffic(survivor, aborted, 2);
+        const Hca doomed(lab.socket(node));
+        Traffic traffic(survivor, doomed, 2);
         const std::future<void> killer = std::async(std::launch::async, [&] {
           eventually([&] { return lab.counter(node, "rx_data_packets") > 1000; });
           end_daemon(lab, node);

@@ -128,7 +128,7 @@ class Soak {
     ++finished_;
   }
 
-  // Only those that were aborted from the start are killed, so that no stuck one is hidden.
+  // Only those that were doomed from the start are killed, so that no stuck one is hidden.
   void tend_visitors() {
     visitors_.remove_if([&](Visitor& visitor) {
       const bool ended = visitor.program.has_ended();
@@ -146,9 +146,9 @@ class Soak {
     Nanos change_at{};
     do {
       while (visitors_.size() < kVisitors) {
-        const bool aborted = ++started_ % 3 == 0;
+        const bool doomed = ++started_ % 3 == 0;
         visitors_.push_back(
-            {start("visit"), aborted ? monotonic_now() + dice_.below(500) * 1ms : kNever});
+            {start("visit"), doomed ? monotonic_now() + dice_.below(500) * 1ms : kNever});
       }
       if (monotonic_now() >= change_at) {
         disturb();
