@@ -96,7 +96,8 @@ TEST(Refusals, TheQuestionsThatEveryJobAsksPrintNothing) {
   const Result result = repeat_in_child([](TwoNodes& nodes) {
     ibv_ece options{};
     braid_plane_info plane{};
-    return ibv_query_ece(nodes.a.qp.get(), &options) == EOPNOTSUPP
+    return ibv_query_ece(nodes.a.qp.get(), &options) == EOPNOTSUPP &&
+                   ibv_set_ece(nodes.a.qp.get(), &options) == EOPNOTSUPP
                ? braid_query_plane(nodes.hca_a.context.get(), 1, &plane)
                : 0;
   });

@@ -29,12 +29,12 @@ RETURNS_NULL(ibv_reg_mr_ex)
 RETURNS_ERRNO(ibv_attach_mcast)
 RETURNS_ERRNO(ibv_dealloc_dmah)
 RETURNS_ERRNO(ibv_detach_mcast)
-RETURNS_ERRNO(ibv_set_ece)
 
 /* NCCL, UCX and ibv_devinfo ask these of every device, and do without. So they print nothing. */
 #define ANSWERS_NO(name) \
   int name(void) { return errno = EOPNOTSUPP; }
 ANSWERS_NO(ibv_query_ece)
+ANSWERS_NO(ibv_set_ece)
 ANSWERS_NO(_ibv_query_comp_cntr_caps)
 
 RETURNS_MINUS_ONE(ibv_dm_export_dmabuf_fd)
