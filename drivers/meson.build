@@ -62,7 +62,7 @@ drivers = declare_dependency(
     'worker/worker.cc',
     'memory/mapped_file.cc',
     'memory/mapped_mover.cc',
-    'memory/syscall_mover.cc',
+    'memory/staged_mover.cc',
     'port/ip/frame.cc',
     'port/ip/interface.cc',
     'port/ip/kernel_link.cc',

@@ -9,6 +9,7 @@ transport = declare_dependency(
   link_with: static_library(
     'transport',
     'base/ip_address.cc',
+    'base/reduction.cc',
     'base/timer_wheel.cc',
     'congestion/fast_start.cc',
     'congestion/loss_aware.cc',
@@ -18,7 +19,6 @@ transport = declare_dependency(
     'congestion/window.cc',
     'copy/batch_queue.cc',
     'copy/copy_runner.cc',
-    'copy/reduction.cc',
     'datapath.cc',
     'dispatcher.cc',
     'engine.cc',

@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdint>
 
 #include "braid/verbs.h"
@@ -12,8 +13,13 @@
 namespace braid::channel {
 
 /// A shim and a daemon work together only if they have the same version. Raise it with any change
-/// to this file, cm_protocol.h or rings.h; test/clients/channel_version.py checks that you did.
-inline constexpr uint32_t kVersion = 4;
+/// to this file, cm_protocol.h, rings.h or staging.h; test/clients/channel_version.py checks that
+/// you did.
+inline constexpr uint32_t kVersion = 5;
+
+/// The errno of a request that cannot be answered until the client's copier has caught up. The
+/// client's next request must be the same one.
+inline constexpr int kRepeatRequest = EINPROGRESS;
 
 inline constexpr uint32_t kMaxWorkers = 32;  // Of one device.
 
@@ -97,7 +103,6 @@ struct Hello {
   static constexpr Type kType = Type::kHello;
   struct Reply {
     uint32_t device_count;
-    uint64_t anchor;  // Where to put an Anchor before OpenDevice.
   };
 
   uint32_t version = kVersion;
@@ -124,8 +129,8 @@ struct DescribeDevice {
   uint32_t index;
 };
 
-/// Ties the connection to a device. It may bring the client's /proc/self/mem. The reply brings the
-/// ClientHeader's memory and a stream of AsyncEvents.
+/// Ties the connection to a device. The reply brings the ClientHeader's memory and a stream of
+/// AsyncEvents.
 struct OpenDevice {
   static constexpr Type kType = Type::kOpenDevice;
   struct Reply {
@@ -135,7 +140,6 @@ struct OpenDevice {
   };
 
   std::array<char, IBV_SYSFS_NAME_MAX> name;
-  uint64_t readable_address;  // For the daemon to find out how it can reach the client's memory.
 };
 
 /// Frees all that the client holds. So does closing the socket, but with no reply to wait for.
@@ -174,8 +178,9 @@ struct AddReduceKey {
   using Reply = Handle;
 
   uint32_t handle;
-  uint32_t op;    // A braid_reduce_op,
-  uint32_t type;  // and a braid_reduce_type.
+  uint32_t op;         // A braid_reduce_op,
+  uint32_t type;       // and a braid_reduce_type.
+  uint32_t is_shared;  // Other processes may have the MR's memory too.
 };
 
 /// The reply brings a stream, which carries the handle of each CQ that has an event.
@@ -215,7 +220,8 @@ struct SwapCqRings {
   uint32_t most_entries;  // Refused if the CQ holds more.
 };
 
-/// The memory is a QueueLayout's. The reply's second descriptor is the eventfd of the QP's worker.
+/// The memory is a QueueLayout's. The reply's second descriptor is the eventfd of the QP's worker,
+/// and its third is the file of that worker's staging ring.
 struct CreateQp {
   static constexpr Type kType = Type::kCreateQp;
   struct Reply {
@@ -253,7 +259,7 @@ struct CreateAddress {
   ibv_ah_attr attributes;
 };
 
-/// As CreateQp, with a QueueLayout that has no sends.
+/// As CreateQp, with a QueueLayout that has no sends, and without the staging ring.
 struct CreateSrq {
   static constexpr Type kType = Type::kCreateSrq;
   struct Reply {

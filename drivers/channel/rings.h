@@ -76,6 +76,10 @@ struct alignas(kCacheLine) ClientHeader {
 
   std::atomic<uint32_t> heartbeat;      // Each watching worker adds ten a second.
   std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
+
+  /// The client has taken a record lock on this file. The kernel drops such a lock at exit and at
+  /// exec, and gives it to no child, so the daemon can tell whether the program is still there.
+  std::atomic<uint32_t> has_lock;
 };
 
 /// Followed by its SGEs or its inline data.

@@ -1,5 +1,7 @@
 #include "drivers/common/ring_arena.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -9,7 +11,11 @@ namespace braid::device {
 
 // Punches a hole, which reads as zeros. If that fails, the block is not used again.
 void RingMemory::Release::operator()(uint8_t* data) const {
-  if (RingArena::keep_freed_rings || madvise(data, size_t{1} << order, MADV_REMOVE) != 0) return;
+  if (RingArena::keep_freed_rings) return;
+  const SharedMemory& file = arena->chunks_[chunk].file;
+  if (fallocate(file.fd.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                data - file.mapping.data(), off_t{1} << order) != 0)
+    return;
   arena->free_[order].push_back({data, chunk});
 }
 

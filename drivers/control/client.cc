@@ -30,6 +30,14 @@ ibv_qp_attr with_readable_enums(ibv_qp_attr attributes) {
   return attributes;
 }
 
+/// Whether the request resets or flushes a QP, and so must wait for the copies in flight.
+bool ends_work(const channel::Message& request) {
+  if (static_cast<Type>(request.code) != Type::kModifyQp) return false;
+  const auto modify = request.body_as<channel::ModifyQp>();
+  const ibv_qp_state to = with_readable_enums(modify.attributes).qp_state;
+  return (modify.mask & IBV_QP_STATE) != 0 && (to == IBV_QPS_RESET || to == IBV_QPS_ERR);
+}
+
 Answer serve_queue(WorkQueue& queue, const channel::Message& request, Worker& worker) {
   switch (static_cast<Type>(request.code)) {
     case Type::kModifyQp: {
@@ -67,13 +75,12 @@ Answer serve_queue(Srq& srq, const channel::Message& request, Worker& /*worker*/
 
 }  // namespace
 
-Client::Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file)
-    : device_(device),
-      identity_(std::move(identity)),
-      workers_(device, identity_, events_, readable_address, std::move(memory_file)) {}
+Client::Client(Device& device, Identity identity)
+    : device_(device), identity_(std::move(identity)), workers_(device, identity_, events_) {}
 
 // The QPs go before the MRs, or a peer would be told of a wrong key.
 Client::~Client() {
+  workers_.abandon_copies();
   queues_.destroy_qps_and_srqs();
   mrs_.withdraw_all();
 }
@@ -81,7 +88,7 @@ Client::~Client() {
 Answer Client::welcome(uint32_t device_index) {
   const DeviceSettings& settings = device_.settings();
   return Answer(channel::OpenDevice::Reply{device_index, settings.shares_cores(), settings.workers},
-                workers_.take_doorbell_file(), events_.take_reader());
+                workers_.doorbell_file(), events_.take_reader());
 }
 
 void Client::raise_cq_event(uint32_t handle) {
@@ -92,8 +99,7 @@ Answer Client::serve_on_worker(auto& queue, const channel::Message& request) {
   ClientView& home = workers_.views()[queue.worker()];
   Answer answer;
   const auto task = [&] { answer = serve_queue(queue, request, home.worker()); };
-  // Only a modification can reset or flush a QP, and so must wait for the copies in flight.
-  static_cast<Type>(request.code) == Type::kModifyQp ? home.call(task) : home.worker().call(task);
+  ends_work(request) ? home.call(task) : home.worker().call(task);
   return answer;
 }
 

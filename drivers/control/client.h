@@ -9,7 +9,7 @@ namespace braid::device {
 /// everything that was made on the device ends with it.
 class Client {
  public:
-  Client(Device& device, Identity identity, uint64_t readable_address, Fd memory_file);
+  Client(Device& device, Identity identity);
   ~Client();
 
   /// The reply to OpenDevice. Called once.

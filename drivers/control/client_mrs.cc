@@ -58,6 +58,7 @@ bool add_to(ClientView& view, uint32_t key, Mr mr) {
 }  // namespace
 
 Answer ClientMrs::add_mr(const channel::Register& request, const Fd& backing_file) {
+  if (removal_) return finish_removal();
   Pd& pd = pds_.at(request.pd);
   check(request);
   if (request.replaces == 0) require_below(mrs_.size(), channel::kMaxMrs, "regions");
@@ -72,17 +73,22 @@ Answer ClientMrs::add_mr(const channel::Register& request, const Fd& backing_fil
               .relaxed_ordering = (request.access & IBV_ACCESS_RELAXED_ORDERING) != 0,
               .view = mapped ? &mapped->view() : nullptr};
   const uint32_t key = request.replaces != 0 ? request.replaces : add_under_new_key(mr);
-  Answer answer(channel::Handle{key});
-  if (request.replaces != 0) answer.page_work = remove_mr(key, &mr).page_work;
-  if (mapped) {
-    ++mapped_mrs_;
-    answer.page_work.add_populating(mapped);
-  }
+  if (request.replaces != 0) begin_removal(key, &mr);
+  if (mapped) ++mapped_mrs_;
   mrs_.try_emplace(key, pd, mr, std::move(charge), std::move(mapped));
+  return removal_ ? finish_removal() : answer_with(key);
+}
+
+// The reply names the key, and waits until the mapping of an MR with that key has been populated.
+Answer ClientMrs::answer_with(uint32_t key) const {
+  Answer answer(channel::Handle{key});
+  const auto found = mrs_.find(key);
+  if (found != mrs_.end() && found->second.file)
+    answer.page_work.add_populating(found->second.file);
   return answer;
 }
 
-// Returns null for an MR that cannot be mapped, and is to be reached by system calls. If the
+// Returns null for an MR that cannot be mapped, and is to be staged. If the
 // request needs a mapping, throws a Refusal with the reason instead.
 std::shared_ptr<MappedFile> ClientMrs::map_mr(const channel::Register& request,
                                               const Fd& backing_file) {
@@ -134,6 +140,11 @@ Answer ClientMrs::add_reduce_key(const channel::AddReduceKey& request) {
   Mr mr = registration.mr;
   require((mr.access & kLocalWrite) != 0,
           "a reduce key needs IBV_ACCESS_LOCAL_WRITE; register the region with that flag", EACCES);
+  // Reductions take turns among the workers, and among one process's copiers, but no further.
+  require(request.is_shared == 0 || registration.file != nullptr,
+          "a reduce key needs private memory, or shared memory that braidd maps; use "
+          "braid_alloc_shared, or start the program with `braid run`",
+          EOPNOTSUPP);
   mr.access = kRemoteWrite;
   mr.reduction = {static_cast<Reduction::Operator>(request.op),
                   static_cast<Reduction::Type>(request.type)};
@@ -151,20 +162,36 @@ void ClientMrs::Registration::leave(MrTable& table, uint32_t key) const {
   for (const ReduceKey& each : reduce_keys) table.remove(each.key);
 }
 
-Answer ClientMrs::remove_mr(uint32_t key, const Mr* successor) {
+Answer ClientMrs::remove_mr(uint32_t key) {
+  if (!removal_) begin_removal(key);
+  return finish_removal();
+}
+
+void ClientMrs::begin_removal(uint32_t key, const Mr* successor) {
   const auto removed = mrs_.extract(key);
   require(!removed.empty(), kNoSuchMr, ENOENT);
-  for (ClientView& view : workers_.views()) {
-    view.call([&] {
-      removed.mapped().leave(view.worker().engine().mrs(), key);
-      if (successor != nullptr) add_to(view, key, *successor);
-    });
-  }
-  Answer answer;
-  if (removed.mapped().file) {
-    --mapped_mrs_;
-    answer.page_work.add_unmapping(removed.mapped().file);
-  }
+  Removal removal{key, removed.mapped().file};
+  if (removal.file) --mapped_mrs_;
+  workers_.on_each([&](ClientView& view) {
+    removed.mapped().leave(view.worker().engine().mrs(), key);
+    if (successor != nullptr) add_to(view, key, *successor);
+    const BatchQueue& batches = view.context().batches;
+    if (!batches.is_idle()) removal.last_batches.emplace_back(&view, batches.open_number() - 1);
+  });
+  removal_ = std::move(removal);
+}
+
+Answer ClientMrs::finish_removal() {
+  std::erase_if(removal_->last_batches, [](const auto& last) {
+    bool retired = false;
+    last.first->worker().call(
+        [&] { retired = last.first->context().batches.has_retired(last.second); });
+    return retired;
+  });
+  if (!removal_->last_batches.empty()) throw copies_in_flight();
+  Answer answer = answer_with(removal_->key);
+  if (removal_->file) answer.page_work.add_unmapping(removal_->file);
+  removal_.reset();
   return answer;
 }
 
@@ -178,6 +205,7 @@ void ClientMrs::withdraw_all() {
 
 PageWork ClientMrs::final_page_work() const {
   PageWork work;
+  if (removal_ && removal_->file) work.add_unmapping(removal_->file);
   for (const auto& [key, registration] : mrs_) {
     if (registration.file) work.add_unmapping(registration.file);
   }

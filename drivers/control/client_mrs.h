@@ -10,6 +10,10 @@ namespace braid::device {
 
 /// One client's MRs, with their keys and mapped files. Every worker's MrTable has every key, and
 /// all have been changed when a call returns.
+///
+/// A request that removes an MR is answered only when no copy to or from it is in flight. Until
+/// then it throws `copies_in_flight()`, but the key has gone, and the client's other traffic goes
+/// on.
 class ClientMrs {
  public:
   ClientMrs(ClientWorkers& workers, const HandleTable<Pd>& pds, std::shared_ptr<Account> account)
@@ -18,8 +22,7 @@ class ClientMrs {
   Answer add_mr(const channel::Register& request, const Fd& backing_file);
   Answer add_reduce_key(const channel::AddReduceKey& request);
 
-  /// A `successor` takes over the key, with no moment at which a worker has neither MR.
-  Answer remove_mr(uint32_t key, const Mr* successor = nullptr);
+  Answer remove_mr(uint32_t key);
 
   /// Takes every key out of the workers' tables. Only the destructor may follow.
   void withdraw_all();
@@ -43,10 +46,21 @@ class ClientMrs {
     Ref<Pd> pd;
     Mr mr;
     Charge charge;
-    std::shared_ptr<MappedFile> file;  // Null for memory that is reached by system calls.
+    std::shared_ptr<MappedFile> file;  // Null for staged memory.
     std::vector<ReduceKey> reduce_keys;
   };
 
+  /// An MR whose keys have gone, and which batches in flight may still use.
+  struct Removal {
+    uint32_t key;
+    std::shared_ptr<MappedFile> file;
+    std::vector<std::pair<ClientView*, uint64_t>> last_batches;
+  };
+
+  /// A `successor` takes over the key, with no moment at which a worker has neither MR.
+  void begin_removal(uint32_t key, const Mr* successor = nullptr);
+  Answer finish_removal();
+  Answer answer_with(uint32_t key) const;
   std::shared_ptr<MappedFile> map_mr(const channel::Register& request, const Fd& backing_file);
   uint32_t add_under_new_key(const Mr& mr);
 
@@ -55,6 +69,7 @@ class ClientMrs {
   const std::shared_ptr<Account> account_;
   absl::node_hash_map<uint32_t, Registration> mrs_;  // By key.
   size_t mapped_mrs_ = 0;
+  std::optional<Removal> removal_;  // Its request is being repeated.
 };
 
 }  // namespace braid::device

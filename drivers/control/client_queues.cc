@@ -146,6 +146,7 @@ Answer ClientQueues::create_qp(const channel::CreateQp& request) {
   const channel::RingPlace place = resources.memory.place();
   Fd chunk = resources.memory.chunk_file();
   Fd wake = home.wake_file();
+  Fd staging = home.staging_file(account_);
 
   const DeviceSettings& settings = device_.settings();
   WorkQueue* queue = nullptr;
@@ -168,7 +169,7 @@ Answer ClientQueues::create_qp(const channel::CreateQp& request) {
   });
   return Answer(channel::CreateQp::Reply{queue->handle(), queue->qp_number(), capacity,
                                          worker.index(), place},
-                std::move(chunk), std::move(wake));
+                std::move(chunk), std::move(wake), std::move(staging));
 }
 
 void ClientQueues::destroy_qp(uint32_t handle) {

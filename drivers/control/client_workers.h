@@ -14,19 +14,15 @@ struct Identity {
   pid_t pid = 0;  // Zero when the process is outside our PID namespace.
   uid_t uid = 0;
   std::string program;
-  bool trusted = false;  // The daemon may use ptrace rights on it, even if it is another user's.
-  uint64_t anchor = 0;   // Where the process was told to put its channel::Anchor.
   std::shared_ptr<Account> account = Account::unlimited();
 };
 
 /// One client's place on the workers: a ClientView on each, and the doorbells that they poll.
 class ClientWorkers {
  public:
-  /// Throws a Refusal unless the workers can read the process's memory at `readable_address`.
-  ClientWorkers(Device& device, const Identity& identity, const AsyncEvents& events,
-                uint64_t readable_address, Fd memory_file);
+  ClientWorkers(Device& device, const Identity& identity, const AsyncEvents& events);
 
-  Fd take_doorbell_file() { return std::move(header_.fd); }
+  Fd doorbell_file() const { return duplicate(header_.fd.get()); }
 
   /// By worker.
   std::deque<ClientView>& views() { return thread_.guard(views_); }
@@ -39,14 +35,19 @@ class ClientWorkers {
     for (ClientView& each : views_) each.worker().call([&] { task(each); });
   }
 
-  struct Traffic : SyscallMover::Traffic {
+  /// Fails the copies that wait for the client's copier, and silences its QPs if there are any.
+  /// From the workers' next pass on, the client has no batch in flight.
+  void abandon_copies();
+
+  /// The bytes that each mover has carried, in both directions.
+  struct Traffic {
     uint64_t mapped = 0;
-    bool by_file = false;  // Some worker's route is the memory file.
+    uint64_t staged = 0;
   };
   Traffic memory_traffic() const;
 
   /// Whether the program has ended or called exec, whoever may still hold its socket.
-  bool is_program_gone() const { return views_.front().movers().syscalls.is_found_gone(); }
+  bool is_program_gone() const;
 
  private:
   const OwnerThread thread_;

@@ -44,7 +44,7 @@ class Device {
   uint64_t next_pd_id() { return ++last_pd_id_; }
 
   /// Null when one worker makes all of the atomic operations.
-  std::mutex* atomics_mutex() { return workers_.size() > 1 ? &group_.atomics : nullptr; }
+  std::mutex* reductions_mutex() { return workers_.size() > 1 ? &group_.reductions : nullptr; }
 
   /// Runs `task` while every worker is between two passes. It runs on the last worker's thread.
   void with_workers_paused(absl::FunctionRef<void()> task) { pause_from(0, task); }

@@ -17,6 +17,7 @@ constexpr uint64_t kStatBlockBytes = 512;
 
 // One page table's worth, which takes tens of microseconds to empty.
 constexpr size_t kBytesDroppedAtOnce = 2 << 20;
+constexpr int kDropEvenIfLocked = 24;  // MADV_DONTNEED_LOCKED, since Linux 5.18.
 
 // The handler may take this lock: the signal comes from a copy, and no copy is made under it.
 std::mutex files_mutex;
@@ -71,6 +72,7 @@ std::unique_ptr<MappedFile> MappedFile::map(int fd, uint64_t offset, uint64_t ad
   Mapping pages(fd, (in_page + length + page - 1) / page * page, offset - in_page, writable);
   if (!pages) return nullptr;
   madvise(pages.data(), pages.size(), MADV_DONTDUMP);
+  pages.keep_resident();
   return std::unique_ptr<MappedFile>(new MappedFile(std::move(pages), address - in_page,
                                                     {page, allocated_bytes_of(file), writable}));
 }
@@ -89,7 +91,7 @@ MappedFile::MappedFile(Mapping pages, uint64_t address_of_first_page, FileFacts 
 // memory-map lock, which the control thread needs for any other client's MRs or rings.
 MappedFile::~MappedFile() {
   if (pages_.size() > kBytesDroppedAtOnce) {
-    advise_in_slices(pages_.data(), pages_.size(), MADV_DONTNEED,
+    advise_in_slices(pages_.data(), pages_.size(), kDropEvenIfLocked,
                      std::max(kBytesDroppedAtOnce, file_.page_bytes));
   }
   const std::lock_guard lock(files_mutex);

@@ -31,6 +31,17 @@ bool begins_streamed_run(std::span<const Copy> copies) {
 
 CopyEnds ends_of(const Copy& store) { return {store.view->at(store.address), store.buffer}; }
 
+// The processor's own atomic is needed, because a client's copier may reach the same word. One
+// that crossed a cache line would lock the memory bus, so the word must be aligned.
+bool apply_atomic(const Copy& atomic, uint8_t* in_program) {
+  if (atomic.address % sizeof(uint64_t) != 0) return false;
+  const std::atomic_ref word(*reinterpret_cast<uint64_t*>(in_program));
+  uint64_t found = word.load();
+  while (!word.compare_exchange_weak(found, atomic.apply_atomic(found))) {
+  }
+  return true;
+}
+
 }  // namespace
 
 size_t MappedMover::perform(std::span<const Copy> copies) {
@@ -42,7 +53,7 @@ size_t MappedMover::perform(std::span<const Copy> copies) {
       const size_t succeeded = perform_streamed(run);
       done += succeeded;
       if (succeeded < run.size()) break;
-    } else if (rest.front().is_atomic() ? perform_atomic(rest.front()) : perform_first(rest)) {
+    } else if (perform_first(rest)) {
       ++done;
     } else {
       break;
@@ -51,7 +62,7 @@ size_t MappedMover::perform(std::span<const Copy> copies) {
   return done;
 }
 
-// Makes the first of the copies, which is not an atomic, and may prefetch for the second.
+// Makes the first of the copies, and may prefetch for the second.
 bool MappedMover::perform_first(std::span<const Copy> copies) {
   const Copy& copy = copies.front();
   if (copy.view->is_broken()) return false;
@@ -59,8 +70,11 @@ bool MappedMover::perform_first(std::span<const Copy> copies) {
   if (copy.kind == Copy::Kind::kLoad) {
     std::memcpy(copy.buffer, in_program, copy.length);  // Nothing polls a packet's words.
   } else if (copy.kind == Copy::Kind::kReduce) {
-    const auto lock = lock_atomics();
+    const auto lock =
+        reductions_ != nullptr ? std::unique_lock(*reductions_) : std::unique_lock<std::mutex>();
     copy.reduction.apply({copy.buffer, copy.length}, in_program);
+  } else if (copy.is_atomic()) {
+    if (!apply_atomic(copy, in_program)) return false;
   } else if (copy.kind == Copy::Kind::kStoreAscending) {
     copy_ascending(in_program, {copy.buffer, copy.length});
   } else {

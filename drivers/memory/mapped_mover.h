@@ -1,15 +1,18 @@
 #pragma once
 
-#include "drivers/memory/cpu_mover.h"
+#include <mutex>
+
 #include "drivers/memory/mapped_file.h"
+#include "transport/copy/mover.h"
 
 namespace braid {
 
 /// Moves the memory of MRs that the daemon has mapped, so every copy has a `view`. It makes no
 /// system call, and never leaves an aligned 8-byte word half written.
-class MappedMover final : public CpuMover {
+class MappedMover final : public ImmediateMover {
  public:
-  explicit MappedMover(std::mutex* atomics = nullptr) : CpuMover(atomics) {}
+  /// Each reduction holds `reductions`. That is null if the device has only one worker.
+  explicit MappedMover(std::mutex* reductions = nullptr) : reductions_(reductions) {}
 
   size_t perform(std::span<const Copy> copies) override;
 
@@ -20,6 +23,7 @@ class MappedMover final : public CpuMover {
   bool perform_first(std::span<const Copy> copies);
   size_t perform_streamed(std::span<const Copy> run);
 
+  std::mutex* const reductions_;
   uint64_t bytes_moved_ = 0;
 };
 

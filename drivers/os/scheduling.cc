@@ -2,12 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <cstdint>
 
 #include "drivers/os/system.h"
 
@@ -15,20 +10,6 @@ namespace braid {
 namespace {
 
 constexpr size_t kMaxThreadName = 15;
-constexpr uint64_t kShortestSliceNs = 100'000;
-constexpr unsigned long kTimerSlackNs = 1000;
-
-// The kernel's struct sched_attr, whose header conflicts with the C library's.
-struct SchedulingAttributes {
-  uint32_t size;
-  uint32_t policy;
-  uint64_t flags;
-  int32_t nice;
-  uint32_t priority;
-  uint64_t runtime_ns;
-  uint64_t deadline_ns;
-  uint64_t period_ns;
-};
 
 long times_preempted() {
   rusage usage{};
@@ -52,15 +33,6 @@ void pin_this_thread(int cpu) {
 
 void name_this_thread(const std::string& name) {
   pthread_setname_np(pthread_self(), name.substr(0, kMaxThreadName).c_str());
-}
-
-void ask_for_prompt_wakeups() {
-  prctl(PR_SET_TIMERSLACK, kTimerSlackNs);
-  SchedulingAttributes attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
-  if (attributes.policy != SCHED_OTHER) return;
-  attributes.runtime_ns = kShortestSliceNs;
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 Nanos thread_cpu_time() {

@@ -13,10 +13,6 @@ bool may_run_on(int cpu);
 void pin_this_thread(int cpu);
 void name_this_thread(const std::string& name);
 
-/// Asks for precise timeouts and, since Linux 6.12, a short time slice, which lets a waking thread
-/// preempt a spinning one. Neither needs a privilege.
-void ask_for_prompt_wakeups();
-
 Nanos thread_cpu_time();
 
 /// Lets other threads have this core, and returns how long they kept it.

@@ -21,15 +21,9 @@ SharedMemory::SharedMemory(const char* name, size_t bytes)
     : fd(checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")) {
   checked(ftruncate(fd.get(), static_cast<off_t>(bytes)), "ftruncate");
   checked(fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "fcntl");
-  mapping = Mapping(fd.get(), bytes);
+  mapping = bytes == kHugePageBytes ? Mapping::of_huge_page(fd.get()) : Mapping(fd.get(), bytes);
   if (!mapping) throw_errno("mmap");
-}
-
-// MADV_COLLAPSE (Linux 6.1) also works on shared memory, which gets no huge pages by default.
-void use_huge_pages(MutableBytes memory) {
-  constexpr int kCollapse = 25;
-  madvise(memory.data(), memory.size(), MADV_POPULATE_WRITE);
-  madvise(memory.data(), memory.size(), kCollapse);
+  mapping.keep_resident();
 }
 
 EventPipe::EventPipe() {

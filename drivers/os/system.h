@@ -21,16 +21,14 @@ inline Nanos monotonic_now() { return std::chrono::steady_clock::now().time_sinc
 /// Not guessable from earlier results.
 uint32_t secure_random();
 
-/// Zeroed memory to share with another process, which cannot shrink it under our mapping.
+/// Zeroed memory to share with another process, which cannot shrink it under our mapping, or have
+/// it swapped out.
 struct SharedMemory {
   SharedMemory(const char* name, size_t bytes);
 
   Fd fd;
   Mapping mapping;
 };
-
-/// Moves memory that is used for every packet to huge pages, as far as the kernel will.
-void use_huge_pages(MutableBytes memory);
 
 /// A pipe whose writer never blocks, whatever the reader does.
 struct EventPipe {

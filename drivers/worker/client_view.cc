@@ -2,12 +2,12 @@
 
 namespace braid::device {
 
-ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
-                       std::unique_ptr<ClientMovers> movers, std::string label,
-                       const AsyncEvents& events, std::shared_ptr<Account> account)
+ClientView::ClientView(Worker& worker, channel::ClientHeader& shared, std::mutex* reductions,
+                       std::string label, const AsyncEvents& events,
+                       std::shared_ptr<Account> account)
     : WorkSource(shared, worker.index()),
       worker_(worker),
-      movers_(std::move(movers)),
+      movers_{MappedMover(reductions)},
       batches_(worker.batch_pool()),
       context_{std::move(label), events, worker.index(), pollers, batches_},
       budget_(std::move(account), context_.label) {
@@ -16,6 +16,30 @@ ClientView::ClientView(Worker& worker, channel::ClientHeader& shared,
 
 ClientView::~ClientView() {
   worker_.call([this] { worker_.sources().remove(*this); });
+}
+
+void ClientView::call(absl::FunctionRef<void()> task) {
+  bool idle = false;
+  worker_.call([&] {
+    idle = batches_.is_idle();
+    batches_.set_paused(!idle);
+    if (idle) task();
+  });
+  if (!idle) throw copies_in_flight();
+}
+
+Fd ClientView::staging_file(const std::shared_ptr<Account>& account) {
+  constexpr uint64_t kRingBytes = channel::StagingHeader::kFileBytes;
+  if (!staging_) {
+    // While the copier is stalled, the packets that wait for it take about as much as the ring.
+    staging_ = {Charge(account, {.descriptors = 1,
+                                 .mappings = 1,
+                                 .address_bytes = kRingBytes,
+                                 .memory_bytes = 2 * kRingBytes}),
+                SharedMemory("braid-staging", kRingBytes)};
+    worker_.call([this] { movers_.staged.attach(staging_->ring.mapping.data()); });
+  }
+  return duplicate(staging_->ring.fd.get());
 }
 
 void ClientView::add(WorkQueue& queue) {
@@ -77,7 +101,7 @@ void ClientView::take_work() {
 }
 
 void ClientView::on_memory_fault() {
-  if (movers_->syscalls.is_gone()) std::ranges::for_each(queues_.objects(), &WorkQueue::silence);
+  if (movers_.staged.is_abandoned()) std::ranges::for_each(queues_.objects(), &WorkQueue::silence);
 }
 
 }  // namespace braid::device

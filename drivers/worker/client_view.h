@@ -1,24 +1,28 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "drivers/memory/mapped_mover.h"
-#include "drivers/memory/syscall_mover.h"
+#include "drivers/memory/staged_mover.h"
 #include "drivers/queues/qp/ud_queue.h"
 #include "drivers/worker/worker.h"
 
 namespace braid::device {
 
+/// The refusal of a request that must wait for the client's own copier. The shim repeats it.
+inline Refusal copies_in_flight() { return {channel::kRepeatRequest, "copies are in flight"}; }
+
 /// One worker's movers for one client.
 struct ClientMovers {
   Mover& mover_for(const Mr& mr) {
     if (mr.view != nullptr) return mapped;
-    return syscalls;
+    return staged;
   }
 
   MappedMover mapped;
-  SyscallMover syscalls;
+  StagedMover staged;
 };
 
 /// One client as one worker sees it. The client's own tables change while other workers run, so
@@ -26,18 +30,25 @@ struct ClientMovers {
 class ClientView final : public QueueScheduler, private WorkSource {
  public:
   /// For the control thread, as is the destructor.
-  ClientView(Worker& worker, channel::ClientHeader& shared, std::unique_ptr<ClientMovers> movers,
+  ClientView(Worker& worker, channel::ClientHeader& shared, std::mutex* reductions,
              std::string label, const AsyncEvents& events, std::shared_ptr<Account> account);
   ~ClientView();
 
   Worker& worker() const { return worker_; }
-  ClientMovers& movers() const { return *movers_; }
+  ClientMovers& movers() { return movers_; }
+  const ClientMovers& movers() const { return movers_; }
   const ClientContext& context() const { return context_; }
   SlotIndex<const AddressHandle>& addresses() { return addresses_; }
 
-  /// As Worker::call, but with none of the client's batches in flight. This is how its QPs and MRs
-  /// are destroyed or reset, so that no copy uses them afterwards.
-  void call(absl::FunctionRef<void()> task) { worker_.call(task, &batches_); }
+  /// As Worker::call, but only with none of the client's batches in flight. This is how its QPs are
+  /// destroyed or reset, so that no copy uses them afterwards.
+  ///
+  /// A copier may take for ever, so this does not wait. It throws `copies_in_flight()`, and holds
+  /// the client back until the call is repeated with success.
+  void call(absl::FunctionRef<void()> task);
+
+  /// The staging ring's file, for the client. The first call makes the ring, and charges `account`.
+  Fd staging_file(const std::shared_ptr<Account>& account);
 
   /// The eventfd, for the client.
   Fd wake_file() const { return duplicate(wake.get()); }
@@ -53,6 +64,11 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void remove(const Srq& srq);
 
  private:
+  struct Staging {
+    Charge charge;
+    SharedMemory ring;
+  };
+
   void take_work() override;
   void on_memory_fault() override;
   void on_completion() override { worker_.sources().watch(*this); }
@@ -63,7 +79,8 @@ class ClientView final : public QueueScheduler, private WorkSource {
   void remove_load(uint32_t& of_worker);
 
   Worker& worker_;
-  const std::unique_ptr<ClientMovers> movers_;
+  std::optional<Staging> staging_;  // Made for the first QP.
+  ClientMovers movers_;
   BatchQueue batches_;
   const ClientContext context_;
   RequestBudget budget_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "drivers/os/bare/prompt_wakeups.h"
 #include "drivers/os/format.h"
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
@@ -105,7 +106,7 @@ Worker::~Worker() {
 
 // Passes an exception back in `failure`, not in the future. The worker could free the future's
 // exception, and ThreadSanitizer cannot see the reference count that makes that safe.
-void Worker::call(absl::FunctionRef<void()> task, BatchQueue* idle_batches) {
+void Worker::call(absl::FunctionRef<void()> task) {
   assert(control_thread_.is_current());
   std::exception_ptr failure;
   std::packaged_task<void()> packaged([&] {
@@ -116,7 +117,6 @@ void Worker::call(absl::FunctionRef<void()> task, BatchQueue* idle_batches) {
     }
   });
   std::future<void> done = packaged.get_future();
-  call_awaits_ = idle_batches;
   call_.store(&packaged, std::memory_order_release);
   wakeup_.wake();
   done.get();
@@ -240,11 +240,6 @@ void Worker::report_memory_faults() {
 
 bool Worker::serve_call() {
   if (call_.load(std::memory_order_acquire) == nullptr) return false;
-  BatchQueue* const batches = call_awaits_;
-  if (batches != nullptr) {
-    batches->set_paused(!batches->is_idle());
-    if (!batches->is_idle()) return false;
-  }
   // Moved here because the caller's copy ends as soon as the result is set.
   std::packaged_task<void()> task = std::move(*call_.exchange(nullptr));
   sources_.take_all_work(now_);

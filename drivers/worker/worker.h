@@ -54,14 +54,10 @@ class Worker {
 
   /// Runs `task` between two passes, after all work that was posted before the call, and waits for
   /// it. Its exceptions come out here. Only the control thread calls this.
-  ///
-  /// Given a client's batches, the worker pauses that client, and runs `task` once the batches in
-  /// flight have retired. It goes on serving other clients meanwhile.
-  void call(absl::FunctionRef<void()> task, BatchQueue* idle_batches = nullptr);
+  void call(absl::FunctionRef<void()> task);
 
   uint32_t index() const { return index_; }
   BatchPool& batch_pool() { return engine_.batch_pool(); }  // Any thread may make a queue from it.
-  Wakeup& wakeup() { return wakeup_; }                      // For a mover on any thread.
   Engine& engine() { return own_thread_.guard(engine_); }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return own_thread_.guard(qp_faults_); }
@@ -107,7 +103,6 @@ class Worker {
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;
-  BatchQueue* call_awaits_ = nullptr;  // Is published with `call_`.
 
   const Nanos started_at_;
   Nanos now_{};

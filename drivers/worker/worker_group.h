@@ -33,7 +33,7 @@ struct WorkerGroup {
   RateShare rate_share;
   std::vector<Wakeup> wakeups;  // By worker.
   std::deque<SharedPort> planes;
-  std::mutex atomics;  // Held for each atomic operation or reduction on a program's memory.
+  std::mutex reductions;  // Held for each reduction in memory that the daemon has mapped.
 };
 
 }  // namespace braid::device

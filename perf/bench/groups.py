@@ -98,8 +98,6 @@ def bandwidth(build: Build, stack: ExitStack) -> Group:
     raw = group.add("Raw limit", "Gb/s", micro.wire(build, stack, "stream"))
     ordinary = add_stream(group, "Ordinary memory", lab, micro.stream(lab, stack))
     slow_tcp = kernel("offloads off", tcp.veth_pair(stack))
-    group.add("Raw limit with process_vm_readv and process_vm_writev", "Gb/s",
-              micro.wire(build, stack, "calls"))
     add_stream(group, "Shareable memory, the other way", lab,
                micro.stream(lab, stack, "--shared", source=0))
     group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)

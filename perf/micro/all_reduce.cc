@@ -13,7 +13,7 @@
 
 #include "drivers/os/system.h"
 #include "perf/micro/node.h"
-#include "transport/copy/reduction.h"
+#include "transport/base/reduction.h"
 
 namespace braid::micro {
 namespace {

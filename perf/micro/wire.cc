@@ -1,6 +1,6 @@
 // One end of the lab's vhost wire, spinning, with no daemon or program around it.
 //
-// Usage: wire stream|calls|frames|sends SOCKET END MEBIBYTES
+// Usage: wire stream|frames|sends SOCKET END MEBIBYTES
 //
 // End 0 starts first. For each slice, it prints the Gb/s of a stream over that much memory, or a
 // round trip in microseconds. End 1 runs until it is killed.
@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "drivers/memory/syscall_mover.h"
+#include "drivers/os/bare/huge_pages.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"
@@ -26,18 +26,13 @@ namespace {
 constexpr uint32_t kPayloadBytes = 4096;
 constexpr uint32_t kHeaderBytes = 48;  // As many as a write has.
 constexpr uint32_t kSmallBytes = 64;
-constexpr size_t kHugePage = 2 << 20;
 
 IpPrefix address_of(int end) { return *IpPrefix::parse(format("127.1.1.{}/24", end + 1)); }
 
 class End {
  public:
-  /// `by_system_call` makes the copies as they are made for ordinary memory.
-  End(Port& port, int end, size_t working_set, bool by_system_call)
-      : port_(port),
-        peer_(address_of(1 - end).address),
-        by_system_call_(by_system_call),
-        memory_(working_set + kHugePage, 1) {
+  End(Port& port, int end, size_t working_set)
+      : port_(port), peer_(address_of(1 - end).address), memory_(working_set + kHugePageBytes, 1) {
     use_huge_pages(memory());
     port_.attach_thread();
     while (!port_.maintain(monotonic_now())) std::this_thread::sleep_for(1ms);
@@ -51,14 +46,9 @@ class End {
       const std::span<Datagram> burst = port_.transmit_buffers(now);
       for (Datagram& packet : burst) {
         address(packet, kHeaderBytes + kPayloadBytes + wire::kMcrcBytes);
-        if (by_system_call_) continue;
         std::memcpy(packet.data + kHeaderBytes, next_payload(),
                     packet.size - kHeaderBytes - wire::kMcrcBytes);
         wire::seal(packet.bytes());
-      }
-      if (by_system_call_) {
-        copy_by_system_call(burst, Copy::Kind::kLoad);
-        for (const Datagram& packet : burst) wire::seal(packet.bytes());
       }
       if (!burst.empty()) send(burst, now);
     }
@@ -111,24 +101,13 @@ class End {
   static constexpr uint32_t kPassesBetweenReceives = 64;  // Only ARP comes the other way.
 
   MutableBytes memory() {
-    const size_t lead = -reinterpret_cast<uintptr_t>(memory_.data()) % kHugePage;
-    return MutableBytes(memory_).subspan(lead, memory_.size() - kHugePage);
+    const size_t lead = -reinterpret_cast<uintptr_t>(memory_.data()) % kHugePageBytes;
+    return MutableBytes(memory_).subspan(lead, memory_.size() - kHugePageBytes);
   }
 
   uint8_t* next_payload() {
     offset_ = offset_ + kPayloadBytes < memory().size() ? offset_ + kPayloadBytes : 0;
     return &memory()[offset_];
-  }
-
-  void copy_by_system_call(std::span<const Datagram> burst, Copy::Kind kind) {
-    copies_.clear();
-    for (const Datagram& packet : burst) {
-      copies_.push_back({.address = reinterpret_cast<uint64_t>(next_payload()),
-                         .buffer = packet.data + kHeaderBytes,
-                         .length = kPayloadBytes,
-                         .kind = kind});
-    }
-    if (own_memory_.perform(copies_) < copies_.size()) throw std::runtime_error("a copy failed");
   }
 
   // The packets are in the first of the buffers that the port has just offered.
@@ -156,11 +135,9 @@ class End {
         const uint8_t* upcoming = &packet != &burst.back() ? std::next(&packet)->data : nullptr;
         if (!wire::is_intact(packet.bytes(), upcoming))
           throw std::runtime_error("a frame came damaged");
-        if (by_system_call_) continue;
         std::memcpy(next_payload(), packet.data + kHeaderBytes,
                     packet.size - kHeaderBytes - wire::kMcrcBytes);
       }
-      if (by_system_call_) copy_by_system_call(burst, Copy::Kind::kStore);
       port_.release(burst);
       packets += burst.size();
     }
@@ -187,10 +164,7 @@ class End {
 
   Port& port_;
   const IpAddress peer_;
-  const bool by_system_call_;
   std::vector<uint8_t> memory_;
-  SyscallMover own_memory_{SyscallMover::Route::kCrossMemoryAttach, getpid(), Fd()};
-  std::vector<Copy> copies_;
   size_t offset_ = 0;
   uint32_t passes_ = 0;
   std::array<Datagram, Port::kBurst> received_;
@@ -222,7 +196,7 @@ void serve(End& end, const std::string& what, bool measures) {
 }
 
 int run(int argc, char** argv) {
-  if (argc != 5) throw UsageError("usage: wire stream|calls|frames|sends SOCKET END MEBIBYTES");
+  if (argc != 5) throw UsageError("usage: wire stream|frames|sends SOCKET END MEBIBYTES");
   const std::string what = argv[1];
   const std::string socket = argv[2];
   const int end = std::stoi(argv[3]);
@@ -232,7 +206,7 @@ int run(int argc, char** argv) {
                               .descriptors = dpdk::kVhostWireRing};
   const dpdk::Eal eal({}, {&settings, 1});
   const auto queues = dpdk::open_port(settings);
-  End own(*queues.front(), end, mebibytes << 20, what == "calls");
+  End own(*queues.front(), end, mebibytes << 20);
   serve(own, what, end == 0);
   return 0;
 }

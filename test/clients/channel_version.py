@@ -8,7 +8,7 @@ import sys
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 HEADERS = ["drivers/channel/protocol.h", "drivers/channel/cm_protocol.h", "drivers/channel/rings.h",
-           "include/braid/verbs.h"]
+           "drivers/channel/staging.h", "include/braid/verbs.h"]
 
 # The digest of those headers in each version. Add rows, and never change one.
 DIGESTS = {

@@ -7,7 +7,7 @@
 
 #include "test/support/verbs.h"
 #include "test/support/workload.h"
-#include "transport/copy/reduction.h"
+#include "transport/base/reduction.h"
 
 namespace braid::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "transport/copy/reduction.h"
+#include "transport/base/reduction.h"
 
 namespace braid {
 

@@ -64,10 +64,8 @@ std::string describe_size(double bytes) {
 
 std::string describe_routes(const Json& bytes) {
   std::string described;
-  for (const auto& [route, words] :
-       {std::pair{"mapped", "through mapped memory (the fast path)"},
-        {"process-vm", "through process_vm_readv and process_vm_writev (slower)"},
-        {"proc-mem", "through /proc/self/mem (the slowest)"}}) {
+  for (const auto& [route, words] : {std::pair{"mapped", "through mapped memory (the fast path)"},
+                                     {"staged", "through its copier (one more copy)"}}) {
     if (count(bytes, route) == 0) continue;
     described += format("{} {} {}", described.empty() ? "moved" : ", and",
                         describe_size(bytes.at(route)), words);

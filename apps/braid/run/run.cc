@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "drivers/channel/socket.h"
+#include "drivers/os/bare/prompt_wakeups.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"

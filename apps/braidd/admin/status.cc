@@ -97,11 +97,8 @@ Json describe(const Client& client) {
   Json json{{"pid", client.identity().pid},
             {"uid", client.identity().uid},
             {"program", client.identity().program},
-            {"memory_route", traffic.by_file ? "proc-mem" : "process-vm"},
-            {"route_bytes",
-             {{"mapped", traffic.mapped},
-              {"process-vm", traffic.cross_memory_attach},
-              {"proc-mem", traffic.memory_file}}},
+            {"memory_route", "staged"},
+            {"route_bytes", {{"mapped", traffic.mapped}, {"staged", traffic.staged}}},
             {"regions", client.mrs().count()},
             {"mapped_regions", client.mrs().mapped_count()},
             {"qps", Json::array()}};

@@ -2,25 +2,15 @@
 
 #include <absl/strings/str_join.h>
 #include <fnmatch.h>
-#include <linux/capability.h>
 #include <spdlog/spdlog.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 namespace braid::daemon {
 namespace {
 
 using device::DeviceSettings;
-
-bool may_trace_others() {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return syscall(SYS_capget, &header, sets.data()) == 0 &&
-         (sets[0].effective & CAP_TO_MASK(CAP_SYS_PTRACE)) != 0;
-}
 
 std::set<std::string> changed_keys(const Config& running, const Config& fresh) {
   std::vector<std::pair<std::string, std::string>> different;
@@ -66,17 +56,11 @@ void apply_faults(const Config& fresh, const std::set<std::string>& changed, Nod
 }  // namespace
 
 void apply_daemon_settings(const Config& config, Node& node) {
-  if (config.trust_users && !may_trace_others()) {
-    throw std::runtime_error(
-        "trust_users needs CAP_SYS_PTRACE, which this process does not have; grant it "
-        "(AmbientCapabilities=), or remove trust_users");
-  }
   node.metrics.listen(config.metrics);
   spdlog::set_level(config.log_level);
   node.config.metrics = config.metrics;
   node.config.log_level = config.log_level;
   node.config.allow_faults = config.allow_faults;
-  node.config.trust_users = config.trust_users;
 }
 
 Reloaded reload(Node& node) {

@@ -13,7 +13,6 @@
 #include <map>
 #include <ranges>
 
-#include "drivers/channel/anchor.h"
 #include "drivers/channel/request_bytes.h"
 #include "drivers/os/format.h"
 
@@ -25,8 +24,8 @@ using device::Answer;
 using device::Refusal;
 using device::require;
 
-// Descriptors: the socket, the pidfd, the last command's reply file, and two in an unread reply.
-constexpr device::Amounts kCostOfConnection{.connections = 1, .descriptors = 5};
+// Descriptors: the socket, the pidfd, the last command's reply file, and three in an unread reply.
+constexpr device::Amounts kCostOfConnection{.connections = 1, .descriptors = 6};
 
 // A connection may hold this share of what its user's other connections have left.
 constexpr double kConnectionShare = 0.9;
@@ -38,7 +37,6 @@ device::Identity identify(const Caller& caller, std::shared_ptr<device::Account>
   return {.pid = caller.pid,
           .uid = caller.uid,
           .program = program,
-          .anchor = channel::Anchor::address_from(secure_random()),
           .account =
               std::make_shared<device::Account>("this program", std::move(user), kConnectionShare)};
 }
@@ -153,7 +151,7 @@ bool Session::finish(Answer reply) {
   return true;
 }
 
-Answer Session::answer(channel::Message& request) {
+Answer Session::answer(const channel::Message& request) {
   const auto type = static_cast<Type>(request.code);
   check_format(request);
   if (type == Type::kHello) return greet(request.body_as<channel::Hello>());
@@ -167,7 +165,7 @@ Answer Session::answer(channel::Message& request) {
       return Answer(offered()[index]->describe());
     }
     case Type::kOpenDevice:
-      return open_device(request);
+      return open_device(request.body_as<channel::OpenDevice>());
     case Type::kConnectionManager: {
       Fd pipe;
       const channel::CmReport report =
@@ -191,7 +189,7 @@ Answer Session::greet(const channel::Hello& hello) {
           "no RDMA device: each of braidd's is for a group that this program is not in", EACCES);
   keep_only({hello.devices.data(), strnlen(hello.devices.data(), hello.devices.size())});
   greeted_ = true;
-  return Answer(channel::Hello::Reply{static_cast<uint32_t>(offered().size()), identity_.anchor});
+  return Answer(channel::Hello::Reply{static_cast<uint32_t>(offered().size())});
 }
 
 std::vector<device::Device*> Session::offered() const {
@@ -221,9 +219,8 @@ void Session::keep_only(std::string_view names) {
   if (kept.any()) devices_ = kept;
 }
 
-Answer Session::open_device(channel::Message& request) {
+Answer Session::open_device(const channel::OpenDevice& open) {
   require(client_ == nullptr, "a device is already open", EPROTO);
-  const auto open = request.body_as<channel::OpenDevice>();
   const std::string_view name(open.name.data(), strnlen(open.name.data(), open.name.size()));
   const std::vector<device::Device*> devices = offered();
   const auto found = std::ranges::find_if(
@@ -235,10 +232,8 @@ Answer Session::open_device(channel::Message& request) {
   };
   require(!node_.retiring || std::ranges::any_of(node_.clients, is_ours),
           "braidd is about to be restarted, and takes no new programs", EBUSY);
-  identity_.trusted = node_.config.trust_users;
 
-  client_ = std::make_unique<device::Client>(**found, identity_, open.readable_address,
-                                             std::move(request.fds[0]));
+  client_ = std::make_unique<device::Client>(**found, identity_);
   node_.clients.push_back(client_.get());
   spdlog::debug("{} (pid {}) opened {}", identity_.program, identity_.pid, name);
   return client_->welcome(found - devices.begin());

@@ -40,11 +40,11 @@ class Session {
  private:
   bool has_unread_reply() const;
   bool finish(device::Answer reply);
-  device::Answer answer(channel::Message& request);
+  device::Answer answer(const channel::Message& request);
   device::Answer greet(const channel::Hello& hello);
   void keep_only(std::string_view names);
   std::vector<device::Device*> offered() const;
-  device::Answer open_device(channel::Message& request);
+  device::Answer open_device(const channel::OpenDevice& open);
   device::Answer close_device();
 
   Fd socket_;

@@ -336,7 +336,7 @@ Config read_config(const Value& root) {
       yaml::choice_field("idle", device_defaults.idle, {"adaptive", "spin"}),
       yaml::integer_field("udp_port", plane_defaults.port.udp_port, 1, UINT16_MAX),
       yaml::boolean_field("allow_faults", config.allow_faults),
-      yaml::boolean_field("trust_users", config.trust_users),
+      {"trust_users", [](const Value& v) { v.boolean(); }},  // Is in stored files; does nothing.
       {"user_share", read_user_share},
       {"metrics", [&](const Value& v) { config.metrics = read_metrics(v); }},
       {"profiles", read_profiles},

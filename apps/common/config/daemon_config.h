@@ -41,7 +41,6 @@ struct Config {
   std::string socket = channel::kDefaultSocket;
   spdlog::level::level_enum log_level = spdlog::level::info;
   bool allow_faults = false;            // Whether an administrator may inject them while it runs.
-  bool trust_users = false;             // Whether other users' memory is reached by ptrace rights.
   double user_share = 0.5;              // Of what other users have left: see device::Account.
   std::map<std::string, gid_t> groups;  // By device name, for devices limited to one group.
   std::vector<JobSocket> job_sockets;

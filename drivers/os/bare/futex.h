@@ -20,6 +20,10 @@ inline void futex_wait(std::atomic<uint32_t>& word, uint32_t expected, Nanos lim
   syscall(SYS_futex, &word, FUTEX_WAIT, expected, &timeout);
 }
 
+inline void futex_wait(std::atomic<uint32_t>& word, uint32_t expected) {
+  syscall(SYS_futex, &word, FUTEX_WAIT, expected, nullptr);
+}
+
 inline void futex_wake_all(std::atomic<uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX);
 }

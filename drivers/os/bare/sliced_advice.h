@@ -16,7 +16,7 @@ namespace braid {
 ///
 /// One madvise holds the process's memory-map lock for reading until it has dealt with every page.
 /// Any mmap in that process then waits for the lock, and every later reader waits behind the mmap,
-/// as does a worker that copies to or from the process. Slices bound that wait.
+/// as does a copier that takes a page fault. Slices bound that wait.
 ///
 /// It also pauses every millisecond, because Linux lets a running reader take the lock again ahead
 /// of a sleeping writer, until that writer has waited for 4 ms or more.

@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <mutex>
 
+#include "drivers/os/bare/huge_pages.h"
 #include "drivers/os/error.h"
 #include "drivers/os/system.h"
 #include "drivers/port/dpdk/ethdev.h"

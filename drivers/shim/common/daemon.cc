@@ -1,12 +1,15 @@
 #include "drivers/shim/common/daemon.h"
 
 #include <poll.h>
-#include <sys/socket.h>
 
 namespace braid::shim {
 namespace {
 
 using channel::Type;
+
+// Between the repeats of a request that waits for the copier.
+constexpr Nanos kFirstPause = 20us;
+constexpr Nanos kLongestPause = 10ms;
 
 // ENOENT from a query of planes or flows only means that the list has ended.
 bool deserves_explaining(Type type, int error) {
@@ -36,10 +39,6 @@ int Daemon::connect(const char* path) {
     channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));  // One line is enough.
     return refuse_connection(error, path);
   }
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) pid_ = peer.pid;
-
   channel::Hello greeting{};
   if (const char* names = secure_getenv(channel::kDevicesVariable)) {
     if (strlen(names) >= greeting.devices.size()) {
@@ -79,6 +78,19 @@ void Daemon::raise_cq_event(uint32_t handle) const {
   if (!is_inherited()) send(channel::RaiseCqEvent::kType, bytes_of(request));
 }
 
+// Holds the mutex throughout, because no other request may come between two repeats.
+int Daemon::ask_until_answered(Type type, Bytes request, int fd, channel::Message& answer) {
+  const Lock lock(mutex_);
+  for (Nanos pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+    int error = send(type, request, fd);
+    // A daemon that has refused the connection has still sent its reason.
+    if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
+    if (error != 0 || answer.code != channel::kRepeatRequest) return error;
+    const timespec time{0, pause.count()};
+    nanosleep(&time, nullptr);
+  }
+}
+
 int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::Message& answer) {
   if (is_inherited()) {
     if (!creates_something(type)) return EIO;
@@ -86,13 +98,7 @@ int Daemon::exchange(Type type, Bytes request, int fd, bool explains, channel::M
   }
   // A thread that was cancelled after sending would leave its reply for the next caller.
   const NoCancellation uninterrupted;
-  int error = 0;
-  {
-    const Lock lock(mutex_);
-    error = send(type, request, fd);
-    // A daemon that has refused the connection has still sent its reason.
-    if (error == 0 || error == EPIPE) error = channel::receive_message(socket_.get(), answer);
-  }
+  const int error = ask_until_answered(type, request, fd, answer);
   if (error == EMFILE) return refuse_for_descriptors(error);
   if (error != 0) {
     if (!creates_something(type)) return EIO;

@@ -26,7 +26,6 @@ class Daemon {
   int connect(const char* path);
 
   int fd() const { return socket_.get(); }
-  pid_t pid() const { return pid_; }
   const channel::Hello::Reply& hello() const { return hello_; }
 
   /// True in the child of a fork, which must leave the connection and its rings to the parent.
@@ -62,11 +61,11 @@ class Daemon {
 
  private:
   int send(channel::Type type, Bytes request, int fd = -1) const;
+  int ask_until_answered(channel::Type type, Bytes request, int fd, channel::Message& answer);
   int exchange(channel::Type type, Bytes request, int fd, bool explains, channel::Message& answer);
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   Fd socket_;
-  pid_t pid_ = 0;
   pid_t own_pid_ = 0;
   channel::Hello::Reply hello_{};
 };

@@ -63,6 +63,12 @@ int refuse_for_descriptors(int error) {
                 strerror(error));
 }
 
+int refuse_for_mapping() {
+  return refuse(
+      errno, "this program cannot map braidd's queues: %s; raise `ulimit -v` or vm.max_map_count",
+      strerror(errno));
+}
+
 int refuse_port(unsigned port) {
   return refuse(EINVAL, "the device has no port %u; use port 1", port);
 }

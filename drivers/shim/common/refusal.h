@@ -16,6 +16,9 @@ namespace braid::shim {
 /// `refuse`, for a call that could not get a descriptor.
 int refuse_for_descriptors(int error);
 
+/// `refuse`, for an mmap of the daemon's memory that has just failed.
+int refuse_for_mapping();
+
 /// `refuse`, for a port other than the device's one.
 int refuse_port(unsigned port);
 

@@ -28,11 +28,16 @@ template <class T>
 using Owned = std::unique_ptr<T, Dispose>;
 
 /// Null when there is no memory. What T does not initialise is zero, and costs nothing until used.
-template <class T>
-Owned<T> make() {
+template <class T, class... Arguments>
+Owned<T> make(Arguments... arguments) {
   static_assert(alignof(T) <= alignof(std::max_align_t));
   void* memory = std::calloc(1, sizeof(T));
-  return Owned<T>(memory != nullptr ? new (memory) T : nullptr);
+  if (memory == nullptr) return nullptr;
+  if constexpr (sizeof...(arguments) == 0) {
+    return Owned<T>(new (memory) T);
+  } else {
+    return Owned<T>(new (memory) T(std::move(arguments)...));
+  }
 }
 
 class Lock {

@@ -3,8 +3,6 @@
 #include "drivers/shim/verbs/context.h"
 
 #include <fcntl.h>
-#include <sys/eventfd.h>
-#include <sys/prctl.h>
 
 #include <cstdio>
 #include <span>
@@ -60,25 +58,17 @@ const char* pci_address_of(const char* name) {
   return nullptr;
 }
 
-int refuse_for_mapping() {
-  return refuse(
-      errno, "this program cannot map braidd's queues: %s; raise `ulimit -v` or vm.max_map_count",
-      strerror(errno));
-}
-
 int open_on_daemon(Context& context, const Device& device) {
   if (const int error = context.daemon.connect(device.socket.data())) return error;
-  // Where Yama restricts ptrace, this lets the daemon take its faster route to our memory.
-  if (context.daemon.pid() > 0) prctl(PR_SET_PTRACER, context.daemon.pid());
-  context.anchor.map_at(context.daemon.hello().anchor);
-  const Fd memory(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-  auto opened = context.daemon.call(
-      channel::OpenDevice{device.info.name, reinterpret_cast<uint64_t>(&context)}, memory.get());
+  auto opened = context.daemon.call(channel::OpenDevice{device.info.name});
   if (opened.error != 0) return opened.error;
 
   context.header_memory =
       Mapping(opened.fds[0].get(), channel::ClientHeader::bytes_for(opened.reply.workers));
   if (!context.header_memory) return refuse_for_mapping();
+  context.header_file = std::move(opened.fds[0]);
+  struct flock whole_file{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  context.header().has_lock = fcntl(context.header_file.get(), F_SETLK, &whole_file) == 0 ? 1 : 0;
   if (const int error = context.events.open(std::move(opened.fds[1]))) {
     return refuse_for_descriptors(error);
   }
@@ -90,18 +80,6 @@ int open_on_daemon(Context& context, const Device& device) {
   context.shares_cores = opened.reply.shares_cores != 0;
   channel::dismiss_watcher(secure_getenv(channel::kWatcherVariable));
   return 0;
-}
-
-// Whether to write to the worker's eventfd. Every post does so while the worker is kNotWatching. If
-// only the first did, another thread's post could return before that write, and a packet could then
-// miss its receive.
-bool must_signal(channel::Doorbell& doorbell, bool is_urgent) {
-  using enum channel::Doorbell::Worker;
-  auto seen = doorbell.worker.load();
-  if (seen == kAsleep && is_urgent && doorbell.worker.compare_exchange_strong(seen, kAwake)) {
-    return true;
-  }
-  return seen == kNotWatching;
 }
 
 }  // namespace
@@ -116,7 +94,13 @@ uint8_t* Context::find_rings(const channel::RingPlace& place, const Fd& chunk) {
 DoorbellBit Context::doorbell_bit_for(uint32_t worker, uint32_t slot, Fd wake) {
   const Lock lock(tables);
   if (!wakes[worker]) wakes[worker] = std::move(wake);
-  return {&header().doorbell(worker), slot, wakes[worker].get()};
+  return {{&header().doorbell(worker), wakes[worker].get()}, slot};
+}
+
+int Context::start_copier(uint32_t worker, Fd staging, WorkerSignal signal) {
+  const Lock lock(tables);
+  if (copiers[worker] == nullptr) copiers[worker] = Copier::start(std::move(staging), signal);
+  return copiers[worker] != nullptr ? 0 : errno;
 }
 
 void Context::explain_refused_class(const ibv_ah_attr& vector) const {
@@ -128,16 +112,6 @@ void Context::explain_refused_class(const ibv_ah_attr& vector) const {
       "traffic class %d (NCCL_IB_TC, UCX_IB_TRAFFIC_CLASS) is DSCP %d, which is not among %s's "
       "allowed_dscps; the default class is used",
       vector.grh.traffic_class, dscp, info.name.data());
-}
-
-void DoorbellBit::ring_for_sends() const {
-  doorbell->ring(slot);
-  if (must_signal(*doorbell, true)) eventfd_write(wake_fd, 1);
-}
-
-void DoorbellBit::ring_for_receives(const channel::QueueHeader& queue) const {
-  doorbell->ring(slot);
-  if (must_signal(*doorbell, queue.receive_wanted.load() != 0)) eventfd_write(wake_fd, 1);
 }
 
 }  // namespace braid::shim
@@ -197,9 +171,13 @@ ibv_context* ibv_open_device(ibv_device* device) {
 }
 
 // The daemon frees whatever the program has left, and is done with its memory before this returns.
+// The copiers stop first, so that the daemon acknowledges all that they have stored.
 int ibv_close_device(ibv_context* context) {
   Context& closing = Context::of(context);
   closing.closed = true;
+  for (const Owned<Copier>& copier : closing.copiers) {
+    if (copier != nullptr) copier->stop();
+  }
   closing.daemon.call(channel::CloseDevice{});
   closing.release();
   return 0;

@@ -5,12 +5,12 @@
 #include <array>
 #include <atomic>
 
-#include "drivers/channel/anchor.h"
 #include "drivers/channel/rings.h"
 #include "drivers/os/bare/mapping.h"
 #include "drivers/shim/common/daemon.h"
 #include "drivers/shim/common/event_source.h"
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/verbs/copier/copier.h"
 #include "transport/base/time.h"
 
 namespace braid::shim {
@@ -30,13 +30,17 @@ struct Device {
 
 /// How a QP or an SRQ tells its worker of new WQEs.
 struct DoorbellBit {
-  // Each makes a system call only if the worker would not otherwise see the WQEs in time.
-  void ring_for_sends() const;
-  void ring_for_receives(const channel::QueueHeader& queue) const;
+  void ring_for_sends() const {
+    worker.doorbell->ring(slot);
+    worker.wake();
+  }
+  void ring_for_receives(const channel::QueueHeader& queue) const {
+    worker.doorbell->ring(slot);
+    worker.wake(queue.receive_wanted.load() != 0);
+  }
 
-  channel::Doorbell* doorbell = nullptr;
+  WorkerSignal worker;
   uint32_t slot = 0;
-  int wake_fd = -1;
 };
 
 /// An open device, which an `ibv_context` points into.
@@ -53,6 +57,9 @@ struct Context {
   uint8_t* find_rings(const channel::RingPlace& place, const Fd& chunk);
   DoorbellBit doorbell_bit_for(uint32_t worker, uint32_t slot, Fd wake);
 
+  /// Returns an errno, having said why.
+  int start_copier(uint32_t worker, Fd staging, WorkerSignal signal);
+
   /// Warns, once in a process, if the vector asks for a traffic class that is not allowed.
   void explain_refused_class(const ibv_ah_attr& vector) const;
 
@@ -66,7 +73,7 @@ struct Context {
 
   verbs_context verbs{};
   Daemon daemon;
-  channel::Anchor anchor;
+  Fd header_file;  // Kept open for its lock.
   Mapping header_memory;
   EventSource events;
   uint32_t index = 0;  // The daemon's number for the device.
@@ -94,6 +101,7 @@ struct Context {
   // Filled in under `tables` as they are first needed, and kept to the end.
   std::array<Mapping, channel::kMaxRingChunks> ring_chunks;
   std::array<Fd, channel::kMaxWorkers> wakes;
+  std::array<Owned<Copier>, channel::kMaxWorkers> copiers;
 };
 
 ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init);

@@ -85,11 +85,21 @@ bool Cq::pop(ibv_wc& completion) {
   return true;
 }
 
+// Returns whether the copier of any of the CQ's workers had work.
+bool Cq::help_copiers() const {
+  bool helped = false;
+  for (uint32_t left = workers; left != 0; left &= left - 1) {
+    helped |= context->copiers[std::countr_zero(left)]->help();
+  }
+  return helped;
+}
+
 // Yields or sleeps, where cores are shared. Yielding alone is not enough: the scheduler still
 // counts the thread as load, and leaves both workers on the other core. So a thread that does
 // nothing but poll sleeps until its next completion. The thread may be waiting for something else
 // too, so it sleeps for only half the time that it has already waited.
 void Cq::yield_core() {
+  if (help_copiers()) return;
   if (!context->shares_cores) return;
   const Nanos now = read_clock(CLOCK_MONOTONIC);
   if (now - context->polled_at.load(std::memory_order_relaxed) > kLongestGapInPolling) {

@@ -40,6 +40,7 @@ struct Cq {
 
   /// Called after a poll that found nothing, without `polling`.
   void yield_core();
+  bool help_copiers() const;
   void sleep_until_completion(Nanos limit);
 
   /// Drops the completions of a QP that has been reset or destroyed.

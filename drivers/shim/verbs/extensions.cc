@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "drivers/shim/verbs/mr/backing_file.h"
+#include "drivers/shim/verbs/mr/memory_map.h"
 #include "drivers/shim/verbs/qp.h"
 
 namespace braid::shim {
@@ -81,7 +82,9 @@ int free_shared(void* memory, size_t bytes) {
 }
 
 int reduce_key(ibv_mr* mr, uint32_t op, uint32_t type, uint32_t* rkey) {
-  return fetch(mr->context, channel::AddReduceKey{mr->handle, op, type}, rkey, sizeof *rkey);
+  const bool is_shared = find_shared_area(reinterpret_cast<uint64_t>(mr->addr), 1).has_value();
+  return fetch(mr->context, channel::AddReduceKey{mr->handle, op, type, is_shared}, rkey,
+               sizeof *rkey);
 }
 
 braid_ops operations{sizeof operations, query_plane,      set_qp_options, query_qp,

@@ -10,9 +10,12 @@ private_symbols = custom_target(
 
 verbs_library = {
   'sources': daemon_client + [private_symbols[0]] + files(
+    '../../../transport/base/reduction.cc',
     '../common/event_source.cc',
     'address.cc',
     'context.cc',
+    'copier/copier.cc',
+    'copier/host_copies.cc',
     'cq.cc',
     'events.cc',
     'extensions.cc',

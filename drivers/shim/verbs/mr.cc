@@ -20,7 +20,7 @@ namespace {
 // Faults the range in, and leaves its mappings as they are. Returns null, or what is wrong with the
 // range and what to do about it.
 //
-// Nothing is pinned, but a page that is absent would stall the worker, and one that is not ordinary
+// Nothing is pinned, but a page that is absent would delay a transfer, and one that is not ordinary
 // memory (a GPU's, say) is better refused now than at the first transfer.
 const char* fault_in(uint64_t address, uint64_t length, bool writable) {
   if (length == 0) return nullptr;
@@ -183,7 +183,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
   return error;
 }
 
-// The daemon goes through the program's page tables, so copy-on-write cannot mislead it.
+// The copier goes through the program's page tables, so copy-on-write cannot mislead it.
 int ibv_fork_init() { return 0; }
 ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
 extern "C" int ibv_dontfork_range(void* /*base*/, size_t /*size*/) { return 0; }

@@ -103,13 +103,17 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   qp->layout = channel::QueueLayout(qp->capacity);
   qp->signals_all = init->sq_sig_all != 0;
   qp->memory = context.find_rings(created.reply.place, created.fds[0]);
-  if (qp->memory == nullptr) {
-    context.daemon.destroy<channel::DestroyQp>(created.reply.handle);
-    return null_with(ENOMEM);
-  }
   qp->worker = created.reply.worker;
   qp->doorbell_bit = context.doorbell_bit_for(qp->worker, channel::slot_of(created.reply.handle),
                                               std::move(created.fds[1]));
+  const int error =
+      qp->memory == nullptr
+          ? ENOMEM
+          : context.start_copier(qp->worker, std::move(created.fds[2]), qp->doorbell_bit.worker);
+  if (error != 0) {
+    context.daemon.destroy<channel::DestroyQp>(created.reply.handle);
+    return null_with(error);
+  }
   for (ibv_cq* cq : {init->send_cq, init->recv_cq}) Cq::of(cq).workers |= 1U << qp->worker;
   qp->verbs() = {.context = verbs,
                  .qp_context = init->qp_context,

@@ -1,6 +1,6 @@
 // Nothing here branches on an element, so the compiler makes vector code of every loop.
 
-#include "transport/copy/reduction.h"
+#include "transport/base/reduction.h"
 
 #include <algorithm>
 #include <bit>

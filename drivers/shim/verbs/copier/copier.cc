@@ -1,0 +1,111 @@
+#include "drivers/shim/verbs/copier/copier.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "drivers/os/bare/futex.h"
+#include "drivers/os/bare/huge_pages.h"
+#include "drivers/os/bare/prompt_wakeups.h"
+#include "drivers/shim/common/refusal.h"
+
+namespace braid::shim {
+
+using channel::StagingHeader;
+
+Owned<Copier> Copier::start(Fd file, WorkerSignal worker) {
+  if (rlimit limit{};
+      getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < StagingHeader::kFileBytes) {
+    return null_with(refuse(EFBIG, "a QP needs a file of %u bytes in memory; raise `ulimit -f`",
+                            StagingHeader::kFileBytes));
+  }
+  Mapping ring = Mapping::of_huge_page(file.get());
+  if (!ring) return null_with(refuse_for_mapping());
+  // The kernel looks up each page of the file that it copies. With small pages, that takes longer
+  // than the copy.
+  use_huge_pages({ring.data(), ring.size()});
+  Owned<Copier> copier = make<Copier>(std::move(file), std::move(ring), worker);
+  if (copier == nullptr) return null_with(ENOMEM);
+
+  // The thread inherits this mask, so it takes none of the program's signals.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  const auto run = [](void* own) -> void* {
+    static_cast<Copier*>(own)->run();
+    return nullptr;
+  };
+  const int error = pthread_create(&copier->thread_, nullptr, run, copier.get());
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error == 0) return copier;
+  return null_with(refuse(error,
+                          "a QP needs a thread, and this program cannot start one: %s; raise "
+                          "`ulimit -u`, or the container's limit of processes",
+                          strerror(error)));
+}
+
+Copier::Copier(Fd file, Mapping ring, WorkerSignal worker)
+    : file_(std::move(file)), ring_(std::move(ring)), worker_(worker) {}
+
+void Copier::stop() {
+  if (getpid() != process_) return;
+  const NoCancellation uninterrupted;
+  stopping_ = true;
+  header().copier_asleep = 0;
+  futex_wake_all(header().copier_asleep);
+  pthread_join(thread_, nullptr);
+}
+
+bool Copier::has_work() const {
+  return header().stopped.load() == 0 && header().finished.load() != header().posted.load();
+}
+
+void Copier::run() {
+  prctl(PR_SET_NAME, "braid-copier");
+  ask_for_prompt_wakeups();
+  std::atomic<uint32_t>& asleep = header().copier_asleep;
+  while (!stopping_) {
+    if (has_work()) {
+      const Lock lock(copying_);
+      make_posted_copies();
+      continue;
+    }
+    asleep = 1;
+    if (!has_work() && !stopping_) futex_wait(asleep, 1);
+    asleep = 0;
+  }
+}
+
+bool Copier::help() {
+  if (!has_work() || getpid() != process_ || pthread_mutex_trylock(&copying_) != 0) return false;
+  const NoCancellation uninterrupted;
+  make_posted_copies();
+  pthread_mutex_unlock(&copying_);
+  return true;
+}
+
+// Makes the copies that had been posted at the call, as far as the end of the array that has them.
+void Copier::make_posted_copies() {
+  StagingHeader& shared = header();
+  if (shared.stopped.load() != 0) return;
+  uint32_t finished = shared.finished.load();
+  const uint32_t first = finished % StagingHeader::kMaxCopies;
+  const uint32_t count =
+      std::min(shared.posted.load() - finished, StagingHeader::kMaxCopies - first);
+  std::span<const channel::StagedCopy> left(shared.copies.data() + first, count);
+  while (!left.empty()) {
+    const Copied copied = host_.make(left);
+    finished += copied.count;
+    shared.finished.store(finished);
+    if (copied.failed) {
+      shared.good_bytes.store(copied.good_bytes);
+      shared.stopped.store(1);
+      break;
+    }
+    left = left.subspan(copied.count);
+  }
+  worker_.wake();
+}
+
+}  // namespace braid::shim

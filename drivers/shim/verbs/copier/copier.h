@@ -1,0 +1,47 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+
+#include "drivers/os/bare/fd.h"
+#include "drivers/shim/common/support.h"
+#include "drivers/shim/verbs/copier/host_copies.h"
+#include "drivers/shim/verbs/worker_signal.h"
+
+namespace braid::shim {
+
+/// Makes the copies that one worker posts to its staging ring. It has a thread, because a peer's
+/// reads and writes must go on while the program makes no call.
+class Copier {
+ public:
+  /// Null, having said why, when the program cannot have the ring or the thread.
+  static Owned<Copier> start(Fd file, WorkerSignal worker);
+
+  /// For `start` alone.
+  Copier(Fd file, Mapping ring, WorkerSignal worker);
+
+  /// Ends the thread, once it has finished the copy that it is making.
+  void stop();
+
+  /// Makes the waiting copies on the caller's thread, unless another thread is making them. Returns
+  /// whether there were any. A thread that polls then need not give up its core to the copier's.
+  bool help();
+
+ private:
+  channel::StagingHeader& header() const { return ring_.as<channel::StagingHeader>(); }
+  bool has_work() const;
+  void run();
+  void make_posted_copies();
+
+  const Fd file_;
+  const Mapping ring_;
+  const WorkerSignal worker_;
+  const pid_t process_ = getpid();  // The child of a fork has no thread, and must copy nothing.
+  pthread_t thread_{};
+  std::atomic<bool> stopping_ = false;
+  pthread_mutex_t copying_ = PTHREAD_MUTEX_INITIALIZER;  // Guards `host_` and the ring's results.
+  HostCopies host_{file_.get(), ring_.data()};
+};
+
+}  // namespace braid::shim

@@ -1,0 +1,151 @@
+#include "drivers/shim/verbs/copier/host_copies.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "drivers/shim/common/support.h"
+
+namespace braid::shim {
+namespace {
+
+using channel::StagedCopy;
+using channel::StagingHeader;
+using Kind = StagedCopy::Kind;
+
+constexpr uint32_t kWordBytes = 8;
+
+// x86 shows the kernel's copies of separate pieces in order. Other processors need a fence, and so
+// a system call, for each store that must keep its place.
+#ifdef __x86_64__
+constexpr bool kShowsStoresInOrder = true;
+#else
+constexpr bool kShowsStoresInOrder = false;
+#endif
+
+// Held for each reduction in this process, so that those of two copiers lose nothing to each other.
+pthread_mutex_t reductions = PTHREAD_MUTEX_INITIALIZER;
+
+// A fork does not wait for the mutex, since a slow page can keep a copier in a reduction.
+[[gnu::constructor]] void guard_forks() {
+  pthread_atfork(nullptr, nullptr, [] { pthread_mutex_init(&reductions, nullptr); });
+}
+
+void* pointer_to(uint64_t address) { return reinterpret_cast<void*>(address); }
+
+uint32_t bytes_of_result(ssize_t result) { return std::max<ssize_t>(result, 0); }
+
+bool is_store(Kind kind) { return kind >= Kind::kStore && kind <= Kind::kStoreAscending; }
+
+bool needs_fences(Kind kind) {
+  return !kShowsStoresInOrder && (kind == Kind::kStoreInOrder || kind == Kind::kStoreAscending);
+}
+
+/// The length of the piece that begins `at` bytes into the copy. The kernel stores a piece's bytes
+/// in any order, so a copy that must ascend has a piece for each word.
+uint32_t piece_bytes(const StagedCopy& copy, uint32_t at) {
+  const uint32_t in_word = kWordBytes - (copy.address + at) % kWordBytes;
+  return std::min(copy.length - at, copy.kind == Kind::kStoreAscending ? in_word : copy.length);
+}
+
+bool shares_call(const StagedCopy& last, const StagedCopy& next) {
+  const bool same_way = last.kind == Kind::kLoad ? next.kind == Kind::kLoad : is_store(next.kind);
+  return same_way && !needs_fences(next.kind) && next.offset == last.offset + last.length;
+}
+
+// Has the kernel add zero to the word atomically, which fails if the program may not write there.
+bool is_writable(uint64_t address) {
+  uint32_t unused = 0;
+  return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
+                 FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
+Copied outcome_of(const StagedCopy& copy, uint32_t good_bytes) {
+  return good_bytes == copy.length ? Copied{1} : Copied{0, true, good_bytes};
+}
+
+}  // namespace
+
+Copied HostCopies::make(std::span<const StagedCopy> copies) {
+  const StagedCopy& first = copies.front();
+  if (first.is_atomic()) return apply_atomic(first);
+  if (first.kind == Kind::kReduce) return reduce(first);
+  return needs_fences(first.kind) ? transfer_fenced(first) : transfer(copies);
+}
+
+Copied HostCopies::transfer(std::span<const StagedCopy> copies) {
+  size_t joined = 0;
+  size_t pieces = 0;
+  for (; joined < copies.size(); ++joined) {
+    if (joined > 0 && !shares_call(copies[joined - 1], copies[joined])) break;
+    const size_t with_next = add_pieces(copies[joined], pieces);
+    if (with_next > pieces_.size()) break;
+    pieces = with_next;
+  }
+  const StagedCopy& first = copies.front();
+  const auto call = first.kind == Kind::kLoad ? pwritev : preadv;
+  uint32_t moved =
+      bytes_of_result(call(file_, pieces_.data(), static_cast<int>(pieces), first.offset));
+  if (joined == 1) return outcome_of(first, moved);
+
+  // The kernel may stop short of the faulty byte, so a copy fails only when it is tried alone.
+  size_t count = 0;
+  for (; count < joined && moved >= copies[count].length; ++count) moved -= copies[count].length;
+  return count > 0 ? Copied{count} : transfer(copies.first(1));
+}
+
+// Appends the copy's pieces to the first `count`. Returns the new count, even if they do not fit.
+size_t HostCopies::add_pieces(const StagedCopy& copy, size_t count) {
+  for (uint32_t at = 0; at < copy.length; at += piece_bytes(copy, at), ++count) {
+    if (count < pieces_.size())
+      pieces_[count] = {pointer_to(copy.address + at), piece_bytes(copy, at)};
+  }
+  return count;
+}
+
+// A fence here orders the kernel's stores too, since the kernel makes them in this thread.
+Copied HostCopies::transfer_fenced(const StagedCopy& store) const {
+  uint32_t at = 0;
+  for (; at < store.length; at += piece_bytes(store, at)) {
+    std::atomic_thread_fence(std::memory_order_release);
+    const uint32_t bytes = piece_bytes(store, at);
+    if (pread(file_, pointer_to(store.address + at), bytes, store.offset + at) != bytes) break;
+  }
+  return outcome_of(store, at);
+}
+
+// Loads what is in memory into the ring's scratch space, combines it there, and stores it back.
+Copied HostCopies::reduce(const StagedCopy& copy) const {
+  const Lock lock(reductions);
+  uint32_t done = 0;
+  while (done < copy.length) {
+    void* const target = pointer_to(copy.address + done);
+    const uint32_t wanted = std::min(copy.length - done, StagingHeader::kScratchBytes);
+    uint32_t bytes = bytes_of_result(pwrite(file_, target, wanted, StagingHeader::kScratchOffset));
+    bytes -= bytes % copy.reduction.element_bytes();
+    copy.reduction.apply({ring_ + copy.offset + done, bytes},
+                         ring_ + StagingHeader::kScratchOffset);
+    bytes = bytes_of_result(pread(file_, target, bytes, StagingHeader::kScratchOffset));
+    done += bytes;
+    if (bytes < wanted) break;
+  }
+  return outcome_of(copy, done);
+}
+
+// The processor's own atomic is needed, because other processes' copiers and the daemon's workers
+// may reach the same word.
+Copied HostCopies::apply_atomic(const StagedCopy& copy) const {
+  if (copy.address % kWordBytes != 0 || !is_writable(copy.address)) return {.failed = true};
+  const std::atomic_ref word(*static_cast<uint64_t*>(pointer_to(copy.address)));
+  auto atomic = load<channel::StagedAtomic>(ring_ + copy.offset);
+  atomic.original = atomic.compare;
+  if (copy.kind == Kind::kFetchAdd) {
+    atomic.original = word.fetch_add(atomic.operand);
+  } else {
+    word.compare_exchange_strong(atomic.original, atomic.operand);
+  }
+  store(ring_ + copy.offset, atomic);
+  return {1};
+}
+
+}  // namespace braid::shim

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <climits>
+#include <span>
+
+#include "drivers/channel/staging.h"
+#include "drivers/shim/verbs/copier/copied.h"
+
+namespace braid::shim {
+
+/// Makes staged copies to and from the program's host memory.
+///
+/// The kernel moves the bytes, as reads and writes of the ring's file. So a page that is unmapped
+/// or protected gives an error and not a signal, and the shim needs no handler in the program.
+class HostCopies {
+ public:
+  /// `ring` is a mapping of `file`. Both outlive this object.
+  HostCopies(int file, uint8_t* ring) : file_(file), ring_(ring) {}
+
+  /// Makes or fails at least the first of the copies, and as many more as fit one system call.
+  Copied make(std::span<const channel::StagedCopy> copies);
+
+ private:
+  Copied transfer(std::span<const channel::StagedCopy> copies);
+  Copied transfer_fenced(const channel::StagedCopy& store) const;
+  size_t add_pieces(const channel::StagedCopy& copy, size_t count);
+  Copied reduce(const channel::StagedCopy& copy) const;
+  Copied apply_atomic(const channel::StagedCopy& copy) const;
+
+  const int file_;
+  uint8_t* const ring_;
+  std::array<iovec, IOV_MAX> pieces_;  // Of the program's memory, for one system call.
+};
+
+}  // namespace braid::shim
