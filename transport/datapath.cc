@@ -3,6 +3,8 @@
 #include <cassert>
 #include <stdexcept>
 
+#include "transport/copy/spill.h"
+
 namespace braid {
 namespace {
 
@@ -54,25 +56,47 @@ bool Datapath::poll() {
   BatchQueue* next = engine_.batch_pool().busy.front();
   while (BatchQueue* queue = next) {
     next = queue->busy_link.next();
-    queue->run_copies();
-    for (; Batch* batch = queue->finished_batch(); queue->pop()) {
-      retire(*batch);
-      any = true;
-    }
+    any |= advance(*queue);
   }
+  while (engine_.batch_pool().is_overfull()) spill_oldest();
   engine_.settle();
   return any;
 }
 
+// A spilled batch to transmit retires only once it has buffers again. Its packets thus keep their
+// order, and go on counting against their client's limit.
+inline bool Datapath::advance(BatchQueue& queue) {
+  queue.run_copies();
+  if (Batch* late = queue.take_late_batch()) Engine::on_late(*late);
+  bool any = false;
+  for (; Batch* batch = queue.finished_batch(); queue.pop(engine_.now())) {
+    if (batch->unbuffered > 0) {
+      engine_.await_buffers(*batch);
+      break;
+    }
+    retire(*batch);
+    any = true;
+  }
+  if (!queue.is_idle() && queue.check_for_stall(engine_.now())) ++engine_.counters().client_stalls;
+  return any;
+}
+
+void Datapath::spill_oldest() {
+  BatchPool& pool = engine_.batch_pool();
+  Batch& batch = *pool.late.pop_front();
+  pool.buffers -= batch.buffers;
+  engine_.counters().spilled_packets += batch.buffers;
+  spill(batch, taker_of(batch));
+}
+
 void Datapath::retire(Batch& batch) {
   engine_.retire(batch);
-  const bool transmits = batch.direction == Batch::Direction::kTransmit;
-  if (transmits) {
+  if (batch.direction == Batch::Direction::kTransmit) {
     for (Datagram& packet : batch.datagrams) {
       if (packet.data != nullptr) framing_of(packet).seal(packet);
     }
   }
-  std::vector<Datagram>& taker = transmits ? outgoing(batch.plane) : spent(batch.plane);
+  std::vector<Datagram>& taker = taker_of(batch);
   if (taker.empty()) {
     taker.swap(batch.datagrams);
   } else {

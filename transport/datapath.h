@@ -42,7 +42,7 @@ class Datapath {
   bool poll();
 
   /// The caller takes datagrams out of these. An outgoing one whose `data` is null is not to be
-  /// sent, because its payload could not be loaded.
+  /// sent, because its payload could not be loaded or its packet has been spilled.
   std::vector<Datagram>& spent(uint8_t plane) { return planes_[plane].spent; }
   std::vector<Datagram>& outgoing(uint8_t plane) { return planes_[plane].outgoing; }
 
@@ -56,7 +56,13 @@ class Datapath {
     return packet.envelope.service == Service::kRoce ? icrc_ : *framing_;
   }
   bool open(uint8_t plane, Datagram& packet, const uint8_t* upcoming);
+  bool advance(BatchQueue& queue);
   void retire(Batch& batch);
+  void spill_oldest();
+  std::vector<Datagram>& taker_of(const Batch& batch) {
+    return batch.direction == Batch::Direction::kTransmit ? outgoing(batch.plane)
+                                                          : spent(batch.plane);
+  }
 
   const std::unique_ptr<Framing> framing_;
   IcrcFraming icrc_;

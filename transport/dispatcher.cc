@@ -123,6 +123,9 @@ void Dispatcher::on_echo(const wire::Echo& echo, const Origin& origin) {
                                                                  : context_.settings.rx_flows;
   answer.active_ports = context_.active_port_set;
   context_.reply(origin, context_.settings.ack_dscp, answer, echo.payload.size());
+  if (!from_peer) return;
+  if (echo.identifier == LaneMonitor::kPeerProbe) qp->send_notice_if_busy(origin);
+  if (echo.identifier == LaneMonitor::kBusyNotice) qp->sender()->on_busy_notice();
 }
 
 }  // namespace braid

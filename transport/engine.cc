@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transport/copy/spill.h"
+
 namespace braid {
 namespace {
 
@@ -89,6 +91,7 @@ size_t Engine::plan(uint8_t plane, std::span<Datagram> buffers) {
   // UD has no congestion control, so it gets at most half of each burst.
   size_t count = ud_.has_output(plane) ? ud_.plan(buffers.first((buffers.size() + 1) / 2)) : 0;
   count += write_replies(plane, buffers.subspan(count));
+  count += write_spilled(plane, buffers.subspan(count));
   count += write_data(plane, buffers.subspan(count));
   submit_batches();
   return count;
@@ -96,7 +99,13 @@ size_t Engine::plan(uint8_t plane, std::span<Datagram> buffers) {
 
 void Engine::submit_batches() {
   for (BatchQueue* next = context_.batch_pool.busy.front(); next != nullptr;) {
-    std::exchange(next, next->busy_link.next())->submit();
+    std::exchange(next, next->busy_link.next())->submit(context_.now);
+  }
+}
+
+void Engine::on_late(const Batch& batch) {
+  for (const Batch::Source& source : batch.sources) {
+    if (source.sent != nullptr) source.flow->tracker.begin_load(*source.sent);
   }
 }
 
@@ -112,6 +121,9 @@ void Engine::retire(Batch& batch) {
   for (size_t index = 0; index < batch.sources.size(); ++index) {
     const Batch::Source& source = batch.sources[index];
     Datagram& packet = batch.datagrams[index];
+    if (batch.is_late && source.sent != nullptr) {
+      source.flow->lane->sender->on_loaded(*source.flow, *source.sent, packet);
+    }
     const bool failed = batch.has_failures && batch.has_failed_load(index);
     if (source.ud_qp != nullptr) {
       if (!source.ud_qp->finish_send(failed)) packet.data = nullptr;
@@ -143,7 +155,17 @@ size_t Engine::write_replies(uint8_t plane_index, std::span<Datagram> burst) {
                !ack.receiver->write_ack(ack.flow, plane_index, out)) {
       continue;
     }
-    context_.own_batches.open_batch().add_packet(burst[count++], nullptr);
+    context_.own_batches.open_batch().add_packet(burst[count++]);
+  }
+  return count;
+}
+
+size_t Engine::write_spilled(uint8_t plane, std::span<Datagram> burst) {
+  List<Batch>& spilled = context_.planes[plane].spilled;
+  size_t count = 0;
+  while (!spilled.empty() && count < burst.size()) {
+    count += refill(*spilled.front(), burst.subspan(count));
+    if (spilled.front()->unbuffered == 0) spilled.pop_front();
   }
   return count;
 }

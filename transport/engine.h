@@ -20,6 +20,7 @@ class Engine {
   explicit Engine(EngineSettings settings) : context_(std::move(settings)) {}
 
   void set_time(Nanos now) { context_.now = now; }
+  Nanos now() const { return context_.now; }
   void run_timers();
 
   /// Plans a burst of up to kMaxBurst received packets, whose framing has been opened. `accept`
@@ -31,6 +32,12 @@ class Engine {
   /// Writes headers into up to kMaxBurst of the first buffers, plans the loads of their payloads,
   /// and submits the batches. Returns how many buffers the batches have taken.
   size_t plan(uint8_t plane, std::span<Datagram> buffers);
+
+  /// The batch that was just submitted cannot retire yet, so none of its packets has left.
+  static void on_late(const Batch& batch);
+
+  /// Has `plan` give buffers to a spilled batch, whose loads have finished.
+  void await_buffers(Batch& batch) { context_.planes[batch.plane].spilled.enlist(batch.late_link); }
 
   /// Acts on the results of a client's oldest batch. A packet to transmit whose payload could not
   /// be loaded is left with null `data`.
@@ -62,8 +69,9 @@ class Engine {
   }
   void destroy_qp(QueuePair& qp) { qps_.destroy(qp); }
 
-  /// The QP's program has died. The QP answers nothing more, and takes back the NAKs that are
-  /// queued for the copies that failed, so that its peer sees a dead peer and not a wrong key.
+  /// The QP's program has died. The QP answers nothing more, not even the packets that its batches
+  /// in flight hold, and takes back the NAKs that are queued for the copies that failed. Its peer
+  /// thus sees a dead peer and not a wrong key.
   void silence(QueuePair& qp);
 
   /// Whether a QP of either kind has that number.
@@ -102,6 +110,7 @@ class Engine {
  private:
   void submit_batches();
   size_t write_replies(uint8_t plane, std::span<Datagram> burst);
+  size_t write_spilled(uint8_t plane, std::span<Datagram> burst);
   size_t write_data(uint8_t plane, std::span<Datagram> burst);
   void on_planes_changed();
 

@@ -19,6 +19,7 @@ transport = declare_dependency(
     'congestion/window.cc',
     'copy/batch_queue.cc',
     'copy/copy_runner.cc',
+    'copy/spill.cc',
     'datapath.cc',
     'dispatcher.cc',
     'engine.cc',

@@ -18,6 +18,7 @@ class Planner {
     slowest_copy_ = one_in(4) ? 0us : swift ? 1us : 40us;
     for (int left = long_ ? 1 : one_of({1, 1, 1, 2, 3}); left > 0; --left) add_qp();
     for (int left = long_ ? 0 : one_of({1, 2, 3, 5}); left > 0; --left) add_spell();
+    if (slowest_copy_ > 0ns && schedule.mismatch == Mismatch::kNone && one_in(8)) add_long_stall();
     if (long_ || one_in(4)) schedule.spells.push_back({.faults = faults()});
   }
 
@@ -42,7 +43,7 @@ class Planner {
     options.psn = first_csn << 16 | (0xffff - random_() % 20);
     options.start = Nanos(uint64_t{1} << 32) - up_to(100us);
     options.verified = false;
-    options.batch_buffers = long_ ? one_of({64U, 512U}) : one_of({8U, 32U, 512U});
+    options.batch_buffers = long_ ? one_of({64U, 512U}) : one_of({1U, 8U, 32U, 512U});
     options.limits = {.timeout = 1s, .max_reads = one_of({1U, 4U, 255U})};
     options.profile = profile();
 
@@ -155,6 +156,13 @@ class Planner {
     if (one_in(8)) spell.faults.loss = one_of({0.5, 0.9, 1.0});
     if (one_in(8)) spell.faults.duplicate = spell.faults.mark = 0.8;
     schedule.spells.push_back(spell);
+  }
+
+  // The stall outlasts the QPs' timeout, which is cut to keep the trial short.
+  void add_long_stall() {
+    schedule.options.limits.timeout = 25ms;
+    schedule.spells.push_back(
+        {.lasts = 500ms, .faults = faults(), .host = one_of({0, 1}), .mover_stalls = true});
   }
 
   std::mt19937_64 random_;

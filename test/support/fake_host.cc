@@ -126,6 +126,7 @@ void FakeHost::receive(uint8_t plane, std::vector<Frame> frames) {
   std::vector<Datagram> burst;
   burst.reserve(frames.size());
   for (Frame& frame : frames) burst.push_back(datagram_in(std::move(frame.bytes), frame.envelope));
+  buffers_lent_ += burst.size();
   datapath.receive(plane, burst);
   free_spent();
 }
@@ -136,7 +137,9 @@ std::vector<Frame> FakeHost::transmit(uint8_t plane, size_t most) {
     while (empty_.size() < most)
       empty_.push_back(datagram_in(Storage(wire::kMaxPacketBytes, kStale)));
     const auto offered = std::span(empty_).last(most);
-    empty_.erase(empty_.end() - most, empty_.end() - most + datapath.transmit(plane, offered));
+    const size_t taken = datapath.transmit(plane, offered);
+    empty_.erase(empty_.end() - most, empty_.end() - most + taken);
+    buffers_lent_ += taken;
     free_spent();
   }
   const auto leaving = std::span(outgoing).first(std::min(most, outgoing.size()));
@@ -145,10 +148,11 @@ std::vector<Frame> FakeHost::transmit(uint8_t plane, size_t most) {
     Storage& storage = *static_cast<Storage*>(packet.buffer);
     if (packet.data != nullptr) {
       frames.push_back({packet.envelope, {packet.data, packet.data + packet.size}});
-      std::ranges::fill(packet.bytes(), kStale);
     }
+    std::fill_n(storage.begin(), packet.size, kStale);
     empty_.push_back({.data = storage.data(), .buffer = &storage});
   }
+  buffers_lent_ -= leaving.size();
   outgoing.erase(outgoing.begin(), outgoing.begin() + std::ssize(leaving));
   return frames;
 }
@@ -173,12 +177,19 @@ void FakeHost::finish_batches() {
   for (FakeClient& client : clients) {
     for (FakeMover& mover : client.movers) mover.stalled = false;
   }
-  for (; !engine.batch_pool().busy.empty(); poll()) now_ += 1s;
+  for (; !engine.batch_pool().busy.empty(); poll()) {
+    now_ += 1s;
+    // A spilled batch needs buffers to retire. Its packets are lost.
+    for (uint8_t plane = 0; plane < planes(); ++plane) {
+      if (!engine.planes()[plane].spilled.empty()) transmit(plane, Engine::kMaxBurst);
+    }
+  }
 }
 
 void FakeHost::free_spent() {
   for (uint8_t plane = 0; plane < planes(); ++plane) {
     std::ranges::for_each(datapath.spent(plane), free_buffer);
+    buffers_lent_ -= datapath.spent(plane).size();
     datapath.spent(plane).clear();
   }
 }

@@ -122,6 +122,9 @@ class FakeHost {
     return engine.has_output(plane) || !datapath.outgoing(plane).empty();
   }
 
+  /// The ports' buffers that the datapath has taken and not given back.
+  size_t buffers_lent() const { return buffers_lent_; }
+
   /// Lets the movers work. Returns whether a batch has retired.
   bool poll();
 
@@ -169,6 +172,7 @@ class FakeHost {
   std::deque<Buffer> buffers_;
   std::deque<Endpoint> endpoints_;
   std::vector<Datagram> empty_;  // Transmit buffers.
+  size_t buffers_lent_ = 0;
   uint8_t number_;
 };
 

@@ -122,11 +122,13 @@ void TestBed::step(Nanos limit) {
     for (uint8_t plane = 0; plane < host(from).planes(); ++plane) {
       Nanos& free_at = link_free_at_[from][plane];
       const size_t burst = options.poll_interval > 0ns ? 8 : 1;
-      for (Flight& flight : transmit(from, plane, free_at <= now ? burst : 0)) {
+      const bool has_room = free_at - options.port_queue <= now;
+      for (Flight& flight : transmit(from, plane, has_room ? burst : 0)) {
         free_at = std::max(free_at, now) + Nanos(8 * (flight.bytes.size() + 66) / options.gbps);
         launch(std::move(flight), free_at + options.one_way);
       }
-      if (host(from).has_output(plane)) next = std::min(next, std::max(free_at, now));
+      if (host(from).has_output(plane))
+        next = std::min(next, std::max(free_at - options.port_queue, now));
     }
     next = std::min(next, host(from).next_deadline());
   }

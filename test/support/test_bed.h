@@ -53,6 +53,7 @@ class TestBed {
     Nanos one_way = 4us;
     Nanos start = 1ms;
     Nanos poll_interval{};  // Packets arrive in bursts this far apart.
+    Nanos port_queue{};     // A port takes packets while it has no more than this long's worth.
     Profile profile = *builtin_profile("default", kIdealHost);
     RetryLimits limits{.timeout = 10ms};
     uint32_t psn = 0;

@@ -158,7 +158,7 @@ TEST_F(LateMover, StalledClientsShareALimitAndDelayNobodyElse) {
     write_to_new_client();
   }
   run_for(300us);
-  EXPECT_LE(b.engine.batch_pool().buffers, BatchPool::kFullQueues * kLimit + kStalled);
+  EXPECT_LE(b.engine.batch_pool().buffers, BatchPool::kFullQueues * kLimit);
 
   b.add_client();
   const Nanos posted_at = now;

@@ -22,6 +22,7 @@ test(
     'reduce_test.cc',
     'rnr_test.cc',
     'srq_test.cc',
+    'stall_test.cc',
     'tracker_test.cc',
     'ud_test.cc',
     cpp_args: '-DBRAID_CONFORMANCE_PAGE="@0@"'.format(

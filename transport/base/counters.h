@@ -16,6 +16,7 @@ namespace braid {
   X(tx_tail_probes, "Retransmissions of a quiet flow's last packet, ahead of its timeout")       \
   X(tx_throttled_packets, "Data packets that were paced because too many QPs shared their path") \
   X(tx_peer_probes, "Echoes sent to learn whether a silent peer is still there")                 \
+  X(tx_busy_notices, "Echoes sent to tell a peer that a QP waits for its program's memory")      \
   X(tx_acks, "Acknowledgments sent, BRNRs included")                                             \
   X(tx_sacks, "Acknowledgments sent that showed a hole")                                         \
   X(tx_acks_with_ce, "Acknowledgments sent that reported congestion marks")                      \
@@ -78,6 +79,8 @@ namespace braid {
   X(hint_reductions, "Packets of window given up to a receiver's hint")                          \
   X(hint_closed_flows, "Flows whose window a receiver's hint took to zero")                      \
   X(memory_faults, "Copies to or from a program's memory that failed")                           \
+  X(client_stalls, "Times that a program's copies fell 20 ms behind")                            \
+  X(spilled_packets, "Packets moved to the heap because late copies held too many buffers")      \
   X(queue_failures, "Times that a QP or tag entered the error state other than by request")
 
 /// What one engine has counted since it began.
@@ -96,7 +99,7 @@ struct Counters {
 struct CounterInfo {
   std::string_view name;
   std::string_view meaning;
-  uint64_t Counters::* value;
+  uint64_t Counters::*value;
 };
 
 #define BRAID_DESCRIBE(name, meaning) CounterInfo{#name, meaning, &Counters::name},

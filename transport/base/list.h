@@ -40,6 +40,7 @@ class List {
  public:
   bool empty() const { return !ends_.linked(); }
   T* front() const { return ends_.next(); }
+  T* back() const { return ends_.previous_->owner_; }
 
   /// Moves `link` to the back, out of whatever list it was in.
   void push_back(Link<T>& link) {

@@ -47,6 +47,12 @@ class Throttle {
   /// `omega` is the member's: how long packets may wait inside the hosts.
   void on_feedback(const Feedback& feedback, Nanos omega);
 
+  /// A member's peer is busy. If nothing was delivered in this round, that may be why packets were
+  /// resent, so they are no evidence of a crowd.
+  void on_busy_peer() {
+    if (round_.delivered == 0) round_.resent = 0;
+  }
+
   /// The RTT of an echo, which has skipped the queues that data waits in.
   void on_unloaded_rtt(Nanos rtt) { min_rtt_ = std::min(min_rtt_, rtt); }
 

@@ -109,7 +109,9 @@ void Window::on_retransmission(TxFlow& flow, bool by_timeout) {
 void Window::set_target(uint32_t gbps) {
   target_gbps_ = gbps;
   if (!rtt_.known() || is_fixed()) return;
-  const Nanos rtt = profile_.hint_uses_min_rtt ? min_rtt_ : rtt_.smoothed();
+  // A packet takes up window while it is being loaded, and no RTT includes that time.
+  const Nanos rtt =
+      (profile_.hint_uses_min_rtt ? min_rtt_ : rtt_.smoothed()) + qp_.batches->load_delay();
   const float bits = parameters_.gamma * static_cast<float>(gbps) *
                      static_cast<float>(rtt.count() + parameters_.omega_ns);
   const float packets = std::min(bits / static_cast<float>(8 * qp_.mtu), 1e9F);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/base/list.h"
+#include "transport/base/time.h"
 #include "transport/copy/mr_table.h"
 #include "transport/wire/codec.h"
 #include "transport/wire/roce.h"
@@ -16,6 +17,8 @@ class Receiver;
 class Tag;
 class UdQp;
 struct OutboundMessage;
+struct SentPacket;
+struct TxFlow;
 
 /// One client's part of a burst: the packets, their buffers, and the copies of their payloads. The
 /// engine plans a batch, movers make its copies, and the engine then retires it.
@@ -48,6 +51,8 @@ struct Batch {
     OutboundMessage* message;
     UdQp* ud_qp;
     size_t first_copy;
+    TxFlow* flow;  // This and `sent` are null unless the packet is of a message.
+    SentPacket* sent;
   };
 
   /// Adds a copy between `buffer` and `address`, which is in the program and within `mr`.
@@ -59,10 +64,19 @@ struct Batch {
   }
 
   /// Takes an empty buffer for a packet to transmit. The packet's loads are the copies added next.
-  Datagram& add_packet(const Datagram& buffer, OutboundMessage* message, UdQp* ud_qp = nullptr) {
-    sources.emplace_back(message, ud_qp, copies.size());
+  Datagram& add_packet(const Datagram& buffer, OutboundMessage* message, TxFlow* flow,
+                       SentPacket* sent) {
+    sources.emplace_back(message, nullptr, copies.size(), flow, sent);
     return datagrams.emplace_back(buffer);
   }
+
+  /// The same for a packet of a UD QP, or for a reply.
+  Datagram& add_packet(const Datagram& buffer, UdQp* ud_qp = nullptr) {
+    sources.emplace_back(nullptr, ud_qp, copies.size(), nullptr, nullptr);
+    return datagrams.emplace_back(buffer);
+  }
+
+  bool is_finished() const { return finished == copies.size(); }
 
   bool has_failed_load(size_t packet) const {
     const size_t end = packet + 1 < sources.size() ? sources[packet + 1].first_copy : copies.size();
@@ -83,6 +97,13 @@ struct Batch {
   size_t started = 0;   // How many of the first copies have gone to their movers.
   size_t finished = 0;  // How many of the first copies have their results.
   bool has_failures = false;
+
+  Nanos submitted_at{};
+  bool is_late = false;     // It could not retire as soon as it was submitted.
+  bool is_spilled = false;  // It has given its buffers back. See spill.h.
+  size_t unbuffered = 0;    // How many of the last datagrams to transmit are on the heap.
+  std::vector<uint8_t> heap;
+  Link<Batch> late_link{this};  // In BatchPool::late, or waiting for a plane's buffers.
 };
 
 }  // namespace braid

@@ -1,9 +1,17 @@
 #include "transport/copy/batch_queue.h"
 
+#include <algorithm>
 #include <cassert>
 #include <utility>
 
 namespace braid {
+namespace {
+
+// Windows grow by the load delay. A longer delay than this is a stall, which no window can cover.
+constexpr Nanos kLongestLoadDelay = 250us;
+constexpr int kLoadDelaySamples = 8;
+
+}  // namespace
 
 BatchQueue::~BatchQueue() { assert(is_idle()); }
 
@@ -17,7 +25,7 @@ Batch& BatchQueue::open() {
   return *open_;
 }
 
-void BatchQueue::submit() {
+void BatchQueue::submit(Nanos now) {
   if (open_ == nullptr) return;
   Batch& batch = *std::exchange(open_, nullptr);
   if (batch.datagrams.empty()) {
@@ -26,29 +34,36 @@ void BatchQueue::submit() {
     return;
   }
   ++submitted_;
+  batch.submitted_at = now;
   batch.buffers = batch.datagrams.size();
   buffers_ += batch.buffers;
   pool_.buffers += batch.buffers;
   full_ |= buffers_ >= pool_.queue_limit;
-  if (!pool_.is_full()) return;
-  // Marking the queues now keeps the pool out of `has_room`, which runs for every packet.
-  for (auto* each = pool_.busy.front(); each != nullptr; each = each->busy_link.next()) {
-    each->full_ |= !each->is_idle();
-  }
+  runner_.on_submitted();
 }
 
-void BatchQueue::pop() {
+void BatchQueue::pop(Nanos now) {
   assert(open_ == nullptr);
   Batch& batch = *batches_.front();
   ++retired_;
   buffers_ -= batch.buffers;
-  pool_.buffers -= batch.buffers;
+  if (!batch.is_spilled) pool_.buffers -= batch.buffers;
+  if (batch.direction == Batch::Direction::kTransmit) {
+    const Nanos delay = std::min(now - batch.submitted_at, kLongestLoadDelay);
+    load_delay_ += (delay - load_delay_) / kLoadDelaySamples;
+  }
   recycle(batch);
   if (is_idle()) runner_.forget_failures();
-  // An idle queue always has room, so a client whose movers keep up is never held back by others.
-  full_ = full_ && !is_idle() && (buffers_ > pool_.queue_limit / 2 || pool_.is_full());
+  full_ = full_ && buffers_ > pool_.queue_limit / 2;
+  stalled_ = stalled_ && !is_idle() && now - batches_.front()->submitted_at >= kStallTime;
   while (Waiter* waiter = batch_waiters_.pop_front()) waiter->resume();
   wake_if_room();
+}
+
+bool BatchQueue::check_for_stall(Nanos now) {
+  if (stalled_) return false;
+  stalled_ = now - batches_.front()->submitted_at >= kStallTime;
+  return stalled_;
 }
 
 void BatchQueue::set_paused(bool paused) {
@@ -60,7 +75,7 @@ void BatchQueue::wake_if_room() {
   while (!room_waiters_.empty() && has_room()) room_waiters_.pop_front()->resume();
 }
 
-// The vectors keep their memory.
+// The vectors keep their memory, apart from that of spilled packets.
 inline void BatchQueue::recycle(Batch& batch) {
   batch.datagrams.clear();
   batch.arrivals.clear();
@@ -69,6 +84,11 @@ inline void BatchQueue::recycle(Batch& batch) {
   batch.copies.clear();
   batch.started = batch.finished = 0;
   batch.has_failures = false;
+  if (batch.is_late) {
+    batch.is_late = batch.is_spilled = false;
+    batch.heap = std::vector<uint8_t>();
+    batch.late_link.unlink();
+  }
   pool_.spare.push_front(batch.link);
   if (is_idle()) busy_link.unlink();
 }

@@ -11,11 +11,11 @@ class BatchQueue;
 
 /// The batches of one engine, and the queues that have any.
 struct BatchPool {
-  /// Once the batches in flight have as many buffers as kFullQueues full queues, every queue that
-  /// is not idle counts as full.
+  /// The batches in flight keep at most as many of the ports' buffers as kFullQueues full queues.
+  /// Beyond that, the oldest are spilled.
   static constexpr size_t kFullQueues = 4;
 
-  bool is_full() const { return buffers >= kFullQueues * queue_limit; }
+  bool is_overfull() const { return buffers > kFullQueues * queue_limit; }
 
   size_t queue_limit = 0;  // See EngineSettings::batch_buffers.
 
@@ -24,7 +24,8 @@ struct BatchPool {
   uint8_t plane = 0;
 
   List<BatchQueue> busy;  // The queues that have a batch open or in flight.
-  size_t buffers = 0;     // In the batches that are in flight.
+  size_t buffers = 0;     // In the batches that are in flight, and have not been spilled.
+  List<Batch> late;       // The late ones among those batches, oldest first.
   std::deque<Batch> all;  // Grows only at a new high-water mark.
   List<Batch> spare;      // The most recently used first, since it is still in the cache.
 };
@@ -49,6 +50,9 @@ class BatchQueue {
     Link<Waiter> link_{this};
   };
 
+  /// A queue is stalled while its oldest batch has been in flight for this long.
+  static constexpr Nanos kStallTime = 20ms;
+
   explicit BatchQueue(BatchPool& pool) : pool_(pool) {}
   ~BatchQueue();
 
@@ -57,25 +61,41 @@ class BatchQueue {
   uint64_t open_number() const { return submitted_ + 1; }
 
   /// Puts the open batch in flight, unless there is none or it is empty.
-  void submit();
+  void submit(Nanos now);
 
-  /// Lets the movers work. No batch is open during this call or the next two.
+  /// Lets the movers work. No batch is open during this call or the next four.
   void run_copies() { runner_.run(batches_); }
+
+  /// The newest batch if it has just turned out to be late, and otherwise null.
+  Batch* take_late_batch() {
+    Batch* newest = batches_.back();
+    if (newest == nullptr || newest->is_late || newest == finished_batch()) return nullptr;
+    newest->is_late = true;
+    pool_.late.push_back(newest->late_link);
+    return newest;
+  }
 
   /// The oldest batch if all its copies have their results, and otherwise null.
   Batch* finished_batch() const {
     Batch* oldest = batches_.front();
-    return oldest != nullptr && oldest->finished == oldest->copies.size() ? oldest : nullptr;
+    return oldest != nullptr && oldest->is_finished() ? oldest : nullptr;
   }
 
   /// The oldest batch has retired, and has given up its buffers.
-  void pop();
+  void pop(Nanos now);
+
+  /// Decides whether a queue that is not idle is stalled. Returns true when a stall begins.
+  bool check_for_stall(Nanos now);
+  bool is_stalled() const { return stalled_; }
+
+  /// How long packets to transmit have lately waited for their loads. Zero with immediate movers.
+  Nanos load_delay() const { return load_delay_; }
 
   bool has_retired(uint64_t number) const { return number <= retired_; }
   bool is_idle() const { return retired_ == submitted_; }
 
-  /// While the queue is full or paused, no packet of its client is accepted or transmitted.
-  bool has_room() const { return !full_ && !paused_; }
+  /// While the queue is full, paused or stalled, its client accepts and transmits no packet.
+  bool has_room() const { return !full_ && !paused_ && !stalled_; }
 
   /// A paused queue becomes idle as soon as its movers have caught up.
   void set_paused(bool paused);
@@ -98,8 +118,10 @@ class BatchQueue {
   uint64_t submitted_ = 0;
   uint64_t retired_ = 0;
   size_t buffers_ = 0;
+  Nanos load_delay_{};
   bool full_ = false;
   bool paused_ = false;
+  bool stalled_ = false;
   List<Waiter> batch_waiters_;
   List<Waiter> room_waiters_;
   CopyRunner runner_;

@@ -9,8 +9,8 @@ namespace braid {
 
 void CopyRunner::run(List<Batch>& batches) {
   for (bool again = true; again;) {
-    const bool all_started = start(batches);
-    again = running_ > 0 && (collect(batches) || (!all_started && running_ == 0));
+    all_started_ = all_started_ || start(batches);
+    again = running_ > 0 && (collect(batches) || (!all_started_ && running_ == 0));
   }
 }
 
@@ -55,6 +55,7 @@ inline bool CopyRunner::collect(List<Batch>& batches) {
   // The mover has dropped the later copies. They start again, unless they depend on the failed one.
   for (; batch != nullptr; batch = batch->link.next()) batch->started = batch->finished;
   running_ = 0;
+  all_started_ = false;
   return true;
 }
 

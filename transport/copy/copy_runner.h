@@ -13,6 +13,9 @@ namespace braid {
 /// those have finished, so that a flag in one kind of memory never passes its data in another.
 class CopyRunner {
  public:
+  /// A batch has joined the list that `run` is given.
+  void on_submitted() { all_started_ = false; }
+
   /// Starts what copies it can, and records the results that have come. Never waits.
   void run(List<Batch>& batches);
 
@@ -32,8 +35,9 @@ class CopyRunner {
   bool is_cancelled(const Copy& copy) const;
   void fail_next(Batch& batch);
 
-  Mover* mover_ = nullptr;  // Has all the copies that are started and not finished.
-  size_t running_ = 0;      // How many copies `mover_` has.
+  Mover* mover_ = nullptr;   // Has all the copies that are started and not finished.
+  size_t running_ = 0;       // How many copies `mover_` has.
+  bool all_started_ = true;  // Spares `run` a walk over the batches of a mover that is late.
   absl::flat_hash_map<const CopyOwner*, uint16_t> first_failures_;  // The earliest `sequence`.
 };
 

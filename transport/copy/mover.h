@@ -56,7 +56,7 @@ struct Copy {
   Mover* mover;  // Null if the MR had gone when the copy was planned. The copy then fails.
   const MemoryView* view;  // The MR's.
   uint64_t address;        // In the program.
-  uint8_t* buffer;         // In a packet or a message. Either lasts until the batch has retired.
+  uint8_t* buffer;         // In a packet or a message. It may change between calls to the mover.
   uint32_t length;
   Kind kind;
   Reduction reduction;
@@ -71,6 +71,9 @@ struct Copy {
 ///
 /// Only the engine's thread calls a mover, and neither call may wait. A mover that finishes copies
 /// elsewhere must wake that thread when `poll` has something to report.
+///
+/// A mover uses the bytes at Copy::buffer only inside these two calls, and reads that pointer anew
+/// in each, because the packets of a late batch may move in between. See spill.h.
 class Mover {
  public:
   struct Progress {

@@ -13,6 +13,7 @@ constexpr uint16_t kQuarterOfFsnSpace = 16384;
 }  // namespace
 
 Tracker::~Tracker() {
+  assert(!is_loading());
   while (first_ != nullptr) remove(nullptr, first_);
 }
 
@@ -44,6 +45,13 @@ void Tracker::resend(SentPacket& packet, Nanos now) {
   packet.last = std::exchange(packet.due, Resend::kNo);
   packet.sent_at = stamp(now);
   --due_;
+}
+
+Nanos Tracker::end_load(SentPacket& packet, Nanos now) {
+  --loads_;
+  packet.sent_at = stamp(now);
+  if (--packet.loads == 0 && packet.message == nullptr) pool_.release(&packet);
+  return last_sent_at_;
 }
 
 SentPacket* Tracker::next_due(Filter wanted) {
@@ -102,7 +110,7 @@ AckOutcome Tracker::apply(const wire::Ack& ack, Nanos echoed, const LossPolicy& 
 // replaces the specification's cursor snd.cur, by marking the packets that were resent already.
 Resend Tracker::diagnose(const SentPacket& packet, const wire::Ack& ack, Nanos echoed,
                          const LossPolicy& policy) const {
-  if (packet.due != Resend::kNo) return Resend::kNo;
+  if (packet.due != Resend::kNo || packet.loads > 0) return Resend::kNo;
   if (packet.sent_at < timed_out_at_ && timed_out_at_ <= echoed) return Resend::kTimeout;
   if (!policy.by_sack || ahead(ack.max_fsn, packet.fsn) <= policy.fsn_slack) return Resend::kNo;
 
@@ -152,7 +160,11 @@ SentPacket* Tracker::remove(SentPacket* previous, SentPacket* packet) {
   if (packet->due != Resend::kNo) --due_;
   --outstanding_;
   assert(due_ <= outstanding_ && (outstanding_ == 0) == (first_ == nullptr));
-  pool_.release(packet);
+  if (packet->loads == 0) {
+    pool_.release(packet);
+  } else {
+    packet->message = nullptr;
+  }
   return next;
 }
 

@@ -25,12 +25,13 @@ enum class Resend : uint8_t { kNo, kHole, kTimeout, kProbe, kHrnr };
 /// The binding of an FSN to its data, kept until the receiver has accounted for it.
 struct SentPacket {
   SentPacket* next = nullptr;
-  OutboundMessage* message = nullptr;
+  OutboundMessage* message = nullptr;  // Null if it was accounted for while it had `loads`.
   Nanos sent_at{};
   uint16_t fsn = 0;
   uint16_t posn = 0;
   Resend due = Resend::kNo;   // Why it waits to be sent again.
   Resend last = Resend::kNo;  // Why it was last sent.
+  uint16_t loads = 0;         // Its transmissions that wait in late batches.
 
   Fragment fragment() const { return {message, posn}; }
 };
@@ -85,6 +86,15 @@ class Tracker {
   SentPacket& send(Fragment fragment, Nanos now);
   void resend(SentPacket& packet, Nanos now);
 
+  /// A transmission waits in a late batch from the first of these calls to the second. It has not
+  /// left, so it cannot be lost. `end_load` returns its new send time, and may free the packet.
+  void begin_load(SentPacket& packet) {
+    ++packet.loads;
+    ++loads_;
+  }
+  Nanos end_load(SentPacket& packet, Nanos now);
+  bool is_loading() const { return loads_ > 0; }
+
   /// The oldest packet that is due and that `wanted` accepts, or null.
   SentPacket* next_due(Filter wanted);
   SentPacket* find(uint16_t fsn);
@@ -123,6 +133,7 @@ class Tracker {
   uint16_t next_fsn_ = 0;
   uint16_t outstanding_ = 0;
   uint16_t due_ = 0;
+  uint16_t loads_ = 0;
   Nanos last_sent_at_{};
   Nanos timed_out_at_{kNever};  // Packets sent before this are suspect; kNever when none is.
   std::array<Nanos, 3> quarter_began_at_{};  // The last three multiples of 16,384, newest first.

@@ -84,6 +84,7 @@ class TagOwner : private BatchQueue::Waiter {
   uint32_t held_tags = 0;  // Tags that wait out a BRNR.
   uint64_t backlog = 0;    // Packets that have yet to be sent for the first time.
   bool peer_held = false;  // By an HRNR that this end will cancel.
+  bool silenced = false;   // See Engine::silence.
 
   // Whether each end has shown the other that it marks the last packet of a send. See send_end.h.
   bool peer_marks_sends = false;

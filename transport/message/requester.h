@@ -49,6 +49,7 @@ class Requester final : private CopyOwner {
   /// Whether a CDMSN could have come from the peer.
   bool has_sent(uint16_t msn) const;
 
+  bool has_requests() const { return !queue_.empty(); }
   bool awaits_response() const { return !awaiting_.empty(); }
   Verdict accept_response(const wire::DataPacket& packet);
 

@@ -44,13 +44,16 @@ struct OwedAck {
 struct Plane {
   static constexpr size_t kMaxReplies = 1024;
 
-  bool has_output() const { return !replies.empty() || !acks.empty() || scheduler.has_output(); }
+  bool has_output() const {
+    return !replies.empty() || !acks.empty() || !spilled.empty() || scheduler.has_output();
+  }
 
   uint32_t gbps = 0;
   bool link_up = true;
   bool drained = false;
   Ring<Reply> replies;
   Ring<OwedAck> acks;
+  List<Batch> spilled;  // Loaded, and in need of buffers.
   TransmitScheduler scheduler;
 };
 

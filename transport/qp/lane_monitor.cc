@@ -14,7 +14,7 @@ constexpr Nanos kLongestProbeInterval = 100ms;
 void LaneMonitor::on_lanes_changed() {
   for (TxFlow* flow : flows_.all()) {
     const Lane& from = *flow->lane;
-    Lane& to = lanes_.place(*flow);
+    Lane& to = lanes().place(*flow);
     if (&to == &from) continue;
     if (!from.usable) ++context_.counters.plane_failovers;
     // Packets that went into a dead plane are lost, so there is no point in waiting for a timeout.
@@ -22,12 +22,12 @@ void LaneMonitor::on_lanes_changed() {
     if (dead) flows_.time_out(*flow, profile_.rto_packets);
     flows_.move(*flow, to);
   }
-  for (Lane& lane : lanes_.all()) {
+  for (Lane& lane : lanes().all()) {
     if (lane.usable) refill(lane);
   }
   policy_.wake();
 
-  if (!lanes_.has_suspects()) {
+  if (!lanes().has_suspects()) {
     probe_interval_ = 0ns;
   } else if (probe_interval_ == 0ns) {
     probe_interval_ = kFirstProbeInterval;
@@ -40,15 +40,15 @@ void LaneMonitor::refill(Lane& lane) {
   if (flows_.all().empty()) return;
   std::array<uint32_t, wire::kMaxPlanes> windows{};
   const auto window_of = [&](const Lane* each) -> uint32_t& {
-    return windows[lanes_.index_of(*each)];
+    return windows[lanes().index_of(*each)];
   };
   for (const TxFlow* flow : flows_.all()) window_of(flow->lane) += flow->window;
 
   const auto gain = [&](const TxFlow* flow) {
     return flow->window > 0 ? int64_t{window_of(flow->lane)} - flow->window - window_of(&lane) : 0;
   };
-  for (uint32_t id = flows_.reserved() + lanes_.first_flow_of(lane); id < flows_.limit();
-       id += lanes_.size()) {
+  for (uint32_t id = flows_.reserved() + lanes().first_flow_of(lane); id < flows_.limit();
+       id += lanes().size()) {
     TxFlow& donor = **std::ranges::max_element(flows_.all(), {}, gain);
     if (gain(&donor) <= 0 || 4 * window_of(&lane) >= 3 * window_of(donor.lane)) return;
     TxFlow& taker = flows_.at(id);
@@ -60,7 +60,7 @@ void LaneMonitor::refill(Lane& lane) {
 }
 
 void LaneMonitor::probe_suspects() {
-  for (Lane& lane : lanes_.all()) {
+  for (Lane& lane : lanes().all()) {
     if (!lane.suspect) continue;
     lane.good_probes = 0;
     probe(lane);
@@ -72,21 +72,21 @@ void LaneMonitor::probe_suspects() {
 
 // The low byte counts the answers so far, so that a late or repeated answer can be ignored.
 void LaneMonitor::probe(const Lane& lane) {
-  send_echo(lane, flows_.dscp(), lanes_.index_of(lane) << 8 | lane.good_probes);
+  send_echo(lane, flows_.dscp(), lanes().index_of(lane) << 8 | lane.good_probes);
 }
 
 void LaneMonitor::on_lane_probe_answered(uint16_t identifier) {
   const uint32_t index = identifier >> 8;
-  if (index >= lanes_.size()) return;
-  Lane& lane = lanes_.all()[index];
+  if (index >= lanes().size()) return;
+  Lane& lane = lanes().all()[index];
   if (!lane.suspect || (identifier & 0xff) != lane.good_probes) return;
-  if (lanes_.on_probe_answered(lane)) on_lanes_changed();
+  if (lanes().on_probe_answered(lane)) on_lanes_changed();
   if (lane.suspect) probe(lane);
 }
 
 void LaneMonitor::probe_peer(uint8_t tag) {
-  while (!lanes_.all()[peer_probes_ % lanes_.size()].usable) ++peer_probes_;
-  send_echo(lanes_.all()[peer_probes_++ % lanes_.size()], profile_.ack_dscp, kPeerProbe, tag);
+  while (!lanes().all()[peer_probes_ % lanes().size()].usable) ++peer_probes_;
+  send_echo(lanes().all()[peer_probes_++ % lanes().size()], profile_.ack_dscp, kPeerProbe, tag);
   ++context_.counters.tx_peer_probes;
 }
 

@@ -14,6 +14,7 @@ class LaneMonitor {
   // The identifiers of those other echoes. A lane's probe has the lane's index in the high byte.
   static constexpr uint16_t kRttProbe = 0xffff;
   static constexpr uint16_t kPeerProbe = 0xfffe;
+  static constexpr uint16_t kBusyNotice = 0xfffd;  // See QueuePair::send_notice_if_busy.
 
   LaneMonitor(const TagOwner& qp, const Profile& profile, EngineContext& context, FlowSet& flows,
               Window& window, SchedulingPolicy& policy)
@@ -39,6 +40,7 @@ class LaneMonitor {
   void probe_peer(uint8_t tag);
 
  private:
+  LaneSet& lanes() const { return flows_.lanes(); }
   void refill(Lane& lane);
   void probe_suspects();
   void probe(const Lane& lane);
@@ -51,7 +53,6 @@ class LaneMonitor {
   const Profile& profile_;
   EngineContext& context_;
   FlowSet& flows_;
-  LaneSet& lanes_ = flows_.lanes();
   Window& window_;
   SchedulingPolicy& policy_;
 };

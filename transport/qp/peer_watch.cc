@@ -14,7 +14,45 @@ constexpr int kEchoesPerSilence = 128;
 constexpr Nanos kFirstPause = 100ms;
 constexpr int kLastEchoes = 16;
 
+// Retries to a busy peer are the time that it has been busy, divided by this, apart. That is what a
+// lost RNR-Cancel costs. At least kMaxAttempts of them fit into the timeout.
+constexpr int kRetriesPerBusyTime = 16;
+constexpr Nanos kLongestRetryPause = 20ms;
+
 }  // namespace
+
+// Signs of life may have carried the wait beyond the timeout, and they count no more. The timeout
+// therefore runs from the first refusal, which leaves time for a busy notice to come.
+void PeerWatch::on_hrnr() {
+  if (heeds_signs_of_life()) wait_.since = now_;
+  wait_.refused = true;
+}
+
+void PeerWatch::on_busy_notice() {
+  noticed_at_ = now_;
+  host_.throttle.on_busy_peer();
+  if (!is_waiting()) return;
+  if (!is_peer_busy()) wait_.busy_since = now_;
+  excuse_wait();
+  const bool limited = qp_.rnr_retry != TagOwner::kRetryForever && timeout_ > 0ns;
+  if (limited && now_ - wait_.busy_since >= timeout_ &&
+      std::ranges::any_of(tags_, &Requester::has_requests, &Tag::requester)) {
+    qp_.fail_all_tags({.status = Status::kRnrRetryExceeded,
+                       .cause = "the peer is alive, but copies to or from its program's memory "
+                                "have stalled, and this QP's rnr_retry is below 7"});
+  }
+}
+
+void PeerWatch::excuse_wait() {
+  const Nanos busy_since = wait_.busy_since;
+  restart();
+  wait_.busy_since = busy_since;
+}
+
+Nanos PeerWatch::pause_while_busy() const {
+  return std::min({(noticed_at_ - wait_.busy_since) / kRetriesPerBusyTime, kLongestRetryPause,
+                   timeout_ > 0ns ? timeout_ / kMaxAttempts : kNever});
+}
 
 // Flows that lose their packets together have made one attempt between them.
 bool PeerWatch::on_unanswered(Nanos sent_at) {
@@ -35,13 +73,12 @@ Nanos PeerWatch::quiet_since() const {
 }
 
 Nanos PeerWatch::echo_deadline() const {
-  if (wait_.refused) return kNever;
-  if (wait_.echo_interval > 0ns) {
+  if (wait_.echo_interval > 0ns && !wait_.refused) {
     if (wait_.echoes_began_at == 0ns) return wait_.attempt_ended_at;
     const Nanos silence = wait_.echoed_at - wait_.echoes_began_at;
     return wait_.echoed_at + std::max(wait_.echo_interval, silence / kEchoesPerSilence);
   }
-  if (!heeds_signs_of_life()) return kNever;
+  if (wait_.attempts == kMaxAttempts) return kNever;
   // The pause doubles with each sign of life, but always leaves time for the last echoes.
   const Nanos longest_pause = (timeout_ > 0ns ? timeout_ : kNever) / 2;
   const Nanos quiet = quiet_since();
@@ -70,7 +107,7 @@ void PeerWatch::probe_if_due(LaneMonitor& echoes) {
   echoes.probe_peer(reader != tags_.end() ? (*reader)->number() : 0);
   wait_.echoed_at = now_;
   if (wait_.echoes_began_at == 0ns) wait_.echoes_began_at = now_;
-  if (wait_.echo_interval == 0ns) return;
+  if (wait_.echo_interval == 0ns || wait_.refused) return;
   host_.probed_until = std::max(host_.probed_until, echo_deadline() + wait_.echo_interval);
 }
 
@@ -89,11 +126,14 @@ bool PeerWatch::on_echo_answered(const wire::Echo& echo, Nanos sent_at) {
   if (echo.state == wire::EchoState::kNoError) wait_.answered_at = now_;
   // With no packet to resend, as in the wait for a response, echoes count as the attempts.
   if (!was_overdue && wait_.attempts < kMaxAttempts) ++wait_.attempts;
+  const bool qp_is_there =
+      echo.state == wire::EchoState::kNoError || echo.state == wire::EchoState::kUnknownTag;
+  if (qp_is_there && qp_.batches->is_stalled()) excuse_wait();
   return was_overdue && lost_earlier;
 }
 
 const char* PeerWatch::diagnosis() const {
-  if (wait_.refused && ever_progressed_) return "the peer's QP is gone, or no longer ready";
+  if (wait_.refused && wait_.ever_progressed) return "the peer's QP is gone, or no longer ready";
   if (wait_.refused) {
     return "the peer refuses the first message: its QP is gone or not at RTR, or its rq_psn is not "
            "this QP's sq_psn";
@@ -102,7 +142,7 @@ const char* PeerWatch::diagnosis() const {
     return "the peer answers echoes but not data: a link or its port has too small an MTU for "
            "path_mtu, or its dest_qp_num is not this QP's number";
   }
-  if (ever_progressed_) return "the peer stopped answering";
+  if (wait_.ever_progressed || is_peer_busy()) return "the peer stopped answering";
   return "the peer never answered: it is unreachable, or its port has another encapsulation or UDP "
          "port";
 }

@@ -15,6 +15,10 @@ namespace braid {
 ///
 /// Echoes look for those signs. They are small enough to be sent every round trip while data backs
 /// off, so they also find the end of an outage at once.
+///
+/// A wait for a mover is not held against the peer, at whichever end the mover is. The wait begins
+/// anew with each busy notice from the peer, and with each echo that the peer's QP answers while
+/// this QP's own client is stalled. A peer that dies meanwhile gives neither, and times out.
 class PeerWatch {
  public:
   static constexpr uint8_t kMaxAttempts = 32;
@@ -32,11 +36,21 @@ class PeerWatch {
   }
 
   /// The peer has settled a packet, or sent a response.
-  void on_progress() {
-    restart();
-    ever_progressed_ = true;
+  void on_progress() { std::construct_at(&wait_, now_)->ever_progressed = true; }
+  void on_hrnr();
+
+  /// The peer's QP waits for its client's movers. With a finite `rnr_retry`, this fails a QP that
+  /// has requests once the notices have gone on for its timeout.
+  void on_busy_notice();
+  bool is_peer_busy() const { return wait_.busy_since > 0ns; }
+
+  /// The least time between retries. It is zero unless the peer is busy, and grows while it is.
+  Nanos retry_pause() const { return is_peer_busy() ? pause_while_busy() : 0ns; }
+
+  /// Whether a packet that was sent at `sent_at` may have waited out a stall of the peer's client.
+  bool spans_stall(Nanos sent_at) const {
+    return sent_at < noticed_at_ && now_ - sent_at >= BatchQueue::kStallTime;
   }
-  void on_hrnr() { wait_.refused = true; }
 
   /// The packet that was sent at `sent_at` is overdue. Returns whether to suspect an outage that no
   /// other QP is probing yet.
@@ -64,11 +78,18 @@ class PeerWatch {
     Nanos echoed_at{};        // The last echo.
     Nanos echoes_began_at{};  // The first unanswered echo; zero for none.
     Nanos echo_interval{};    // Zero unless a packet is overdue.
+    Nanos busy_since{};       // The first busy notice; zero for none.
     uint8_t attempts = 0;
-    bool refused = false;  // The peer has said that its QP is not ready, or does not exist.
+    bool refused = false;          // The peer has said that its QP is not ready, or does not exist.
+    bool ever_progressed = false;  // Since the QP was connected.
   };
 
-  void restart() { std::construct_at(&wait_, now_); }
+  void restart() {
+    const bool ever_progressed = wait_.ever_progressed;
+    std::construct_at(&wait_, now_)->ever_progressed = ever_progressed;
+  }
+  void excuse_wait();
+  Nanos pause_while_busy() const;
   bool is_sending() const { return flows_.outstanding() > 0 || throttled_.link.linked(); }
   bool is_waiting() const { return is_sending() || qp_.reads > 0; }
   bool heeds_signs_of_life() const { return !wait_.refused && wait_.attempts < kMaxAttempts; }
@@ -86,7 +107,7 @@ class PeerWatch {
   const Nanos& now_;
   Nanos timeout_ = 30s;  // For a QP that only responds, and so is never given a timeout.
   Wait wait_;
-  bool ever_progressed_ = false;
+  Nanos noticed_at_{};  // The last busy notice.
 };
 
 }  // namespace braid

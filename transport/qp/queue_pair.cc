@@ -81,7 +81,10 @@ void QueuePair::fail_all_tags(const Failure& failure) {
 
 bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
   if (!has_batch_room()) {
-    peer_held |= receiver_->refuse(wire::decode_data(datagram.bytes()), origin);
+    const wire::DataPacket packet = wire::decode_data(datagram.bytes());
+    peer_held |= receiver_->refuse(packet, origin);
+    // Each retry of a flow begins with its oldest packet, so this is one notice for each retry.
+    if (packet.fsn == packet.una) send_notice_if_busy(origin);
     return false;
   }
   // The packet is decoded straight into the batch, and taken out again if it is not accepted.
@@ -96,6 +99,18 @@ bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
     sender_->on_progress();
   }
   return true;
+}
+
+// The specification has no code for this state, but an echo's identifier is its sender's to choose.
+// Another implementation merely answers the echo.
+void QueuePair::send_notice_if_busy(const Origin& to) {
+  if (batches->has_room() || std::ranges::all_of(tags_, &Tag::failed)) return;
+  ++context_.counters.tx_busy_notices;
+  context_.reply(to, context_.settings.ack_dscp,
+                 wire::Echo{.connection = connection(0),
+                            .identifier = LaneMonitor::kBusyNotice,
+                            .timestamp = static_cast<uint32_t>(context_.now.count()),
+                            .active_ports = context_.active_port_set});
 }
 
 void QueuePair::on_tag_ready(Tag& tag) {
@@ -122,7 +137,7 @@ void QueuePair::resume() {
 }
 
 void QueuePair::cancel_hrnr_if_ready() {
-  if (responses > Responses::kMaxPerQp / 2 || !has_batch_room()) return;
+  if (silenced || responses > Responses::kMaxPerQp / 2 || !has_batch_room()) return;
   peer_held = false;
   send_rnr_cancel(0, posted_csn_of_tag_zero());
 }

@@ -58,7 +58,10 @@ class QueuePair final : private TagOwner {
     early_ = std::make_unique<EarlySender>(source_qp, origin);
   }
 
-  bool silenced = false;  // See Engine::silence.
+  /// Tells the peer that this QP is alive and waits for its client's movers, if that is so.
+  void send_notice_if_busy(const Origin& to);
+
+  using TagOwner::silenced;
 
  private:
   struct EarlySender {

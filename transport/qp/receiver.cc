@@ -89,6 +89,7 @@ bool Receiver::accept(Batch::Arrival& arrival) {
 }
 
 void Receiver::commit(const Batch::Arrival& arrival) {
+  if (qp_.silenced) return;
   const wire::DataPacket& packet = arrival.packet;
   Counters& counters = context_.counters;
   Flow& flow = flows_[packet.connection.flow];

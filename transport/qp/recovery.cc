@@ -50,7 +50,9 @@ Nanos Recovery::timeout_of(const TxFlow& flow) const {
 }
 
 Nanos Recovery::deadline_of(const TxFlow& flow) const {
-  if (flow.tracker.in_network() == 0 || flow.forced > 0) return kNever;
+  if (flow.tracker.in_network() == 0 || flow.forced > 0 || flow.tracker.is_loading()) {
+    return kNever;
+  }
   if (!probes_next(flow)) return timeout_of(flow);
 
   const Nanos sent_at = flow.tracker.last_sent_at();

@@ -22,7 +22,8 @@ class Recovery {
   /// Learns how much the network reorders.
   void on_acknowledgment(const AckOutcome& outcome, Nanos now);
 
-  /// When the flow's timer expires; kNever when it has nothing in the network.
+  /// When the flow's timer expires; kNever when it has nothing in the network, or has a packet
+  /// that is still being loaded.
   Nanos deadline_of(const TxFlow& flow) const;
 
   /// How long after a packet its acknowledgment is overdue.

@@ -5,7 +5,12 @@
 namespace braid {
 
 void RetransmitTimer::watch(const TxFlow& flow) {
-  in_.context.timers.arm_by(timer_, std::min(in_.recovery.deadline_of(flow), qp_deadline()));
+  in_.context.timers.arm_by(timer_, std::min(deadline_of(flow), qp_deadline()));
+}
+
+Nanos RetransmitTimer::deadline_of(const TxFlow& flow) const {
+  return std::max(in_.recovery.deadline_of(flow),
+                  flow.tracker.last_sent_at() + in_.peer.retry_pause());
 }
 
 Nanos RetransmitTimer::qp_deadline() const {
@@ -18,12 +23,12 @@ void RetransmitTimer::expire() {
   if (in_.peer.fail_if_timed_out(timer_.deadline())) return;
   // By index, because a timeout that gives up a lane may add flows to the other lanes.
   for (size_t id = 0; id < in_.flows.all().size(); ++id) {
-    if (in_.recovery.deadline_of(*in_.flows.all()[id]) <= now) expire_flow(*in_.flows.all()[id]);
+    if (deadline_of(*in_.flows.all()[id]) <= now) expire_flow(*in_.flows.all()[id]);
   }
   in_.peer.probe_if_due(in_.monitor);
   if (in_.window.evaluation_deadline() <= now) in_.window.evaluate(now);
   Nanos next = qp_deadline();
-  for (const TxFlow* flow : in_.flows.all()) next = std::min(next, in_.recovery.deadline_of(*flow));
+  for (const TxFlow* flow : in_.flows.all()) next = std::min(next, deadline_of(*flow));
   in_.context.timers.arm(timer_, next);
 }
 
@@ -45,8 +50,11 @@ void RetransmitTimer::expire_flow(TxFlow& flow) {
 
   if (flow.timeouts < UINT8_MAX) ++flow.timeouts;
   in_.flows.time_out(flow, in_.profile.rto_packets);
-  if (!flow.is_reserved()) in_.fast_start.on_timeout();
-  in_.window.on_timeout(flow);
+  // A busy peer refuses every response, which says nothing about congestion.
+  if (!in_.peer.is_peer_busy()) {
+    if (!flow.is_reserved()) in_.fast_start.on_timeout();
+    in_.window.on_timeout(flow);
+  }
   if (flow.timeouts % in_.profile.timeouts_per_entropy == 0) {
     in_.flows.change_path(flow);
     ++in_.context.counters.entropy_changes;
@@ -62,7 +70,7 @@ void RetransmitTimer::on_outage_ended(Nanos time) {
   if (in_.flows.requests_held()) return;
   for (TxFlow* flow : in_.flows.all()) {
     const bool silent = flow->tracker.in_network() > 0 && flow->tracker.last_sent_at() < time;
-    if (silent && flow->forced == 0) in_.flows.probe(*flow);
+    if (silent && flow->forced == 0 && !flow->tracker.is_loading()) in_.flows.probe(*flow);
   }
 }
 

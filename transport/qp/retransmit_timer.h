@@ -34,6 +34,7 @@ class RetransmitTimer {
   void on_outage_ended(Nanos time);
 
  private:
+  Nanos deadline_of(const TxFlow& flow) const;
   Nanos qp_deadline() const;
   void expire();
   void expire_flow(TxFlow& flow);

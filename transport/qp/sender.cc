@@ -130,7 +130,7 @@ bool Sender::write_new(Turn& turn, const Datagram& buffer) {
 
   const Fragment fragment = tag->take_fragment(held);
   tags_.end_turn(*tag);
-  const SentPacket& sent = flows_.send(*flow, fragment, context_.now);
+  SentPacket& sent = flows_.send(*flow, fragment, context_.now);
 
   // A packet asks for an acknowledgment unless another on its flow is sure to follow soon: the flow
   // must come round again before the message ends or the QP loses the plane. If a full burst cuts
@@ -151,9 +151,11 @@ bool Sender::write_new(Turn& turn, const Datagram& buffer) {
   return true;
 }
 
+// Retries to a busy peer have a pace of their own, and must not take the turns of other QPs.
 bool Sender::is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission) {
   const bool is_short = message.packets == 1 || flow.is_reserved();
-  return uses_throttle_ && !host_.throttle.admits(*this, retransmission, is_short);
+  return uses_throttle_ && !peer_watch_.is_peer_busy() &&
+         !host_.throttle.admits(*this, retransmission, is_short);
 }
 
 void Sender::pace(uint32_t bytes) {
@@ -173,9 +175,9 @@ uint32_t Sender::desired_gbps() const {
                               std::max(context_.link_gbps, 1U));
 }
 
-uint32_t Sender::write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ack_request,
+uint32_t Sender::write(Turn& turn, TxFlow& flow, SentPacket& sent, bool ack_request,
                        const Datagram& buffer) {
-  Datagram& out = qp_.batches->open_batch().add_packet(buffer, sent.message);
+  Datagram& out = qp_.batches->open_batch().add_packet(buffer, sent.message, &flow, &sent);
   wire::DataPacket packet{.connection = qp_.connection(flow.id),
                           .tag = sent.message->tag->number(),
                           .ack_request = ack_request,
@@ -202,6 +204,12 @@ uint32_t Sender::write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ac
   ++turn.packets;
   turn.bytes += framed_bytes;
   return payload_bytes;
+}
+
+void Sender::on_loaded(TxFlow& flow, SentPacket& sent, const Datagram& packet) {
+  const Nanos sent_at = flow.tracker.end_load(sent, context_.now);
+  wire::set_timestamp(packet.data, static_cast<uint32_t>(sent_at.count()));
+  if (!flow.tracker.is_loading()) timer_.watch(flow);
 }
 
 void Sender::abandon_aborted() {
@@ -269,7 +277,8 @@ void Sender::on_ack(const wire::Ack& ack) {
 
   ++counters.rx_acks;
   counters.rx_brnr_bits += outcome.refused;
-  const bool measurable = ack.echoed_timestamp != 0 && now - echoed < 2s;
+  const bool measurable =
+      ack.echoed_timestamp != 0 && now - echoed < 2s && !peer_watch_.spans_stall(echoed);
   const Nanos rtt = measurable ? std::max(now - echoed, 1ns) : 0ns;
   if (measurable) {
     flow.rtt.add(rtt, static_cast<int>(profile_.flow_rtt_shift));
@@ -328,7 +337,8 @@ void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
       flow.timeouts = profile_.linear_timeouts;
     } else {
       flows_.hold_requests(flow);
-      context_.timers.arm(hold_timer_, context_.now + wire::backoff_time(ack.backoff_code));
+      const Nanos hold = std::max(wire::backoff_time(ack.backoff_code), peer_watch_.retry_pause());
+      context_.timers.arm(hold_timer_, context_.now + hold);
     }
   } else if (ack.status == AckStatus::kFlowUnsupported) {
     if (flow.id != 0) limit_flows(std::clamp<uint32_t>(ack.permitted_gbps, 1, flow.id));
@@ -390,6 +400,11 @@ void Sender::on_echo_response(const wire::Echo& echo) {
   } else if (peer_watch_.on_echo_answered(echo, sent_at)) {
     timer_.on_outage_ended(sent_at);
   }
+}
+
+void Sender::on_busy_notice() {
+  peer_watch_.on_busy_notice();
+  timer_.watch_all();
 }
 
 void Sender::on_planes_changed() {

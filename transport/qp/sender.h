@@ -27,9 +27,13 @@ class Sender final : private Throttle::Member {
   bool write_packet(Turn& turn, const Datagram& buffer);
   void end_turn(const Turn& turn) { policy_->end_turn(turn); }
 
+  /// The late batch that holds this transmission of `sent` retires, so the packet leaves now.
+  void on_loaded(TxFlow& flow, SentPacket& sent, const Datagram& packet);
+
   void on_ack(const wire::Ack& ack);
   void on_rnr_cancel(const wire::RnrCancel& cancel);
   void on_echo_response(const wire::Echo& echo);
+  void on_busy_notice();
   void on_planes_changed();
 
   /// A response has arrived, which shows that the peer is alive.
@@ -51,7 +55,7 @@ class Sender final : private Throttle::Member {
   bool is_throttled(const TxFlow& flow, const OutboundMessage& message, bool retransmission);
   void pace(uint32_t bytes);
   uint32_t desired_gbps() const;
-  uint32_t write(Turn& turn, TxFlow& flow, const SentPacket& sent, bool ack_request,
+  uint32_t write(Turn& turn, TxFlow& flow, SentPacket& sent, bool ack_request,
                  const Datagram& buffer);
 
   uint64_t* reason_to_discard(const wire::Ack& ack, Nanos echoed);

@@ -30,7 +30,7 @@ struct EngineSettings {
   uint32_t framing_bytes = 0;
   bool has_ip_header = true;
 
-  /// A client whose batches in flight have this many buffers is held back, until they have half as
+  /// A client whose batches in flight have this many packets is held back, until they have half as
   /// many. The burst that reaches the limit may go beyond it.
   uint32_t batch_buffers = 512;
 

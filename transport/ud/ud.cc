@@ -58,7 +58,7 @@ void UdQp::write(const Datagram& buffer) {
   const UdSend& send = *sends_[written_++];
   if (written_ == sends_.size()) ready_link_.unlink();
   Batch& batch = join_open_batch();
-  Datagram& out = batch.add_packet(buffer, nullptr, this);
+  Datagram& out = batch.add_packet(buffer, this);
   if (send.completion.status == Status::kSuccess) write_packet(send, out, batch);
 }
 

@@ -238,6 +238,10 @@ size_t encode_headers(const DataPacket& packet, uint8_t* out) {
   return layout.header_bytes;
 }
 
+void set_timestamp(uint8_t* body, uint32_t timestamp) {
+  store(body + sizeof(BaseHeader) + offsetof(DataHeader, timestamp), Be32(timestamp));
+}
+
 size_t encode(const Ack& ack, uint8_t* out) {
   const uint8_t status = static_cast<uint8_t>(ack.status) | ack.backoff_code;
   uint8_t* end = store_base(out, Opcode::kAck, ack.connection);

@@ -38,6 +38,9 @@ Echo decode_echo(Bytes body);
 /// Writes the headers and returns their size. The payload and its padding are the caller's.
 size_t encode_headers(const DataPacket& packet, uint8_t* out);
 
+/// Replaces the timestamp in the headers of a data packet.
+void set_timestamp(uint8_t* body, uint32_t timestamp);
+
 /// Each writes a whole body and returns its size.
 size_t encode(const Ack& ack, uint8_t* out);
 size_t encode(const RnrCancel& cancel, uint8_t* out);
