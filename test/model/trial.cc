@@ -151,7 +151,8 @@ class Trial {
     require(steps_at_once_ < kMaxStepsAtOnce, "an engine keeps busy while no time passes");
     for (FakeHost* each : hosts_) {
       const BatchPool& pool = each->engine.batch_pool();
-      const size_t most = each->clients.size() * (bed_.options.batch_buffers + Engine::kMaxBurst);
+      const size_t most =
+          2 * each->clients.size() * (bed_.options.batch_buffers + Engine::kMaxBurst);
       require(pool.buffers <= most && !pool.is_overfull(), "batches hold too many buffers");
     }
     for (EngineStream& stream : streams_) stream.post_sends();

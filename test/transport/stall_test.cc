@@ -217,6 +217,17 @@ TEST(LateLoad, IsCoveredByTheWindow) {
   EXPECT_GT(packets_with(100us), 0.85 * packets_with(0us));
 }
 
+TEST(LateLoad, LeavesRoomToReceive) {
+  Pair pair({.batch_buffers = 8});
+  pair.a.memory.delay = pair.b.memory.delay = [] { return 40us; };
+  pair.write_packets(200);
+  pair.responder.write(pair.remote.sge(500 * kMtu, 200 * kMtu), pair.local.sge(500 * kMtu, 1));
+  pair.run_for(10ms);
+  EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kSuccess));
+  EXPECT_THAT(pair.responder.send_statuses(), ElementsAre(Status::kSuccess));
+  EXPECT_LT(pair.counted_by_a().tx_retransmits + pair.counted_by_b().tx_retransmits, 400);
+}
+
 // Host b has many stalled clients, half of which are written to and half of which write.
 class StalledJob : public testing::Test, public Pair {
  protected:

@@ -36,9 +36,10 @@ void BatchQueue::submit(Nanos now) {
   ++submitted_;
   batch.submitted_at = now;
   batch.buffers = batch.datagrams.size();
-  buffers_ += batch.buffers;
   pool_.buffers += batch.buffers;
-  full_ |= buffers_ >= pool_.queue_limit;
+  Share& share = share_of(batch);
+  share.packets += batch.buffers;
+  share.full |= share.packets >= pool_.queue_limit;
   runner_.on_submitted();
 }
 
@@ -46,7 +47,11 @@ void BatchQueue::pop(Nanos now) {
   assert(open_ == nullptr);
   Batch& batch = *batches_.front();
   ++retired_;
-  buffers_ -= batch.buffers;
+  Share& share = share_of(batch);
+  const bool was_full = share.full;
+  const bool was_stalled = stalled_;
+  share.packets -= batch.buffers;
+  share.full = share.full && share.packets > pool_.queue_limit / 2;
   if (!batch.is_spilled) pool_.buffers -= batch.buffers;
   if (batch.direction == Batch::Direction::kTransmit) {
     const Nanos delay = std::min(now - batch.submitted_at, kLongestLoadDelay);
@@ -54,10 +59,9 @@ void BatchQueue::pop(Nanos now) {
   }
   recycle(batch);
   if (is_idle()) runner_.forget_failures();
-  full_ = full_ && buffers_ > pool_.queue_limit / 2;
   stalled_ = stalled_ && !is_idle() && now - batches_.front()->submitted_at >= kStallTime;
   while (Waiter* waiter = batch_waiters_.pop_front()) waiter->resume();
-  wake_if_room();
+  if (was_full != share.full || was_stalled != stalled_) wake_room_waiters();
 }
 
 bool BatchQueue::check_for_stall(Nanos now) {
@@ -67,12 +71,14 @@ bool BatchQueue::check_for_stall(Nanos now) {
 }
 
 void BatchQueue::set_paused(bool paused) {
-  paused_ = paused;
-  wake_if_room();
+  if (std::exchange(paused_, paused) && !paused) wake_room_waiters();
 }
 
-void BatchQueue::wake_if_room() {
-  while (!room_waiters_.empty() && has_room()) room_waiters_.pop_front()->resume();
+// A waiter that still lacks room waits again, so the list is emptied first.
+void BatchQueue::wake_room_waiters() {
+  List<Waiter> woken;
+  while (Waiter* waiter = room_waiters_.front()) woken.push_back(waiter->link_);
+  while (Waiter* waiter = woken.pop_front()) waiter->resume();
 }
 
 // The vectors keep their memory, apart from that of spilled packets.

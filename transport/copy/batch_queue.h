@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 
@@ -94,32 +95,42 @@ class BatchQueue {
   bool has_retired(uint64_t number) const { return number <= retired_; }
   bool is_idle() const { return retired_ == submitted_; }
 
-  /// While the queue is full, paused or stalled, its client accepts and transmits no packet.
-  bool has_room() const { return !full_ && !paused_ && !stalled_; }
+  /// Whether the client may accept a packet, or transmit one. It may do neither while the queue is
+  /// paused or stalled. Each direction has its own limit: two clients whose queues were full of
+  /// packets for each other would otherwise refuse them all, for ever.
+  bool has_room(Batch::Direction direction) const {
+    return !shares_[static_cast<size_t>(direction)].full && !paused_ && !stalled_;
+  }
 
   /// A paused queue becomes idle as soon as its movers have caught up.
   void set_paused(bool paused);
 
-  /// Each calls the waiter once: when the next batch retires, or when the queue has room again.
-  /// A waiter waits for only one of the two at a time.
+  /// Each calls the waiter once: when the next batch retires, or when either direction has room
+  /// again. A waiter waits for only one of the two at a time.
   void await_batch(Waiter& waiter) { batch_waiters_.push_back(waiter.link_); }
   void await_room(Waiter& waiter) { room_waiters_.push_back(waiter.link_); }
 
   Link<BatchQueue> busy_link{this};
 
  private:
+  /// What the batches in flight hold in one direction.
+  struct Share {
+    size_t packets = 0;
+    bool full = false;
+  };
+
+  Share& share_of(const Batch& batch) { return shares_[static_cast<size_t>(batch.direction)]; }
   Batch& open();
   void recycle(Batch& batch);
-  void wake_if_room();
+  void wake_room_waiters();
 
   BatchPool& pool_;
   Batch* open_ = nullptr;
   List<Batch> batches_;  // Oldest first, so the open one is last.
   uint64_t submitted_ = 0;
   uint64_t retired_ = 0;
-  size_t buffers_ = 0;
+  std::array<Share, 2> shares_;
   Nanos load_delay_{};
-  bool full_ = false;
   bool paused_ = false;
   bool stalled_ = false;
   List<Waiter> batch_waiters_;

@@ -45,9 +45,9 @@ class TagOwner : private BatchQueue::Waiter {
   virtual void on_read_slot_free() = 0;
 
   /// Whether a packet may join the open batch. If not, the QP goes on once there is room.
-  bool has_batch_room() {
-    if (!batches->has_room()) batches->await_room(*this);
-    return batches->has_room();
+  bool has_batch_room(Batch::Direction direction) {
+    if (!batches->has_room(direction)) batches->await_room(*this);
+    return batches->has_room(direction);
   }
 
   /// The tag's CDMSN has advanced.

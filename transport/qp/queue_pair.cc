@@ -80,7 +80,7 @@ void QueuePair::fail_all_tags(const Failure& failure) {
 }
 
 bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
-  if (!has_batch_room()) {
+  if (!has_batch_room(Batch::Direction::kReceive)) {
     const wire::DataPacket packet = wire::decode_data(datagram.bytes());
     peer_held |= receiver_->refuse(packet, origin);
     // Each retry of a flow begins with its oldest packet, so this is one notice for each retry.
@@ -104,7 +104,8 @@ bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
 // The specification has no code for this state, but an echo's identifier is its sender's to choose.
 // Another implementation merely answers the echo.
 void QueuePair::send_notice_if_busy(const Origin& to) {
-  if (batches->has_room() || std::ranges::all_of(tags_, &Tag::failed)) return;
+  if (batches->has_room(Batch::Direction::kReceive) || std::ranges::all_of(tags_, &Tag::failed))
+    return;
   ++context_.counters.tx_busy_notices;
   context_.reply(to, context_.settings.ack_dscp,
                  wire::Echo{.connection = connection(0),
@@ -137,7 +138,9 @@ void QueuePair::resume() {
 }
 
 void QueuePair::cancel_hrnr_if_ready() {
-  if (silenced || responses > Responses::kMaxPerQp / 2 || !has_batch_room()) return;
+  if (silenced || responses > Responses::kMaxPerQp / 2 ||
+      !has_batch_room(Batch::Direction::kReceive))
+    return;
   peer_held = false;
   send_rnr_cancel(0, posted_csn_of_tag_zero());
 }

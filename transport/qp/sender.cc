@@ -61,7 +61,7 @@ void Sender::set_timeout(Nanos timeout, uint8_t retry_count) {
 bool Sender::write_packet(Turn& turn, const Datagram& buffer) {
   const bool paced = context_.now < next_send_at_;
   if (paced) context_.timers.arm_by(pace_timer_, next_send_at_);
-  turn.blocked = paced || !qp_.has_batch_room();
+  turn.blocked = paced || !qp_.has_batch_room(Batch::Direction::kTransmit);
   if (turn.blocked) return false;
 
   if (!turn.lane->resending.empty() && write_retransmission(turn, buffer)) return true;

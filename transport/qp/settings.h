@@ -30,8 +30,8 @@ struct EngineSettings {
   uint32_t framing_bytes = 0;
   bool has_ip_header = true;
 
-  /// A client whose batches in flight have this many packets is held back, until they have half as
-  /// many. The burst that reaches the limit may go beyond it.
+  /// A client whose batches in flight have this many packets in one direction is held back in that
+  /// direction, until they have half as many. The burst that reaches the limit may go beyond it.
   uint32_t batch_buffers = 512;
 
   /// The largest MTU that the transmit buffers have room for.
