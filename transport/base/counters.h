@@ -99,7 +99,7 @@ struct Counters {
 struct CounterInfo {
   std::string_view name;
   std::string_view meaning;
-  uint64_t Counters::*value;
+  uint64_t Counters::* value;
 };
 
 #define BRAID_DESCRIBE(name, meaning) CounterInfo{#name, meaning, &Counters::name},
