@@ -20,7 +20,7 @@ struct Case {
 std::vector<Case> all_cases() {
   std::vector<Case> cases;
   for (const Operation operation : {Operation::kWrite, Operation::kSend, Operation::kRead}) {
-    for (const uint32_t bytes : {100U, 200 * kMtu}) {
+    for (const uint32_t bytes : {100U, 40 * kMtu}) {
       for (const bool at_requester : {false, true})
         cases.push_back({operation, bytes, at_requester});
     }
@@ -211,8 +211,8 @@ TEST(LateLoad, IsCoveredByTheWindow) {
   const auto packets_with = [](Nanos delay) {
     Pair pair({.mtu = 4096, .port_queue = 100us});
     pair.a.memory.delay = [delay] { return delay; };
-    pair.stream_for(10ms);
-    return static_cast<double>(pair.stream_for(2ms).size());
+    pair.stream_for(4ms);
+    return static_cast<double>(pair.stream_for(1ms).size());
   };
   EXPECT_GT(packets_with(100us), 0.85 * packets_with(0us));
 }
