@@ -148,6 +148,31 @@ TEST(StalledPeer, IsRetriedLessAndLessOften) {
   }
 }
 
+TEST(StalledPeer, IsNotTakenForGoneWhenItsFirstNoticeIsLost) {
+  Pair pair({.limits = {.timeout = 1ms}});
+  pair.b.memory.stalled = true;
+  pair.tamper = [&](Flight& flight) {
+    const bool is_notice = flight.kind() == wire::Kind::kEcho &&
+                           wire::decode_echo(flight.body()).identifier == LaneMonitor::kBusyNotice;
+    flight.dropped = is_notice && pair.counted_by_b().tx_hrnr <= 1;
+  };
+  pair.write_packets(1);
+  pair.run_for(200ms);
+  EXPECT_FALSE(pair.requester.tag->failed());
+}
+
+TEST(StalledPeer, CostsItsResponderNoWindow) {
+  Pair pair(baseline());
+  pair.requester.read(pair.local.sge(0, 16 * kMtu), pair.remote.whole());
+  ASSERT_TRUE(pair.run_until([&] { return pair.counted_by_b().tx_data_packets == 16; }));
+  const Window& window = pair.responder.qp->sender()->window();
+  const uint32_t before = window.qwnd();
+  pair.a.clients.front().batches.set_paused(true);
+  pair.run_for(100ms);
+  EXPECT_GT(pair.counted_by_b().tx_timeout_retransmits, 16);
+  EXPECT_EQ(window.qwnd(), before);
+}
+
 TEST(StalledPeer, TimesOutOnceItsQpIsInError) {
   Pair pair;
   pair.b.memory.stalled = true;
@@ -193,7 +218,9 @@ TEST(LateLoad, IsNoLossAndCostsNoWindowOrLane) {
 }
 
 TEST(LateLoad, OfARetransmissionIsNotTakenForASecondLoss) {
-  Pair pair;
+  TestBed::Options options{.port_queue = 100us};
+  options.profile.tx_flows = 1;
+  Pair pair(options);
   pair.a.memory.delay = [] { return 50us; };
   int count = 0;
   uint64_t dropped = 0;
