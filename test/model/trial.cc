@@ -150,10 +150,11 @@ class Trial {
     steps_at_once_ = std::exchange(stepped_at_, bed_.now) == bed_.now ? steps_at_once_ + 1 : 0;
     require(steps_at_once_ < kMaxStepsAtOnce, "an engine keeps busy while no time passes");
     for (FakeHost* each : hosts_) {
-      const BatchPool& pool = each->engine.batch_pool();
-      const size_t most =
-          2 * each->clients.size() * (bed_.options.batch_buffers + Engine::kMaxBurst);
-      require(pool.buffers <= most && !pool.is_overfull(), "batches hold too many buffers");
+      require(!each->engine.batch_pool().is_overfull(), "batches hold too many buffers");
+      for (const FakeClient& client : each->clients) {
+        require(client.batches.packets() < 2 * (bed_.options.batch_buffers + Engine::kMaxBurst),
+                "a client's batches hold too many packets");
+      }
     }
     for (EngineStream& stream : streams_) stream.post_sends();
     return !outcome_.complaint.empty() || std::ranges::all_of(streams_, &EngineStream::finished);

@@ -93,6 +93,7 @@ class BatchQueue {
   Nanos load_delay() const { return load_delay_; }
 
   bool has_retired(uint64_t number) const { return number <= retired_; }
+  size_t packets() const { return shares_[0].packets + shares_[1].packets; }  // In flight.
   bool is_idle() const { return retired_ == submitted_; }
 
   /// Whether the client may accept a packet, or transmit one. It may do neither while the queue is

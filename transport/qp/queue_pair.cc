@@ -83,8 +83,8 @@ bool QueuePair::on_data(const Datagram& datagram, const Origin& origin) {
   if (!has_batch_room(Batch::Direction::kReceive)) {
     const wire::DataPacket packet = wire::decode_data(datagram.bytes());
     peer_held |= receiver_->refuse(packet, origin);
-    // Each retry of a flow begins with its oldest packet, so this is one notice for each retry.
-    if (packet.fsn == packet.una) send_notice_if_busy(origin);
+    // One notice is enough for a flow's first try. A retry may be of any of the flow's packets.
+    if (packet.fsn == packet.una || packet.retransmission) send_notice_if_busy(origin);
     return false;
   }
   // The packet is decoded straight into the batch, and taken out again if it is not accepted.
