@@ -84,8 +84,11 @@ void LaneMonitor::on_lane_probe_answered(uint16_t identifier) {
   if (lane.suspect) probe(lane);
 }
 
+// A stalled client sends no data, so its QP cannot learn that it has given up the wrong lanes. Its
+// echoes therefore try them all.
 void LaneMonitor::probe_peer(uint8_t tag) {
-  while (!lanes().all()[peer_probes_ % lanes().size()].usable) ++peer_probes_;
+  const bool any_lane = qp_.batches->is_stalled();
+  while (!any_lane && !lanes().all()[peer_probes_ % lanes().size()].usable) ++peer_probes_;
   send_echo(lanes().all()[peer_probes_++ % lanes().size()], profile_.ack_dscp, kPeerProbe, tag);
   ++context_.counters.tx_peer_probes;
 }
