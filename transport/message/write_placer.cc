@@ -83,10 +83,12 @@ void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, By
         mr.reduction ? Copy::Kind::kReduce : Copy::Kind::kStore);
 }
 
-// Even with relaxed ordering, programs poll the very last byte, so the last word ascends.
+// A short strict write ascends throughout. Programs poll the very last byte of any other write, so
+// its last word ascends. No more of it does, because a GPU needs a copy for each such word.
 void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
   const Bytes tail(write.tail.data(), write.tail_bytes);
-  const uint32_t ascending = write.is_strict() ? tail.size() : end_from_word(write, kWordBytes);
+  const bool is_short = write.is_strict() && write.length <= kMaxTailBytes;
+  const uint32_t ascending = is_short ? tail.size() : end_from_word(write, kWordBytes);
   if (ascending < tail.size()) {
     store(write, mr, write.length - tail.size(), tail.first(tail.size() - ascending),
           Copy::Kind::kStore);
