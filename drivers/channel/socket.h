@@ -6,6 +6,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 
 #include "drivers/os/bare/fd.h"
@@ -17,8 +19,15 @@ inline constexpr const char* kSocketVariable = "BRAID_SOCKET";
 inline constexpr const char* kDevicesVariable = "BRAID_DEVICES";
 inline constexpr const char* kWatcherVariable = "BRAID_WATCHER";
 inline constexpr const char* kNcclLlVariable = "BRAID_NCCL_LL";
+inline constexpr const char* kGpuMemoryVariable = "BRAID_GPU_MEMORY";
 inline constexpr const char* kDefaultSocket = "/run/braid/braidd.sock";
 inline constexpr size_t kMaxSocketPath = sizeof(sockaddr_un::sun_path) - 1;
+
+/// Whether this process was started under `braid run --gpu-memory`.
+inline bool allows_gpu_memory() {
+  const char* value = secure_getenv(kGpuMemoryVariable);
+  return value != nullptr && std::strcmp(value, "1") == 0;
+}
 
 /// $BRAID_SOCKET, or the default.
 const char* socket_path();

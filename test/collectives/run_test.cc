@@ -39,6 +39,20 @@ TEST(Run, SteersLibrariesToBraid) {
             output_of("braid run --quiet -- sh -c 'env | sort'"));
 }
 
+TEST(Run, OffersGpuMemoryToUcxButNotToNcclAndOnlyOnRequest) {
+  EXPECT_THAT(output_of("braid run -- env"),
+              AllOf(HasSubstr("UCX_IB_GPU_DIRECT_RDMA=no\n"), Not(HasSubstr("BRAID_GPU_MEMORY"))));
+  for (const char* line : {"braid run --gpu-memory -- env",
+                           R"sh(eval "$(braid env)"; eval "$(braid env --gpu-memory)"; env)sh",
+                           "braid lab exec --gpu-memory 0 -- braid lab exec 1 -- env"}) {
+    const std::string variables = output_of(line);
+    for (const char* setting : {"BRAID_GPU_MEMORY=1\n", "UCX_IB_GPU_DIRECT_RDMA=try\n",
+                                "NCCL_NET_GDR_LEVEL=LOC\n", "NCCL_GIN_ENABLE=0\n"}) {
+      EXPECT_THAT(variables, HasSubstr(setting)) << line;
+    }
+  }
+}
+
 TEST(Run, NeverOverridesTheUser) {
   const TemporaryDirectory home;
   write_file(home / ".nccl.conf", "# NCCL_NET=Socket\nNCCL_NET_PLUGIN=mine\n");

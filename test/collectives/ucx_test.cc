@@ -59,6 +59,14 @@ TEST_P(CondaUcx, PerftestSleepsGetsAndPuts) {
   expect_perftest_ends(*lab_, perftest + Command{"-t", "ucp_put_bw", "-s", "65536"}, 500);
 }
 
+TEST_P(CondaUcx, FindsThatItCanRegisterCudaMemoryOnlyUnderTheFlag) {
+  const Command describe = program("ucx_info") + Command{"-d"};
+  const auto takes_cuda = testing::ContainsRegex("memory types:[^\n]*cuda \\(reg");
+  EXPECT_THAT(lab_->exec(0, describe).out, Not(takes_cuda));
+  EXPECT_THAT(lab_->command(Command{"exec", "--gpu-memory", "0", "--"} + describe).out,
+              testing::AllOf(takes_cuda, HasSubstr("dmabuf")));
+}
+
 TEST_P(CondaUcx, OpenMpisOneSidedOperationsAreRightThroughLoss) {
   lab_->set({"--loss=1", "--reorder=5"});
   const Result result =

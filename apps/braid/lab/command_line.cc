@@ -124,7 +124,7 @@ void define_lab(CLI::App& app) {
   auto [exec, execution] =
       add_command<Execution>(lab, "exec", "Run a program on a node", [](Execution& chosen) {
         drop_separator(chosen.program.command);
-        run(chosen.program, Lab().environment(chosen.node));
+        run(chosen.program, Lab().environment(chosen.node, chosen.program.gpu_memory));
       });
   exec.add_option("NODE", execution.node, "0, 1, ...")->required();
   add_program(exec, execution.program);

@@ -88,10 +88,10 @@ pid_t Lab::pid(uint32_t node) const {
       format("node {}'s daemon is not running; see {}", node, file(node, "log").string()));
 }
 
-Environment Lab::environment(uint32_t node) const {
+Environment Lab::environment(uint32_t node, bool gpu_memory) const {
   address(node);
   const std::string socket = file(node, "sock");
-  Environment environment = shim_environment(socket, job_settings_in_lab(socket, node));
+  Environment environment = shim_environment(socket, job_settings_in_lab(socket, node, gpu_memory));
   environment[kVariable] = directory_;
   environment["PATH"] = with_first("PATH", program_directory());
   return environment;

@@ -5,15 +5,18 @@
 namespace braid::cli {
 namespace {
 
-void add_devices(CLI::App& command, std::string& devices) {
-  command.add_option("--devices", devices, "Show the program only these, such as braid0,braid1")
+void add_settings(CLI::App& command, RunOptions& program) {
+  command
+      .add_option("--devices", program.devices,
+                  "Show the program only these, such as braid0,braid1")
       ->type_name("NAMES");
+  command.add_flag("--gpu-memory", program.gpu_memory, "Let the program register CUDA memory");
 }
 
 }  // namespace
 
 void add_program(CLI::App& command, RunOptions& program) {
-  add_devices(command, program.devices);
+  add_settings(command, program);
   command.add_flag("--preload")->description("Has no effect: the shims are always preloaded");
   command.add_flag("--quiet", program.quiet, "Do not warn if it ends without opening a device");
   command.add_option("COMMAND", program.command, "The program and its arguments, after --")
@@ -24,12 +27,13 @@ void add_program(CLI::App& command, RunOptions& program) {
 void define_run(CLI::App& app) {
   auto [command, program] = add_command<RunOptions>(
       app, "run", "Run an RDMA program on Braid", [](const RunOptions& chosen) {
-        run(chosen, shim_environment(channel::socket_path(), job_settings(channel::socket_path())));
+        const std::string socket = channel::socket_path();
+        run(chosen, shim_environment(socket, job_settings(socket, chosen.gpu_memory)));
       });
   add_program(command, program);
-  auto [env, devices] = add_command<std::string>(
+  auto [env, settings] = add_command<RunOptions>(
       app, "env", "Print what `run` sets, as shell commands", print_environment);
-  add_devices(env, devices);
+  add_settings(env, settings);
 }
 
 }  // namespace braid::cli

@@ -169,8 +169,23 @@ void choose_protocols(const UserSettings& user, std::vector<Setting>& settings) 
   settings.push_back({"UCX_IB_PCI_RELAXED_ORDERING", "no"});
 }
 
+// The ranks that a launcher starts inherit its --gpu-memory.
+bool takes_gpu_memory(bool asked) { return asked || channel::allows_gpu_memory(); }
+
+// UCX is to register GPU memory, and NCCL is not. NCCL's kernels wait for the network, and a copy
+// that the shim starts in the same context may wait for them.
+void choose_gpu_memory(bool asked, std::vector<Setting>& settings) {
+  if (!takes_gpu_memory(asked)) return settings.push_back({"UCX_IB_GPU_DIRECT_RDMA", "no"});
+  settings.insert(
+      settings.end(),
+      {{channel::kGpuMemoryVariable, "1", {}, "--gpu-memory is given"},
+       {"UCX_IB_GPU_DIRECT_RDMA", "try", {}, "--gpu-memory is for UCX to use"},
+       {"NCCL_GIN_ENABLE", "0", {}, "its kernels could wait for ever for Braid's copies"}});
+}
+
 /// The settings of every job, and then `more`.
-Environment common_settings_and(const std::vector<Setting>& more, const std::string& socket) {
+Environment common_settings_and(const std::vector<Setting>& more, const std::string& socket,
+                                bool gpu_memory) {
   const UserSettings user;
   std::vector<Setting> settings{
       // Fail, and do not fall back to sockets or to a vendor's plugin.
@@ -178,14 +193,13 @@ Environment common_settings_and(const std::vector<Setting>& more, const std::str
       {"NCCL_NET_PLUGIN", "none"},
       // Conda's NCCL would otherwise find the libibverbs beside it.
       {"NCCL_IBVERBS_LIB", library_directory() / "libibverbs.so.1"},
-      {"NCCL_NET_GDR_LEVEL", "LOC", {}, "Braid cannot register GPU memory"},
+      {"NCCL_NET_GDR_LEVEL", "LOC", {}, "NCCL must use host buffers on Braid"},
       // NCCL 2.27 and later fuse the devices that are not on PCI, and then lose them.
       {"NCCL_NET_MERGE_LEVEL", "LOC", {}, "Braid joins ports itself, as planes"},
       // For a container without the preloaded library: 2.20 to 2.23 crash as they try to merge.
       {"NCCL_IB_MERGE_NICS", "0"},
 
       {"UCX_TLS", "^tcp"},
-      {"UCX_IB_GPU_DIRECT_RDMA", "no"},
 
       // By itself Open MPI takes UCX only for Mellanox's devices.
       {"OMPI_MCA_pml", "ucx"},
@@ -195,6 +209,7 @@ Environment common_settings_and(const std::vector<Setting>& more, const std::str
        "any",
        {"OMPI_MCA_pml_ucx_devices", "OMPI_MCA_osc_ucx_devices"}},
   };
+  choose_gpu_memory(gpu_memory, settings);
   choose_protocols(user, settings);
   spread_over_workers(most_workers(socket), settings);
   settings.insert(settings.end(), more.begin(), more.end());
@@ -203,25 +218,25 @@ Environment common_settings_and(const std::vector<Setting>& more, const std::str
 
 }  // namespace
 
-Environment job_settings(const std::string& socket) {
+Environment job_settings(const std::string& socket, bool gpu_memory) {
   std::vector<Setting> settings;
   if (const auto file = topology_file(socket)) settings.push_back({"NCCL_TOPO_FILE", *file});
-  return common_settings_and(settings, socket);
+  return common_settings_and(settings, socket, gpu_memory);
 }
 
-Environment job_settings_in_lab(const std::string& socket, uint32_t node) {
+Environment job_settings_in_lab(const std::string& socket, uint32_t node, bool gpu_memory) {
   const std::string host = format("{}{}", kLabHost, node);
   const std::vector<Setting> settings{
       // No shared memory between nodes.
       {"NCCL_HOSTID", host},
-      {"UCX_TLS", "rc_v,self"},
+      {"UCX_TLS", takes_gpu_memory(gpu_memory) ? "rc_v,self,cuda_copy" : "rc_v,self"},
       // Set-up traffic stays on this machine.
       {"NCCL_SOCKET_IFNAME", "lo"},
       {"GLOO_SOCKET_IFNAME", "lo"},
       {"OMPI_MCA_oob_tcp_if_include", "lo", {"OMPI_MCA_oob_tcp_if_exclude"}},
       {"OMPI_MCA_btl_tcp_if_include", "lo", {"OMPI_MCA_btl_tcp_if_exclude"}},
   };
-  Environment environment = common_settings_and(settings, socket);
+  Environment environment = common_settings_and(settings, socket, gpu_memory);
   // A launcher on one node starts ranks on the others, so an inherited lab name is not the user's.
   if (variable("NCCL_HOSTID").starts_with(kLabHost)) environment["NCCL_HOSTID"] = host;
   return environment;

@@ -127,10 +127,10 @@ Environment shim_environment(const std::string& socket, Environment settings) {
   return settings;
 }
 
-void print_environment(const std::string& devices) {
-  Environment environment =
-      shim_environment(channel::socket_path(), job_settings(channel::socket_path()));
-  if (!devices.empty()) environment[channel::kDevicesVariable] = devices;
+void print_environment(const RunOptions& options) {
+  const std::string socket = channel::socket_path();
+  Environment environment = shim_environment(socket, job_settings(socket, options.gpu_memory));
+  if (!options.devices.empty()) environment[channel::kDevicesVariable] = options.devices;
   for (const auto& [name, value] : environment) {
     if (value) {
       fmt::print("export {}='{}'\n", name, absl::StrReplaceAll(*value, {{"'", R"('\'')"}}));

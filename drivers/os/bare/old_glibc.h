@@ -16,6 +16,7 @@ __asm__(
     ".symver pthread_join, pthread_join@GLIBC_2.2.5\n"
     ".symver pthread_mutex_trylock, pthread_mutex_trylock@GLIBC_2.2.5\n"
     ".symver pthread_sigmask, pthread_sigmask@GLIBC_2.2.5\n"
+    ".symver dlopen, dlopen@GLIBC_2.2.5\n"
     ".symver dlsym, dlsym@GLIBC_2.2.5\n"
     ".symver dlerror, dlerror@GLIBC_2.2.5\n"
     ".symver __isoc23_fscanf, __isoc99_fscanf@GLIBC_2.7\n"

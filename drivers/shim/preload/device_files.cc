@@ -17,6 +17,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "drivers/channel/socket.h"
 #include "drivers/shim/common/preload_interface.h"
 #include "drivers/shim/preload/next.h"
 
@@ -51,10 +52,17 @@ const char* with_device_node(const char* path) {
 }
 
 // NCCL and RCCL take these files to mean that every NIC can register GPU memory. A process that has
-// Braid's devices has no others, and Braid's cannot.
+// Braid's devices has no others, and on those NCCL must use host buffers.
 bool promises_gpu_direct(std::string_view path) {
   return device_lookup.load() != nullptr && (path.starts_with("/sys/kernel/mm/memory_peers") ||
                                              path.starts_with("/sys/module/nvidia_peermem/"));
+}
+
+// UCX 1.18 and later take this file to mean the same, and NCCL does not look for it. With it, UCX
+// registers the memory of a GPU whose driver exports no dma-buf.
+bool is_offered_to_ucx(std::string_view path) {
+  return path == "/sys/module/nv_peer_mem/version" && device_lookup.load() != nullptr &&
+         channel::allows_gpu_memory();
 }
 
 /// What DeviceLookup gives for NAME, if the path is /sys/class/infiniband/NAME/device. Else null.
@@ -97,6 +105,7 @@ using namespace braid::preload;
 void braid_preload_set_device_lookup(DeviceLookup lookup) { device_lookup = lookup; }
 
 int access(const char* path, int mode) noexcept {
+  if (is_offered_to_ucx(text_of(path))) return 0;
   if (promises_gpu_direct(text_of(path))) {
     errno = ENOENT;
     return -1;

@@ -98,9 +98,14 @@ DoorbellBit Context::doorbell_bit_for(uint32_t worker, uint32_t slot, Fd wake) {
 }
 
 int Context::start_copier(uint32_t worker, Fd staging, WorkerSignal signal) {
-  const Lock lock(tables);
-  if (copiers[worker] == nullptr) copiers[worker] = Copier::start(std::move(staging), signal);
-  return copiers[worker] != nullptr ? 0 : errno;
+  Owned<Copier>& copier = copiers[worker];
+  {
+    const Lock lock(tables);
+    if (copier == nullptr)
+      copier = Copier::start(std::move(staging), signal, gpu_memory.allocations());
+    if (copier == nullptr) return errno;
+  }
+  return gpu_memory.attach(copier->gpu());
 }
 
 void Context::explain_refused_class(const ibv_ah_attr& vector) const {
@@ -179,6 +184,7 @@ int ibv_close_device(ibv_context* context) {
     if (copier != nullptr) copier->stop();
   }
   closing.daemon.call(channel::CloseDevice{});
+  closing.gpu_memory.close();
   closing.release();
   return 0;
 }

@@ -11,6 +11,7 @@
 #include "drivers/shim/common/event_source.h"
 #include "drivers/shim/common/support.h"
 #include "drivers/shim/verbs/copier/copier.h"
+#include "drivers/shim/verbs/copier/gpu_memory.h"
 #include "transport/base/time.h"
 
 namespace braid::shim {
@@ -97,6 +98,8 @@ struct Context {
   std::array<Qp*, channel::kMaxQueues> qps;
   std::array<Srq*, channel::kMaxSrqs> srqs;
   List<EventSource> event_sources;
+
+  GpuMemory gpu_memory;
 
   // Filled in under `tables` as they are first needed, and kept to the end.
   std::array<Mapping, channel::kMaxRingChunks> ring_chunks;

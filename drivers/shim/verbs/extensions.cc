@@ -82,7 +82,11 @@ int free_shared(void* memory, size_t bytes) {
 }
 
 int reduce_key(ibv_mr* mr, uint32_t op, uint32_t type, uint32_t* rkey) {
-  const bool is_shared = find_shared_area(reinterpret_cast<uint64_t>(mr->addr), 1).has_value();
+  const auto address = reinterpret_cast<uint64_t>(mr->addr);
+  if (Context::of(mr->context).gpu_memory.allocations().first_in(address, address + 1)) {
+    return refuse(EOPNOTSUPP, "GPU memory can have no reduce key; reduce into host memory");
+  }
+  const bool is_shared = find_shared_area(address, 1).has_value();
   return fetch(mr->context, channel::AddReduceKey{mr->handle, op, type, is_shared}, rkey,
                sizeof *rkey);
 }

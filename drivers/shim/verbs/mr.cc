@@ -1,5 +1,6 @@
 // PDs and MRs.
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <array>
@@ -45,7 +46,7 @@ const char* fault_in(uint64_t address, uint64_t length, bool writable) {
     return "part of it is read-only; make it writable, or leave out IBV_ACCESS_LOCAL_WRITE";
   }
   return "part of it is PROT_NONE, or is the memory of a device such as a GPU; register host "
-         "memory that the program can read";
+         "memory that the program can read, or CUDA memory under `braid run --gpu-memory`";
 }
 
 /// Null, or what is wrong with these arguments of ibv_rereg_mr.
@@ -81,7 +82,21 @@ struct Mr {
 
   ibv_mr verbs;
   channel::Register registered;
+  GpuMemory::Range on_gpu;
 };
+
+/// Makes the range ready for the copiers. Returns an errno, having said why.
+int prepare_range(GpuMemory& gpu_memory, const channel::Register& request, bool writable,
+                  GpuMemory::Range& on_gpu) {
+  if (const GpuDriver* driver = GpuMemory::driver_for(request.address)) {
+    return gpu_memory.add(*driver, request.address, request.length, writable, on_gpu);
+  }
+  if (const char* why = fault_in(request.address, request.length, writable)) {
+    return refuse_mr(request, EFAULT, why);
+  }
+  gpu_memory.note_host_memory(request.address, request.length);
+  return 0;
+}
 
 /// Returns an errno. A failure changes nothing.
 int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
@@ -90,14 +105,16 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
                      "the device has no on-demand paging; leave out IBV_ACCESS_ON_DEMAND");
   }
   const bool writable = (request.access & IBV_ACCESS_LOCAL_WRITE) != 0;
-  if (const char* why = fault_in(request.address, request.length, writable)) {
-    return refuse_mr(request, EFAULT, why);
-  }
-  const BackingFile file = BackingFile::of(request.address, request.length, writable);
+  GpuMemory& gpu_memory = Context::of(pd->context).gpu_memory;
+  GpuMemory::Range on_gpu;
+  if (const int error = prepare_range(gpu_memory, request, writable, on_gpu)) return error;
+  const bool on_host = on_gpu.registration == 0;
+  const BackingFile file =
+      on_host ? BackingFile::of(request.address, request.length, writable) : BackingFile{};
   request.file_offset = file.offset;
   request.file_device = file.device;
   request.file_inode = file.inode;
-  request.needs_mapping = needs_whole_words(request.access);
+  request.needs_mapping = on_host && needs_whole_words(request.access);
   request.pd = pd->handle;
   request.replaces = mr.verbs.handle;
   const auto answer = Context::of(pd->context).daemon.call(request, file.fd);
@@ -107,10 +124,12 @@ int register_as(Mr& mr, ibv_pd* pd, channel::Register request) {
         "unset %s, and set NCCL_PROTO=Simple",
         channel::kNcclLlVariable);
   }
+  gpu_memory.remove(answer.error == 0 ? mr.on_gpu : on_gpu);
   if (answer.error != 0) return answer.error;
   const uint32_t key = answer.reply.handle;
   mr = {{pd->context, pd, reinterpret_cast<void*>(request.address), request.length, key, key, key},
-        request};
+        request,
+        on_gpu};
   return 0;
 }
 
@@ -153,10 +172,24 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* addr, size_t length, int access) {
 }
 
 // NCCL and UCX pass a descriptor of -1 to learn whether the call is offered, and expect silence.
-ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* /*pd*/, uint64_t /*offset*/, size_t /*length*/, uint64_t /*iova*/,
-                          int fd, int /*access*/) {
-  if (fd >= 0) explain_once("the device cannot register a dma-buf; give host memory to ibv_reg_mr");
-  return null_with(EOPNOTSUPP);
+// NCCL's length is zero and UCX's is not, so only UCX hears that it is, and NCCL keeps to host
+// buffers. The copiers reach the memory by its CUDA pointer, which both give as the IOVA.
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t /*offset*/, size_t length, uint64_t iova, int fd,
+                          int access) {
+  const bool allowed = channel::allows_gpu_memory();
+  if (fd < 0) return null_with(allowed && length != 0 ? EBADF : EOPNOTSUPP);
+  if (!allowed) {
+    return null_with(refuse(EOPNOTSUPP,
+                            "the device takes a dma-buf only of CUDA memory, under `braid run "
+                            "--gpu-memory`; otherwise give host memory to ibv_reg_mr"));
+  }
+  if (fcntl(fd, F_GETFD) < 0) return null_with(EBADF);
+  if (GpuMemory::driver_for(iova) == nullptr) {
+    return null_with(refuse(EINVAL,
+                            "the device takes a dma-buf only with its CUDA pointer as the IOVA; "
+                            "pass that, or give the pointer to ibv_reg_mr"));
+  }
+  return ibv_reg_mr_iova2(pd, reinterpret_cast<void*>(iova), length, iova, access);
 }
 
 // The keys stay the same, and a failure leaves the MR as it was.
@@ -178,9 +211,11 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
-  const int error = Context::of(mr->context).daemon.destroy<channel::Deregister>(mr->handle);
-  if (error == 0) Dispose()(&Mr::of(mr));
-  return error;
+  Context& context = Context::of(mr->context);
+  if (const int error = context.daemon.destroy<channel::Deregister>(mr->handle)) return error;
+  context.gpu_memory.remove(Mr::of(mr).on_gpu);
+  Dispose()(&Mr::of(mr));
+  return 0;
 }
 
 // The copier goes through the program's page tables, so copy-on-write cannot mislead it.

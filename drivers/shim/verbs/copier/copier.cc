@@ -13,7 +13,7 @@ namespace braid::shim {
 
 using channel::StagingHeader;
 
-Owned<Copier> Copier::start(Fd file, WorkerSignal worker) {
+Owned<Copier> Copier::start(Fd file, WorkerSignal worker, const AllocationTable& on_gpus) {
   if (rlimit limit{};
       getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < StagingHeader::kFileBytes) {
     return null_with(refuse(EFBIG, "a QP needs a file of %u bytes in memory; raise `ulimit -f`",
@@ -24,7 +24,7 @@ Owned<Copier> Copier::start(Fd file, WorkerSignal worker) {
   // The kernel looks up each page of the file that it copies. With small pages, that takes longer
   // than the copy.
   use_huge_pages({ring.data(), ring.size()});
-  Owned<Copier> copier = make<Copier>(std::move(file), std::move(ring), worker);
+  Owned<Copier> copier = make<Copier>(std::move(file), std::move(ring), worker, &on_gpus);
   if (copier == nullptr) return null_with(ENOMEM);
 
   // The thread inherits this mask, so it takes none of the program's signals.
@@ -45,8 +45,11 @@ Owned<Copier> Copier::start(Fd file, WorkerSignal worker) {
                           strerror(error)));
 }
 
-Copier::Copier(Fd file, Mapping ring, WorkerSignal worker)
-    : file_(std::move(file)), ring_(std::move(ring)), worker_(worker) {}
+Copier::Copier(Fd file, Mapping ring, WorkerSignal worker, const AllocationTable* on_gpus)
+    : file_(std::move(file)),
+      ring_(std::move(ring)),
+      worker_(worker),
+      gpu_(*on_gpus, {ring_.data(), ring_.size()}) {}
 
 void Copier::stop() {
   if (getpid() != process_) return;
@@ -68,7 +71,7 @@ void Copier::run() {
   while (!stopping_) {
     if (has_work()) {
       const Lock lock(copying_);
-      make_posted_copies();
+      make_posted_copies(true);
       continue;
     }
     asleep = 1;
@@ -80,22 +83,27 @@ void Copier::run() {
 bool Copier::help() {
   if (!has_work() || getpid() != process_ || pthread_mutex_trylock(&copying_) != 0) return false;
   const NoCancellation uninterrupted;
-  make_posted_copies();
+  const bool helped = make_posted_copies(false);
   pthread_mutex_unlock(&copying_);
-  return true;
+  return helped;
 }
 
 // Makes the copies that had been posted at the call, as far as the end of the array that has them.
-void Copier::make_posted_copies() {
+// Returns whether it made or failed any.
+bool Copier::make_posted_copies(bool on_own_thread) {
   StagingHeader& shared = header();
-  if (shared.stopped.load() != 0) return;
+  if (shared.stopped.load() != 0) return false;
   uint32_t finished = shared.finished.load();
   const uint32_t first = finished % StagingHeader::kMaxCopies;
   const uint32_t count =
       std::min(shared.posted.load() - finished, StagingHeader::kMaxCopies - first);
   std::span<const channel::StagedCopy> left(shared.copies.data() + first, count);
+  bool progressed = false;
   while (!left.empty()) {
-    const Copied copied = host_.make(left);
+    const size_t for_host = gpu_.count_for_host(left);
+    if (for_host == 0 && !on_own_thread) break;
+    const Copied copied = for_host > 0 ? host_.make(left.first(for_host)) : gpu_.make(left, host_);
+    progressed = true;
     finished += copied.count;
     shared.finished.store(finished);
     if (copied.failed) {
@@ -104,8 +112,11 @@ void Copier::make_posted_copies() {
       break;
     }
     left = left.subspan(copied.count);
+    if (for_host == 0)
+      break;  // So that the worker hears at once, and the next group is a full one.
   }
-  worker_.wake();
+  if (progressed) worker_.wake();
+  return progressed;
 }
 
 }  // namespace braid::shim

@@ -6,6 +6,7 @@
 
 #include "drivers/os/bare/fd.h"
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/verbs/copier/gpu_copies.h"
 #include "drivers/shim/verbs/copier/host_copies.h"
 #include "drivers/shim/verbs/worker_signal.h"
 
@@ -16,23 +17,26 @@ namespace braid::shim {
 class Copier {
  public:
   /// Null, having said why, when the program cannot have the ring or the thread.
-  static Owned<Copier> start(Fd file, WorkerSignal worker);
+  static Owned<Copier> start(Fd file, WorkerSignal worker, const AllocationTable& on_gpus);
 
   /// For `start` alone.
-  Copier(Fd file, Mapping ring, WorkerSignal worker);
+  Copier(Fd file, Mapping ring, WorkerSignal worker, const AllocationTable* on_gpus);
+
+  GpuCopies& gpu() { return gpu_; }
 
   /// Ends the thread, once it has finished the copy that it is making.
   void stop();
 
   /// Makes the waiting copies on the caller's thread, unless another thread is making them. Returns
-  /// whether there were any. A thread that polls then need not give up its core to the copier's.
+  /// whether it made any. A thread that polls then need not give up its core to the copier's. It
+  /// stops at the first copy of GPU memory.
   bool help();
 
  private:
   channel::StagingHeader& header() const { return ring_.as<channel::StagingHeader>(); }
   bool has_work() const;
   void run();
-  void make_posted_copies();
+  bool make_posted_copies(bool on_own_thread);
 
   const Fd file_;
   const Mapping ring_;
@@ -42,6 +46,7 @@ class Copier {
   std::atomic<bool> stopping_ = false;
   pthread_mutex_t copying_ = PTHREAD_MUTEX_INITIALIZER;  // Guards `host_` and the ring's results.
   HostCopies host_{file_.get(), ring_.data()};
+  GpuCopies gpu_;
 };
 
 }  // namespace braid::shim
