@@ -88,7 +88,7 @@ subdir('config')
 subdir('docs')
 
 # All that is installed, which is all that it takes to run a program.
-alias_target('runtime', braid, braidd, verbs_shim, cm_shim, preload, sweep_end, manual_pages)
+alias_target('runtime', braid, braidd, verbs_shim, cm_shim, preload, sweep_end, gpu_check, manual_pages)
 if get_option('tests')
   subdir('test')
 endif

@@ -26,10 +26,14 @@ int main(int argc, char** argv) {
   const char* root = joined(directory, "/", in_bin ? ".." : "../..");
 
   /* The loader goes by the program's name, which is then the process's too. A program that is
-   * beside the shims gets those, and the others get the real libibverbs. */
+   * beside the shims gets those, and the others get the real libibverbs. The former also keeps the
+   * user's search path, last, since a container may have the GPU's driver only there. */
+  const char* inherited = getenv("LD_LIBRARY_PATH");
+  char* with_shims = "$ORIGIN/../braid:$ORIGIN";
+  if (inherited != NULL && *inherited != '\0') with_shims = joined(with_shims, ":", inherited);
   char* before[] = {joined(root, "/libexec/", name),
                     "--library-path",
-                    in_bin ? "$ORIGIN" : "$ORIGIN/../braid:$ORIGIN",
+                    in_bin ? "$ORIGIN" : with_shims,
                     "--argv0",
                     argv[0],
                     joined(root, "/lib/braid-runtime/", name)};

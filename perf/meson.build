@@ -5,6 +5,7 @@ subdir('sweep')
 subdir('collectives')
 subdir('nccl')
 subdir('micro')
+subdir('gpu_memory')
 
 # `braid sim` and `braid sweep`. ThreadSanitizer's tests use neither, so its build leaves them out.
 if get_option('b_sanitize') == 'thread'
