@@ -212,8 +212,15 @@ class Soak {
     }
   }
 
+  // The resident rests first, since its regions and its copies in flight would vary the count.
   void take_stock() {
-    resident_.process().signal(SIGSTOP);
+    resident_.process().signal(SIGUSR1);
+    const std::string status = format("/proc/{}/status", resident_.process().pid());
+    const auto has_stopped = [&] {
+      tend_visitors();
+      return read_file(status).find("State:\tT") != std::string::npos;
+    };
+    if (!eventually(has_stopped)) throw std::runtime_error("the resident client is stuck");
     for (const int node : {0, 1}) {
       std::vector<Holdings>& history = history_[node];
       std::optional<Holdings> now;

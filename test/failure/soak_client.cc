@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <sys/mman.h>
 
+#include <csignal>
 #include <future>
 #include <thread>
 
@@ -14,26 +15,40 @@
 namespace braid::test {
 namespace {
 
-void run_any(Traffic& traffic, Dice& dice) {
-  const uint32_t longest = dice.one_of({64, 4 << 10, 64 << 10, 256 << 10, 2 << 20});
-  traffic.run(dice.seed(), longest > (256 << 10) ? 12 : 20 + dice.below(300), longest);
+MemoryKind any_kind(Dice& dice) {
+  using enum MemoryKind;
+  return dice.one_of({kOrdinary, kOrdinary, kShareable, kGpu, kGpuPieces});
 }
 
-// The responder goes in mid-transfer. Its peer must see successes, one error, and then flushes.
+void run_any(Traffic& traffic, Dice& dice) {
+  const uint32_t longest = dice.one_of({64, 4 << 10, 64 << 10, 256 << 10, 2 << 20});
+  const MemoryKinds kinds{any_kind(dice), any_kind(dice)};
+  traffic.run(dice.seed(), longest > (256 << 10) ? 12 : 20 + dice.below(300), longest, kinds);
+}
+
+// The responder's QP or its region goes in mid-transfer. Its peer must see successes, one error,
+// and then flushes, and no byte may land in a region that has been deregistered.
 void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
   constexpr uint64_t kRequests = 16;
-  const Memory local(here, 128 << 10);
-  const Memory remote(there, 128 << 10);
+  constexpr uint32_t kBytes = 128 << 10;
+  const Region local(here, kBytes, any_kind(dice));
+  Region remote(there, kBytes, any_kind(dice));
+  const ibv_sge target = remote.piece(0, kBytes);
+  const bool loses_region = dice.below(2) == 0;
+  std::vector<uint8_t> marked(kBytes);
+  fill_random(marked, dice.seed());
   RcQp requester(here);
   RcQp responder(there);
-  connect(requester, responder, {.timeout = 14, .retry_count = 1});
+  connect(requester, responder,
+          loses_region ? LinkOptions{} : LinkOptions{.timeout = 14, .retry_count = 1});
   for (uint64_t id = 0; id < kRequests; ++id) {
     if (id == kRequests - 1) {
       std::this_thread::sleep_for(dice.below(20) * 1ms);
-      responder.qp.reset();
+      loses_region ? remote.mr.reset() : responder.qp.reset();
+      std::memcpy(remote.bytes.data(), marked.data(), kBytes);
     }
     const ibv_wr_opcode opcode = dice.one_of({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
-    if (const int error = requester.post(opcode, local.whole(), remote.whole())) {
+    if (const int error = requester.post(opcode, local.piece(0, kBytes), target)) {
       throw_errno("post", error);
     }
   }
@@ -45,15 +60,17 @@ void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
       throw std::runtime_error("a QP whose peer has gone is stuck");
     }
     const bool may_succeed = id < kRequests - 1 && completion.status == IBV_WC_SUCCESS;
-    const ibv_wc_status due = failed        ? IBV_WC_WR_FLUSH_ERR
-                              : may_succeed ? IBV_WC_SUCCESS
-                                            : IBV_WC_RETRY_EXC_ERR;
+    const ibv_wc_status due = failed         ? IBV_WC_WR_FLUSH_ERR
+                              : may_succeed  ? IBV_WC_SUCCESS
+                              : loses_region ? IBV_WC_REM_ACCESS_ERR
+                                             : IBV_WC_RETRY_EXC_ERR;
     if (completion.wr_id != id || completion.status != due) {
       throw std::runtime_error(format("with its peer gone, request {} ended in place {} with: {}",
                                       completion.wr_id, id, ibv_wc_status_str(completion.status)));
     }
     failed = due != IBV_WC_SUCCESS;
   }
+  if (!same_bytes(remote.bytes, marked)) throw std::runtime_error("a copy landed too late");
 }
 
 // Registers fresh memory, private or shared, and has the peer write the region's last bytes.
@@ -86,6 +103,7 @@ void use_large_region(const Hca& here, const Hca& there, uint64_t seed) {
 }  // namespace
 
 Traffic::Totals visit(uint64_t seed, const Sockets& sockets) {
+  const GpuMemoryAllowed allowed;
   Dice dice(seed);
   const uint32_t node = dice.below(2);
   const Hca here(sockets[node]);
@@ -107,12 +125,20 @@ Traffic::Totals visit(uint64_t seed, const Sockets& sockets) {
 
 Traffic::Totals reside(uint64_t seed, const Sockets& sockets) {
   const StopSignals signals;
+  sigset_t rest;
+  sigemptyset(&rest);
+  sigaddset(&rest, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &rest, nullptr);
+  const GpuMemoryAllowed allowed;
   Dice dice(seed);
   const Hca here(sockets[0]);
   const Hca there(sockets[1]);
   Traffic traffic(here, there, 2);
   fmt::print(stderr, "connected\n");
-  while (!signals.interrupt(0s)) run_any(traffic, dice);
+  while (!signals.interrupt(0s)) {
+    run_any(traffic, dice);
+    if (const timespec no_wait{}; sigtimedwait(&rest, nullptr, &no_wait) > 0) raise(SIGSTOP);
+  }
   return traffic.totals;
 }
 

@@ -32,6 +32,7 @@ using Sockets = std::array<std::string, 2>;
 Traffic::Totals visit(uint64_t seed, const Sockets& sockets);
 
 /// Keeps the same QPs at work until SIGTERM. It writes to standard error once they are connected.
+/// After SIGUSR1 it stops itself, when it next has no region and no work.
 Traffic::Totals reside(uint64_t seed, const Sockets& sockets);
 
 }  // namespace braid::test

@@ -52,25 +52,49 @@ Operation received_operation(const ibv_wc& completion) {
   return Operation::kReadImmediate;
 }
 
-std::vector<ibv_sge> pieces_of(const std::vector<Extent>& extents, const Memory& memory) {
+std::vector<ibv_sge> pieces_of(const std::vector<Extent>& extents, const Region& memory) {
   std::vector<ibv_sge> pieces;
   pieces.reserve(extents.size());
   for (const Extent& extent : extents) pieces.push_back(memory.piece(extent.offset, extent.length));
   return pieces;
 }
 
+bool is_on_gpu(MemoryKind kind) { return kind >= MemoryKind::kGpu; }
+
+Workload::Shape fit(Workload::Shape shape, MemoryKinds kinds) {
+  shape.inline_data &= !is_on_gpu(kinds.requester);
+  shape.arithmetic &= !is_on_gpu(kinds.responder);
+  return shape;
+}
+
 }  // namespace
 
-Stream::Stream(uint64_t seed, const Workload::Shape& shape, RcQp& requester, RcQp& responder)
-    : workload_(seed, shape),
+Region::Region(const Hca& hca, size_t size, MemoryKind kind) {
+  if (is_on_gpu(kind)) {
+    const bool in_pieces = kind == MemoryKind::kGpuPieces;
+    bytes = on_gpu_.emplace(in_pieces ? 1 : 0, size, in_pieces).contents();
+  } else if (kind == MemoryKind::kShareable) {
+    bytes = {shareable_.emplace("region", size).mapping.data(), size};
+  } else {
+    ordinary_.resize(size);
+    bytes = ordinary_;
+  }
+  address_ = on_gpu_ ? on_gpu_->address() : reinterpret_cast<uint64_t>(bytes.data());
+  mr.reset(ibv_reg_mr(hca.pd.get(), reinterpret_cast<void*>(address_), size, kFullAccess));
+  if (mr == nullptr) throw_errno("ibv_reg_mr");
+}
+
+Stream::Stream(uint64_t seed, const Workload::Shape& shape, RcQp& requester, RcQp& responder,
+               MemoryKinds kinds)
+    : workload_(seed, fit(shape, kinds)),
       requester_(requester),
       responder_(responder),
-      local_(requester.hca, workload_.local_bytes()),
-      remote_(responder.hca, workload_.remote_bytes()) {
+      local_(requester.hca, workload_.local_bytes(), kinds.requester),
+      remote_(responder.hca, workload_.remote_bytes(), kinds.responder) {
   workload_.prepare(local_.bytes, remote_.bytes);
-  if (const int error =
-          braid_reduce_key(remote_.mr.get(), BRAID_REDUCE_SUM, BRAID_INT32, &sum_key_)) {
-    throw_errno("braid_reduce_key", error);
+  if (!is_on_gpu(kinds.responder)) {
+    const int error = braid_reduce_key(remote_.mr.get(), BRAID_REDUCE_SUM, BRAID_INT32, &sum_key_);
+    if (error != 0) throw_errno("braid_reduce_key", error);
   }
   heard_at_ = monotonic_now();
 }
@@ -165,11 +189,11 @@ Traffic::Traffic(const Hca& a, const Hca& b, size_t pairs, const LinkOptions& op
   }
 }
 
-void Traffic::run(uint64_t seed, size_t steps, uint32_t longest) {
+void Traffic::run(uint64_t seed, size_t steps, uint32_t longest, MemoryKinds kinds) {
   const Workload::Shape shape{mtu_, steps, longest, {}, true};
   std::deque<Stream> streams;
   for (size_t at = 0; at < qps_.size(); ++at) {
-    streams.emplace_back(seed * qps_.size() + at, shape, qps_[at], qps_[at ^ 1]);
+    streams.emplace_back(seed * qps_.size() + at, shape, qps_[at], qps_[at ^ 1], kinds);
   }
   while (std::ranges::count(streams, false, &Stream::advance) > 0) std::this_thread::sleep_for(4ms);
   for (const Stream& stream : streams) {

@@ -85,6 +85,7 @@ Workload::Workload(uint64_t seed, const Shape& shape)
     if (operation == Operation::kReadImmediate && !shape.read_with_immediate) {
       operation = Operation::kWrite;
     }
+    if (is_atomic(operation) && !shape.arithmetic) operation = Operation::kWrite;
     wanted.emplace_back(operation, is_atomic(operation) ? kAtomicBytes : pick_length(shape));
   }
   std::ranges::shuffle(wanted, random_);
@@ -130,13 +131,13 @@ Extent Workload::own_sum(uint32_t length) {
 }
 
 void Workload::add_step(Operation operation, uint32_t length, const Shape& shape) {
-  Step step{
-      .operation = operation,
-      .length = length,
-      .signaled = pick(0, 3) != 0 || steps_.size() % 16 == 0,
-      .fenced = pick(0, 30) == 0,
-      .is_inline = !expects_response(operation) && length <= kMaxInlineBytes && pick(0, 1) == 0,
-      .immediate = static_cast<uint32_t>(random_())};
+  Step step{.operation = operation,
+            .length = length,
+            .signaled = pick(0, 3) != 0 || steps_.size() % 16 == 0,
+            .fenced = pick(0, 30) == 0,
+            .is_inline = shape.inline_data && !expects_response(operation) &&
+                         length <= kMaxInlineBytes && pick(0, 1) == 0,
+            .immediate = static_cast<uint32_t>(random_())};
   step.local = allocate(local_end_, length, is_atomic(operation) ? 1 : pick(1, 4));
   if (is_atomic(operation)) {
     step.contended = true;
@@ -147,7 +148,8 @@ void Workload::add_step(Operation operation, uint32_t length, const Shape& shape
     if (operation == Operation::kCompareSwap && step.compare == counter_) counter_ = step.operand;
   } else if (is_send(operation)) {
     step.remote = allocate(remote_end_, length + pick(0, 1) * pick(1, 2 * shape.mtu), pick(1, 4));
-  } else if (is_write(operation) && length % kTermBytes == 0 && pick(0, 2) != 0) {
+  } else if (shape.arithmetic && is_write(operation) && length % kTermBytes == 0 &&
+             pick(0, 2) != 0) {
     step.adds = true;
     step.contended = length <= contended_bytes_ && pick(0, 1) == 0;
     step.remote = {step.contended ? shared_sum(length) : own_sum(length)};

@@ -44,6 +44,8 @@ class Workload {
     std::vector<uint32_t> required_lengths;  // Each is used with every operation that has a length.
     bool read_with_immediate = false;
     bool contention = true;  // Whether writes and reads may share their remote bytes.
+    bool arithmetic = true;  // Whether there are atomics and sums.
+    bool inline_data = true;
   };
 
   Workload(uint64_t seed, const Shape& shape);

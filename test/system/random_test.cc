@@ -55,6 +55,31 @@ TEST(RandomMessages, OverIpv6OnTwoPlanesWithTheLargestMtu) {
   run_between_nodes(lab, BRAID_MTU_8192, 4 << 20);
 }
 
+// All of the streams share each node's copier, so its copies alternate among the kinds.
+TEST(RandomMessages, BetweenEveryTwoKindsOfMemory) {
+  using enum MemoryKind;
+  const GpuMemoryAllowed allowed;
+  const Lab& lab = spoil(Lab::shared());
+  const std::array<Hca, 2> hcas{Hca(lab.socket(0)), Hca(lab.socket(1))};
+  const Workload::Shape shape{4096, 150, 1 << 20, {4095, 4097, 1 << 20}, true};
+  const uint64_t gpu_copies = stand_in::counts().copies;
+  std::deque<RcQp> qps;
+  std::deque<Stream> streams;
+  for (const MemoryKind requester : {kOrdinary, kShareable, kGpu, kGpuPieces}) {
+    for (const MemoryKind responder : {kOrdinary, kShareable, kGpu, kGpuPieces}) {
+      const size_t seed = streams.size();
+      const size_t node = (seed + seed / 4) % 2;
+      RcQp& a = qps.emplace_back(hcas[node]);
+      RcQp& b = qps.emplace_back(hcas[1 - node]);
+      connect(a, b);
+      streams.emplace_back(seed, shape, a, b, MemoryKinds{requester, responder});
+    }
+  }
+  ASSERT_TRUE(
+      eventually([&] { return std::ranges::count(streams, false, &Stream::advance) == 0; }));
+  EXPECT_GT(stand_in::counts().copies, gpu_copies);
+}
+
 class EveryProfile : public testing::TestWithParam<const char*> {};
 
 TEST_P(EveryProfile, CarriesRandomMessages) {
