@@ -200,6 +200,22 @@ TEST_F(Gpu, ThatStallsLooksLikeAReceiverThatIsNotReadyAndHarmsNoOtherClient) {
   EXPECT_TRUE(same_bytes(read_into.bytes, whole.bytes.last(kBlock)));
 }
 
+// So little work leaves the client's batches far from full.
+TEST_F(Gpu, ThatStallsUnderOneShortWriteAndOneReadIsNoDeadPeerEither) {
+  RcQp requester(hca_a);
+  RcQp responder(hca_b);
+  connect(requester, responder, {.timeout = 15, .retry_count = 1});
+  stand_in::stall(0, true);
+  ASSERT_EQ(requester.post(IBV_WR_RDMA_WRITE, memory_a.piece(0, 8), whole.piece(0, 8)), 0);
+  ASSERT_EQ(requester.post(IBV_WR_RDMA_READ, memory_a.piece(8, 8), whole.piece(0, 8)), 0);
+  for (const Nanos end = monotonic_now() + 1s; monotonic_now() < end;) {
+    ASSERT_FALSE(has_completion(requester.send_cq));
+  }
+  stand_in::stall(0, false);
+  for (int left = 2; left > 0; --left) EXPECT_EQ(requester.next_send().status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(same_bytes(sent(16).last(8), sent(8)));
+}
+
 TEST_F(Gpu, ThatFailsFailsTheQpAndShowsNoLaterFlag) {
   stand_in::fail_at(whole.address(kBlock / 2));
   testing::internal::CaptureStderr();
