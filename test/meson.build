@@ -18,6 +18,14 @@ test_support = declare_dependency(
   dependencies: [transport, gtest],
 )
 
+# The shim does not export its copier, so tests that have no shim link its objects.
+copier = declare_dependency(
+  link_with: static_library(
+    'copier',
+    objects: verbs_shim.extract_objects(copier_sources, 'common/refusal.cc'),
+  ),
+)
+
 # Verbose, so that test/run sees each test and each skip.
 python = find_program('/usr/bin/python3')
 unittest = ['-B', '-m', 'unittest', '--verbose']

@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <csignal>
 
@@ -62,10 +63,12 @@ nlohmann::json RawClient::status() {
 
 void RawClient::open() {
   greet();
-  const Fd memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-  const auto opened =
-      call(channel::OpenDevice{{"braid0"}, reinterpret_cast<uint64_t>(this)}, memory.get());
-  header = Mapping(reply.fds[0].get(), channel::ClientHeader::bytes_for(opened.workers));
+  const auto opened = call(channel::OpenDevice{{"braid0"}});
+  header_file_ = std::move(reply.fds[0]);
+  header = Mapping(header_file_.get(), channel::ClientHeader::bytes_for(opened.workers));
+  struct flock whole_file{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  checked(fcntl(header_file_.get(), F_SETLK, &whole_file), "fcntl");
+  header.as<channel::ClientHeader>().has_lock = 1;
   events = std::move(reply.fds[1]);
   domain = call(channel::CreatePd{}).handle;
 }
@@ -73,6 +76,18 @@ void RawClient::open() {
 uint32_t RawClient::add_mr(MutableBytes bytes) {
   const auto address = reinterpret_cast<uint64_t>(bytes.data());
   return call(channel::Register{address, bytes.size(), address, domain, kFullAccess}).handle;
+}
+
+uint32_t RawClient::add_mr(const SharedMemory& memory) {
+  const auto address = reinterpret_cast<uint64_t>(memory.mapping.data());
+  checked(fallocate(memory.fd.get(), 0, 0, static_cast<off_t>(memory.mapping.size())), "fallocate");
+  struct stat file{};
+  checked(fstat(memory.fd.get(), &file), "fstat");
+  channel::Register request{address, memory.mapping.size(), address, domain, kFullAccess};
+  request.file_device = file.st_dev;
+  request.file_inode = file.st_ino;
+  request.needs_mapping = 1;
+  return call(request, memory.fd.get()).handle;
 }
 
 uint8_t* RawClient::find_rings(const channel::RingPlace& place) {
@@ -86,8 +101,19 @@ RawClient::Queue RawClient::create_queue(ibv_qp_cap capacity) {
   queue.completions = reinterpret_cast<channel::CqHeader*>(find_rings(queue.cq.place));
   queue.qp = call(channel::CreateQp{domain, queue.cq.handle, queue.cq.handle, capacity});
   queue.rings = find_rings(queue.qp.place);
-  wakes_.at(queue.qp.worker) = std::move(reply.fds[1]);
+  if (!wakes_.at(queue.qp.worker)) join_worker(queue.qp.worker);
   return queue;
+}
+
+// Takes the descriptors that came with the first QP on that worker.
+void RawClient::join_worker(uint32_t worker) {
+  wakes_[worker] = std::move(reply.fds[1]);
+  staging = Mapping(reply.fds[2].get(), channel::StagingHeader::kFileBytes);
+  if (!starts_copiers) return;
+  const shim::WorkerSignal signal{&header.as<channel::ClientHeader>().doorbell(worker),
+                                  wakes_[worker].get()};
+  copiers_[worker].reset(shim::Copier::start(std::move(reply.fds[2]), signal).release());
+  if (copiers_[worker] == nullptr) throw_errno("the copier");
 }
 
 void RawClient::loop_back(const Queue& queue) {
@@ -139,6 +165,52 @@ Stopped::Stopped(pid_t pid) : pid_(pid) {
 }
 
 Stopped::~Stopped() { kill(pid_, SIGCONT); }
+
+Child::Child(const std::function<void(Child&)>& body) {
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  fflush(stdout);
+  pid_ = checked(fork(), "fork");
+  link_ = Fd(ends[pid_ == 0 ? 0 : 1]);
+  close(ends[pid_ == 0 ? 1 : 0]);
+  if (pid_ != 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    body(*this);
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << "in the child: " << error.what();
+  }
+  _exit(testing::Test::HasFailure() ? kExitFailure : 0);
+}
+
+void Child::become(const Command& program) const {
+  dup2(link_.get(), STDIN_FILENO);
+  dup2(link_.get(), STDOUT_FILENO);
+  execute(program, {});
+}
+
+void Child::kill() {
+  if (pid_ > 0 && ::kill(pid_, SIGKILL) == 0) finish();
+}
+
+int Child::finish() {
+  shutdown(link_.get(), SHUT_WR);
+  int status = -1;
+  waitpid(std::exchange(pid_, -1), &status, 0);
+  return status;
+}
+
+End::End(const std::string& socket, const Child& link, MutableBytes bytes)
+    : hca(socket),
+      mr(ibv_reg_mr(hca.pd.get(), bytes.data(), bytes.size(), kFullAccess), ibv_dereg_mr),
+      buffer{reinterpret_cast<uint64_t>(bytes.data()), static_cast<uint32_t>(bytes.size()),
+             mr->lkey} {
+  link.tell(Card{hca.gid, qp.qp->qp_num, buffer});
+  peer = link.hear<Card>();
+  qp.connect(peer.gid, peer.qp_number);
+  link.tell(true);
+  link.hear<bool>();
+}
 
 Clients::Clients(const Command& options, const std::string& settings) : lab(options, settings) {
   for (const char* directory : {"", "lab"}) chmod((lab.scratch / directory).c_str(), 0711);

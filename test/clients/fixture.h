@@ -1,12 +1,15 @@
 #pragma once
 
 #include <gmock/gmock.h>
+#include <sys/socket.h>
 
 #include <array>
 
 #include "drivers/channel/rings.h"
 #include "drivers/channel/socket.h"
+#include "drivers/os/error.h"
 #include "drivers/os/system.h"
+#include "drivers/shim/verbs/copier/copier.h"
 #include "test/support/verbs.h"
 #include "transport/work/work.h"
 
@@ -22,7 +25,7 @@ bool can_be_others();
 /// A connection that the daemon takes for that user's.
 Fd connect_as(const std::string& socket, uid_t user = geteuid(), gid_t group = getegid());
 
-/// A client with no shim, and so with none of the shim's checks.
+/// A client with no shim, and so with none of the shim's checks. It has the shim's copiers.
 class RawClient {
  public:
   struct Queue {
@@ -57,8 +60,13 @@ class RawClient {
 
   template <class Request>
   int ask(Request request, int fd = -1) {
-    send(request, fd);
-    return receive();
+    int error = 0;
+    eventually([&] {
+      send(request, fd);
+      error = receive();
+      return error != channel::kRepeatRequest;
+    });
+    return error;
   }
 
   /// Throws if it is refused.
@@ -73,7 +81,10 @@ class RawClient {
 
   /// Greets, opens braid0, and makes `domain`.
   void open();
+
+  /// The first makes a staged MR, and the second one that the daemon maps.
   uint32_t add_mr(MutableBytes bytes);
+  uint32_t add_mr(const SharedMemory& memory);
 
   /// An RC QP with a CQ of its own.
   Queue create_queue(ibv_qp_cap capacity = {16, 16, 2, 2});
@@ -90,11 +101,25 @@ class RawClient {
   Mapping header;
   Fd events;
 
- private:
-  uint8_t* find_rings(const channel::RingPlace& place);
+  /// A test that clears this before the first QP plays the copier itself, in `staging`.
+  bool starts_copiers = true;
+  Mapping staging;
 
+ private:
+  struct StopCopier {
+    void operator()(shim::Copier* copier) const {
+      copier->stop();
+      shim::Dispose()(copier);
+    }
+  };
+
+  uint8_t* find_rings(const channel::RingPlace& place);
+  void join_worker(uint32_t worker);
+
+  Fd header_file_;  // Kept open for its lock.
   std::array<Mapping, channel::kMaxRingChunks> chunks_;
   std::array<Fd, channel::kMaxWorkers> wakes_;
+  std::array<std::unique_ptr<shim::Copier, StopCopier>, channel::kMaxWorkers> copiers_;
 };
 
 /// Pages at an address that nothing else takes, in this program or another, while they are
@@ -121,6 +146,71 @@ class Stopped {
 
  private:
   const pid_t pid_;
+};
+
+/// A forked process. Each of the two has one end of a socket.
+class Child {
+ public:
+  /// The body's end is the process's. Its status is zero unless the test has failed there.
+  explicit Child(const std::function<void(Child&)>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() { kill(); }
+
+  /// Negative when it has been waited for.
+  pid_t pid() const { return pid_; }
+
+  template <class T>
+  void tell(T value) const {
+    checked(send(link_.get(), &value, sizeof value, MSG_NOSIGNAL), "send");
+  }
+
+  template <class T>
+  T hear() const {
+    T value{};
+    if (!await_readable(link_.get(), kPatience) ||
+        recv(link_.get(), &value, sizeof value, MSG_WAITALL) != sizeof value) {
+      throw std::runtime_error("the other process said nothing");
+    }
+    return value;
+  }
+
+  /// In the child. The socket becomes the program's input and output.
+  void become(const Command& program) const;
+
+  void kill();
+
+  /// Ends its input, and returns its status as `wait` has it.
+  int finish();
+
+ private:
+  pid_t pid_;
+  Fd link_;
+};
+
+/// One end of a connection between a Child and its parent.
+struct End {
+  struct Card {
+    ibv_gid gid;
+    uint32_t qp_number;
+    ibv_sge buffer;
+  };
+
+  End(const std::string& socket, const Child& link, MutableBytes bytes);
+
+  int write() { return qp.post(IBV_WR_RDMA_WRITE, buffer, peer.buffer); }
+
+  [[noreturn]] void write_for_ever() {
+    for (;; qp.next_send()) {
+      while (write() == 0) continue;
+    }
+  }
+
+  Hca hca;
+  Handle<ibv_mr> mr;
+  ibv_sge buffer;
+  RcQp qp{hca};
+  Card peer{};
 };
 
 /// Two nodes, with a well-behaved client on each. When a test ends, those must still work, and the

@@ -171,14 +171,17 @@ TEST_F(Clients, ADescriptorThatIsSlowToCloseKeepsNobodyWaiting) {
 
 // Everything is posted while the daemon is stopped, the quiet client's request last. The busy one's
 // QPs each end with an addition to a counter, so the quiet one's addition shows who was first.
+// The memory is mapped, so that the worker alone decides the order.
 TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
   struct Load {
     uint32_t requests;
     uint32_t bytes;  // An empty write needs no packet, so only the worker's time limits those.
   };
   for (const Load load : {Load{kMaxQueueDepth, 0}, Load{16, 256 << 10}}) {
-    alignas(8) std::array<uint64_t, 3> words{};  // The counter, and where each is told its value.
-    std::vector<uint8_t> bulk(256 << 10);
+    const SharedMemory counters("counters", getpagesize());
+    const SharedMemory bulk("bulk", 256 << 10);
+    // The counter, and where each is told its value.
+    const auto& words = counters.mapping.as<std::array<uint64_t, 3>>();
     const auto add = [&](RawClient& client, const RawClient::Queue& queue, uint32_t key,
                          int result) {
       client.post(queue,
@@ -194,9 +197,10 @@ TEST_F(Clients, ABusyClientCannotStarveAQuietOne) {
     RawClient quiet(lab.socket(0));
     busy.open();
     quiet.open();
-    const uint32_t busy_key = busy.add_mr(bytes_of(words));
-    const uint32_t quiet_key = quiet.add_mr(bytes_of(words));
-    const Sge source{reinterpret_cast<uint64_t>(bulk.data()), load.bytes, busy.add_mr(bulk)};
+    const uint32_t busy_key = busy.add_mr(counters);
+    const uint32_t quiet_key = quiet.add_mr(counters);
+    const Sge source{reinterpret_cast<uint64_t>(bulk.mapping.data()), load.bytes,
+                     busy.add_mr(bulk)};
     std::vector<RawClient::Queue> queues;
     while (queues.size() < 8)
       busy.loop_back(queues.emplace_back(busy.create_queue({load.requests, 1, 1, 1})));
@@ -306,9 +310,7 @@ TEST_F(Clients, ARequestOfTheWrongSizeOrAnUnknownTypeIsRefused) {
   EXPECT_EQ(client.ask(LongHello{}), EPROTO);
   EXPECT_EQ(client.ask(DescribeDevice{}), EPROTO);
 
-  // It maps no anchor, so it gets the route that needs none.
   client.open();
-  EXPECT_EQ(operators[0].status()["devices"][0]["clients"].back()["memory_route"], "proc-mem");
   EXPECT_EQ(client.ask(Truncated<Type::kCreateCq>{16}), EPROTO);
   EXPECT_EQ(client.ask(Truncated<Type{9999}>{}), EOPNOTSUPP);
   client.create_queue();

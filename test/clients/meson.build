@@ -1,7 +1,16 @@
 # Clients that misbehave, each on a lab of its own.
 
-# It may run set-uid, which the sanitizers cannot.
-newcomer = executable('newcomer', 'newcomer.c', override_options: ['b_sanitize=none'])
+newcomer = executable('newcomer', 'newcomer.c')
+
+clients_support = declare_dependency(
+  link_with: static_library(
+    'clients_support',
+    'fixture.cc',
+    dependencies: [system_support, copier],
+    override_options: test_options,
+  ),
+  dependencies: [system_support, copier],
+)
 
 test(
   'clients',
@@ -9,13 +18,12 @@ test(
     'clients_test',
     '../host/two_devices.cc',
     'charges_test.cc',
-    'fixture.cc',
     'idle_test.cc',
     'limits_test.cc',
     'processes_test.cc',
     'requests_test.cc',
     cpp_pch: precompiled / 'system_tests.h',
-    dependencies: system_support,
+    dependencies: clients_support,
     override_options: ['optimization=0'],
   ),
   depends: [braid, braidd, newcomer],
@@ -25,18 +33,18 @@ test(
 
 test('channel_version', find_program('channel_version.py'))
 
-# A program of its own, since each test lists two new devices and a process may list only 64.
-test(
-  'large_regions',
-  executable(
-    'large_regions_test',
-    'fixture.cc',
-    'large_regions_test.cc',
-    cpp_pch: precompiled_for_few['system_tests.h'],
-    dependencies: system_support,
-    override_options: test_options,
-  ),
-  depends: [braid, braidd],
-  is_parallel: false,
-  timeout: 1200,
-)
+# Programs of their own, since each test lists two new devices and a process may list only 64.
+foreach name : ['copiers', 'large_regions']
+  test(
+    name,
+    executable(
+      name + '_test',
+      name + '_test.cc',
+      dependencies: clients_support,
+      override_options: test_options,
+    ),
+    depends: [braid, braidd],
+    is_parallel: false,
+    timeout: 1200,
+  )
+endforeach

@@ -1,6 +1,6 @@
 // A program that has nothing to do with Braid, and a page where a client had its buffer. It writes
-// its effective user as a binary word, waits for the end of its input, and exits with 0 if the page
-// is still blank.
+// a byte when it is ready, waits for the end of its input, and exits with 0 if the page is still
+// blank.
 //
 // Usage: newcomer ADDRESS
 
@@ -15,8 +15,7 @@ int main(int argc, char** argv) {
   void* const wanted = (void*)strtoull(argv[1], NULL, 0);
   const volatile char* page =
       mmap(wanted, kPageBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  const uid_t user = geteuid();
-  if (page != wanted || write(STDOUT_FILENO, &user, sizeof user) < 0) return kBroken;
+  if (page != wanted || write(STDOUT_FILENO, "", 1) < 0) return kBroken;
   for (char byte; read(STDIN_FILENO, &byte, 1) > 0;) continue;
   for (int at = 0; at < kPageBytes; ++at) {
     if (page[at] != 0) return kTouched;

@@ -94,6 +94,39 @@ TEST_F(Clients, ScribblingOnEveryRingHarmsOnlyTheScribbler) {
   pages.expect_guards_intact();
 }
 
+TEST_F(Clients, AndSoDoesScribblingOnTheStagingRing) {
+  std::mt19937 random(1);
+  RawClient client(lab.socket(0));
+  client.starts_copiers = false;
+  client.open();
+  GuardedPages pages(client);
+  std::set<bool> succeeded;
+  for (int round = 0; round < 100; ++round) {
+    const RawClient::Queue queue = client.create_queue();
+    client.loop_back(queue);
+    client.post(queue, pages.request(round % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ),
+                pages.source());
+    auto& ring = client.staging.as<channel::StagingHeader>();
+    const auto scribble = [&] {
+      fill_random(bytes_of(ring.copies), random());
+      ring.good_bytes = random() >> random() % 32;
+      // Any count that is not just short of `posted` says that all copies have been made.
+      ring.finished = round % 3 == 0 ? ring.posted - 1 : random();
+      ring.stopped = random() % 2 == 0 ? random() : 0;
+      client.ring(queue);
+    };
+    const Nanos deadline = monotonic_now() + kPatience;
+    while (queue.completion(0).sequence == 0 && monotonic_now() < deadline) scribble();
+    succeeded.insert(status_at(queue, 0) == IBV_WC_SUCCESS);
+    do {
+      scribble();
+      client.send(channel::DestroyQp{queue.qp.handle});
+    } while (client.receive() == channel::kRepeatRequest && monotonic_now() < deadline);
+    ASSERT_EQ(client.reply.code, 0);
+  }
+  EXPECT_THAT(succeeded, testing::ElementsAre(false, true));
+}
+
 TEST_F(Clients, ARequestThatChangesWhileItIsReadIsCheckedAsItIsUsed) {
   RawClient client(lab.socket(0));
   client.open();

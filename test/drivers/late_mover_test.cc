@@ -13,10 +13,9 @@
 namespace braid::device {
 namespace {
 
+/// It wakes nobody, so its worker must spin.
 class ThreadMover final : public Mover {
  public:
-  explicit ThreadMover(Wakeup& worker) : worker_(worker) {}
-
   void start(std::span<const Copy> copies) override {
     const std::lock_guard lock(mutex_);
     for (const Copy& copy : copies) queued_.push_back(&copy);
@@ -48,11 +47,9 @@ class ThreadMover final : public Mover {
       copy.kind == Copy::Kind::kLoad ? std::memcpy(copy.buffer, in_program, copy.length)
                                      : std::memcpy(in_program, copy.buffer, copy.length);
       ++made_;
-      worker_.wake();
     }
   }
 
-  Wakeup& worker_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   Ring<const Copy*> queued_;
@@ -67,7 +64,7 @@ class LoopClient final : private TagListener {
   static constexpr uint32_t kHalf = 4 << 20;
 
   LoopClient(Worker& worker, const DeviceSettings& device, uint32_t number)
-      : mover(worker.wakeup()), batches(worker.batch_pool()), worker_(worker), number_(number) {
+      : batches(worker.batch_pool()), worker_(worker), number_(number) {
     test::fill_random(memory_, number);
     worker.call([&] {
       worker.engine().mrs().add(number, {.mover = &mover,
@@ -86,7 +83,13 @@ class LoopClient final : private TagListener {
   LoopClient(const LoopClient&) = delete;
   LoopClient& operator=(const LoopClient&) = delete;
   ~LoopClient() {
-    worker_.call([this] { worker_.engine().destroy_qp(*qp_); }, &batches);
+    for (bool idle = false; !idle;) {
+      worker_.call([&] {
+        idle = batches.is_idle();
+        batches.set_paused(!idle);
+        if (idle) worker_.engine().destroy_qp(*qp_);
+      });
+    }
   }
 
   /// For the worker's thread.
@@ -135,7 +138,8 @@ class LateMoverOnAWorker : public testing::Test {
       *IpPrefix::parse(format("127.253.{}.{}/8", getpid() % 256, 1 + getpid() / 256 % 254));
   const DeviceSettings settings{
       .name = "test",
-      .planes = {{.port = {.driver = Driver::kUdp, .address = address, .interrupts = true}}},
+      .idle = Idle::kSpin,
+      .planes = {{.port = {.driver = Driver::kUdp, .address = address}}},
       .profiles = {{*builtin_profile("default", timing_of(Idle::kAdaptive))}}};
   WorkerGroup group{settings, open(settings.planes[0].port)};
   Worker worker{settings, group, 0};
@@ -147,25 +151,16 @@ TEST_F(LateMoverOnAWorker, CarriesAWriteBothWays) {
   EXPECT_TRUE(client.await_write());
 }
 
-// The stalled mover goes on only once the bystander's write has ended.
-TEST_F(LateMoverOnAWorker, ACallWaitsForItsClientsCopiesWhileOtherClientsGoOn) {
+TEST_F(LateMoverOnAWorker, OneThatIsStalledKeepsNeitherCallsNorOtherClientsWaiting) {
   LoopClient bystander(worker, settings, 2);
   client.mover.set_stalled(true);
-  bystander.mover.set_stalled(true);
-  worker.call([&] {
-    client.post_write();
-    bystander.post_write();
-  });
+  worker.call([&] { client.post_write(); });
   client.mover.await_a_copy();
 
-  std::atomic<bool> stalled = true;
-  const std::jthread others([&] {
-    bystander.mover.set_stalled(false);
-    EXPECT_TRUE(bystander.await_write());
-    stalled = false;
-    client.mover.set_stalled(false);
-  });
-  worker.call([&] { EXPECT_FALSE(stalled); }, &client.batches);
+  worker.call([&] { bystander.post_write(); });
+  EXPECT_TRUE(bystander.await_write());
+  worker.call([&] { EXPECT_FALSE(client.batches.is_idle()); });
+  client.mover.set_stalled(false);
   EXPECT_TRUE(client.await_write());
 }
 

@@ -17,7 +17,7 @@ test(
     'watch_list_test.cc',
     'workers_test.cc',
     cpp_pch: precompiled / 'engine_tests.h',
-    dependencies: [test_support, daemon_config],
+    dependencies: [test_support, daemon_config, copier],
     override_options: test_options,
   ),
   timeout: 600,

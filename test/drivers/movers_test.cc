@@ -1,26 +1,25 @@
 // Both movers, on this process's own memory.
 
-#include "drivers/memory/syscall_mover.h"
-
-#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <bit>
-#include <csignal>
+#include <random>
 #include <thread>
 
 #include "drivers/memory/mapped_mover.h"
-#include "test/support/page_progress.h"
+#include "drivers/memory/staged_mover.h"
+#include "drivers/os/error.h"
+#include "drivers/os/system.h"
+#include "drivers/shim/verbs/copier/copier.h"
 #include "test/support/workload.h"
 
 namespace {
 
-/// Called after each system call by which a SyscallMover stores.
+/// Called after each system call by which a HostCopies stores.
 std::function<void()> after_storing_call;
 
 ssize_t reported(ssize_t result) {
@@ -32,52 +31,25 @@ ssize_t reported(ssize_t result) {
 
 // These two take the place of the C library's in this program.
 
-ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_count,
-                          const iovec* remote, unsigned long remote_count,
-                          unsigned long flags) noexcept {
-  return reported(
-      syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags));
+ssize_t pread(int fd, void* into, size_t bytes, off_t offset) {
+  return reported(syscall(SYS_pread64, fd, into, bytes, offset));
 }
 
-ssize_t pwritev(int fd, const iovec* parts, int count, off_t offset) {
-  return reported(syscall(SYS_pwritev, fd, parts, count, offset, 0L));
+ssize_t preadv(int fd, const iovec* parts, int count, off_t offset) {
+  return reported(syscall(SYS_preadv, fd, parts, count, offset, 0L));
 }
 
 namespace braid {
 namespace {
 
 using Kind = Copy::Kind;
-using Route = SyscallMover::Route;
+using channel::StagingHeader;
 
 Copy copy(Kind kind, const void* in_program, void* buffer, uint32_t length) {
   return {.address = reinterpret_cast<uint64_t>(in_program),
           .buffer = static_cast<uint8_t*>(buffer),
           .length = length,
           .kind = kind};
-}
-
-class SyscallMoverTest : public testing::TestWithParam<Route> {
- protected:
-  SyscallMover memory{GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC))};
-};
-
-TEST_P(SyscallMoverTest, MakesMoreCopiesThanOneCallTakesInOrder) {
-  constexpr size_t kPieces = 3000;
-  constexpr uint32_t kPiece = 37;
-  std::vector<uint8_t> source(kPieces * kPiece), program(source.size()), back(source.size());
-  test::fill_random(source, 1);
-  std::vector<Copy> copies;
-  for (size_t piece = 0; piece < kPieces; ++piece) {
-    const size_t at = piece * 7 % kPieces * kPiece;
-    copies.push_back(copy(piece % 2 == 0 ? Kind::kStore : Kind::kStoreAscending, &program[at],
-                          &source[at], kPiece));
-  }
-  copies.push_back(copy(Kind::kLoad, program.data(), back.data(), back.size()));
-  EXPECT_EQ(memory.perform(copies), copies.size());
-  EXPECT_TRUE(test::same_bytes(back, source));
-  const SyscallMover::Traffic& traffic = memory.traffic();
-  EXPECT_EQ(GetParam() == Route::kMemoryFile ? traffic.memory_file : traffic.cross_memory_attach,
-            2 * source.size());
 }
 
 /// A region of that many bytes. In a large one, a run of long stores is streamed past the cache.
@@ -176,29 +148,187 @@ TEST_P(MappedMemory, APollerNeverSeesHalfAWord) {
   EXPECT_EQ(torn, 0);
 }
 
-TEST_P(SyscallMoverTest, StopsAtTheFirstCopyThatFaults) {
+/// A StagedMover with the shim's Copier. The copier starts only when the test first waits for
+/// it, so the mover has by then filled the ring as far as it will.
+class StagedMemory : public testing::Test {
+ protected:
+  static constexpr uint32_t kPacket = 4096;
+  static constexpr size_t kBytes = 3 * StagingHeader::kFileBytes;
+
+  StagedMemory() {
+    mover.attach(ring.mapping.data());
+    test::fill_random(source, 1);
+  }
+
+  void TearDown() override {
+    if (copier_ != nullptr) copier_->stop();
+  }
+
+  /// Copies of adjacent packets, at the same offsets in `program` and in `buffer`.
+  std::vector<Copy> packets(Kind kind, MutableBytes buffer, size_t bytes,
+                            uint32_t each = kPacket) const {
+    std::vector<Copy> copies;
+    for (size_t at = 0; at < bytes; at += each) {
+      copies.push_back(copy(kind, &program[at], &buffer[at], std::min<size_t>(each, bytes - at)));
+    }
+    return copies;
+  }
+
+  /// Returns how many succeeded.
+  size_t perform(std::span<const Copy> copies) {
+    mover.start(copies);
+    return await(copies.size());
+  }
+
+  size_t await(size_t copies) {
+    if (copier_ == nullptr) {
+      copier_ = shim::Copier::start(duplicate(ring.fd.get()), {&doorbell_, wake_.get()});
+    }
+    size_t succeeded = 0;
+    for (bool failed = false; !failed && succeeded < copies; std::this_thread::yield()) {
+      const Mover::Progress progress = mover.poll();
+      succeeded += progress.succeeded;
+      failed = progress.failed;
+    }
+    return succeeded;
+  }
+
+  void protect(size_t offset, int protection) const {
+    checked(mprotect(&program[offset], getpagesize(), protection), "mprotect");
+  }
+
+  const SharedMemory ring{"ring", StagingHeader::kFileBytes};
+  StagingHeader& header = ring.mapping.as<StagingHeader>();
+  StagedMover mover;
+  const SharedMemory pages{"program", kBytes};
+  const MutableBytes program{pages.mapping.data(), kBytes};
+  std::vector<uint8_t> source = std::vector<uint8_t>(kBytes);
+  std::vector<uint8_t> back = std::vector<uint8_t>(kBytes);
+
+ private:
+  channel::Doorbell doorbell_{};
+  const Fd wake_{eventfd(0, EFD_CLOEXEC)};
+  shim::Owned<shim::Copier> copier_;
+};
+
+TEST_F(StagedMemory, MoreBytesThanTheRingHoldsWaitForRoomAndWrapAround) {
+  for (const uint32_t each : {kPacket, 1000U, 4099U}) {
+    test::fill_random(source, each);
+    const std::vector stores = packets(Kind::kStore, source, kBytes, each);
+    const std::vector loads = packets(Kind::kLoad, back, kBytes, each);
+    mover.start(stores);
+    mover.start(loads);
+    ASSERT_EQ(await(stores.size() + loads.size()), stores.size() + loads.size());
+    EXPECT_TRUE(test::same_bytes(program, source));
+    EXPECT_TRUE(test::same_bytes(back, source));
+  }
+  EXPECT_EQ(mover.bytes_moved(), 6 * kBytes);
+}
+
+TEST_F(StagedMemory, MoreRunsThanTheRingHasEntriesAreMadeInOrder) {
+  constexpr size_t kPieces = 3000;
+  constexpr uint32_t kPiece = 37;
+  std::vector<Copy> copies;
+  for (size_t piece = 0; piece < kPieces; ++piece) {
+    const size_t at = piece * 7 % kPieces * kPiece;
+    copies.push_back(copy(piece % 2 == 0 ? Kind::kStore : Kind::kStoreAscending, &program[at],
+                          &source[at], kPiece));
+  }
+  std::ranges::copy(packets(Kind::kLoad, back, kPieces * kPiece), std::back_inserter(copies));
+  mover.start(copies);
+  EXPECT_EQ(header.posted, StagingHeader::kMaxCopies);
+  EXPECT_EQ(await(copies.size()), copies.size());
+  EXPECT_TRUE(
+      test::same_bytes(Bytes(back).first(kPieces * kPiece), Bytes(source).first(kPieces * kPiece)));
+}
+
+TEST_F(StagedMemory, AFaultInAMergedRunFailsItsOwnCopyAndDropsAllLaterOnes) {
+  const size_t hole = size_t{5} * getpagesize();
+  for (const Kind kind : {Kind::kStore, Kind::kReduce, Kind::kLoad}) {
+    const bool loads = kind == Kind::kLoad;
+    std::ranges::fill(program, 0);
+    if (loads) std::ranges::copy(source, program.begin());
+    const Bytes target = loads ? Bytes(back) : program;
+    std::vector copies = packets(kind, loads ? back : source, kBytes, 1000);
+    for (Copy& each : copies) each.reduction = {Reduction::Operator::kSum, Reduction::Type::kInt32};
+    protect(hole, loads ? PROT_NONE : PROT_READ);
+    const size_t good = perform(copies);
+    protect(hole, PROT_READ | PROT_WRITE);
+    ASSERT_EQ(good, hole / 1000);
+    EXPECT_TRUE(test::same_bytes(target.first(good * 1000), Bytes(source).first(good * 1000)));
+    EXPECT_EQ(std::ranges::count(target.subspan(hole), 0), kBytes - hole);
+  }
+}
+
+TEST_F(StagedMemory, SoDoesAFaultAmongShortStoresThatShareACall) {
   const size_t page = getpagesize();
-  auto* pages = static_cast<uint8_t*>(
-      mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   uint64_t ones = ~uint64_t{0};
-  const std::array copies{copy(Kind::kStore, pages, &ones, 8),
-                          copy(Kind::kStore, pages + page - 4, &ones, 8),
-                          copy(Kind::kStore, pages + 2 * page, &ones, 8)};
-  ASSERT_TRUE(memory.can_read(copies[0].address));  // So that nothing is allocated after the hole.
-  munmap(pages + page, page);
-  EXPECT_EQ(memory.perform(copies), 1);
-  EXPECT_EQ(pages[0], 0xff);
-  EXPECT_EQ(pages[2 * page], 0);
-  munmap(pages, page);
-  munmap(pages + 2 * page, page);
+  const std::array copies{copy(Kind::kStore, program.data(), &ones, 8),
+                          copy(Kind::kStore, &program[page - 4], &ones, 8),
+                          copy(Kind::kStore, &program[2 * page], &ones, 8)};
+  protect(page, PROT_NONE);
+  EXPECT_EQ(perform(copies), 1);
+  EXPECT_EQ(program[0], 0xff);
+  EXPECT_EQ(program[2 * page], 0);
+  EXPECT_EQ(perform(std::span(copies).last(1)), 1);
+  EXPECT_EQ(program[2 * page], 0xff);
+}
+
+TEST_F(StagedMemory, AtomicsSeeEachOther) {
+  store(program.data(), uint64_t{5});
+  std::array<AtomicOperands, 3> operands{{{10, 0, 0}, {1, 99, 0}, {2, 15, 0}}};
+  const std::array copies{copy(Kind::kFetchAdd, program.data(), &operands[0], 8),
+                          copy(Kind::kCompareSwap, program.data(), &operands[1], 8),
+                          copy(Kind::kCompareSwap, program.data(), &operands[2], 8)};
+  EXPECT_EQ(perform(copies), 3);
+  EXPECT_EQ(operands[0].original, 5);
+  EXPECT_EQ(operands[1].original, 15);
+  EXPECT_EQ(operands[2].original, 15);
+  EXPECT_EQ(load<uint64_t>(program.data()), 2);
+}
+
+TEST_F(StagedMemory, OnceAbandonedItFailsWhatIsUnfinishedAndPostsNoMore) {
+  const std::vector copies = packets(Kind::kStoreAscending, source, 24, 8);
+  mover.start(copies);
+  header.finished = 1;
+  mover.abandon();
+  const Mover::Progress progress = mover.poll();
+  EXPECT_EQ(progress.succeeded, 1);
+  EXPECT_TRUE(progress.failed);
+  EXPECT_FALSE(mover.poll().failed);
+
+  mover.start(copies);
+  EXPECT_TRUE(mover.poll().failed);
+  EXPECT_EQ(header.posted, copies.size());
+}
+
+TEST_F(StagedMemory, WhateverIsInTheHeaderEachCopyIsReportedOnceAndKeepsToItsBuffer) {
+  constexpr size_t kLoaded = kBytes / 2;
+  std::mt19937 random(1);
+  const std::vector loads = packets(Kind::kLoad, back, kLoaded, 3000);
+  std::ranges::fill(MutableBytes(ring.mapping.data(), ring.mapping.size()), 1);
+  for (int round = 0; round < 100; ++round) {
+    mover.start(loads);
+    size_t reported = 0;
+    for (bool failed = false; !failed && reported < loads.size();) {
+      header.finished = random() % 2 == 0 ? random() : header.posted - random() % 4;
+      header.stopped = random() % 4 == 0 ? random() : 0;
+      header.good_bytes = random() >> random() % 32;
+      test::fill_random(bytes_of(header.copies), random());
+      const Mover::Progress progress = mover.poll();
+      reported += progress.succeeded;
+      failed = progress.failed;
+      ASSERT_LE(reported + (failed ? 1 : 0), loads.size());
+    }
+  }
+  EXPECT_EQ(std::ranges::count(back, 1), kLoaded);
+  EXPECT_EQ(std::ranges::count(back, 0), kBytes - kLoaded);
 }
 
 // A weakly ordered processor may show the stores of one call in any order.
-TEST_P(SyscallMoverTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrderedProcessor) {
-  SyscallMover weak(GetParam(), getpid(), Fd(open("/proc/self/mem", O_RDWR | O_CLOEXEC)), nullptr,
-                    0, SyscallMover::StoreOrder::kWeak);
+TEST_F(StagedMemory, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrderedProcessor) {
   std::vector<uint8_t> ones(1024, 1);
-  alignas(8) std::array<uint8_t, 4096> target{};
+  const Bytes target = program.first(4096);
   std::vector<Copy> copies;
   size_t end = 0;
   for (const auto& [kind, length] : {std::pair{Kind::kStore, 1024},  // The body, in two packets.
@@ -209,57 +339,17 @@ TEST_P(SyscallMoverTest, StoresThatMustKeepTheirOrderShareNoCallOnAWeaklyOrdered
     copies.push_back(copy(kind, &target[end], ones.data(), length));
     end += length;
   }
+  mover.start(copies);
   std::vector<size_t> stored;
   after_storing_call = [&] { stored.push_back(std::ranges::count(target, 1)); };
-  EXPECT_EQ(weak.perform(copies), copies.size());
+  shim::HostCopies weak(ring.fd.get(), ring.mapping.data(), false);
+  for (auto left = std::span(header.copies).first(header.posted); !left.empty();) {
+    left = left.subspan(weak.make(left).count);
+  }
   after_storing_call = nullptr;
   EXPECT_EQ(stored, (std::vector<size_t>{2044, 2048, 2056, 2064, 2066, 2122, 3146}));
   EXPECT_EQ(std::ranges::find(target, 0) - target.begin(), end);
 }
-
-// One madvise holds the memory-map lock throughout, and the mmap queues for that lock as a writer.
-[[noreturn]] void hog_memory_map_lock() {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const test::FreshPages pages;
-  const std::jthread populator(madvise, pages.data, test::kLargeBytes, MADV_POPULATE_WRITE);
-  for (;;) munmap(mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1);
-}
-
-TEST(SyscallMover, LooksForTheProcessWithoutItsMemoryMapLock) {
-  if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) GTEST_SKIP() << "that needs Linux 5.14";
-  EXPECT_TRUE(test::in_some_attempt([] {
-    const int64_t before = test::ResidentBytes(getpid()).anonymous;
-    const pid_t child = checked(fork(), "fork");
-    if (child == 0) hog_memory_map_lock();
-    const SyscallMover memory(Route::kMemoryFile, child,
-                              Fd(open(format("/proc/{}/mem", child).c_str(), O_RDWR | O_CLOEXEC)));
-    const auto present = [&]() -> int64_t { return test::ResidentBytes(child).anonymous - before; };
-    const bool went_on = test::goes_on_during_page_work(
-        [&] { EXPECT_FALSE(memory.is_found_gone()); }, present,
-        [&] { return present() > int64_t{test::kLargeBytes} * 15 / 16 || HasFailure(); });
-    kill(child, SIGKILL);
-    waitpid(child, nullptr, 0);
-    EXPECT_TRUE(memory.is_found_gone());
-    return went_on;
-  }));
-}
-
-TEST_P(SyscallMoverTest, AtomicsSeeEachOther) {
-  volatile uint64_t word = 5;
-  std::array<AtomicOperands, 3> operands{{{10, 0, 0}, {1, 99, 0}, {2, 15, 0}}};
-  const void* target = const_cast<uint64_t*>(&word);
-  const std::array copies{copy(Kind::kFetchAdd, target, &operands[0], 8),
-                          copy(Kind::kCompareSwap, target, &operands[1], 8),
-                          copy(Kind::kCompareSwap, target, &operands[2], 8)};
-  EXPECT_EQ(memory.perform(copies), 3);
-  EXPECT_EQ(operands[0].original, 5);
-  EXPECT_EQ(operands[1].original, 15);
-  EXPECT_EQ(operands[2].original, 15);
-  EXPECT_EQ(uint64_t{word}, 2);
-}
-
-INSTANTIATE_TEST_SUITE_P(Routes, SyscallMoverTest,
-                         testing::Values(Route::kCrossMemoryAttach, Route::kMemoryFile));
 
 }  // namespace
 }  // namespace braid

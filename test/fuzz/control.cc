@@ -1,17 +1,20 @@
 // The daemon's socket: two connections to a whole node with its workers running. Requests come in
 // any order, name each other's objects, are spoilt or cut short, and bring the wrong descriptors.
+// The clients' copiers are late, fail, and scribble on their staging rings.
 
 #include <fcntl.h>
 #include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <csignal>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "apps/braidd/server/session.h"
-#include "drivers/channel/anchor.h"
 #include "drivers/channel/request_bytes.h"
+#include "drivers/channel/staging.h"
 #include "test/fuzz/client.h"
 #include "test/fuzz/memory_port.h"
 
@@ -80,10 +83,8 @@ class Connection {
   void open() {
     Hello hello{};
     if (input_.rarely()) std::ranges::copy("braid0, braid1", hello.devices.begin());
-    const auto greeting = ask(hello);
-    if (greeting && !input_.rarely()) anchor_.map_at(greeting->anchor);
-    const Fd own_memory(::open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-    const auto opened = ask(OpenDevice{{"braid0"}, address()}, own_memory.get());
+    ask(hello);
+    const auto opened = ask(OpenDevice{{"braid0"}});
     if (!opened) return;
     header_ = Mapping(reply_.fds[0].get(), ClientHeader::bytes_for(opened->workers));
     queues_.clear();
@@ -91,7 +92,7 @@ class Connection {
   }
 
   void step() {
-    switch (input_.below(13)) {
+    switch (input_.below(14)) {
       case 0:
         return connect_pair();
       case 1:
@@ -115,6 +116,8 @@ class Connection {
         return name_paths(create_qp(false));
       case 11:
         return post();
+      case 12:
+        return play_copiers();
       default:
         if (input_.rarely()) open();
         if (input_.rarely()) check(ftruncate(memory_file_.get(), input_.byte() << 8) == 0, "size");
@@ -124,15 +127,19 @@ class Connection {
  private:
   uint64_t address() const { return reinterpret_cast<uint64_t>(memory_.data()); }
 
-  // The client is this very process, so the daemon is allowed only memory that holds nothing.
-  void confine(std::vector<uint8_t>& body) const {
-    body.resize(std::max(body.size(), sizeof(Register)));
-    auto request = load<Register>(body.data());
-    if (static_cast<int64_t>(request.address) < 0) return;  // The kernel's half.
-    const uint64_t offset = (request.address - address()) % kMemoryBytes;
-    request.address = address() + offset;
-    if (request.length <= ~request.address) request.length %= kMemoryBytes - offset + 1;
-    store(body.data(), request);
+  /// Reports the posted copies as made, or the first as failed, and makes none.
+  void play_copiers() {
+    for (const auto& [worker, ring] : staging_) {
+      auto& header = ring.as<StagingHeader>();
+      if (input_.rarely()) {
+        header.good_bytes = input_.any<uint16_t>();
+        header.stopped = 1;
+      } else {
+        header.finished = header.posted.load();
+      }
+      if (input_.rarely()) input_.spoil(MutableBytes(ring.data(), offsetof(StagingHeader, copies)));
+      if (input_.rarely()) input_.spoil(bytes_of(header.copy_at(header.posted - 1)));
+    }
   }
 
   /// Whether it was carried out.
@@ -142,7 +149,17 @@ class Connection {
       input_.spoil(body);
       fd = input_.one_of({fd, -1, memory_file_.get(), socket_.get()});
     }
-    if (type == Type::kRegister) confine(body);
+    // A request that is to be repeated may also be followed by any other.
+    for (int tries = 1 + input_.below(4); tries > 0; --tries) {
+      if (!deliver(type, body, fd)) return false;
+      if (reply_.code != kRepeatRequest) break;
+      play_copiers();
+    }
+    return reply_.code == 0;
+  }
+
+  /// Whether there is a reply.
+  bool deliver(Type type, Bytes body, int fd) {
     check(send_message(socket_.get(), static_cast<uint32_t>(type), body, {fd}) == 0, "it reads");
     if (!session_->serve()) {
       session_.reset();
@@ -151,7 +168,7 @@ class Connection {
     if (type == Type::kRaiseCqEvent) return false;
     check(receive_message(socket_.get(), reply_) == 0, "every request is answered");
     check(reply_.code == 0 || reply_.size > 0, "a refusal says why");
-    return reply_.code == 0;
+    return true;
   }
 
   template <class Request>
@@ -176,7 +193,11 @@ class Connection {
         return keep(cqs_, ask(CreateCq{input_.one_of({16U, 1U}), input_.one_of(channels_)}));
       case 2: {
         const uint32_t replaces = input_.rarely() ? input_.one_of(keys_) : 0;
-        const Register request{address(), kMemoryBytes, address(), pd, 0xf, replaces};
+        struct stat file{};
+        check(fstat(memory_file_.get(), &file) == 0, "fstat");
+        Register request{address(), kMemoryBytes, address(), pd, 0xf, replaces};
+        request.file_device = file.st_dev;
+        request.file_inode = file.st_ino;
         keep(keys_, ask(request, input_.flag() ? memory_file_.get() : -1));
         if (input_.rarely())
           ask(AddReduceKey{input_.one_of(keys_), input_.below(5), input_.below(5)});
@@ -221,6 +242,7 @@ class Connection {
     Mapping& chunk = chunks_.emplace_back(reply_.fds[0].get(), made->place.chunk_bytes);
     const Rings rings{chunk.data() + made->place.offset, made->capacity};
     check(chunk && made->place.offset + rings.bytes().size() <= chunk.size(), "rings fit a chunk");
+    staging_[made->worker] = Mapping(reply_.fds[2].get(), StagingHeader::kFileBytes);
     all_handles_.push_back(made->handle);
     return queues_.emplace_back(
         Queue{made->handle, made->qp_number, request.is_ud != 0, made->worker, rings});
@@ -271,7 +293,10 @@ class Connection {
     const uint32_t slot = input_.rarely() ? Doorbell::kFirstSrq : slot_of(queue.handle);
     header_.as<ClientHeader>().doorbell(queue.worker).ring(slot);
     if (input_.rarely()) input_.spoil(MutableBytes(header_.data(), header_.size()));
-    ask(QueryQp{queue.handle});
+    for (uint32_t rounds = 1 + input_.below(4); rounds > 0; --rounds) {
+      ask(QueryQp{queue.handle});
+      if (!input_.rarely()) play_copiers();
+    }
   }
 
   void adjust() {
@@ -343,12 +368,12 @@ class Connection {
   Input& input_;
   const Fd memory_file_ = make_memory_file();
   const Mapping memory_{memory_file_.get(), kMemoryBytes};
-  Anchor anchor_;
   Fd socket_;
   std::optional<daemon::Session> session_;  // It ends before the memory does.
   Message reply_;
   Mapping header_;
   std::vector<Mapping> chunks_;
+  std::map<uint32_t, Mapping> staging_;  // By worker.
   std::vector<Queue> queues_;
   std::vector<uint32_t> all_handles_, pds_, keys_, channels_, cqs_, addresses_, srqs_;
 };

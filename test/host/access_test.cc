@@ -57,13 +57,10 @@ TEST_F(Access, AJobSocketOffersItsDevicesAndNoAdministration) {
   }
 }
 
-TEST_F(Access, TrustingUsersNeedsTheCapability) {
-  configure("trust_users: true");
-  const Command limited =
-      geteuid() == 0 ? Command{"setpriv", "--bounding-set", "-sys_ptrace"} : Command{};
-  const Result result = run(limited + Command{built("braidd"), "--config", file});
-  EXPECT_EQ(result.status, 1);
-  EXPECT_THAT(result.err, HasSubstr("trust_users needs CAP_SYS_PTRACE"));
+TEST_F(Access, AStoredFileWithTrustUsersStillOpensAndNeedsNoCapability) {
+  start("trust_users: true", {},
+        geteuid() == 0 ? Command{"setpriv", "--bounding-set", "-sys_ptrace"} : Command{});
+  EXPECT_STREQ(Hca(socket).context->device->name, "braid0");
 }
 
 TEST_F(Access, TheSlurmRecipeGivesTasksTheirDevicesAndDrainsASickNode) {
@@ -110,12 +107,10 @@ class Container : public testing::Test {
     }
   }
 
-  Result run_job(const Command& more = {}) {
+  Result run_job() {
     chmod((directory_ / "").c_str(), 0755);
-    return run(namespaces_ +
-               Command{source("test/host/container"), install_under(directory_ / "root"),
-                       directory_ / ""} +
-               more);
+    return run(namespaces_ + Command{source("test/host/container"),
+                                     install_under(directory_ / "root"), directory_ / ""});
   }
 
  private:
@@ -128,7 +123,7 @@ TEST_F(Container, OfAnotherUserIsServedByADaemonWithOnlyTheUnitsRights) {
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out, ContainsRegex("Uid:\t[1-9][^\n]*\nCapEff:\t0000000000007000\n"));
   EXPECT_THAT(result.out,
-              ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*\n[^\n]*iB through /proc/self/mem"));
+              ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*\n[^\n]*iB through its copier"));
   EXPECT_THAT(result.out,
               ContainsRegex("1 mapped\n    moved [^ ]* .iB through mapped memory [^,\n]*\n"));
   EXPECT_THAT(result.out, ContainsRegex("\n 65536 +[1-9]"));
@@ -138,13 +133,6 @@ TEST_F(Container, OfAnotherUserIsServedByADaemonWithOnlyTheUnitsRights) {
   for (const char* command : {"capture", "drain", "undrain", "reload", "retire"}) {
     EXPECT_THAT(result.out, HasSubstr(format("A stranger's {}: braid: only root", command)));
   }
-}
-
-TEST_F(Container, TakesTheFastRouteWhenUsersAreTrusted) {
-  const Result result = run_job({"trust_users: true", "CAP_SYS_PTRACE"});
-  ASSERT_TRUE(succeeded(result));
-  EXPECT_THAT(result.out,
-              ContainsRegex("\n  client ib[^\n]*uid 54321[^\n]*\n[^\n]*iB through process_vm"));
 }
 
 }  // namespace

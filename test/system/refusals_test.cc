@@ -26,6 +26,17 @@ int create_qp(TwoNodes& nodes, ibv_qp_cap capacity, ibv_qp_type type = IBV_QPT_R
   return errno_unless(ibv_create_qp(nodes.hca_a.pd.get(), &init));
 }
 
+/// The first QP of an open device, which needs a copier, under that limit.
+int create_first_qp(const Lab& lab, int resource, rlim_t limit) {
+  static const Hca kHca(lab.socket(0));
+  static ibv_cq* const kCq = ibv_create_cq(kHca.context.get(), 1, nullptr, nullptr, 0);
+  const rlimit lowered{limit, limit};
+  checked(setrlimit(resource, &lowered), "setrlimit");
+  std::ignore = setuid(54321);  // Root would be allowed a thread all the same.
+  ibv_qp_init_attr init{.send_cq = kCq, .recv_cq = kCq, .qp_type = IBV_QPT_RC};
+  return errno_unless(ibv_create_qp(kHca.pd.get(), &init));
+}
+
 // An exception must not take the child back into the other tests.
 [[noreturn]] void repeat_and_exit(Lab& lab, const Call& call) {
   try {
@@ -90,6 +101,10 @@ TEST(Refusals, EachCauseIsExplainedOnceWithItsLimitAndItsRemedy) {
     setrlimit(RLIMIT_NOFILE, &none);
     return create_qp(n, {});
   });
+  expect(EFBIG, "a file of 2097152 bytes in memory; raise `ulimit -f`",
+         [](TwoNodes& n) { return create_first_qp(n.lab, RLIMIT_FSIZE, 1 << 20); });
+  expect(EAGAIN, "raise `ulimit -u`",
+         [](TwoNodes& n) { return create_first_qp(n.lab, RLIMIT_NPROC, 0); });
 }
 
 TEST(Refusals, TheQuestionsThatEveryJobAsksPrintNothing) {

@@ -120,6 +120,68 @@ TEST_F(SharedMemoryTest, APrivateMappingOfAFileIsNotMapped) {
   munmap(copy, kBytes);
 }
 
+TEST_F(SharedMemoryTest, ItIsLockedInTheDaemonAsAreTheRings) {
+  const SharedMemory beyond_any_limit("probe", 1 << 30);
+  if (mlock2(beyond_any_limit.mapping.data(), 1 << 30, MLOCK_ONFAULT) != 0) {
+    GTEST_SKIP() << "only root may lock so much memory here";
+  }
+  const OpenFile file;
+  const auto mr = registered(hca_a, file.bytes());
+  const std::string areas = read_file(format("/proc/{}/smaps", lab.pid(0)));
+  for (const char* name : {"test", "braid-staging", "braid-doorbells", "braid-rings"}) {
+    const size_t flags = areas.find("VmFlags:", areas.find(format("/memfd:{} ", name)));
+    ASSERT_NE(flags, std::string::npos) << name;
+    EXPECT_THAT(areas.substr(flags, areas.find('\n', flags) - flags), testing::HasSubstr(" lo "));
+  }
+}
+
+/// One word in two regions of node 1: one that the daemon maps, and one that it cannot, since that
+/// also has a private page.
+class WordOnBothRoutes : public SharedMemoryTest {
+ protected:
+  WordOnBothRoutes() {
+    const size_t page = getpagesize();
+    EXPECT_NE(mmap(&file.bytes()[page], page, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+              MAP_FAILED);
+    mapped = registered(hca_b, file.bytes().first(page));
+    staged = registered(hca_b, file.bytes());
+  }
+
+  const OpenFile file;
+  Handle<ibv_mr> mapped{nullptr, ibv_dereg_mr};
+  Handle<ibv_mr> staged{nullptr, ibv_dereg_mr};
+};
+
+// The program adds too, without a pause, so an addition that is not atomic is sure to lose some.
+TEST_F(WordOnBothRoutes, LosesNoAtomic) {
+  ASSERT_EQ(mapped_regions(1), 1);
+  RcQp c(hca_a);
+  RcQp d(hca_b);
+  connect(c, d);
+  const std::atomic_ref word(file.mapping.as<uint64_t>());
+  uint64_t by_program = 0;
+  uint64_t by_peer = 0;
+  const Nanos deadline = monotonic_now() + kPatience;
+  while (by_peer < 10'000) {
+    for (uint32_t each = 0; each < RcQp::kCapacity.max_send_wr; ++each, by_peer += 2) {
+      ASSERT_EQ(a.post(IBV_WR_ATOMIC_FETCH_AND_ADD, memory_a.piece(0, 8), whole(mapped)), 0);
+      ASSERT_EQ(c.post(IBV_WR_ATOMIC_FETCH_AND_ADD, memory_a.piece(8, 8), whole(staged)), 0);
+    }
+    for (; word < by_program + by_peer && monotonic_now() < deadline; ++by_program) ++word;
+    for (uint32_t each = 0; each < RcQp::kCapacity.max_send_wr; ++each) {
+      for (const RcQp* qp : {&a, &c}) ASSERT_EQ(qp->next_send().status, IBV_WC_SUCCESS);
+    }
+    ASSERT_EQ(word, by_program + by_peer);
+  }
+}
+
+TEST_F(WordOnBothRoutes, HasAReduceKeyOnlyWhereItIsMapped) {
+  uint32_t key = 0;
+  EXPECT_EQ(braid_reduce_key(mapped.get(), BRAID_REDUCE_SUM, BRAID_INT32, &key), 0);
+  EXPECT_EQ(braid_reduce_key(staged.get(), BRAID_REDUCE_SUM, BRAID_INT32, &key), EOPNOTSUPP);
+}
+
 TEST_F(SharedMemoryTest, ATruncatedTargetFailsOnlyItsQp) {
   const OpenFile file;
   const auto mr = registered(hca_b, file.bytes());

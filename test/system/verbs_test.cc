@@ -272,8 +272,25 @@ constexpr uint32_t kCheckOnStalledWorker = SYS_poll;
 constexpr uint32_t kCheckOnStalledWorker = SYS_ppoll;
 #endif
 
+/// A connected pair with memory that the daemons map. A poll may help to copy any other memory,
+/// which takes a system call.
+struct MappedPair : TwoNodes {
+  explicit MappedPair(Lab& used) : TwoNodes(used) { connect(a, b); }
+
+  ibv_sge registered(const Hca& hca) {
+    const Mapping& pages = files.emplace_back("test", 8192).mapping;
+    mrs.emplace_back(ibv_reg_mr(hca.pd.get(), pages.data(), 8192, kFullAccess), ibv_dereg_mr);
+    return {reinterpret_cast<uint64_t>(pages.data()), 5000, mrs.back()->lkey};
+  }
+
+  std::vector<SharedMemory> files;
+  std::vector<Handle<ibv_mr>> mrs;
+  const ibv_sge source = registered(hca_a);
+  const ibv_sge target = registered(hca_b);
+};
+
 // Runs in a child that the kernel kills at any other system call but the one to exit.
-void write_without_system_calls(TwoNodes& nodes) {
+void write_without_system_calls(MappedPair& nodes) {
   std::array<sock_filter, 5> rules{
       {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, kCheckOnStalledWorker, 1, 0),
@@ -287,8 +304,8 @@ void write_without_system_calls(TwoNodes& nodes) {
     _exit(2);
   }
   for (int round = 0; round < 20; ++round) {
-    nodes.b.receive(nodes.memory_b.whole());
-    nodes.a.post(IBV_WR_SEND, nodes.memory_a.piece(0, 5000));
+    nodes.b.receive(nodes.target);
+    nodes.a.post(IBV_WR_SEND, nodes.source);
     for (ibv_cq* cq : {nodes.a.send_cq.get(), nodes.b.receive_cq.get()}) {
       ibv_wc completion{};
       while (ibv_poll_cq(cq, 1, &completion) == 0) continue;
@@ -299,13 +316,11 @@ void write_without_system_calls(TwoNodes& nodes) {
 }
 
 TEST(Verbs, PostingAndPollingMakeNoSystemCallWhileTheWorkerSpins) {
-  TwoNodes sleeping;
-  connect(sleeping.a, sleeping.b);
+  MappedPair sleeping(Lab::shared());
   EXPECT_EXIT(write_without_system_calls(sleeping), testing::KilledBySignal(SIGSYS), "");
 
   Lab lab({}, "idle: spin");
-  TwoNodes spinning(lab);
-  connect(spinning.a, spinning.b);
+  MappedPair spinning(lab);
   EXPECT_EXIT(write_without_system_calls(spinning), testing::ExitedWithCode(0), "");
 }
 

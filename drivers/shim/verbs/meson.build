@@ -8,21 +8,24 @@ private_symbols = custom_target(
   depend_files: 'symbols/private-symbols.txt',
 )
 
+copier_sources = files(
+  'copier/copier.cc',
+  'copier/copy_group.cc',
+  'copier/gpu_copies.cc',
+  'copier/gpu_memory.cc',
+  'copier/host_copies.cc',
+  'gpu/allocation_table.cc',
+)
+
 verbs_library = {
-  'sources': daemon_client + [private_symbols[0]] + files(
+  'sources': daemon_client + copier_sources + [private_symbols[0]] + files(
     '../../../transport/base/reduction.cc',
     '../common/event_source.cc',
     'address.cc',
     'context.cc',
-    'copier/copier.cc',
-    'copier/copy_group.cc',
-    'copier/gpu_copies.cc',
-    'copier/gpu_memory.cc',
-    'copier/host_copies.cc',
     'cq.cc',
     'events.cc',
     'extensions.cc',
-    'gpu/allocation_table.cc',
     'gpu/cuda.cc',
     'job_variables.cc',
     'mr.cc',

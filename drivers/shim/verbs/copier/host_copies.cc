@@ -15,14 +15,6 @@ using Kind = StagedCopy::Kind;
 
 constexpr uint32_t kWordBytes = 8;
 
-// x86 shows the kernel's copies of separate pieces in order. Other processors need a fence, and so
-// a system call, for each store that must keep its place.
-#ifdef __x86_64__
-constexpr bool kShowsStoresInOrder = true;
-#else
-constexpr bool kShowsStoresInOrder = false;
-#endif
-
 // Held for each reduction in this process, so that those of two copiers lose nothing to each other.
 pthread_mutex_t reductions = PTHREAD_MUTEX_INITIALIZER;
 
@@ -37,10 +29,6 @@ uint32_t bytes_of_result(ssize_t result) { return std::max<ssize_t>(result, 0); 
 
 bool is_store(Kind kind) { return kind >= Kind::kStore && kind <= Kind::kStoreAscending; }
 
-bool needs_fences(Kind kind) {
-  return !kShowsStoresInOrder && (kind == Kind::kStoreInOrder || kind == Kind::kStoreAscending);
-}
-
 /// The length of the piece that begins `at` bytes into the copy. The kernel stores a piece's bytes
 /// in any order, so a copy that must ascend has a piece for each word.
 uint32_t piece_bytes(const StagedCopy& copy, uint32_t at) {
@@ -50,7 +38,7 @@ uint32_t piece_bytes(const StagedCopy& copy, uint32_t at) {
 
 bool shares_call(const StagedCopy& last, const StagedCopy& next) {
   const bool same_way = last.kind == Kind::kLoad ? next.kind == Kind::kLoad : is_store(next.kind);
-  return same_way && !needs_fences(next.kind) && next.offset == last.offset + last.length;
+  return same_way && next.offset == last.offset + last.length;
 }
 
 // Has the kernel add zero to the word atomically, which fails if the program may not write there.
@@ -70,15 +58,21 @@ Copied HostCopies::make(std::span<const StagedCopy> copies) {
   const StagedCopy& first = copies.front();
   if (first.is_atomic()) return apply_atomic(first);
   if (first.kind == Kind::kReduce) return reduce(first);
-  return needs_fences(first.kind) ? transfer_fenced(first) : transfer(copies);
+  return needs_fences(first) ? transfer_fenced(first) : transfer(copies);
+}
+
+bool HostCopies::needs_fences(const StagedCopy& copy) const {
+  return !shows_stores_in_order_ &&
+         (copy.kind == Kind::kStoreInOrder || copy.kind == Kind::kStoreAscending);
 }
 
 Copied HostCopies::transfer(std::span<const StagedCopy> copies) {
   size_t joined = 0;
   size_t pieces = 0;
   for (; joined < copies.size(); ++joined) {
-    if (joined > 0 && !shares_call(copies[joined - 1], copies[joined])) break;
-    const size_t with_next = add_pieces(copies[joined], pieces);
+    const StagedCopy& next = copies[joined];
+    if (joined > 0 && (needs_fences(next) || !shares_call(copies[joined - 1], next))) break;
+    const size_t with_next = add_pieces(next, pieces);
     if (with_next > pieces_.size()) break;
     pieces = with_next;
   }

@@ -17,13 +17,23 @@ namespace braid::shim {
 /// or protected gives an error and not a signal, and the shim needs no handler in the program.
 class HostCopies {
  public:
+  // x86 shows the kernel's copies of separate pieces in order. Other processors need a fence, and
+  // so a system call, for each store that must keep its place.
+#ifdef __x86_64__
+  static constexpr bool kShowsStoresInOrder = true;
+#else
+  static constexpr bool kShowsStoresInOrder = false;
+#endif
+
   /// `ring` is a mapping of `file`. Both outlive this object.
-  HostCopies(int file, uint8_t* ring) : file_(file), ring_(ring) {}
+  HostCopies(int file, uint8_t* ring, bool shows_stores_in_order = kShowsStoresInOrder)
+      : file_(file), ring_(ring), shows_stores_in_order_(shows_stores_in_order) {}
 
   /// Makes or fails at least the first of the copies, and as many more as fit one system call.
   Copied make(std::span<const channel::StagedCopy> copies);
 
  private:
+  bool needs_fences(const channel::StagedCopy& copy) const;
   Copied transfer(std::span<const channel::StagedCopy> copies);
   Copied transfer_fenced(const channel::StagedCopy& store) const;
   size_t add_pieces(const channel::StagedCopy& copy, size_t count);
@@ -32,6 +42,7 @@ class HostCopies {
 
   const int file_;
   uint8_t* const ring_;
+  const bool shows_stores_in_order_;
   std::array<iovec, IOV_MAX> pieces_;  // Of the program's memory, for one system call.
 };
 
