@@ -150,9 +150,34 @@ TEST_F(Doctor, NoticesAFileThatIsNotInEffectAndInjectedFaults) {
   EXPECT_THAT(complaints("config"), HasSubstr("systemctl restart braidd"));
 }
 
-TEST_F(Doctor, WarnsOfAPtracePolicyThatForcesTheSlowRoute) {
-  node.write("/proc/sys/kernel/yama/ptrace_scope", "2");
-  EXPECT_THAT(complaints("ptrace"), ContainsRegex("^warning.*ptrace_scope=1"));
+TEST_F(Doctor, SaysWhatKeepsStagingRingsOnSmallPagesAndWhatThatCosts) {
+  node.write("/proc/sys/kernel/osrelease", "6.12.9");
+  node.write("/proc/self/status", "CoreDumping:\t0\nTHP_enabled:\t1\nThreads:\t1");
+  EXPECT_EQ(complaints("memory"), "");
+  node.write("/proc/self/status", "CoreDumping:\t0\nTHP_enabled:\t0\nThreads:\t1");
+  EXPECT_THAT(complaints("memory"), ContainsRegex("^warning: PR_SET_THP_DISABLE.*as safe.*times"));
+  node.write(FakeNode::kSharedHugePages, "always within_size advise never [deny] force");
+  EXPECT_THAT(complaints("memory"), ContainsRegex("is deny.*echo never.*shmem_enabled"));
+  node.remove(FakeNode::kSharedHugePages);
+  EXPECT_THAT(complaints("memory"), HasSubstr("CONFIG_TRANSPARENT_HUGEPAGE"));
+  node.write("/proc/sys/kernel/osrelease", "5.15.0-91-generic");
+  EXPECT_THAT(complaints("memory"), HasSubstr("Linux 6.1 or later"));
+}
+
+TEST_F(Doctor, WarnsOfSwapOnlyIfTheDaemonCannotLockMemory) {
+  start();
+  const std::string process = format("/proc/{}/", status()["pid"].get<pid_t>());
+  node.write(process + "limits", "Max locked memory         8388608     8388608     bytes");
+  node.write(process + "status", "CapEff:\t0000000000003000");
+  node.write("/proc/swaps", "Filename Type Size Used Priority");
+  EXPECT_EQ(complaints("memory"), "");
+  node.write("/proc/swaps", "Filename Type Size Used Priority\n/swap file 1048572 0 -2");
+  EXPECT_THAT(complaints("memory"), ContainsRegex("^warning.*only 8388608 bytes.*LimitMEMLOCK"));
+  node.write(process + "status", "CapEff:\t0000000000004000");
+  EXPECT_EQ(complaints("memory"), "");
+  node.write(process + "status", "CapEff:\t0000000000000000");
+  node.write(process + "limits", "Max locked memory         unlimited   unlimited   bytes");
+  EXPECT_EQ(complaints("memory"), "");
 }
 
 TEST_F(Doctor, FindsADaemonThatIsAbsentElsewhereOrBadlyGuarded) {
@@ -170,9 +195,9 @@ TEST_F(Doctor, FindsADaemonThatIsAbsentElsewhereOrBadlyGuarded) {
 
 TEST_F(Doctor, GoesOnAfterAWrongConfiguration) {
   config = node.config_with("driver: dpdk, devise: eth0");
-  node.write("/proc/sys/kernel/yama/ptrace_scope", "3");
+  node.write(FakeNode::kSharedHugePages, "[deny]");
   EXPECT_THAT(complaints(""),
-              ContainsRegex("braidd.yaml:2: .*did you mean 'device'.*ptrace_scope is 3"));
+              ContainsRegex("braidd.yaml:2: .*did you mean 'device'.*shmem_enabled is deny"));
 }
 
 TEST_F(Doctor, KnowsWhichProgramsWouldMissTheShim) {

@@ -9,7 +9,8 @@ FakeNode::FakeNode() {
   write("/proc/cpuinfo",
         "processor\t: 0\nvendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\nmodel name\t: "
         "EPYC");
-  write("/proc/sys/kernel/yama/ptrace_scope", "1");
+  write("/proc/sys/kernel/osrelease", "6.1.0-18-amd64");
+  write(kSharedHugePages, "always within_size advise [never] deny force");
   write("/sys/devices/system/node/online", "0-1");
   for (const int node : {0, 1}) {
     const std::string home = format("/sys/devices/system/node/node{}", node);

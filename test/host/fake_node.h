@@ -10,6 +10,9 @@ namespace braid::test {
 /// eight PCI switches that each have a GPU and a NIC.
 class FakeNode {
  public:
+  static constexpr const char* kSharedHugePages =
+      "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
+
   static constexpr std::array kNics{"0000:18:00.0", "0000:40:00.0", "0000:4f:00.0", "0000:5e:00.0",
                                     "0000:9a:00.0", "0000:aa:00.0", "0000:c0:00.0", "0000:dc:00.0"};
 

@@ -50,7 +50,11 @@ struct DaemonSetup {
 /// Drivers, IOMMU, links, MTUs, forwarding, NUMA placement and hugepages.
 void check_hardware(const DaemonSetup& setup, Findings& findings);
 
-void check_ptrace_policy(const Host& host, Findings& findings);
+/// Whether a program that is started from here could make its staging rings huge pages.
+void check_staging_pages(const Host& host, Findings& findings);
+
+/// Warns if memory that the running daemon maps could be swapped out.
+void check_memory_locking(const Host& host, pid_t daemon, Findings& findings);
 
 /// Whether every user can reach a socket that exists, and none can replace it.
 void check_socket_permissions(const std::filesystem::path& socket, Findings& findings);

@@ -121,9 +121,10 @@ Findings run_checks(const DoctorOptions& options) {
     }
     check_hardware(setup, findings);
   }
-  check_ptrace_policy(host, findings);
+  check_staging_pages(host, findings);
 
   if (status) {
+    check_memory_locking(host, daemon_at(socket), findings);
     check_daemon(*status, findings);
   } else if (elsewhere) {
     findings.fail("daemon",

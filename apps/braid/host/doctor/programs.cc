@@ -1,13 +1,16 @@
-// Checks that programs can reach the daemon, and that the daemon can reach their memory.
+// Checks that programs can reach the daemon, and that their memory is reached at full speed.
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include <cstring>
 #include <fstream>
+#include <sstream>
 
 #include "apps/braid/host/doctor/checks.h"
 #include "apps/braid/run/run.h"
@@ -118,20 +121,59 @@ void check_not_system_wide(Findings& findings) {
              library_directory().string()));
 }
 
+/// The word that follows `key` in a file of /proc; empty when there is none.
+std::string word_after(const std::string& key, const std::string& text) {
+  std::string word;
+  if (const size_t at = text.find(key); at != std::string::npos) {
+    std::istringstream(text.substr(at + key.size())) >> word;
+  }
+  return word;
+}
+
 }  // namespace
 
-void check_ptrace_policy(const Host& host, Findings& findings) {
-  const std::string scope = host.read("/proc/sys/kernel/yama/ptrace_scope");
-  if (scope.empty() || scope == "0" || scope == "1") {
-    findings.pass("ptrace", "braidd may take the fast route to its own user's memory");
+void check_staging_pages(const Host& host, Findings& findings) {
+  const auto warn = [&](std::string_view cause, std::string fix) {
+    findings.warn("memory",
+                  format("{}, so programs' staging rings have small pages; that is as safe, but "
+                         "a 4 KiB packet of ordinary memory takes 3 to 4 times as long to copy",
+                         cause),
+                  std::move(fix));
+  };
+  const std::string setting = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
+  const std::string policy = host.read(setting);
+  if (strverscmp(host.read("/proc/sys/kernel/osrelease").c_str(), "6.1") < 0) {
+    warn("this kernel has no MADV_COLLAPSE", "uname -r   # boot Linux 6.1 or later");
+  } else if (policy.empty()) {
+    warn("this kernel has no transparent huge pages",
+         "uname -r   # boot a kernel with CONFIG_TRANSPARENT_HUGEPAGE");
+  } else if (absl::StrContains(policy, "[deny]")) {
+    // With `never`, memory becomes a huge page only by MADV_COLLAPSE, so no other program changes.
+    warn("shmem_enabled is deny", "echo never | sudo tee " + setting);
+  } else if (word_after("THP_enabled:", host.read("/proc/self/status")) == "0") {
+    warn("PR_SET_THP_DISABLE is set for this process and its children",
+         "grep THP_enabled /proc/$PPID/status   # find the launcher that sets it, and unset it "
+         "there");
+  } else {
+    findings.pass("memory", "programs' staging rings can be huge pages");
+  }
+}
+
+void check_memory_locking(const Host& host, pid_t daemon, Findings& findings) {
+  const bool has_swap = absl::StrContains(host.read("/proc/swaps"), "\n");  // After its heading.
+  const std::string limit =
+      word_after("Max locked memory", host.read(format("/proc/{}/limits", daemon)));
+  const std::string capabilities =
+      word_after("CapEff:", host.read(format("/proc/{}/status", daemon)));
+  if (!has_swap || limit.empty() || limit == "unlimited" ||
+      (std::strtoull(capabilities.c_str(), nullptr, 16) & CAP_TO_MASK(CAP_IPC_LOCK)) != 0) {
     return;
   }
-  // A scope of 3 cannot be lowered until the next boot.
-  findings.warn(
-      "ptrace",
-      format("Yama's ptrace_scope is {}, so all programs take the slower memory route", scope),
-      format("echo kernel.yama.ptrace_scope=1 | sudo tee /etc/sysctl.d/99-braid.conf && {}",
-             scope == "3" ? "sudo reboot" : "sudo sysctl --system"));
+  findings.warn("memory",
+                format("this host has swap and braidd may lock only {} bytes, so one program's "
+                       "swapped-out page can delay every program",
+                       limit),
+                "sudo systemctl edit braidd   # set LimitMEMLOCK=infinity, and restart it");
 }
 
 void check_socket_permissions(const fs::path& socket, Findings& findings) {
