@@ -65,14 +65,14 @@ PlayedPeer::PlayedPeer()
   socket_.ask_for_receive_buffer(4 << 20);
   fill_random(source, 1);
   fill_random(memory_, 2);
-  original_ = memory_;
+  original_.assign(memory_.begin(), memory_.end());
   region_.reset(ibv_reg_mr(hca.pd.get(), &memory_[kRegionBytes], kRegionBytes, kFullAccess));
   if (region_ == nullptr) throw_errno("reg_mr");
 }
 
 void PlayedPeer::TearDown() {
-  EXPECT_TRUE(same_bytes(Bytes(memory_).first(kRegionBytes), Bytes(original_).first(kRegionBytes)));
-  EXPECT_TRUE(same_bytes(Bytes(memory_).last(kRegionBytes), Bytes(original_).last(kRegionBytes)));
+  EXPECT_TRUE(same_bytes(memory_.first(kRegionBytes), Bytes(original_).first(kRegionBytes)));
+  EXPECT_TRUE(same_bytes(memory_.last(kRegionBytes), Bytes(original_).last(kRegionBytes)));
   EXPECT_TRUE(witness.others_go_on());
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "drivers/os/system.h"
 #include "drivers/port/udp/socket.h"
 #include "test/support/test_bed.h"
 #include "test/support/workload.h"
@@ -76,7 +77,7 @@ class PlayedPeer : public testing::Test {
   /// Packet `posn` of a write of `length` bytes of `source` to the start of the region.
   wire::DataPacket write(Target& to, uint16_t msn, uint32_t length, uint16_t posn = 0);
 
-  Bytes region() const { return Bytes(memory_).subspan(kRegionBytes, kRegionBytes); }
+  Bytes region() const { return memory_.subspan(kRegionBytes, kRegionBytes); }
   ibv_sge piece(uint32_t length) const {
     return {reinterpret_cast<uint64_t>(region().data()), length, region_->rkey};
   }
@@ -100,7 +101,11 @@ class PlayedPeer : public testing::Test {
   const ibv_gid gid_;
   const udp::Socket socket_;
   const Target sentinel_{hca, gid_};  // Echoes from its peer are answered at any rate.
-  std::vector<uint8_t> memory_ = std::vector<uint8_t>(3 * kRegionBytes);
+
+  // The daemon maps this memory, so it has made a packet's copies before it answers a later echo.
+  // The region begins and ends inside a page, so the daemon's mapping has guard bytes too.
+  const SharedMemory file_{"played-peer", size_t{4} * kRegionBytes};
+  const MutableBytes memory_{file_.mapping.data() + 2048, size_t{3} * kRegionBytes};
   std::vector<uint8_t> original_;
   Handle<ibv_mr> region_{nullptr, ibv_dereg_mr};  // The middle third.
 };
