@@ -34,10 +34,7 @@ class Build:
 
 @contextlib.contextmanager
 def deployed(tree: Path) -> Iterator[Build]:
-    """A copy that every user can run. Its jobs are another user's than its daemons, if possible.
-
-    The daemon reaches its own user's memory by a faster route than a cluster's users get.
-    """
+    """A copy that every user can run. Its jobs are another user's than its daemons, if possible."""
     if missing := [path for path in NEEDED if not (tree / path).is_file()]:
         raise Failure(f"{tree} has no {missing[0]}; build its targets `runtime` and `benchmarks`")
     with scratch_directory() as copy:

@@ -12,7 +12,7 @@ from functools import partial
 from . import kernel_wire, micro, nccl, tcp
 from .build import Build
 from .details import Details
-from .lab import WIRE, Lab, Nodes, running_lab
+from .lab import WIRE, Lab, Nodes, running_lab, shareable_files
 from .rows import Group, Kind, Take
 
 Setup = Callable[[Build, ExitStack], Group]
@@ -104,6 +104,21 @@ def bandwidth(build: Build, stack: ExitStack) -> Group:
     group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)
     group.at_least(0.62, "Ordinary memory against the raw limit", ordinary, raw)
     group.at_least(3, "Ordinary memory against TCP without offloads", ordinary, *slow_tcp)
+    return group
+
+
+@benchmark
+def memory(build: Build, stack: ExitStack) -> Group:
+    group = Group(f"ib_write_bw, whose messages are its working set, on {WIRE}", slice_ms=300)
+    lab = stack.enter_context(running_lab(build))
+    for mebibytes in (1, 256):
+        size = mebibytes << 20
+        shared, ordinary = (
+            group.add(f"{mebibytes} MiB of {kind}", "Gb/s", partial(lab.write_gbps, size, files))
+            for kind, files in (("shareable memory", stack.enter_context(shareable_files(size))),
+                                ("malloc's", None))
+        )
+        group.at_least(0.75, f"malloc against shareable, {mebibytes} MiB", ordinary, shared)
     return group
 
 

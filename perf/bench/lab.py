@@ -59,13 +59,20 @@ class Lab(Nodes):
         """The command that runs a program as a job on that node."""
         return [*self.build.as_job, *self.prefix, "exec", str(node), "--", *command]
 
-    def perftest(self, command: list[str]) -> list[float]:
-        """Returns the row of results of the client, which is on node 1."""
+    def perftest(self, command: list[str], files: Path | None = None) -> list[float]:
+        """Returns the row of results of the client, which is on node 1.
+
+        Each node's memory is the file of its number in `files`, or else comes from malloc.
+        """
         port = free_port()
-        command = [*command, "-F", "-p", str(port)]
-        with started(self.on(0, command)) as server:
+
+        def end(node: int) -> list[str]:
+            memory = [f"--mmap={files}/{node}"] if files else []
+            return self.on(node, [*command, *memory, "-F", "-p", str(port)])
+
+        with started(end(0)) as server:
             wait_for_listener(server, port)
-            lines = run(self.on(1, [*command, "127.0.0.1"])).splitlines()
+            lines = run([*end(1), "127.0.0.1"]).splitlines()
             output_of(server)
         rows = [line.split() for line in lines if line.strip()[:1].isdigit()]
         if not rows:
@@ -75,6 +82,12 @@ class Lab(Nodes):
     def write_latency_us(self, milliseconds: int) -> float:
         """The median of half a round trip, which perftest calls typical."""
         return self.perftest(["ib_write_lat", "-s", "64", "-n", str(15 * milliseconds)])[4]
+
+    def write_gbps(self, message_bytes: int, files: Path | None, milliseconds: int) -> float:
+        """Has ib_write_bw move as many messages as 64 Gb/s would in that time, and five or more."""
+        count = max(5, milliseconds * 8_000_000 // message_bytes)
+        return self.perftest(["ib_write_bw", "-s", str(message_bytes), "-n", str(count),
+                              "--noPeak", "--report_gbits"], files)[3]
 
     def daemons(self) -> list[Path]:
         return [Path("/proc", run([*self.prefix, "pid", str(node)]).strip()) for node in (0, 1)]
@@ -134,6 +147,17 @@ class Lab(Nodes):
             elapsed = time.monotonic() - began
             transfer.result()
         return 1000 * elapsed
+
+
+@contextlib.contextmanager
+def shareable_files(message_bytes: int) -> Iterator[Path]:
+    """Memory for Lab.perftest that the daemons can map. perftest takes twice a message's size."""
+    with scratch_directory("/dev/shm") as directory:
+        for node in (0, 1):
+            with open(directory / str(node), "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, 2 * message_bytes)
+                os.fchmod(file.fileno(), 0o666)
+        yield directory
 
 
 @contextlib.contextmanager

@@ -19,9 +19,9 @@ class Failure(Exception):
 
 
 @contextlib.contextmanager
-def scratch_directory() -> Iterator[Path]:
+def scratch_directory(parent: str = "/tmp") -> Iterator[Path]:
     """One that every user may read. It is not in $TMPDIR, which may be too long for a socket."""
-    with tempfile.TemporaryDirectory(prefix="braid-bench-", dir="/tmp") as directory:
+    with tempfile.TemporaryDirectory(prefix="braid-bench-", dir=parent) as directory:
         Path(directory).chmod(0o755)
         yield Path(directory)
 
