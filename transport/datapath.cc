@@ -70,7 +70,7 @@ inline bool Datapath::advance(BatchQueue& queue) {
   if (Batch* late = queue.take_late_batch()) Engine::on_late(*late);
   bool any = false;
   for (; Batch* batch = queue.finished_batch(); queue.pop(engine_.now())) {
-    if (batch->unbuffered > 0) {
+    if (batch->unbuffered > 0 && !queue.is_abandoned()) {
       engine_.await_buffers(*batch);
       break;
     }
@@ -92,6 +92,7 @@ void Datapath::spill_oldest() {
 void Datapath::retire(Batch& batch) {
   engine_.retire(batch);
   if (batch.direction == Batch::Direction::kTransmit) {
+    batch.datagrams.resize(batch.datagrams.size() - std::exchange(batch.unbuffered, 0));
     for (Datagram& packet : batch.datagrams) {
       if (packet.data != nullptr) framing_of(packet).seal(packet);
     }

@@ -33,9 +33,7 @@ ClientView& ClientWorkers::least_loaded() {
   });
 }
 
-void ClientWorkers::abandon_copies() {
-  on_each([](ClientView& each) { each.movers().staged.abandon(); });
-}
+void ClientWorkers::abandon_copies() { on_each(&ClientView::abandon_copies); }
 
 // Only F_OFD_GETLK also finds the lock of a client that is in the daemon's own process.
 bool ClientWorkers::is_program_gone() const {

@@ -19,7 +19,6 @@ class StagedMover final : public Mover {
 
   /// The copier has gone. Each copy that it has not finished fails, and so does each later one.
   void abandon() { abandoned_ = true; }
-  bool is_abandoned() const { return abandoned_; }
 
   void start(std::span<const Copy> copies) override;
   Progress poll() override;

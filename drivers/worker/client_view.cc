@@ -28,14 +28,19 @@ void ClientView::call(absl::FunctionRef<void()> task) {
   if (!idle) throw copies_in_flight();
 }
 
+void ClientView::abandon_copies() {
+  movers_.staged.abandon();
+  batches_.abandon();
+}
+
 Fd ClientView::staging_file(const std::shared_ptr<Account>& account) {
   constexpr uint64_t kRingBytes = channel::StagingHeader::kFileBytes;
   if (!staging_) {
-    // While the copier is stalled, the packets that wait for it take about as much as the ring.
+    // While the copier is stalled, the packets that wait for it take up to 5 MiB more.
     staging_ = {Charge(account, {.descriptors = 1,
                                  .mappings = 1,
                                  .address_bytes = kRingBytes,
-                                 .memory_bytes = 2 * kRingBytes}),
+                                 .memory_bytes = kRingBytes + (5 << 20)}),
                 SharedMemory("braid-staging", kRingBytes)};
     worker_.call([this] { movers_.staged.attach(staging_->ring.mapping.data()); });
   }
@@ -101,7 +106,7 @@ void ClientView::take_work() {
 }
 
 void ClientView::on_memory_fault() {
-  if (movers_.staged.is_abandoned()) std::ranges::for_each(queues_.objects(), &WorkQueue::silence);
+  if (batches_.is_abandoned()) std::ranges::for_each(queues_.objects(), &WorkQueue::silence);
 }
 
 }  // namespace braid::device

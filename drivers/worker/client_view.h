@@ -47,6 +47,10 @@ class ClientView final : public QueueScheduler, private WorkSource {
   /// the client back until the call is repeated with success.
   void call(absl::FunctionRef<void()> task);
 
+  /// Fails the copies that wait for the client's copier, and all later ones. From the worker's next
+  /// pass on, no batch is in flight.
+  void abandon_copies();
+
   /// The staging ring's file, for the client. The first call makes the ring, and charges `account`.
   Fd staging_file(const std::shared_ptr<Account>& account);
 

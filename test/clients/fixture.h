@@ -119,6 +119,7 @@ class RawClient {
   Fd header_file_;  // Kept open for its lock.
   std::array<Mapping, channel::kMaxRingChunks> chunks_;
   std::array<Fd, channel::kMaxWorkers> wakes_;
+  const shim::AllocationTable on_gpus_;
   std::array<std::unique_ptr<shim::Copier, StopCopier>, channel::kMaxWorkers> copiers_;
 };
 

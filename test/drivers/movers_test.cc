@@ -182,7 +182,7 @@ class StagedMemory : public testing::Test {
 
   size_t await(size_t copies) {
     if (copier_ == nullptr) {
-      copier_ = shim::Copier::start(duplicate(ring.fd.get()), {&doorbell_, wake_.get()});
+      copier_ = shim::Copier::start(duplicate(ring.fd.get()), {&doorbell_, wake_.get()}, on_gpus_);
     }
     size_t succeeded = 0;
     for (bool failed = false; !failed && succeeded < copies; std::this_thread::yield()) {
@@ -207,6 +207,7 @@ class StagedMemory : public testing::Test {
 
  private:
   channel::Doorbell doorbell_{};
+  const shim::AllocationTable on_gpus_;
   const Fd wake_{eventfd(0, EFD_CLOEXEC)};
   shim::Owned<shim::Copier> copier_;
 };

@@ -304,6 +304,18 @@ TEST_F(StalledJob, KeepsFewBuffersAndDoesNotHoldBackALateClient) {
   }
 }
 
+TEST_F(StalledJob, NeedsNoBuffersToBecomeIdleOnceAbandoned) {
+  const auto is_idle = [](const FakeClient& client) { return client.batches.is_idle(); };
+  for (FakeClient& client : b.clients) client.movers[0].stalled = false;
+  b.poll();
+  ASSERT_FALSE(std::ranges::all_of(b.clients, is_idle));
+  for (FakeClient& client : b.clients) client.batches.abandon();
+  b.poll();
+  EXPECT_TRUE(std::ranges::all_of(b.clients, is_idle));
+  run_for(1ms);
+  EXPECT_EQ(b.buffers_lent(), 0);
+}
+
 TEST_F(StalledJob, LosesAndReordersNothingThatWasSpilled) {
   ASSERT_GT(counted_by_b().spilled_packets, 100 * kLimit);
   const Nanos resumed_at = now;

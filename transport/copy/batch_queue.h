@@ -106,6 +106,10 @@ class BatchQueue {
   /// A paused queue becomes idle as soon as its movers have caught up.
   void set_paused(bool paused);
 
+  /// The client has gone. Its spilled packets no longer wait for a port's buffers, but are dropped.
+  void abandon() { abandoned_ = true; }
+  bool is_abandoned() const { return abandoned_; }
+
   /// Each calls the waiter once: when the next batch retires, or when either direction has room
   /// again. A waiter waits for only one of the two at a time.
   void await_batch(Waiter& waiter) { batch_waiters_.push_back(waiter.link_); }
@@ -134,6 +138,7 @@ class BatchQueue {
   Nanos load_delay_{};
   bool paused_ = false;
   bool stalled_ = false;
+  bool abandoned_ = false;
   List<Waiter> batch_waiters_;
   List<Waiter> room_waiters_;
   CopyRunner runner_;
