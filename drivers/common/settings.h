@@ -18,7 +18,7 @@ enum class Idle : uint8_t { kAdaptive, kSpin };
 /// A worker that sleeps, or shares its core, adds far more to a round trip than one that spins.
 constexpr HostTiming timing_of(Idle idle) {
   return idle == Idle::kSpin ? HostTiming{100us, 100us, 1ms, 5ms}
-                             : HostTiming{200us, 200us, 5ms, 10ms};
+                             : HostTiming{200us, 200us, 5ms, 10ms, 1ms};
 }
 
 struct PlaneSettings {

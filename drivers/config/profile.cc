@@ -89,10 +89,12 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
     p.average_window = value.integer(1, 128);
     if (p.average_window > p.fwnd_max / 2) value.fail("it is above half of fwnd_max");
   };
-  const auto read_probe_delay = [&p](const Value& value) {
-    p.min_probe_delay = value.time(0s, 1s);
-    if (p.tail_probes == 0) value.fail("it has no effect while tail_probes is 0");
-    if (p.min_probe_delay > p.max_rto) value.fail("it is above max_rto");
+  const auto probe_delay_reader = [&p](Nanos& delay) {
+    return [&p, &delay](const Value& value) {
+      delay = value.time(0s, 1s);
+      if (p.tail_probes == 0) value.fail("it has no effect while tail_probes is 0");
+      if (delay > p.max_rto) value.fail("it is above max_rto");
+    };
   };
   const auto read_initial_rto = [&p](const Value& value) {
     p.initial_rto = value.time(1us, 1s);
@@ -145,7 +147,8 @@ std::vector<Field> profile_fields(Profile& p, const HostTiming& host) {
       time_field("min_rto", p.min_rto, 1us, 1s),
       time_field("max_rto", p.max_rto, 1us, 1s),
       {"initial_rto", read_initial_rto},
-      {"min_probe_delay", read_probe_delay},
+      {"min_probe_delay", probe_delay_reader(p.min_probe_delay)},
+      {"lossless_probe_delay", probe_delay_reader(p.lossless_probe_delay)},
       time_field("rto_offset", p.rto_offset, 0s, 1s),
       integer_field("rto_packets", p.rto_packets, 1, 256),
       integer_field("linear_timeouts", p.linear_timeouts, 0, 200),

@@ -102,6 +102,7 @@ TEST(Config, ASettingThatCouldHaveNoEffectIsRefused) {
               HasSubstr("profiles[1].destinations[0]: the profile a has this destination too"));
   for (const auto& [keys, cause] : std::vector<std::pair<std::string, std::string>>{
            {"tail_probes: 0, min_probe_delay: 1ms", "no effect while tail_probes is 0"},
+           {"lossless_probe_delay: 1s", "lossless_probe_delay: it is above max_rto"},
            {"min_probe_delay: 1s", "min_probe_delay: it is above max_rto"},
            {"initial_rto: 1s", "initial_rto: it is above max_rto"},
            {"initial_rto: 1s, max_rto: 1s", "accepted"},

@@ -341,6 +341,26 @@ TEST(DefaultProfile, NeedsNoTimeoutForALostTailOrALostRetransmission) {
   }
 }
 
+TEST(DefaultProfile, ProbesLaterWhileThePathHasShownNoLoss) {
+  constexpr Nanos kDelay = 300us;
+  Pair::Options options;
+  options.profile.lossless_probe_delay = kDelay;
+  Pair pair(options);
+  size_t sends = 0;
+  const auto time_of_write = [&](bool is_lost) {
+    if (is_lost) pair.drop_once([](const Flight& flight) { return flight.data().has_value(); });
+    const Nanos began = pair.now;
+    pair.write_packets(1);
+    EXPECT_TRUE(pair.await_sends(pair.requester, ++sends));
+    return pair.now - began;
+  };
+  for (int write = 0; write < 100; ++write) time_of_write(false);
+  EXPECT_LT(time_of_write(true), kDelay);
+  for (int write = 0; write < 128; ++write) time_of_write(false);
+  EXPECT_GT(time_of_write(true), kDelay);
+  EXPECT_LT(time_of_write(true), kDelay);
+}
+
 TEST(DefaultProfile, LearnsToTolerateSwitchesThatSpray) {
   const auto resent_fraction = [](SackMode mode) {
     Pair::Options options;

@@ -16,6 +16,7 @@ void favour_short_messages(Profile& profile, const HostTiming& host) {
   profile.omega = host.batching_delay / 4;
   profile.nic_queue = host.batching_delay / 4;
   profile.prompt_worker = true;
+  profile.lossless_probe_delay = 0ns;
 }
 
 void steer_by_delay(Profile& profile) {
@@ -55,6 +56,7 @@ std::optional<Profile> builtin_profile(std::string_view name, const HostTiming& 
   profile.sack = SackMode::kAdaptive;
   profile.resend_lost_retransmissions = true;
   profile.tail_probes = 4;
+  profile.lossless_probe_delay = host.lossless_probe_delay;
   profile.outage_probes = true;
   profile.throttle = true;
 

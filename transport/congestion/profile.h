@@ -71,6 +71,7 @@ struct Profile {
   uint32_t tail_probes = 0;
   bool outage_probes = false;
   Nanos min_probe_delay{};
+  Nanos lossless_probe_delay{};
   Nanos default_rtt{};
   Nanos initial_rto{};
   Nanos min_rto{};
@@ -102,6 +103,7 @@ struct HostTiming {
   Nanos min_probe_delay;
   Nanos min_rto;
   Nanos initial_rto;
+  Nanos lossless_probe_delay{};  // For a worker that sleeps, and so pays for each timer.
 };
 
 /// An engine with no host around it, as in the simulator.

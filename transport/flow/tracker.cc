@@ -91,6 +91,7 @@ AckOutcome Tracker::apply(const wire::Ack& ack, Nanos echoed, const LossPolicy& 
       ++(refused ? outcome.refused : outcome.delivered);
       outcome.reordered |=
           packet->last == Resend::kHole ? echoed < packet->sent_at : packet->due == Resend::kHole;
+      outcome.repaired |= packet->last != Resend::kNo && echoed >= packet->sent_at;
       const Fragment fragment = packet->fragment();
       packet = remove(previous, packet);
       settled(fragment, !refused);

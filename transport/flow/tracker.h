@@ -50,6 +50,7 @@ struct AckOutcome {
   uint32_t refused = 0;
   uint32_t lost = 0;
   bool reordered = false;  // A packet taken for lost was only late.
+  bool repaired = false;   // A retransmission has been delivered.
 };
 
 /// The transmitter's packet tracker for one flow (4.4.1). It lists only the packets that are still

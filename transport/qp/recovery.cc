@@ -8,6 +8,10 @@ constexpr int kRoundTripsToForgetReordering = 16;
 // In an incast a whole first flight can be dropped, and the initial timeout is very long.
 constexpr int kFirstProbeRoundTrips = 8;
 
+// After this many acknowledgments that show no loss, Profile::lossless_probe_delay applies. So that
+// delay is paid at most once in this many round trips.
+constexpr int kAcksOfLosslessPath = 128;
+
 }  // namespace
 
 LossPolicy Recovery::policy_for(const TxFlow& flow) const {
@@ -21,6 +25,8 @@ LossPolicy Recovery::policy_for(const TxFlow& flow) const {
 // `reordering_` grows by an eighth of a round trip in each round trip that shows a needless
 // retransmission, and shrinks slowly once there are no more.
 void Recovery::on_acknowledgment(const AckOutcome& outcome, Nanos now) {
+  lossless_acks_ =
+      outcome.lost > 0 || outcome.repaired ? 0 : std::min(lossless_acks_ + 1, kAcksOfLosslessPath);
   if (profile_.sack != SackMode::kAdaptive || (!outcome.reordered && reordering_ == 0ns)) return;
   const Nanos round_trip = qp_rtt_.smoothed();
   const Nanos unchanged_for = now - reordering_changed_at_;
@@ -67,7 +73,10 @@ Nanos Recovery::probe_delay(const TxFlow& flow) const {
   const Nanos expected = path.known() ? std::max(rtt_of(flow).smoothed(), path.smoothed())
                                       : profile_.default_rtt * kFirstProbeRoundTrips;
   const Nanos margin = std::max(expected / 4, 4 * path.deviation()) + reordering_;
-  return std::min(std::max(expected + margin, profile_.min_probe_delay), profile_.max_rto);
+  const Nanos if_lossless =
+      lossless_acks_ == kAcksOfLosslessPath ? profile_.lossless_probe_delay : 0ns;
+  return std::min(std::max({expected + margin, profile_.min_probe_delay, if_lossless}),
+                  profile_.max_rto);
 }
 
 bool Recovery::is_too_old(const TxFlow& flow, Nanos echoed, Nanos now) const {

@@ -19,7 +19,7 @@ class Recovery {
 
   LossPolicy policy_for(const TxFlow& flow) const;
 
-  /// Learns how much the network reorders.
+  /// Learns whether the network loses packets, and how much it reorders them.
   void on_acknowledgment(const AckOutcome& outcome, Nanos now);
 
   /// When the flow's timer expires; kNever when it has nothing in the network, or has a packet
@@ -64,6 +64,7 @@ class Recovery {
   Nanos initial_rto_ = profile_.initial_rto;
   Nanos reordering_{};  // How late a packet may be without counting as lost.
   Nanos reordering_changed_at_{};
+  int lossless_acks_ = 0;  // In a row.
 };
 
 }  // namespace braid
