@@ -89,6 +89,8 @@ struct SendWqe {
   static constexpr uint8_t kInline = 4;
   static constexpr uint8_t kCompletionFenced = 8;
   static constexpr uint8_t kSolicited = 16;
+  static constexpr uint8_t kMayLoadEarly = 32;  // For both, see QueueHeader::early_load.
+  static constexpr uint8_t kLoadedEarly = 64;
 
   // A UD send has its destination where other requests have their remote memory.
   void set_destination(uint32_t address_handle, uint32_t qp_number, uint32_t qkey) {
@@ -130,10 +132,17 @@ struct QueueHeader {
   // Written by the daemon.
   alignas(kCacheLine) std::atomic<ibv_qp_state> state;
   std::atomic<uint32_t> receive_wanted;  // Only then is a new receive worth waking the worker for.
+  std::atomic<uint32_t> staged_key;      // See `early_load`.
 
   // Written by the daemon, for an SRQ. The shim cannot count an SRQ's completions, which go to many
   // CQs and may be discarded.
   alignas(kCacheLine) std::atomic<uint32_t> receives_retired;
+
+  /// Written by the client: the payload of a request that was alone in the send ring, and had one
+  /// short SGE. Such a request has kMayLoadEarly, and the daemon puts its key in `staged_key` if
+  /// its memory is staged. The client loads the next such request with that key as it posts it, and
+  /// adds kLoadedEarly. That spares the request a round trip to the copier.
+  alignas(kCacheLine) std::array<uint8_t, 256> early_load;
 };
 
 /// Where things are in the memory of one QP, tag or SRQ: the header, the send ring, the receive

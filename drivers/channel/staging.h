@@ -63,6 +63,7 @@ struct StagingHeader {
   /// A futex. The copier sets it and then reads `posted`, and the worker writes `posted` and then
   /// reads it, so at least one sees the other.
   std::atomic<uint32_t> copier_asleep;
+  std::atomic<uint32_t> worker_core;  // Where the worker was when it last posted.
 
   alignas(kCacheLine) std::atomic<uint32_t> finished;
   std::atomic<uint32_t> stopped;

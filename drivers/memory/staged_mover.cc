@@ -1,7 +1,10 @@
 #include "drivers/memory/staged_mover.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "drivers/os/bare/futex.h"
 
@@ -13,6 +16,7 @@ using channel::StagedCopy;
 using channel::StagingHeader;
 
 constexpr uint32_t kRoomBytes = StagingHeader::kFileBytes - StagingHeader::kFirstByte;
+constexpr uint32_t kStreamBytes = 32 << 10;  // Fewer suggest a short message, which must not wait.
 static_assert(sizeof(AtomicOperands) == sizeof(channel::StagedAtomic));
 
 uint32_t offset_of(uint64_t position) { return StagingHeader::kFirstByte + position % kRoomBytes; }
@@ -72,9 +76,34 @@ void StagedMover::stage_waiting() {
     if (waiting_.front().empty()) waiting_.pop_front();
   }
   if (runs_.size() == runs_before) return;
+  header().worker_core.store(sched_getcpu(), std::memory_order_relaxed);
   header().posted.store(finished_ + runs_.size());
+  const uint64_t bytes = end_ - runs_.front().position;
+  if (bytes >= kStreamBytes && bytes < StagedCopy::kMaxBytes && waiting_.empty()) {
+    posted_in_pass_ = true;
+    deferred_.enlist(deferred_link_);
+  } else {
+    wake_copier();
+  }
+}
+
+void StagedMover::wake_copier() {
+  deferred_link_.unlink();
   std::atomic<uint32_t>& asleep = header().copier_asleep;
   if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
+}
+
+void StagedMover::end_pass(DeferredWakeups& deferred) {
+  StagedMover* next = deferred.front();
+  while (StagedMover* mover = next) {
+    next = mover->deferred_link_.next();
+    if (!std::exchange(mover->posted_in_pass_, false)) mover->wake_copier();
+  }
+}
+
+void StagedMover::abandon() {
+  abandoned_ = true;
+  deferred_link_.unlink();
 }
 
 // Stages as many of the first copies as make one run and have room, and returns how many.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "drivers/channel/staging.h"
+#include "transport/base/list.h"
 #include "transport/base/ring.h"
 #include "transport/copy/mover.h"
 
@@ -14,11 +15,23 @@ namespace braid {
 /// believes only the copier's count, which can harm no other client.
 class StagedMover final : public Mover {
  public:
+  /// The movers of one worker that have posted copies, and have yet to wake their copiers.
+  ///
+  /// A wake-up costs as much as copying a dozen packets. So while each pass of the worker adds to a
+  /// stream, the copier sleeps on until a full run is waiting.
+  using DeferredWakeups = List<StagedMover>;
+
+  explicit StagedMover(DeferredWakeups& deferred) : deferred_(deferred) {}
+
+  /// Wakes each copier that was given nothing since the last call. The worker must not sleep while
+  /// the list has any left.
+  static void end_pass(DeferredWakeups& deferred);
+
   /// `ring` is the mapped file, and outlives the mover. No copy starts before this call.
   void attach(uint8_t* ring) { ring_ = ring; }
 
   /// The copier has gone. Each copy that it has not finished fails, and so does each later one.
-  void abandon() { abandoned_ = true; }
+  void abandon();
 
   void start(std::span<const Copy> copies) override;
   Progress poll() override;
@@ -39,11 +52,15 @@ class StagedMover final : public Mover {
   }
 
   void stage_waiting();
+  void wake_copier();
   size_t stage_run(std::span<const Copy> copies);
   bool has_room_until(uint64_t position) const;
   size_t finish(const Run& run, uint32_t good_bytes);
   void drop_all();
 
+  DeferredWakeups& deferred_;
+  Link<StagedMover> deferred_link_{this};
+  bool posted_in_pass_ = false;
   uint8_t* ring_ = nullptr;
   Ring<std::span<const Copy>> waiting_;  // For room in the ring.
   Ring<Run> runs_;                       // In the ring, oldest first.

@@ -80,6 +80,7 @@ class WorkQueue : protected TagListener {
   WorkQueue(uint32_t handle, Resources resources, uint32_t qp_number);
 
   const ClientContext& client() const { return client_; }
+  channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
   void set_state(ibv_qp_state state);
 
   /// Goes back to RESET, and forgets every WQE that has been posted.
@@ -114,7 +115,6 @@ class WorkQueue : protected TagListener {
   bool sends_stalled() const { return send_stall_ != SendStall::kNone; }
   uint64_t bytes_per_send() const { return messages_per_request_ * sizeof(OutboundMessage); }
   void report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retired, bool solicited);
-  channel::QueueHeader& header() const { return memory_.as<channel::QueueHeader>(); }
 
   void on_send_completion(const Completion& completion) final;
   void on_receive_completion(const Completion& completion) final;

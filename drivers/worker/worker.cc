@@ -147,6 +147,8 @@ void Worker::run() {
     busy |= datapath_.poll();
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     for (size_t plane = 0; plane < planes_.size(); ++plane) busy |= transmit(plane);
+    StagedMover::end_pass(deferred_wakeups_);
+    busy |= !deferred_wakeups_.empty();
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
     const bool completed = sources_.wake_pollers();

@@ -185,6 +185,53 @@ TEST_F(Copiers, NoPageIsReachedAgainstItsProtectionAndTheClientsOtherQpGoesOn) {
   EXPECT_EQ(child.finish(), 0);
 }
 
+/// Short writes from one page, each alone in its queue.
+class EarlyLoads : public testing::Test, public TwoNodes {
+ protected:
+  static constexpr uint32_t kLength = 256;
+
+  EarlyLoads() { connect(a, b); }
+
+  ibv_wc_status write_from(uint64_t address) {
+    EXPECT_EQ(a.post(IBV_WR_RDMA_WRITE, {address, kLength, mr->lkey}, memory_b.piece(0, kLength)),
+              0);
+    return a.next_send().status;
+  }
+
+  void expect_writes_carry(size_t offset, uint64_t address) {
+    for (uint64_t seed = 0; seed < 3; ++seed) {
+      fill_random(pages.bytes, seed);
+      ASSERT_EQ(write_from(address), IBV_WC_SUCCESS);
+      EXPECT_TRUE(
+          same_bytes(Bytes(memory_b.bytes).first(kLength), pages.bytes.subspan(offset, kLength)));
+    }
+  }
+
+  const LowPages pages{kBytes};
+  Handle<ibv_mr> mr{ibv_reg_mr(hca_a.pd.get(), pages.bytes.data(), kBytes, 0), ibv_dereg_mr};
+};
+
+TEST_F(EarlyLoads, SpareAllButTheFirstWriteTheCopierAndRespectProtection) {
+  expect_writes_carry(0, LowPages::kAddress);
+  EXPECT_EQ(lab.device(0).at("clients").back().at("route_bytes").at("staged"), kLength);
+  checked(mprotect(pages.bytes.data(), kBytes, PROT_NONE), "mprotect");
+  EXPECT_EQ(write_from(LowPages::kAddress), IBV_WC_LOC_PROT_ERR);
+}
+
+TEST_F(EarlyLoads, StayWithinTheRegionAsItIsNow) {
+  expect_writes_carry(0, LowPages::kAddress);
+  ASSERT_EQ(ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, pages.bytes.data(),
+                         kLength - 1, 0),
+            0);
+  EXPECT_EQ(write_from(LowPages::kAddress), IBV_WC_LOC_PROT_ERR);
+}
+
+TEST_F(EarlyLoads, DoNotTakeAnIovaForAnAddress) {
+  constexpr size_t kShift = 4096;
+  mr.reset(ibv_reg_mr_iova(hca_a.pd.get(), &pages.bytes[kShift], kLength, LowPages::kAddress, 0));
+  expect_writes_carry(kShift, LowPages::kAddress);
+}
+
 TEST_F(Copiers, AStoppedProgramHoldsUpOnlyItsOwnPeer) {
   Child child([&](Child& self) {
     become_other_user_if_root();

@@ -112,7 +112,8 @@ void RawClient::join_worker(uint32_t worker) {
   if (!starts_copiers) return;
   const shim::WorkerSignal signal{&header.as<channel::ClientHeader>().doorbell(worker),
                                   wakes_[worker].get()};
-  copiers_[worker].reset(shim::Copier::start(std::move(reply.fds[2]), signal, on_gpus_).release());
+  copiers_[worker].reset(
+      shim::Copier::start(std::move(reply.fds[2]), signal, false, on_gpus_).release());
   if (copiers_[worker] == nullptr) throw_errno("the copier");
 }
 

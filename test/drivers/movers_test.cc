@@ -182,11 +182,13 @@ class StagedMemory : public testing::Test {
 
   size_t await(size_t copies) {
     if (copier_ == nullptr) {
-      copier_ = shim::Copier::start(duplicate(ring.fd.get()), {&doorbell_, wake_.get()}, on_gpus_);
+      copier_ =
+          shim::Copier::start(duplicate(ring.fd.get()), {&doorbell_, wake_.get()}, true, on_gpus_);
     }
     size_t succeeded = 0;
     for (bool failed = false; !failed && succeeded < copies; std::this_thread::yield()) {
       const Mover::Progress progress = mover.poll();
+      StagedMover::end_pass(deferred);
       succeeded += progress.succeeded;
       failed = progress.failed;
     }
@@ -199,7 +201,8 @@ class StagedMemory : public testing::Test {
 
   const SharedMemory ring{"ring", StagingHeader::kFileBytes};
   StagingHeader& header = ring.mapping.as<StagingHeader>();
-  StagedMover mover;
+  StagedMover::DeferredWakeups deferred;
+  StagedMover mover{deferred};
   const SharedMemory pages{"program", kBytes};
   const MutableBytes program{pages.mapping.data(), kBytes};
   std::vector<uint8_t> source = std::vector<uint8_t>(kBytes);
@@ -241,6 +244,25 @@ TEST_F(StagedMemory, MoreRunsThanTheRingHasEntriesAreMadeInOrder) {
   EXPECT_EQ(await(copies.size()), copies.size());
   EXPECT_TRUE(
       test::same_bytes(Bytes(back).first(kPieces * kPiece), Bytes(source).first(kPieces * kPiece)));
+}
+
+TEST_F(StagedMemory, AStreamWakesTheCopierForAFullRunOrAfterAPassThatAddsNothing) {
+  constexpr size_t kBurst = 48;
+  const std::vector stores = packets(Kind::kStore, source, kBytes);
+  std::span<const Copy> left = stores;
+  const auto wakes_in_pass_with = [&](size_t count) {
+    header.copier_asleep = 1;
+    if (count > 0) mover.start(left.first(count));
+    left = left.subspan(count);
+    StagedMover::end_pass(deferred);
+    return header.copier_asleep == 0;
+  };
+  EXPECT_TRUE(wakes_in_pass_with(1));
+  EXPECT_FALSE(wakes_in_pass_with(kBurst));
+  EXPECT_TRUE(wakes_in_pass_with(0));
+  EXPECT_FALSE(wakes_in_pass_with(kBurst));
+  EXPECT_TRUE(wakes_in_pass_with(kBurst));
+  EXPECT_TRUE(deferred.empty());
 }
 
 TEST_F(StagedMemory, AFaultInAMergedRunFailsItsOwnCopyAndDropsAllLaterOnes) {

@@ -15,6 +15,7 @@ __asm__(
     ".symver pthread_create, pthread_create@GLIBC_2.2.5\n"
     ".symver pthread_join, pthread_join@GLIBC_2.2.5\n"
     ".symver pthread_mutex_trylock, pthread_mutex_trylock@GLIBC_2.2.5\n"
+    ".symver pthread_once, pthread_once@GLIBC_2.2.5\n"
     ".symver pthread_sigmask, pthread_sigmask@GLIBC_2.2.5\n"
     ".symver dlopen, dlopen@GLIBC_2.2.5\n"
     ".symver dlsym, dlsym@GLIBC_2.2.5\n"

@@ -279,7 +279,23 @@ void TagQueue::restart(Tag& fresh) {
 
 // The engine splits a request that is too long for one message, and holds all the parts at once.
 // The request fails if the client cannot afford them.
-void TagQueue::post(SendRequest& request, const channel::SendWqe& /*wqe*/) {
+// The client loaded from the SGE's own address, which is the wrong one if the MR has an IOVA.
+void TagQueue::consider_early_load(SendRequest& request, bool is_loaded) {
+  if (request.sges.size() != 1 || request.sges.front().length > header().early_load.size()) return;
+  const Sge& sge = request.sges.front();
+  const Mr* mr = qp_->find_mr(sge);
+  const bool is_usable = mr != nullptr && mr->view == nullptr && mr->iova == mr->address;
+  header().staged_key.store(is_usable ? sge.key : 0, std::memory_order_relaxed);
+  if (!is_usable || !is_loaded) return;
+  request.is_inline = true;
+  request.inline_data = {header().early_load.data(), sge.length};
+  request.sges = {};
+}
+
+void TagQueue::post(SendRequest& request, const channel::SendWqe& wqe) {
+  if ((wqe.flags & channel::SendWqe::kMayLoadEarly) != 0) {
+    consider_early_load(request, (wqe.flags & channel::SendWqe::kLoadedEarly) != 0);
+  }
   uint64_t bytes = 0;
   for (const Sge& sge : request.sges) bytes += sge.length;
   const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();

@@ -29,6 +29,11 @@ class RcQp {
   const Pd& pd() const { return *pd_; }
   uint32_t mtu() const { return bytes_of_mtu(attributes_.path_mtu); }
 
+  /// Null unless the QP may send from there.
+  const Mr* find_mr(const Sge& sge) const {
+    return engine_.mrs().find(sge.key, pd_->id, sge.address, sge.length, kLocalRead);
+  }
+
   Tag& join(TagQueue& queue, uint8_t tag, TagListener& listener);
   void leave(TagQueue& queue);
 
@@ -102,6 +107,8 @@ class TagQueue final : public WorkQueue {
   void fail_soon(Status status) override;
   void add_source(const Completion& completion, ibv_wc& result) const override;
   std::string describe_peer() const override;
+
+  void consider_early_load(SendRequest& request, bool is_loaded);
 
   const std::shared_ptr<RcQp> qp_;
   Tag* tag_;

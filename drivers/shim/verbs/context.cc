@@ -101,8 +101,9 @@ int Context::start_copier(uint32_t worker, Fd staging, WorkerSignal signal) {
   Owned<Copier>& copier = copiers[worker];
   {
     const Lock lock(tables);
-    if (copier == nullptr)
-      copier = Copier::start(std::move(staging), signal, gpu_memory.allocations());
+    if (copier == nullptr) {
+      copier = Copier::start(std::move(staging), signal, shares_cores, gpu_memory.allocations());
+    }
     if (copier == nullptr) return errno;
   }
   return gpu_memory.attach(copier->gpu());

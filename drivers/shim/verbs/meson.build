@@ -13,6 +13,7 @@ copier_sources = files(
   'copier/copy_group.cc',
   'copier/gpu_copies.cc',
   'copier/gpu_memory.cc',
+  'copier/guarded_copy.cc',
   'copier/host_copies.cc',
   'gpu/allocation_table.cc',
 )

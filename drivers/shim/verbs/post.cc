@@ -1,4 +1,5 @@
-// Posting work requests. Nothing here makes a system call while the worker is awake and watching.
+// Posting work requests. While the worker is awake and watching, only an early load makes a system
+// call.
 
 #include "drivers/shim/verbs/orphan.h"
 #include "drivers/shim/verbs/qp.h"
@@ -48,6 +49,22 @@ int set_payload(const Qp& qp, SendWqe& wqe, const ibv_send_wr& request) {
     if (const int error = qp.append_inline(wqe, data, sge.length)) return error;
   }
   return 0;
+}
+
+// The request is the ring's only one, so nothing else still needs QueueHeader::early_load.
+void load_early(const Qp& qp, SendWqe& wqe) {
+  if (wqe.count != 1 || (wqe.flags & SendWqe::kInline) != 0 || is_read(wqe.opcode) ||
+      is_atomic(wqe.opcode))
+    return;
+  const auto sge = load<ibv_sge>(reinterpret_cast<const uint8_t*>(&wqe + 1));
+  channel::QueueHeader& header = qp.header();
+  if (sge.length > header.early_load.size()) return;
+  wqe.flags |= SendWqe::kMayLoadEarly;
+  if (sge.lkey == header.staged_key.load(std::memory_order_relaxed) &&
+      qp.context->copiers[qp.worker]->try_to_load(sge.addr,
+                                                  {header.early_load.data(), sge.length})) {
+    wqe.flags |= SendWqe::kLoadedEarly;
+  }
 }
 
 int write_send(Qp& qp, const ibv_send_wr& request) {
@@ -186,6 +203,8 @@ int Qp::set_destination(SendWqe& wqe, const ibv_ah* address, uint32_t qp_number,
 }
 
 void Qp::publish_sends() {
+  const uint32_t first = header().sends_posted.load(std::memory_order_relaxed);
+  if (sends.written == first + 1 && sends.retired == first) load_early(*this, send_wqe(first));
   header().sends_posted.store(sends.written);
   doorbell_bit.ring_for_sends();
   if (context->orphaned) flush_posted(*this);

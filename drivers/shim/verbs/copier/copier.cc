@@ -8,12 +8,14 @@
 #include "drivers/os/bare/huge_pages.h"
 #include "drivers/os/bare/prompt_wakeups.h"
 #include "drivers/shim/common/refusal.h"
+#include "drivers/shim/verbs/copier/core_follower.h"
 
 namespace braid::shim {
 
 using channel::StagingHeader;
 
-Owned<Copier> Copier::start(Fd file, WorkerSignal worker, const AllocationTable& on_gpus) {
+Owned<Copier> Copier::start(Fd file, WorkerSignal worker, bool shares_cores,
+                            const AllocationTable& on_gpus) {
   if (rlimit limit{};
       getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < StagingHeader::kFileBytes) {
     return null_with(refuse(EFBIG, "a QP needs a file of %u bytes in memory; raise `ulimit -f`",
@@ -24,7 +26,8 @@ Owned<Copier> Copier::start(Fd file, WorkerSignal worker, const AllocationTable&
   // The kernel looks up each page of the file that it copies. With small pages, that takes longer
   // than the copy.
   use_huge_pages({ring.data(), ring.size()});
-  Owned<Copier> copier = make<Copier>(std::move(file), std::move(ring), worker, &on_gpus);
+  Owned<Copier> copier =
+      make<Copier>(std::move(file), std::move(ring), worker, shares_cores, &on_gpus);
   if (copier == nullptr) return null_with(ENOMEM);
 
   // The thread inherits this mask, so it takes none of the program's signals.
@@ -45,10 +48,12 @@ Owned<Copier> Copier::start(Fd file, WorkerSignal worker, const AllocationTable&
                           strerror(error)));
 }
 
-Copier::Copier(Fd file, Mapping ring, WorkerSignal worker, const AllocationTable* on_gpus)
+Copier::Copier(Fd file, Mapping ring, WorkerSignal worker, bool shares_cores,
+               const AllocationTable* on_gpus)
     : file_(std::move(file)),
       ring_(std::move(ring)),
       worker_(worker),
+      shares_cores_(shares_cores),
       gpu_(*on_gpus, {ring_.data(), ring_.size()}) {}
 
 void Copier::stop() {
@@ -67,11 +72,13 @@ bool Copier::has_work() const {
 void Copier::run() {
   prctl(PR_SET_NAME, "braid-copier");
   ask_for_prompt_wakeups();
+  CoreFollower follower(shares_cores_);
   std::atomic<uint32_t>& asleep = header().copier_asleep;
   while (!stopping_) {
     if (has_work()) {
-      const Lock lock(copying_);
-      make_posted_copies(true);
+      follower.follow(header().worker_core.load(std::memory_order_relaxed));
+      pthread_mutex_lock(&copying_);
+      make_copies_and_unlock(true);
       continue;
     }
     asleep = 1;
@@ -80,12 +87,28 @@ void Copier::run() {
   }
 }
 
-bool Copier::help() {
-  if (!has_work() || getpid() != process_ || pthread_mutex_trylock(&copying_) != 0) return false;
+bool Copier::try_to_lock() { return getpid() == process_ && pthread_mutex_trylock(&copying_) == 0; }
+
+bool Copier::try_to_load(uint64_t address, MutableBytes into) {
+  if (!try_to_lock()) return false;
   const NoCancellation uninterrupted;
-  const bool helped = make_posted_copies(false);
+  const bool loaded = host_.load_into(address, into);
   pthread_mutex_unlock(&copying_);
-  return helped;
+  return loaded;
+}
+
+bool Copier::help() {
+  if (!has_work() || !try_to_lock()) return false;
+  const NoCancellation uninterrupted;
+  return make_copies_and_unlock(false);
+}
+
+// The worker may take the core as it wakes, so the lock is released first.
+bool Copier::make_copies_and_unlock(bool on_own_thread) {
+  const bool progressed = make_posted_copies(on_own_thread);
+  pthread_mutex_unlock(&copying_);
+  if (progressed) worker_.wake();
+  return progressed;
 }
 
 // Makes the copies that had been posted at the call, as far as the end of the array that has them.
@@ -112,10 +135,9 @@ bool Copier::make_posted_copies(bool on_own_thread) {
       break;
     }
     left = left.subspan(copied.count);
-    if (for_host == 0)
-      break;  // So that the worker hears at once, and the next group is a full one.
+    // After a GPU's copies the worker must hear at once, so that the next group is a full one.
+    if (for_host == 0) break;
   }
-  if (progressed) worker_.wake();
   return progressed;
 }
 

@@ -17,10 +17,12 @@ namespace braid::shim {
 class Copier {
  public:
   /// Null, having said why, when the program cannot have the ring or the thread.
-  static Owned<Copier> start(Fd file, WorkerSignal worker, const AllocationTable& on_gpus);
+  static Owned<Copier> start(Fd file, WorkerSignal worker, bool shares_cores,
+                             const AllocationTable& on_gpus);
 
   /// For `start` alone.
-  Copier(Fd file, Mapping ring, WorkerSignal worker, const AllocationTable* on_gpus);
+  Copier(Fd file, Mapping ring, WorkerSignal worker, bool shares_cores,
+         const AllocationTable* on_gpus);
 
   GpuCopies& gpu() { return gpu_; }
 
@@ -32,15 +34,22 @@ class Copier {
   /// stops at the first copy of GPU memory.
   bool help();
 
+  /// Loads host memory on the caller's thread. False if the memory cannot be read, or if another
+  /// thread is making copies.
+  bool try_to_load(uint64_t address, MutableBytes into);
+
  private:
   channel::StagingHeader& header() const { return ring_.as<channel::StagingHeader>(); }
   bool has_work() const;
+  bool try_to_lock();
   void run();
+  bool make_copies_and_unlock(bool on_own_thread);
   bool make_posted_copies(bool on_own_thread);
 
   const Fd file_;
   const Mapping ring_;
   const WorkerSignal worker_;
+  const bool shares_cores_;
   const pid_t process_ = getpid();  // The child of a fork has no thread, and must copy nothing.
   pthread_t thread_{};
   std::atomic<bool> stopping_ = false;

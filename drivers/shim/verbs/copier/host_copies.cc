@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/verbs/copier/guarded_copy.h"
 
 namespace braid::shim {
 namespace {
@@ -14,6 +15,7 @@ using channel::StagingHeader;
 using Kind = StagedCopy::Kind;
 
 constexpr uint32_t kWordBytes = 8;
+constexpr uint32_t kShortestGuardedCopy = 64 << 10;
 
 // Held for each reduction in this process, so that those of two copiers lose nothing to each other.
 pthread_mutex_t reductions = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +40,7 @@ uint32_t piece_bytes(const StagedCopy& copy, uint32_t at) {
 
 bool shares_call(const StagedCopy& last, const StagedCopy& next) {
   const bool same_way = last.kind == Kind::kLoad ? next.kind == Kind::kLoad : is_store(next.kind);
-  return same_way && next.offset == last.offset + last.length;
+  return same_way && next.length < kShortestGuardedCopy && next.offset == last.offset + last.length;
 }
 
 // Has the kernel add zero to the word atomically, which fails if the program may not write there.
@@ -58,12 +60,28 @@ Copied HostCopies::make(std::span<const StagedCopy> copies) {
   const StagedCopy& first = copies.front();
   if (first.is_atomic()) return apply_atomic(first);
   if (first.kind == Kind::kReduce) return reduce(first);
+  if (first.length >= kShortestGuardedCopy && copy_directly(first)) return {1};
   return needs_fences(first) ? transfer_fenced(first) : transfer(copies);
 }
 
 bool HostCopies::needs_fences(const StagedCopy& copy) const {
   return !shows_stores_in_order_ &&
          (copy.kind == Kind::kStoreInOrder || copy.kind == Kind::kStoreAscending);
+}
+
+bool HostCopies::load_into(uint64_t address, MutableBytes into) const {
+  const ssize_t loaded =
+      pwrite(file_, pointer_to(address), into.size(), StagingHeader::kScratchOffset);
+  std::ranges::copy_n(ring_ + StagingHeader::kScratchOffset, std::ssize(into), into.begin());
+  return loaded == std::ssize(into);
+}
+
+// After a fault the kernel makes the copy again, and so finds how many of its bytes are good.
+bool HostCopies::copy_directly(const StagedCopy& copy) const {
+  void* const in_program = pointer_to(copy.address);
+  uint8_t* const in_ring = ring_ + copy.offset;
+  if (copy.kind == Kind::kLoad) return guarded_copy(in_ring, in_program, copy.length);
+  return copy.kind == Kind::kStore && guarded_copy(in_program, in_ring, copy.length);
 }
 
 Copied HostCopies::transfer(std::span<const StagedCopy> copies) {
@@ -91,8 +109,9 @@ Copied HostCopies::transfer(std::span<const StagedCopy> copies) {
 // Appends the copy's pieces to the first `count`. Returns the new count, even if they do not fit.
 size_t HostCopies::add_pieces(const StagedCopy& copy, size_t count) {
   for (uint32_t at = 0; at < copy.length; at += piece_bytes(copy, at), ++count) {
-    if (count < pieces_.size())
+    if (count < pieces_.size()) {
       pieces_[count] = {pointer_to(copy.address + at), piece_bytes(copy, at)};
+    }
   }
   return count;
 }

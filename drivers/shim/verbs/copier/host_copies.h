@@ -14,7 +14,9 @@ namespace braid::shim {
 /// Makes staged copies to and from the program's host memory.
 ///
 /// The kernel moves the bytes, as reads and writes of the ring's file. So a page that is unmapped
-/// or protected gives an error and not a signal, and the shim needs no handler in the program.
+/// or protected gives an error and not a signal, whatever handlers the program has. The
+/// kernel takes twice as long over memory that is not cached, so a long copy first tries
+/// guarded_copy.
 class HostCopies {
  public:
   // x86 shows the kernel's copies of separate pieces in order. Other processors need a fence, and
@@ -32,8 +34,12 @@ class HostCopies {
   /// Makes or fails at least the first of the copies, and as many more as fit one system call.
   Copied make(std::span<const channel::StagedCopy> copies);
 
+  /// For a few bytes that are not in the ring. Returns whether all could be read.
+  bool load_into(uint64_t address, MutableBytes into) const;
+
  private:
   bool needs_fences(const channel::StagedCopy& copy) const;
+  bool copy_directly(const channel::StagedCopy& copy) const;
   Copied transfer(std::span<const channel::StagedCopy> copies);
   Copied transfer_fenced(const channel::StagedCopy& store) const;
   size_t add_pieces(const channel::StagedCopy& copy, size_t count);
