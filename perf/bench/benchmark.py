@@ -70,8 +70,7 @@ def main() -> bool:
                   for tree in (OWN_TREE, options.against) if tree]
         probe = slices.sliced(slices.start(stack, [builds[0].micro("cores")]))
         users = ("Jobs run as another user than the daemons." if builds[0].as_job else
-                 "Jobs run as the daemons' own user, which flatters ordinary memory; "
-                 "only root can switch users.")
+                 "Jobs run as the daemons' own user; only root can switch users.")
         print(f"Linux {platform.release()}, {cores} cores. {users}\n"
               "Each figure has its 95% confidence interval.\n")
         for name in options.groups or GROUPS:

@@ -123,6 +123,19 @@ def memory(build: Build, stack: ExitStack) -> Group:
 
 
 @benchmark
+def slow_pages(build: Build, stack: ExitStack) -> Group:
+    group = Group(f"The longest 64 B round trip of a bystander, on {WIRE}", slice_ms=1000)
+    lab = stack.enter_context(running_lab(build))
+    group.add("Alone", "ms", partial(micro.longest_round_trip_ms, lab, None))
+    if build.as_job:  # Only root can make pages slow.
+        for label, page_ms in (("pages take 10 ms each", 10), ("page never comes", 1_000_000)):
+            longest = group.add(f"Beside a client whose {label}", "ms",
+                                partial(micro.longest_round_trip_ms, lab, page_ms))
+            group.at_most(50, f"When a client's {label}", longest)
+    return group
+
+
+@benchmark
 def operations(build: Build, stack: ExitStack) -> Group:
     group = Group(f"1 MiB messages, ordinary memory, on {WIRE}")
     lab = stack.enter_context(running_lab(build))

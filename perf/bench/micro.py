@@ -45,21 +45,33 @@ def stream(nodes: Nodes, stack: ExitStack, *options: str, source: int = 1) -> Ta
     return slices.sliced(slices.start(stack, [*nodes.build.as_job, *command, *options]))
 
 
+def short_writes(lab: Lab, milliseconds: int) -> list[str]:
+    return [*lab.build.as_job, lab.build.micro("short_writes"), lab.socket(1), lab.socket(0),
+            str(milliseconds)]
+
+
+def longest_round_trip_ms(lab: Lab, page_ms: int | None, milliseconds: int) -> float:
+    """Of short writes, while another client begins to wait that long for each of its pages."""
+    with started(short_writes(lab, milliseconds)) as bystander, ExitStack() as stack:
+        if page_ms is not None:
+            slices.answers([slices.start(stack, [lab.build.micro("slow_pages"), lab.socket(1),
+                                                 lab.socket(0), str(page_ms)])])
+        return float(output_of(bystander).split()[2]) / 1000
+
+
 class Beside:
     """Short writes during a stream. One run gives a figure to each of the three methods."""
 
     def __init__(self, lab: Lab, transfer: Take) -> None:
-        self.command = [*lab.build.as_job, lab.build.micro("short_writes"), lab.socket(1),
-                        lab.socket(0)]
+        self.lab = lab
         self.transfer = transfer
         self.unread: dict[str, float] = {}
 
     def figure(self, name: str, milliseconds: int) -> float:
         if name not in self.unread:
-            with started([*self.command, str(milliseconds * 9 // 10)]) as short_writes:
+            with started(short_writes(self.lab, milliseconds * 9 // 10)) as writer:
                 self.unread["gbps"] = self.transfer(milliseconds)
-                self.unread["median"], self.unread["p99"] = map(float,
-                                                                output_of(short_writes).split())
+                self.unread.update(zip(("median", "p99"), map(float, output_of(writer).split())))
         return self.unread.pop(name)
 
     def gbps(self, milliseconds: int) -> float:

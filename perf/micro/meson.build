@@ -17,6 +17,7 @@ micro_programs = [
   executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark], kwargs: like_the_daemon),
   executable('queue_pairs', 'queue_pairs.cc', dependencies: [lab_client, cli11], kwargs: measured),
   executable('short_writes', 'short_writes.cc', dependencies: lab_client, kwargs: measured),
+  executable('slow_pages', 'slow_pages.cc', dependencies: lab_client, kwargs: measured),
   executable('handoff', 'handoff.cc', dependencies: [drivers, google_benchmark], kwargs: measured),
   executable('tcp', 'tcp.cc', dependencies: drivers, kwargs: measured),
 ]

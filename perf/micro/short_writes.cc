@@ -3,7 +3,7 @@
 //
 // Usage: short_writes FROM_SOCKET TO_SOCKET MILLISECONDS
 //
-// It prints the median and the 99th percentile, in microseconds.
+// It prints the median, the 99th percentile and the longest, in microseconds.
 
 #include <algorithm>
 #include <iostream>
@@ -30,7 +30,8 @@ int main(int argc, char** argv) try {
     times.push_back(std::chrono::duration<double, std::micro>(monotonic_now() - posted_at).count());
   } while (monotonic_now() < end);
   std::ranges::sort(times);
-  std::cout << times[times.size() / 2] << ' ' << times[times.size() * 99 / 100] << '\n';
+  std::cout << times[times.size() / 2] << ' ' << times[times.size() * 99 / 100] << ' '
+            << times.back() << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "short_writes: " << error.what() << '\n';
