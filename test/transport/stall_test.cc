@@ -134,17 +134,38 @@ TEST_P(Stall, DoesNotHideADeadPeer) {
   EXPECT_EQ(requester.sends[0].status, answered ? Status::kSuccess : Status::kRetryExceeded);
 }
 
-TEST(StalledPeer, IsRetriedLessAndLessOften) {
+TEST(StalledPeer, IsRetriedWithOnePacketLessAndLessOften) {
   for (const bool reads : {false, true}) {
-    Pair pair({.limits = {.timeout = 1s}});
-    (reads ? pair.a : pair.b).memory.stalled = true;
-    pair.requester.access(reads ? Operation::kRead : Operation::kWrite, pair.local.sge(0, 100),
-                          pair.remote.whole());
-    const Counters& counted = reads ? pair.counted_by_b() : pair.counted_by_a();
+    for (const double loss : {0.0, 0.05}) {
+      Pair pair({.batch_buffers = 32, .limits = {.timeout = 1s}});
+      pair.write_packets(500);
+      ASSERT_TRUE(pair.await_sends(pair.requester, 1));
+      pair.faults.loss = loss;
+      (reads ? pair.a : pair.b).memory.stalled = true;
+      pair.requester.access(reads ? Operation::kRead : Operation::kWrite, pair.local.whole(),
+                            pair.remote.whole());
+      const Counters& counted = reads ? pair.counted_by_b() : pair.counted_by_a();
+      pair.run_for(2s);
+      const uint64_t before = counted.tx_data_packets;
+      pair.run_for(2s);
+      EXPECT_NEAR(counted.tx_data_packets - before, 20, 2) << reads << " at a loss of " << loss;
+    }
+  }
+}
+
+TEST(StalledPeer, IsFoundReadyAgainThoughEveryCancelIsLost) {
+  for (const Operation operation : {Operation::kWrite, Operation::kRead}) {
+    Pair pair({.batch_buffers = 32});
+    pair.tamper = [](Flight& flight) { flight.dropped = flight.kind() == wire::Kind::kRnrCancel; };
+    FakeMover& mover = is_read(operation) ? pair.a.memory : pair.b.memory;
+    mover.stalled = true;
+    pair.requester.access(operation, pair.local.whole(), pair.remote.whole());
     pair.run_for(1s);
-    const uint64_t before = counted.tx_data_packets;
-    pair.run_for(1s);
-    EXPECT_NEAR(counted.tx_data_packets - before, 50, 5);
+    mover.stalled = false;
+    pair.skip(0ns);
+    pair.run_for(20ms);
+    EXPECT_THAT(pair.requester.send_statuses(), ElementsAre(Status::kSuccess));
+    EXPECT_TRUE(pair.arrived(Pair::kBufferBytes));
   }
 }
 

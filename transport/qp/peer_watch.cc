@@ -17,7 +17,7 @@ constexpr int kLastEchoes = 16;
 // Retries to a busy peer are the time that it has been busy, divided by this, apart. That is what a
 // lost RNR-Cancel costs. At least kMaxAttempts of them fit into the timeout.
 constexpr int kRetriesPerBusyTime = 16;
-constexpr Nanos kLongestRetryPause = 20ms;
+constexpr Nanos kLongestRetryPause = 100ms;
 
 }  // namespace
 

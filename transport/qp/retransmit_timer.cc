@@ -8,9 +8,12 @@ void RetransmitTimer::watch(const TxFlow& flow) {
   in_.context.timers.arm_by(timer_, std::min(deadline_of(flow), qp_deadline()));
 }
 
+// While the peer is busy, only one of the QP's flows expires in each pause.
 Nanos RetransmitTimer::deadline_of(const TxFlow& flow) const {
+  const Nanos pause = in_.peer.retry_pause();
+  if (pause == 0ns) return in_.recovery.deadline_of(flow);
   return std::max(in_.recovery.deadline_of(flow),
-                  flow.tracker.last_sent_at() + in_.peer.retry_pause());
+                  std::max(expired_at_, flow.tracker.last_sent_at()) + pause);
 }
 
 Nanos RetransmitTimer::qp_deadline() const {
@@ -33,6 +36,7 @@ void RetransmitTimer::expire() {
 }
 
 void RetransmitTimer::expire_flow(TxFlow& flow) {
+  expired_at_ = in_.context.now;
   if (in_.flows.requests_held()) {
     // Requests wait for the hold to end, and have not failed. Only responses can time out.
     in_.flows.hold_requests(flow);

@@ -40,6 +40,7 @@ class RetransmitTimer {
   void expire_flow(TxFlow& flow);
 
   const Inputs in_;
+  Nanos expired_at_{};  // Of any flow.
   Timer timer_ = Timer::calling<&RetransmitTimer::expire>(this);
 };
 

@@ -79,7 +79,7 @@ bool Sender::write_retransmission(Turn& turn, const Datagram& buffer) {
     const uint32_t window = std::max(flow->window + flow->reserved_window, 1);
     if (flow->forced == 0 && tracker.in_network() >= window) continue;
     SentPacket* packet = tracker.next_due([this](const SentPacket& each) {
-      return !flows_.requests_held() || is_response(each.message->operation);
+      return !flows_.requests_held() || may_retry_one_ || is_response(each.message->operation);
     });
     if (packet == nullptr) {
       flow->forced = 0;
@@ -91,6 +91,7 @@ bool Sender::write_retransmission(Turn& turn, const Datagram& buffer) {
       return false;
     }
 
+    may_retry_one_ = false;
     tracker.resend(*packet, context_.now);
     flow->forced = std::min<uint32_t>(std::max(flow->forced - 1, 0), tracker.due());
     if (tracker.due() > 0) lane.resending.push_back(flow->resend_link);
@@ -347,6 +348,25 @@ void Sender::on_rejection(TxFlow& flow, const wire::Ack& ack) {
   }
 }
 
+// A busy peer would refuse the whole window again, at the cost of all who share the path. So one
+// packet asks whether the peer still is busy, until several in a row have brought no notice.
+void Sender::on_hold_ended() {
+  constexpr uint8_t kMaxUnansweredRetries = 4;
+  const auto flow =
+      std::ranges::find_if(flows(), [](auto* each) { return each->tracker.due() > 0; });
+  if (!peer_watch_.is_peer_busy() || flow == flows().end() ||
+      unanswered_retries_ == kMaxUnansweredRetries) {
+    release_requests();
+    return;
+  }
+  ++unanswered_retries_;
+  may_retry_one_ = true;
+  (*flow)->forced = 1;
+  flows_.enlist(**flow);
+  const Nanos pause = std::max(peer_watch_.retry_pause(), recovery_.probe_delay(**flow));
+  context_.timers.arm(hold_timer_, context_.now + pause);
+}
+
 void Sender::release_requests() {
   hold_timer_.cancel();
   for (const auto& tag : tags_) tags_.mark_ready(*tag);
@@ -403,6 +423,7 @@ void Sender::on_echo_response(const wire::Echo& echo) {
 }
 
 void Sender::on_busy_notice() {
+  unanswered_retries_ = 0;
   peer_watch_.on_busy_notice();
   timer_.watch_all();
 }

@@ -61,6 +61,7 @@ class Sender final : private Throttle::Member {
   uint64_t* reason_to_discard(const wire::Ack& ack, Nanos echoed);
   void on_feedback(TxFlow& flow, const Feedback& feedback);
   void on_rejection(TxFlow& flow, const wire::Ack& ack);
+  void on_hold_ended();
   void release_requests();
   void limit_flows(uint32_t count);
 
@@ -73,6 +74,8 @@ class Sender final : private Throttle::Member {
   // The throttle is congestion control, and a fixed window has none.
   const bool uses_throttle_ = profile_.throttle && profile_.fixed_window_bytes == 0;
   bool responses_refused_ = false;  // By an HRNR, so an RNR-Cancel has them sent again at once.
+  bool may_retry_one_ = false;      // Of the requests that are held.
+  uint8_t unanswered_retries_ = 0;  // Since the last busy notice.
   uint64_t sent_bytes_ = 0;
   Nanos next_send_at_{};  // By the Window's rate limit.
 
@@ -90,7 +93,7 @@ class Sender final : private Throttle::Member {
       {profile_, context_, flows_, window_, fast_start_, recovery_, peer_watch_, monitor_}};
 
   Timer pace_timer_ = Timer::calling<&Sender::wake>(this);
-  Timer hold_timer_ = Timer::calling<&Sender::release_requests>(this);
+  Timer hold_timer_ = Timer::calling<&Sender::on_hold_ended>(this);
 };
 
 }  // namespace braid
