@@ -1,5 +1,5 @@
-// A client that stalls its copier: it writes from one node of a lab into pages on another that each
-// take that long to come. It prints a line for each page that is asked for.
+// A client that stalls its copier: on many QPs, it writes from one node of a lab into pages on
+// another that each take that long to come. It prints a line for each page that is asked for.
 //
 // Usage: slow_pages FROM_SOCKET TO_SOCKET MILLISECONDS
 //
@@ -20,10 +20,11 @@
 int main(int argc, char** argv) try {
   using namespace braid;
   if (argc != 4) throw UsageError("usage: slow_pages FROM_SOCKET TO_SOCKET MILLISECONDS");
-  constexpr uint32_t kBytes = 64 << 20;
-  micro::Node from(argv[1], kBytes, false, 1);
+  constexpr uint32_t kBytes = 4 << 20;
+  constexpr int kQps = 256;
+  micro::Node from(argv[1], kBytes, false, kQps);
   micro::Node to(argv[2], kBytes, false, 1);
-  from.connect_to(to, 1);
+  for (int qp = 0; qp < kQps; ++qp) from.connect_to(to, 1);
 
   const Fd faults(checked(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC)), "userfaultfd"));
   uffdio_api api{.api = UFFD_API};
@@ -32,7 +33,9 @@ int main(int argc, char** argv) try {
   checked(ioctl(faults.get(), UFFDIO_REGISTER, &range), "UFFDIO_REGISTER");
   checked(madvise(to.memory.get(), kBytes, MADV_DONTNEED), "madvise");
 
-  from.post(0, IBV_WR_RDMA_WRITE, from.piece(0, kBytes), to.piece(0, kBytes));
+  for (int qp = 0; qp < kQps; ++qp) {
+    from.post(qp, IBV_WR_RDMA_WRITE, from.piece(0, kBytes), to.piece(0, kBytes));
+  }
   for (uffd_msg fault{}; read(faults.get(), &fault, sizeof fault) > 0;) {
     std::cout << "fault\n" << std::flush;
     std::this_thread::sleep_for(std::stoi(argv[3]) * 1ms);
