@@ -308,6 +308,23 @@ constexpr auto kEndings = std::to_array<Ending>({
     {"a reset", [](End& end) { return end.qp.move_to(IBV_QPS_RESET); }},
 });
 
+/// In the child: the pages come at the parent's first word, and the buffer is checked at its
+/// second.
+void expect_ending_waits_for_pages(const Ending& ending, Child& self, End& end, SlowPages& slow) {
+  std::atomic<bool> supplied = false;
+  std::jthread supplier([&] {
+    supplied = self.hear<bool>();
+    slow.supply_all();
+  });
+  EXPECT_EQ(ending.call(end), 0);
+  EXPECT_TRUE(supplied);
+  std::ranges::fill(slow.pages.bytes, kSecret);
+  supplier.join();
+  self.tell(true);
+  self.hear<bool>();
+  EXPECT_EQ(std::ranges::count(slow.pages.bytes, kSecret), kBytes);
+}
+
 TEST_F(Copiers, ACallThatEndsAccessWaitsForTheCopiesInFlightAndNothingIsTouchedLater) {
   if (!SlowPages::is_possible()) GTEST_SKIP() << SlowPages::kWhyNot;
   for (const Ending& ending : kEndings) {
@@ -315,18 +332,7 @@ TEST_F(Copiers, ACallThatEndsAccessWaitsForTheCopiesInFlightAndNothingIsTouchedL
     Child child([&](Child& self) {
       run_with_slow_pages(self, [&](End& end, SlowPages& slow) {
         self.tell(slow.await_fault());
-        std::atomic<bool> supplied = false;
-        std::jthread supplier([&] {
-          supplied = self.hear<bool>();
-          slow.supply_all();
-        });
-        EXPECT_EQ(ending.call(end), 0);
-        EXPECT_TRUE(supplied);
-        std::ranges::fill(slow.pages.bytes, kSecret);
-        supplier.join();
-        self.tell(true);
-        self.hear<bool>();
-        EXPECT_EQ(std::ranges::count(slow.pages.bytes, kSecret), kBytes);
+        expect_ending_waits_for_pages(ending, self, end, slow);
       });
     });
     End own(lab.socket(0), child, bytes);
@@ -337,6 +343,35 @@ TEST_F(Copiers, ACallThatEndsAccessWaitsForTheCopiesInFlightAndNothingIsTouchedL
     child.tell(true);
     child.hear<bool>();
     expect_others_are_served();
+    child.tell(true);
+    ASSERT_EQ(child.finish(), 0);
+  }
+}
+
+// A lab of its own for each call, since a test of Copiers must leave its daemons running.
+TEST(OrphanedCopiers, HaltBeforeSuchACallSucceeds) {
+  if (!SlowPages::is_possible()) GTEST_SKIP() << SlowPages::kWhyNot;
+  std::vector<uint8_t> bytes(kBytes);
+  for (const Ending& ending : kEndings) {
+    if (std::string_view(ending.name) == "ibv_rereg_mr") continue;  // It fails with no daemon.
+    SCOPED_TRACE(ending.name);
+    const Lab lab({"--wire=udp"});
+    Child child([&](Child& self) {
+      SlowPages slow;
+      End end(lab.socket(1), self, slow.pages.bytes);
+      slow.withhold();
+      self.tell(true);
+      self.tell(slow.await_fault());
+      expect_ending_waits_for_pages(ending, self, end, slow);
+    });
+    End own(lab.socket(0), child, bytes);
+    child.hear<bool>();
+    ASSERT_EQ(own.write(), 0);
+    child.hear<uint64_t>();
+    kill(lab.pid(1), SIGKILL);
+    std::this_thread::sleep_for(200ms);  // Time for a call that does not wait to return.
+    child.tell(true);
+    child.hear<bool>();
     child.tell(true);
     ASSERT_EQ(child.finish(), 0);
   }

@@ -104,5 +104,14 @@ TEST_F(GuardedCopy, TouchesNothingOnceTheProgramHasReplacedTheHandler) {
   EXPECT_EXIT(run(), ExitedWithCode(0), "");
 }
 
+TEST_F(GuardedCopy, NorOnceItHasPutTheHandlerBackWithOtherFlags) {
+  const auto run = [&] {
+    copy_with_faults_under(calling(SIG_DFL));
+    std::signal(SIGSEGV, std::signal(SIGSEGV, SIG_IGN));
+    _exit(guarded_copy(pages.data(), source.data(), kBytes) ? kWrong : 0);
+  };
+  EXPECT_EXIT(run(), ExitedWithCode(0), "");
+}
+
 }  // namespace
 }  // namespace braid::shim

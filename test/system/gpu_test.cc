@@ -285,6 +285,12 @@ TEST_F(Gpu, DeregistrationWaitsForCopiesInFlightAndThenHoldsNothingOfCuda) {
   EXPECT_EQ(stand_in::counts().copies, after.copies);
 }
 
+TEST_F(Gpu, TheRingStaysPinnedWhenTheFirstContextHasNoRegionLeft) {
+  whole.mr.reset();
+  EXPECT_EQ(written(pieces.piece(0, kBlock)), IBV_WC_SUCCESS);
+  EXPECT_TRUE(same_bytes(pieces.bytes.first(kBlock), sent(kBlock)));
+}
+
 TEST_F(Gpu, ARegionCanBeChangedToAndFromGpuMemory) {
   const auto move_to = [&](uint64_t address, int access) {
     return ibv_rereg_mr(whole.mr.get(),

@@ -277,8 +277,6 @@ void TagQueue::restart(Tag& fresh) {
   clear();
 }
 
-// The engine splits a request that is too long for one message, and holds all the parts at once.
-// The request fails if the client cannot afford them.
 // The client loaded from the SGE's own address, which is the wrong one if the MR has an IOVA.
 void TagQueue::consider_early_load(SendRequest& request, bool is_loaded) {
   if (request.sges.size() != 1 || request.sges.front().length > header().early_load.size()) return;
@@ -292,6 +290,8 @@ void TagQueue::consider_early_load(SendRequest& request, bool is_loaded) {
   request.sges = {};
 }
 
+// The engine splits a request that is too long for one message, and holds all the parts at once.
+// The request fails if the client cannot afford them.
 void TagQueue::post(SendRequest& request, const channel::SendWqe& wqe) {
   if ((wqe.flags & channel::SendWqe::kMayLoadEarly) != 0) {
     consider_early_load(request, (wqe.flags & channel::SendWqe::kLoadedEarly) != 0);

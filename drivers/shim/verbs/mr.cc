@@ -11,6 +11,7 @@
 #include "drivers/shim/verbs/context.h"
 #include "drivers/shim/verbs/job_variables.h"
 #include "drivers/shim/verbs/mr/backing_file.h"
+#include "drivers/shim/verbs/orphan.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -213,6 +214,7 @@ int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length, i
 int ibv_dereg_mr(ibv_mr* mr) {
   Context& context = Context::of(mr->context);
   if (const int error = context.daemon.destroy<channel::Deregister>(mr->handle)) return error;
+  finds_daemon_gone(context);  // The copiers must then halt, since the daemon could not drain them.
   context.gpu_memory.remove(Mr::of(mr).on_gpu);
   Dispose()(&Mr::of(mr));
   return 0;

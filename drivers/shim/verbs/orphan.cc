@@ -37,6 +37,10 @@ void take_over(Context& context) {
   if (context.orphaned) return;
   complain("braidd has stopped, so %s is gone; start braidd, and open the device again",
            context.device().verbs.name);
+  // The program may reuse a buffer as soon as its request is flushed.
+  for (const Owned<Copier>& copier : context.copiers) {
+    if (copier != nullptr) copier->halt();
+  }
   List<EventSource>& sources = context.event_sources;
   for (EventSource* each = sources.front(); each != nullptr; each = each->link.next()) {
     each->open_fallback();

@@ -1,7 +1,7 @@
 // A context whose daemon has gone is *orphaned*, and the shim then ends its work, as a NIC's driver
 // does after a fatal error. The rings still hold every WQE that has not been retired. Each is
-// flushed only as it is polled for, so no CQ can overflow. The shim has no thread, so the first of
-// the program's threads to poll or wait does the takeover.
+// flushed only as it is polled for, so no CQ can overflow. The first of the program's threads to
+// poll, wait, or end the use of a buffer does the takeover.
 #pragma once
 
 #include "drivers/shim/verbs/qp.h"

@@ -199,6 +199,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
     for (ibv_cq* cq : {qp->send_cq, qp->recv_cq}) --Cq::of(cq).qps;
     context.qps[channel::slot_of(qp->handle)] = nullptr;
   }
+  finds_daemon_gone(context);  // The copiers must then halt, since the daemon could not drain them.
   await_acknowledgments(*qp, qp->events_completed, own.async_events);
   Dispose()(&own);
   return 0;

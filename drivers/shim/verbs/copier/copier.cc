@@ -14,6 +14,22 @@ namespace braid::shim {
 
 using channel::StagingHeader;
 
+namespace {
+
+// A real-time thread that spins on a flag never gives its core to one of the same priority.
+void outrank_real_time_caller(pthread_t thread) {
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  sched_param priority{};
+  if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &priority) != 0) return;
+  ++priority.sched_priority;
+  if (pthread_setschedparam(thread, policy, &priority) == 0) return;
+  explain_once(
+      "the copier's thread cannot have a higher real-time priority than the program's, so it needs "
+      "a core of its own; raise `ulimit -r` by one");
+}
+
+}  // namespace
+
 Owned<Copier> Copier::start(Fd file, WorkerSignal worker, bool shares_cores,
                             const AllocationTable& on_gpus) {
   if (rlimit limit{};
@@ -41,7 +57,10 @@ Owned<Copier> Copier::start(Fd file, WorkerSignal worker, bool shares_cores,
   };
   const int error = pthread_create(&copier->thread_, nullptr, run, copier.get());
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (error == 0) return copier;
+  if (error == 0) {
+    outrank_real_time_caller(copier->thread_);
+    return copier;
+  }
   return null_with(refuse(error,
                           "a QP needs a thread, and this program cannot start one: %s; raise "
                           "`ulimit -u`, or the container's limit of processes",
@@ -55,6 +74,11 @@ Copier::Copier(Fd file, Mapping ring, WorkerSignal worker, bool shares_cores,
       worker_(worker),
       shares_cores_(shares_cores),
       gpu_(*on_gpus, {ring_.data(), ring_.size()}) {}
+
+void Copier::halt() {
+  stopping_ = true;
+  const Lock wait_for_copies(copying_);
+}
 
 void Copier::stop() {
   if (getpid() != process_) return;
@@ -122,7 +146,7 @@ bool Copier::make_posted_copies(bool on_own_thread) {
       std::min(shared.posted.load() - finished, StagingHeader::kMaxCopies - first);
   std::span<const channel::StagedCopy> left(shared.copies.data() + first, count);
   bool progressed = false;
-  while (!left.empty()) {
+  while (!left.empty() && !stopping_) {
     const size_t for_host = gpu_.count_for_host(left);
     if (for_host == 0 && !on_own_thread) break;
     const Copied copied = for_host > 0 ? host_.make(left.first(for_host)) : gpu_.make(left, host_);

@@ -26,6 +26,9 @@ class Copier {
 
   GpuCopies& gpu() { return gpu_; }
 
+  /// When this returns, no thread is making a copy, and none will.
+  void halt();
+
   /// Ends the thread, once it has finished the copy that it is making.
   void stop();
 

@@ -98,11 +98,12 @@ int GpuCopies::open(const GpuDriver& driver, size_t slot, GpuContext context) {
   if (slots_[slot].stream.context != nullptr) return 0;
   if (streams_ == 0) {
     driver_ = &driver;
-    if (const int error = pin(context)) return error;
+    if (gathered_.empty() && !map_gathered()) return refuse_for_mapping();
+    if (const int error = pin(context)) return refuse_set_up(driver, error);
   }
   GpuStream stream{};
   if (const int error = driver.open(context, stream)) {
-    if (streams_ == 0) unpin(context);
+    if (streams_ == 0) unpin();
     return refuse_set_up(driver, error);
   }
   const Lock lock(slots_[slot].in_use);
@@ -119,28 +120,47 @@ void GpuCopies::close(size_t slot) {
     slots_[slot].stream = {};
   }
   driver_->close(stream);
-  if (--streams_ == 0) unpin(stream.context);
+  --streams_;
+  if (stream.context != pinned_in_) return;
+
+  // A pin ends with its context, which the program may now destroy. If the pin cannot move to
+  // another context, copies still work, more slowly.
+  for (Slot& each : slots_) pthread_mutex_lock(&each.in_use);
+  const auto other =
+      std::ranges::find_if(slots_, [](const Slot& each) { return each.stream.context != nullptr; });
+  unpin();
+  if (other != slots_.end()) pin(other->stream.context);
+  for (Slot& each : slots_) pthread_mutex_unlock(&each.in_use);
 }
 
 // A fork leaves the gathered bytes out, so that copy-on-write never parts them from their pinned
 // pages.
-int GpuCopies::pin(GpuContext context) {
+bool GpuCopies::map_gathered() {
   void* const pages = mmap(nullptr, CopyGroup::kMaxBytes, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) return refuse_for_mapping();
+  if (pages == MAP_FAILED) return false;
   gathered_ = {static_cast<uint8_t*>(pages), CopyGroup::kMaxBytes};
   madvise(pages, gathered_.size(), MADV_DONTFORK);
-  int error = driver_->pin(context, ring_);
-  if (error == 0) error = driver_->pin(context, gathered_);
-  if (error == 0) return 0;
-  unpin(context);
-  return refuse_set_up(*driver_, error);
+  return true;
 }
 
-void GpuCopies::unpin(GpuContext context) {
-  driver_->unpin(context, ring_);
-  driver_->unpin(context, gathered_);
-  munmap(gathered_.data(), gathered_.size());
+GpuCopies::~GpuCopies() {
+  if (!gathered_.empty()) munmap(gathered_.data(), gathered_.size());
+}
+
+// Returns the driver's error.
+int GpuCopies::pin(GpuContext context) {
+  pinned_in_ = context;
+  int error = driver_->pin(context, ring_);
+  if (error == 0) error = driver_->pin(context, gathered_);
+  if (error != 0) unpin();
+  return error;
+}
+
+void GpuCopies::unpin() {
+  driver_->unpin(pinned_in_, ring_);
+  driver_->unpin(pinned_in_, gathered_);
+  pinned_in_ = nullptr;
 }
 
 }  // namespace braid::shim

@@ -19,6 +19,7 @@ class GpuCopies {
   /// `ring` is the whole of the staging ring's file. Both arguments outlive this object.
   GpuCopies(const AllocationTable& allocations, MutableBytes ring)
       : allocations_(allocations), ring_(ring) {}
+  ~GpuCopies();
 
   /// How many of the first copies touch no GPU memory. Any thread may ask.
   size_t count_for_host(std::span<const channel::StagedCopy> copies) const;
@@ -45,13 +46,15 @@ class GpuCopies {
   GpuContext context_of(const channel::StagedCopy& copy) const;
   Copied make_group(std::span<const channel::StagedCopy> copies, GpuContext context);
   Copied make_in_parts(const channel::StagedCopy& copy, HostCopies& host);
+  bool map_gathered();
   int pin(GpuContext context);
-  void unpin(GpuContext context);
+  void unpin();
 
   const AllocationTable& allocations_;
   const MutableBytes ring_;
   const GpuDriver* driver_ = nullptr;  // These two change only while no slot has a stream.
   MutableBytes gathered_;
+  GpuContext pinned_in_ = nullptr;
   size_t streams_ = 0;
   std::array<Slot, kMaxContexts> slots_;
 };

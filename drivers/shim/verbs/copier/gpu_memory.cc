@@ -73,7 +73,7 @@ void GpuMemory::close_unused_contexts() {
 }
 
 void GpuMemory::remove(const Range& range) {
-  if (range.registration == 0) return;
+  if (range.registration == 0 || getpid() != process_) return;
   const NoCancellation uninterrupted;
   const Lock lock(mutex_);
   allocations_.release(range.start, range.end, range.registration);

@@ -69,9 +69,11 @@ void install_handler() {
   }
 }
 
+// A program that saves and restores the handler with `signal` drops SA_SIGINFO.
 bool has_handler(const FaultSignal& signal) {
   struct sigaction current{};
-  return sigaction(signal.number, nullptr, &current) == 0 && current.sa_sigaction == on_fault;
+  return sigaction(signal.number, nullptr, &current) == 0 && current.sa_sigaction == on_fault &&
+         (current.sa_flags & SA_SIGINFO) != 0;
 }
 
 bool copy_or_fault(void* to, const void* from, size_t bytes) {
