@@ -51,9 +51,10 @@ struct StagingHeader {
   static constexpr uint32_t kFileBytes = kHugePageBytes;
   static constexpr uint32_t kMaxCopies = 1024;
 
-  // The header is followed by space for the copier's own use, and then by the copies' bytes.
+  // The header is followed by space for the copier's own use, and then by the copies' bytes. Those
+  // begin in the middle of a page, since a copy between equal offsets in two pages is slower.
   static constexpr uint32_t kScratchOffset = 32 << 10;
-  static constexpr uint32_t kScratchBytes = 96 << 10;
+  static constexpr uint32_t kScratchBytes = 98 << 10;
   static constexpr uint32_t kFirstByte = kScratchOffset + kScratchBytes;
 
   StagedCopy& copy_at(uint32_t position) { return copies[position % kMaxCopies]; }

@@ -102,6 +102,7 @@ def bandwidth(build: Build, stack: ExitStack) -> Group:
                micro.stream(lab, stack, "--shared", source=0))
     group.at_least(0.8, "Shareable memory against the raw limit", shared, raw)
     group.at_least(1, "Shareable memory against TCP with offloads", shared, *fast_tcp)
+    group.at_least(0.75, "Ordinary memory against shareable", ordinary, shared)
     group.at_least(0.62, "Ordinary memory against the raw limit", ordinary, raw)
     group.at_least(3, "Ordinary memory against TCP without offloads", ordinary, *slow_tcp)
     return group
@@ -309,10 +310,11 @@ def working_set(build: Build, stack: ExitStack) -> Group:
         return add_stream(group, label, lab, micro.stream(lab, stack, "--mebibytes=256", *options))
 
     group.add("Raw limit", "Gb/s", micro.wire(build, stack, "stream", 256))
-    add("1 MiB messages, shareable memory", "--shared")
-    add("1 MiB messages, ordinary memory")
+    shared = add("1 MiB messages, shareable memory", "--shared")
+    ordinary = add("1 MiB messages, ordinary memory")
     single = add("64 KiB messages, ordinary memory, one QP", "--bytes=65536")
     crowd = add("64 KiB messages, ordinary memory, 4,000 QPs", "--bytes=65536", "--qps=4000")
+    group.at_least(0.75, "Ordinary memory against shareable", ordinary, shared)
     group.at_least(0.85, "4,000 QPs against one", crowd, single)
     return group
 
