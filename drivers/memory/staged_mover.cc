@@ -79,9 +79,11 @@ void StagedMover::stage_waiting() {
   header().worker_core.store(sched_getcpu(), std::memory_order_relaxed);
   header().posted.store(finished_ + runs_.size());
   const uint64_t bytes = end_ - runs_.front().position;
-  if (bytes >= kStreamBytes && bytes < StagedCopy::kMaxBytes && waiting_.empty()) {
+  const bool has_backlog = bytes >= StagedCopy::kMaxBytes || !waiting_.empty();
+  wakeups_.backlog_ |= has_backlog;
+  if (bytes >= kStreamBytes && !has_backlog) {
     posted_in_pass_ = true;
-    deferred_.enlist(deferred_link_);
+    wakeups_.deferred_.enlist(deferred_link_);
   } else {
     wake_copier();
   }
@@ -93,8 +95,8 @@ void StagedMover::wake_copier() {
   if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
 }
 
-void StagedMover::end_pass(DeferredWakeups& deferred) {
-  StagedMover* next = deferred.front();
+void StagedMover::Wakeups::end_pass() {
+  StagedMover* next = deferred_.front();
   while (StagedMover* mover = next) {
     next = mover->deferred_link_.next();
     if (!std::exchange(mover->posted_in_pass_, false)) mover->wake_copier();

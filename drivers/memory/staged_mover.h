@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "drivers/channel/staging.h"
 #include "transport/base/list.h"
 #include "transport/base/ring.h"
@@ -15,17 +17,29 @@ namespace braid {
 /// believes only the copier's count, which can harm no other client.
 class StagedMover final : public Mover {
  public:
-  /// The movers of one worker that have posted copies, and have yet to wake their copiers.
+  /// Decides when the movers of one worker wake their copiers.
   ///
   /// A wake-up costs as much as copying a dozen packets. So while each pass of the worker adds to a
   /// stream, the copier sleeps on until a full run is waiting.
-  using DeferredWakeups = List<StagedMover>;
+  class Wakeups {
+   public:
+    /// Wakes each copier that was given nothing since the last call.
+    void end_pass();
 
-  explicit StagedMover(DeferredWakeups& deferred) : deferred_(deferred) {}
+    /// The worker must not sleep while this is true.
+    bool has_deferred() const { return !deferred_.empty(); }
 
-  /// Wakes each copier that was given nothing since the last call. The worker must not sleep while
-  /// the list has any left.
-  static void end_pass(DeferredWakeups& deferred);
+    /// Whether a copier has had a full run waiting since the last call. The worker should then
+    /// yield: a copier on the same core would otherwise fall behind until packets are refused.
+    bool take_backlog() { return std::exchange(backlog_, false); }
+
+   private:
+    friend class StagedMover;
+    List<StagedMover> deferred_;
+    bool backlog_ = false;
+  };
+
+  explicit StagedMover(Wakeups& wakeups) : wakeups_(wakeups) {}
 
   /// `ring` is the mapped file, and outlives the mover. No copy starts before this call.
   void attach(uint8_t* ring) { ring_ = ring; }
@@ -58,7 +72,7 @@ class StagedMover final : public Mover {
   size_t finish(const Run& run, uint32_t good_bytes);
   void drop_all();
 
-  DeferredWakeups& deferred_;
+  Wakeups& wakeups_;
   Link<StagedMover> deferred_link_{this};
   bool posted_in_pass_ = false;
   uint8_t* ring_ = nullptr;

@@ -41,6 +41,7 @@ class IdlePolicy {
     crowded_until_ = std::min(resume_at, now + kLongestCrowded);
   }
 
+  bool shares_core() const { return shares_core_; }
   Nanos quiet_for(Nanos now) const { return now - worked_at_; }
 
   /// `backed_up` says that no port takes more frames, mostly because its transmit ring is full.

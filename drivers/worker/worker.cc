@@ -147,12 +147,13 @@ void Worker::run() {
     busy |= datapath_.poll();
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     for (size_t plane = 0; plane < planes_.size(); ++plane) busy |= transmit(plane);
-    StagedMover::end_pass(deferred_wakeups_);
-    busy |= !deferred_wakeups_.empty();
+    copier_wakeups_.end_pass();
+    busy |= copier_wakeups_.has_deferred();
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
     const bool completed = sources_.wake_pollers();
     busy_cpu_.end_pass(busy);
+    if (copier_wakeups_.take_backlog() && idle_.shares_core()) std::this_thread::yield();
     if (completed && idle_.yields_freely(now_, engine_.has_prompt_qps())) yield_core();
 
     if (busy) {

@@ -59,7 +59,7 @@ class Worker {
 
   uint32_t index() const { return index_; }
   BatchPool& batch_pool() { return engine_.batch_pool(); }  // Any thread may make a queue from it.
-  StagedMover::DeferredWakeups& deferred_wakeups() { return deferred_wakeups_; }  // And a mover.
+  StagedMover::Wakeups& copier_wakeups() { return copier_wakeups_; }  // And a mover.
   Engine& engine() { return own_thread_.guard(engine_); }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return own_thread_.guard(qp_faults_); }
@@ -102,7 +102,7 @@ class Worker {
   QpFaultTable qp_faults_;
   Poller poller_;
   WatchList sources_{poller_, own_thread_};
-  StagedMover::DeferredWakeups deferred_wakeups_;
+  StagedMover::Wakeups copier_wakeups_;
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;

@@ -188,7 +188,7 @@ class StagedMemory : public testing::Test {
     size_t succeeded = 0;
     for (bool failed = false; !failed && succeeded < copies; std::this_thread::yield()) {
       const Mover::Progress progress = mover.poll();
-      StagedMover::end_pass(deferred);
+      wakeups.end_pass();
       succeeded += progress.succeeded;
       failed = progress.failed;
     }
@@ -201,8 +201,8 @@ class StagedMemory : public testing::Test {
 
   const SharedMemory ring{"ring", StagingHeader::kFileBytes};
   StagingHeader& header = ring.mapping.as<StagingHeader>();
-  StagedMover::DeferredWakeups deferred;
-  StagedMover mover{deferred};
+  StagedMover::Wakeups wakeups;
+  StagedMover mover{wakeups};
   const SharedMemory pages{"program", kBytes};
   const MutableBytes program{pages.mapping.data(), kBytes};
   std::vector<uint8_t> source = std::vector<uint8_t>(kBytes);
@@ -254,15 +254,17 @@ TEST_F(StagedMemory, AStreamWakesTheCopierForAFullRunOrAfterAPassThatAddsNothing
     header.copier_asleep = 1;
     if (count > 0) mover.start(left.first(count));
     left = left.subspan(count);
-    StagedMover::end_pass(deferred);
+    wakeups.end_pass();
     return header.copier_asleep == 0;
   };
   EXPECT_TRUE(wakes_in_pass_with(1));
   EXPECT_FALSE(wakes_in_pass_with(kBurst));
   EXPECT_TRUE(wakes_in_pass_with(0));
   EXPECT_FALSE(wakes_in_pass_with(kBurst));
+  EXPECT_FALSE(wakeups.take_backlog());
   EXPECT_TRUE(wakes_in_pass_with(kBurst));
-  EXPECT_TRUE(deferred.empty());
+  EXPECT_TRUE(wakeups.take_backlog());
+  EXPECT_FALSE(wakeups.has_deferred());
 }
 
 TEST_F(StagedMemory, AFaultInAMergedRunFailsItsOwnCopyAndDropsAllLaterOnes) {

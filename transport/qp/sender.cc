@@ -86,7 +86,8 @@ bool Sender::write_retransmission(Turn& turn, const Datagram& buffer) {
       timer_.watch(*flow);
       continue;
     }
-    if (is_throttled(*flow, *packet->message, true)) {
+    // A packet that the peer refused was not lost, and is no sign of a crowded path.
+    if (is_throttled(*flow, *packet->message, packet->due != Resend::kHrnr)) {
       lane.resending.push_front(flow->resend_link);
       return false;
     }
