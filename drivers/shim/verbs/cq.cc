@@ -99,7 +99,8 @@ bool Cq::help_copiers() const {
 // nothing but poll sleeps until its next completion. The thread may be waiting for something else
 // too, so it sleeps for only half the time that it has already waited.
 void Cq::yield_core() {
-  if (help_copiers()) return;
+  // In bulk this thread is about to sleep, and the copier has the ring in its cache.
+  if (!context->in_bulk.load(std::memory_order_relaxed) && help_copiers()) return;
   if (!context->shares_cores) return;
   const Nanos now = read_clock(CLOCK_MONOTONIC);
   if (now - context->polled_at.load(std::memory_order_relaxed) > kLongestGapInPolling) {
