@@ -91,6 +91,7 @@ void StagedMover::stage_waiting() {
 
 void StagedMover::wake_copier() {
   deferred_link_.unlink();
+  wakeups_.woken_ = true;
   std::atomic<uint32_t>& asleep = header().copier_asleep;
   if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
 }

@@ -33,10 +33,14 @@ class StagedMover final : public Mover {
     /// yield: a copier on the same core would otherwise fall behind until packets are refused.
     bool take_backlog() { return std::exchange(backlog_, false); }
 
+    /// Whether a copier has been woken since the last call.
+    bool take_woken() { return std::exchange(woken_, false); }
+
    private:
     friend class StagedMover;
     List<StagedMover> deferred_;
     bool backlog_ = false;
+    bool woken_ = false;
   };
 
   explicit StagedMover(Wakeups& wakeups) : wakeups_(wakeups) {}

@@ -286,7 +286,12 @@ void Worker::rest() {
     return;
   }
   const Nanos time_left = next_deadline() - now_;
-  if (time_left < kShortestSleep || !sources_.prepare_to_sleep()) return;
+  const bool copier_may_wait = copier_wakeups_.take_woken() && idle_.shares_core();
+  if (time_left < kShortestSleep || !sources_.prepare_to_sleep()) {
+    // A run of near deadlines must not keep a copier from the core for a whole time slice.
+    if (copier_may_wait) std::this_thread::yield();
+    return;
+  }
   const std::span<const epoll_event> events = poller_.wait(time_left);
   set_wakeups(false);
   sources_.unpark(events, monotonic_now());
