@@ -56,7 +56,8 @@ def longest_round_trip_ms(lab: Lab, page_ms: int | None, milliseconds: int) -> f
         if page_ms is not None:
             slices.answers([slices.start(stack, [lab.build.micro("slow_pages"), lab.socket(1),
                                                  lab.socket(0), str(page_ms)])])
-        return float(output_of(bystander).split()[2]) / 1000
+        longest_us = float(output_of(bystander).split()[2])
+    return longest_us / 1000
 
 
 class Beside:
