@@ -10,6 +10,7 @@
 #include "drivers/shim/common/daemon.h"
 #include "drivers/shim/common/event_source.h"
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/common/worker_signal.h"
 #include "drivers/shim/verbs/copier/copier.h"
 #include "drivers/shim/verbs/copier/gpu_memory.h"
 #include "transport/base/time.h"

@@ -6,9 +6,9 @@
 
 #include "drivers/os/bare/fd.h"
 #include "drivers/shim/common/support.h"
+#include "drivers/shim/common/worker_signal.h"
 #include "drivers/shim/verbs/copier/gpu_copies.h"
 #include "drivers/shim/verbs/copier/host_copies.h"
-#include "drivers/shim/verbs/worker_signal.h"
 
 namespace braid::shim {
 
