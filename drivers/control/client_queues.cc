@@ -147,6 +147,7 @@ Answer ClientQueues::create_qp(const channel::CreateQp& request) {
   Fd chunk = resources.memory.chunk_file();
   Fd wake = home.wake_file();
   Fd staging = home.staging_file(account_);
+  if (request.is_ud != 0) home.reserve_for_ud(account_);
 
   const DeviceSettings& settings = device_.settings();
   WorkQueue* queue = nullptr;

@@ -47,6 +47,11 @@ Fd ClientView::staging_file(const std::shared_ptr<Account>& account) {
   return duplicate(staging_->ring.fd.get());
 }
 
+// BatchQueue::has_room_for_ud allows 2,048 packets. Each may take 4 KiB, and a batch of as much.
+void ClientView::reserve_for_ud(const std::shared_ptr<Account>& account) {
+  if (!ud_packets_) ud_packets_.emplace(account, Amounts{.memory_bytes = 16 << 20});
+}
+
 void ClientView::add(WorkQueue& queue) {
   queues_.add(queue.handle(), queue);
   add_load(worker_.load.qps);

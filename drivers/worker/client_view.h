@@ -54,6 +54,9 @@ class ClientView final : public QueueScheduler, private WorkSource {
   /// The staging ring's file, for the client. The first call makes the ring, and charges `account`.
   Fd staging_file(const std::shared_ptr<Account>& account);
 
+  /// For each UD QP. The first call charges `account` for UD packets that wait for the copier.
+  void reserve_for_ud(const std::shared_ptr<Account>& account);
+
   /// The eventfd, for the client.
   Fd wake_file() const { return duplicate(wake.get()); }
 
@@ -84,6 +87,7 @@ class ClientView final : public QueueScheduler, private WorkSource {
 
   Worker& worker_;
   std::optional<Staging> staging_;  // Made for the first QP.
+  std::optional<Charge> ud_packets_;
   ClientMovers movers_;
   BatchQueue batches_;
   const ClientContext context_;

@@ -115,6 +115,29 @@ TEST_F(UdTest, SendsBeyondAFullQueueWaitForRoom) {
   EXPECT_TRUE(await_sends(on_a, count));
 }
 
+TEST_F(UdTest, AStalledReceiverKeepsPacketsUpToFourTimesItsLimit) {
+  constexpr uint32_t kBytes = 8;
+  constexpr uint32_t kStride = roce::kGrhBytes + kBytes;
+  const size_t kept = 4 * options.batch_buffers;
+  Buffer& landing = b.add_buffer((kept + 1) * kStride);
+  b.memory.stalled = true;
+  for (size_t index = 0; index <= kept; ++index) {
+    receive(landing.sge(index * kStride, kStride));
+    send(local.sge(index * kBytes, kBytes));
+    run_for(20us);
+  }
+  run_for(1ms);
+  EXPECT_EQ(counted.client_stalls, 1);
+  EXPECT_EQ(counted.rx_ud_no_receive, 1);
+
+  b.memory.stalled = false;
+  ASSERT_TRUE(await_receives(on_b, kept));
+  for (size_t index = 0; index < kept; ++index) {
+    ASSERT_TRUE(same_bytes(Bytes(landing.bytes).subspan(index * kStride + roce::kGrhBytes, kBytes),
+                           Bytes(local.bytes).subspan(index * kBytes, kBytes)));
+  }
+}
+
 TEST_F(UdTest, TakesANumberedPacketAndShowsItsIpHeader) {
   receive(remote.whole());
   offer(from_hex("6440ffff0012345600000007111111110065432170696e67d8ab3510"), 50000, 0x718c4000);

@@ -103,6 +103,13 @@ class BatchQueue {
     return !shares_[static_cast<size_t>(direction)].full && !paused_ && !stalled_;
   }
 
+  /// Whether the client may accept a UD packet. No sender repeats one, so these are accepted in a
+  /// stall too, and up to four times the usual limit.
+  bool has_room_for_ud() const {
+    const Share& received = shares_[static_cast<size_t>(Batch::Direction::kReceive)];
+    return received.packets < 4 * pool_.queue_limit && !paused_;
+  }
+
   /// A paused queue becomes idle as soon as its movers have caught up.
   void set_paused(bool paused);
 

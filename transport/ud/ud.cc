@@ -111,7 +111,7 @@ bool UdQp::accept(const roce::UdPacket& packet, const Datagram& datagram) {
   const SharedReceiveQueue* shared = receives_.shared();
   const Receive* next = shared != nullptr ? shared->oldest() : receives_.find(next_receive_);
   const auto length = static_cast<uint32_t>(roce::kGrhBytes + packet.payload.size());
-  const bool ready = next != nullptr && batches_.has_room(Batch::Direction::kReceive);
+  const bool ready = next != nullptr && batches_.has_room_for_ud();
   if (!ready || length > next->sges.bytes()) {
     ++(ready ? context_.counters.rx_ud_too_long : context_.counters.rx_ud_no_receive);
     return false;
