@@ -41,14 +41,15 @@ void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
   RcQp responder(there);
   connect(requester, responder,
           loses_region ? LinkOptions{} : LinkOptions{.timeout = 14, .retry_count = 1});
+  std::array<ibv_wr_opcode, kRequests> opcodes{};
   for (uint64_t id = 0; id < kRequests; ++id) {
     if (id == kRequests - 1) {
       std::this_thread::sleep_for(dice.below(20) * 1ms);
       loses_region ? remote.mr.reset() : responder.qp.reset();
       std::memcpy(remote.bytes.data(), marked.data(), kBytes);
     }
-    const ibv_wr_opcode opcode = dice.one_of({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
-    if (const int error = requester.post(opcode, local.piece(0, kBytes), target)) {
+    opcodes[id] = dice.one_of({IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ});
+    if (const int error = requester.post(opcodes[id], local.piece(0, kBytes), target)) {
       throw_errno("post", error);
     }
   }
@@ -60,8 +61,13 @@ void lose_a_peer(const Hca& here, const Hca& there, Dice& dice) {
       throw std::runtime_error("a QP whose peer has gone is stuck");
     }
     const bool may_succeed = id < kRequests - 1 && completion.status == IBV_WC_SUCCESS;
+    // An acknowledged read gets one NAK. If that is lost, an echo tells of the error but not its
+    // cause.
+    const bool nak_lost =
+        loses_region && opcodes[id] == IBV_WR_RDMA_READ && completion.status == IBV_WC_REM_OP_ERR;
     const ibv_wc_status due = failed         ? IBV_WC_WR_FLUSH_ERR
                               : may_succeed  ? IBV_WC_SUCCESS
+                              : nak_lost     ? IBV_WC_REM_OP_ERR
                               : loses_region ? IBV_WC_REM_ACCESS_ERR
                                              : IBV_WC_RETRY_EXC_ERR;
     if (completion.wr_id != id || completion.status != due) {
