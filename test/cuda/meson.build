@@ -1,7 +1,9 @@
 # It has a folder of its own, which a test can put on a program's LD_LIBRARY_PATH.
 stand_in_cuda = shared_library(
   'cuda',
-  'stand_in.cc',
+  'contexts.cc',
+  'memory.cc',
+  'streams.cc',
   soversion: '1',
   include_directories: includes,
   override_options: light_optimization,

@@ -3,7 +3,8 @@
 // The stand-in has two GPUs. The CPU faults on their memory. A copy is made only when its stream is
 // polled, some time after it was started, and from its last bytes to its first. Where CUDA's manual
 // names an error, the stand-in returns it. Where CUDA would instead wait, or promises nothing, the
-// stand-in aborts and says which rule was broken.
+// stand-in aborts and says which rule was broken. The rules are those of the comments in cuda.h of
+// CUDA 13.2, except where one says otherwise.
 #pragma once
 
 #include <cstdint>
