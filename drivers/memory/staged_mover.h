@@ -48,7 +48,7 @@ class StagedMover final : public Mover {
   /// `ring` is the mapped file, and outlives the mover. No copy starts before this call.
   void attach(uint8_t* ring) { ring_ = ring; }
 
-  /// The copier has gone. Each copy that it has not finished fails, and so does each later one.
+  /// Stops waiting for the copier. Each unfinished copy fails, and so does each later one.
   void abandon();
 
   void start(std::span<const Copy> copies) override;

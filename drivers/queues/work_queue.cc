@@ -178,8 +178,10 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retir
                        bool solicited) {
   assert(thread_.is_current());  // Each ring of a CQ has one producer.
   result.qp_num = qp_number_;
-  // A program that sees an error must find the QP in the error state.
-  if (result.status != IBV_WC_SUCCESS) set_state(IBV_QPS_ERR);
+  if (result.status != IBV_WC_SUCCESS) {
+    if (!reports_errors()) return;
+    set_state(IBV_QPS_ERR);  // A program that sees an error must find the QP in the error state.
+  }
   scheduler_.on_completion();
   client_.pollers.on_completion(result);
   if (!cq.push(client_.worker, result, handle_, sends_retired, solicited)) {
@@ -189,6 +191,7 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retir
 
 // By now, the receives that the queue took from an SRQ have been flushed or returned.
 void WorkQueue::on_failure(const Failure& failure) {
+  if (!reports_errors()) return;
   set_state(IBV_QPS_ERR);
   on_receive_wanted(true);  // So that a receive that is posted later is flushed at once.
   if (failure.status != Status::kFlushed) {

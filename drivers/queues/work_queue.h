@@ -116,6 +116,11 @@ class WorkQueue : protected TagListener {
   uint64_t bytes_per_send() const { return messages_per_request_ * sizeof(OutboundMessage); }
   void report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retired, bool solicited);
 
+  /// False once the daemon has abandoned the client's copies. If the program still runs, as when
+  /// the daemon stops, its copier may still be using a failed request's buffer. So the shim ends
+  /// those requests: it halts the copier, and then flushes them.
+  bool reports_errors() const { return !client_.batches.is_abandoned(); }
+
   void on_send_completion(const Completion& completion) final;
   void on_receive_completion(const Completion& completion) final;
   void on_failure(const Failure& failure) final;

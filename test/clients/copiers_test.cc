@@ -348,33 +348,51 @@ TEST_F(Copiers, ACallThatEndsAccessWaitsForTheCopiesInFlightAndNothingIsTouchedL
   }
 }
 
-// A lab of its own for each call, since a test of Copiers must leave its daemons running.
+// It has a lab of its own, since a test of Copiers must leave its daemons running.
+void expect_ending_waits_with_no_daemon(const Ending& ending, int signal) {
+  SCOPED_TRACE(ending.name);
+  const Lab lab({"--wire=udp"});
+  Child child([&](Child& self) {
+    SlowPages slow;
+    End end(lab.socket(1), self, slow.pages.bytes);
+    ASSERT_EQ(end.qp.receive(end.buffer), 0);
+    slow.withhold();
+    self.tell(true);
+    self.tell(slow.await_fault());
+    expect_ending_waits_for_pages(ending, self, end, slow);
+  });
+  std::vector<uint8_t> bytes(kBytes);
+  End own(lab.socket(0), child, bytes);
+  child.hear<bool>();
+  ASSERT_EQ(own.qp.post(IBV_WR_SEND, own.buffer), 0);
+  child.hear<uint64_t>();
+  const Fd daemon = open_process(lab.pid(1));
+  ASSERT_TRUE(signal_process(daemon, signal));
+  ASSERT_TRUE(await_readable(daemon.get(), kPatience));
+  std::this_thread::sleep_for(200ms);  // Time for a call that does not wait to return.
+  child.tell(true);
+  child.hear<bool>();
+  child.tell(true);
+  ASSERT_EQ(child.finish(), 0);
+}
+
 TEST(OrphanedCopiers, HaltBeforeSuchACallSucceeds) {
   if (!SlowPages::is_possible()) GTEST_SKIP() << SlowPages::kWhyNot;
-  std::vector<uint8_t> bytes(kBytes);
   for (const Ending& ending : kEndings) {
     if (std::string_view(ending.name) == "ibv_rereg_mr") continue;  // It fails with no daemon.
-    SCOPED_TRACE(ending.name);
-    const Lab lab({"--wire=udp"});
-    Child child([&](Child& self) {
-      SlowPages slow;
-      End end(lab.socket(1), self, slow.pages.bytes);
-      slow.withhold();
-      self.tell(true);
-      self.tell(slow.await_fault());
-      expect_ending_waits_for_pages(ending, self, end, slow);
-    });
-    End own(lab.socket(0), child, bytes);
-    child.hear<bool>();
-    ASSERT_EQ(own.write(), 0);
-    child.hear<uint64_t>();
-    kill(lab.pid(1), SIGKILL);
-    std::this_thread::sleep_for(200ms);  // Time for a call that does not wait to return.
-    child.tell(true);
-    child.hear<bool>();
-    child.tell(true);
-    ASSERT_EQ(child.finish(), 0);
+    expect_ending_waits_with_no_daemon(ending, SIGKILL);
   }
+}
+
+// A daemon that stops in good order gives up on the copy, which is no fault of the request's.
+TEST(OrphanedCopiers, HaltBeforeTheirRequestEndsAndThatIsByAFlush) {
+  if (!SlowPages::is_possible()) GTEST_SKIP() << SlowPages::kWhyNot;
+  const auto poll = [](End& end) {
+    EXPECT_EQ(end.qp.next_receive().status, IBV_WC_WR_FLUSH_ERR);
+    return 0;
+  };
+  expect_ending_waits_with_no_daemon({"a poll, after SIGKILL", poll}, SIGKILL);
+  expect_ending_waits_with_no_daemon({"a poll, after SIGTERM", poll}, SIGTERM);
 }
 
 TEST_F(Copiers, AProgramThatIsKilledInSuchACallLeavesNothing) {
