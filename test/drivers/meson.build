@@ -6,6 +6,7 @@ test(
     'cm_test.cc',
     'config_test.cc',
     'cores_test.cc',
+    'gpu_copies_test.cc',
     'guarded_copy_test.cc',
     'idle_test.cc',
     'impairment_test.cc',

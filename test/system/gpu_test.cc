@@ -96,25 +96,6 @@ TEST_F(Gpu, IsCopiedOnlyByTheCopiersAndDoesNotSpoilACapture) {
   EXPECT_NE(cuda::cuCtxPopCurrent_v2(&current), cuda::kSuccess) << "a context was left current";
 }
 
-// While the GPU is stalled, the packets of the second write all reach the staging ring.
-TEST_F(Gpu, TakesFewCopiesForAMessageWhosePacketsArriveOutOfOrder) {
-  RcQp other_a(hca_a);
-  RcQp other_b(hca_b);
-  connect(other_a, other_b);
-  stand_in::stall(0, true);
-  write(whole.piece(kBlock, 8));
-  ASSERT_TRUE(gpu_gets_a_copy());
-  lab.set({"--reorder=50"});
-  const uint64_t copies = stand_in::counts().copies;
-  const uint64_t reordered = lab.counter(1, "injected_reorders");
-  ASSERT_EQ(other_a.post(IBV_WR_RDMA_WRITE, memory_a.piece(0, kBlock), whole.piece(0, kBlock)), 0);
-  ASSERT_TRUE(eventually([&] { return lab.counter(1, "injected_reorders") >= reordered + 10; }));
-  stand_in::stall(0, false);
-  ASSERT_EQ(other_a.next_send().status, IBV_WC_SUCCESS);
-  EXPECT_TRUE(same_bytes(whole.bytes.first(kBlock), sent(kBlock)));
-  EXPECT_LE(stand_in::counts().copies - copies, 16);  // Of 64 packets.
-}
-
 TEST_F(Gpu, ShowsAWritesTailLastAndAShortWriteInAscendingOrder) {
   constexpr uint32_t kShort = 512;
   lab.set({"--loss=5", "--reorder=30"});
