@@ -104,17 +104,19 @@ TEST_F(Clients, AndSoDoesScribblingOnTheStagingRing) {
   for (int round = 0; round < 100; ++round) {
     const RawClient::Queue queue = client.create_queue();
     client.loop_back(queue);
-    client.post(queue, pages.request(round % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ),
-                pages.source());
     auto& ring = client.staging.as<channel::StagingHeader>();
+    const uint32_t none_made = ring.posted;
     const auto scribble = [&] {
       fill_random(bytes_of(ring.copies), random());
       ring.good_bytes = random() >> random() % 32;
       // Any count that is not just short of `posted` says that all copies have been made.
-      ring.finished = round % 3 == 0 ? ring.posted - 1 : random();
+      ring.finished = round % 3 == 0 ? none_made : round % 3 == 1 ? ring.posted - 1 : random();
       ring.stopped = random() % 2 == 0 ? random() : 0;
       client.ring(queue);
     };
+    scribble();  // The worker may otherwise see only what the last round left.
+    client.post(queue, pages.request(round % 2 == 0 ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ),
+                pages.source());
     const Nanos deadline = monotonic_now() + kPatience;
     while (queue.completion(0).sequence == 0 && monotonic_now() < deadline) scribble();
     succeeded.insert(status_at(queue, 0) == IBV_WC_SUCCESS);
