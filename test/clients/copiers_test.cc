@@ -211,9 +211,18 @@ class EarlyLoads : public testing::Test, public TwoNodes {
   Handle<ibv_mr> mr{ibv_reg_mr(hca_a.pd.get(), pages.bytes.data(), kBytes, 0), ibv_dereg_mr};
 };
 
-TEST_F(EarlyLoads, SpareAllButTheFirstWriteTheCopierAndRespectProtection) {
+// A write is still staged when it is sent again, or when the copier happens to hold its lock.
+TEST_F(EarlyLoads, SpareLaterWritesTheCopierAndRespectProtection) {
+  const auto staged = [&] {
+    return lab.device(0).at("clients").back().at("route_bytes").at("staged").get<uint64_t>();
+  };
   expect_writes_carry(0, LowPages::kAddress);
-  EXPECT_EQ(lab.device(0).at("clients").back().at("route_bytes").at("staged"), kLength);
+  EXPECT_GE(staged(), kLength);
+  EXPECT_TRUE(eventually([&] {
+    const uint64_t before = staged();
+    expect_writes_carry(0, LowPages::kAddress);
+    return staged() == before;
+  }));
   checked(mprotect(pages.bytes.data(), kBytes, PROT_NONE), "mprotect");
   EXPECT_EQ(write_from(LowPages::kAddress), IBV_WC_LOC_PROT_ERR);
 }
@@ -290,6 +299,24 @@ TEST_F(Copiers, AndSoDoesAPageThatDoesNotCome) {
   child.tell(true);
   EXPECT_EQ(own.qp.next_send().status, IBV_WC_SUCCESS);
   expect_writes_arrive(own);
+}
+
+TEST_F(Copiers, AnAtomicWaitsForItsPageToo) {
+  if (!SlowPages::is_possible()) GTEST_SKIP() << SlowPages::kWhyNot;
+  Child child([&](Child& self) {
+    run_with_slow_pages(self, [&](End& /*end*/, SlowPages& slow) {
+      slow.supply(slow.await_fault());
+      self.hear<bool>();
+    });
+  });
+  End own(lab.socket(0), child, bytes);
+  child.hear<bool>();
+  own.buffer.length = own.peer.buffer.length = sizeof(uint64_t);
+  for (const uint64_t original : {0, 1}) {
+    ASSERT_EQ(own.qp.post(IBV_WR_ATOMIC_FETCH_AND_ADD, own.buffer, own.peer.buffer), 0);
+    ASSERT_EQ(own.qp.next_send().status, IBV_WC_SUCCESS);
+    EXPECT_EQ(load<uint64_t>(bytes.data()), original);
+  }
 }
 
 /// A call after which the program may use its buffer for something else.

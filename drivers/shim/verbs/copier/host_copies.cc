@@ -1,6 +1,7 @@
 #include "drivers/shim/verbs/copier/host_copies.h"
 
 #include <linux/futex.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -44,10 +45,16 @@ bool shares_call(const StagedCopy& last, const StagedCopy& next) {
 }
 
 // Has the kernel add zero to the word atomically, which fails if the program may not write there.
-bool is_writable(uint64_t address) {
+bool kernel_can_write(uint64_t address) {
   uint32_t unused = 0;
   return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
                  FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
+// The futex call also fails on a page that a userfaultfd withholds. The advice waits for that page.
+bool is_writable(uint64_t address) {
+  const uint64_t page = address - address % getpagesize();
+  return kernel_can_write(address) || madvise(pointer_to(page), 1, MADV_POPULATE_WRITE) == 0;
 }
 
 Copied outcome_of(const StagedCopy& copy, uint32_t good_bytes) {
