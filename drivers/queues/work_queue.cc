@@ -191,7 +191,8 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retir
 
 // By now, the receives that the queue took from an SRQ have been flushed or returned.
 void WorkQueue::on_failure(const Failure& failure) {
-  if (!reports_errors()) return;
+  // The shim raises no event for a QP that it finds in the error state already.
+  if (!reports_errors() && state_ != IBV_QPS_ERR) return;
   set_state(IBV_QPS_ERR);
   on_receive_wanted(true);  // So that a receive that is posted later is flushed at once.
   if (failure.status != Status::kFlushed) {
