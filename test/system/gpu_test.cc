@@ -252,7 +252,8 @@ TEST_F(Gpu, AddressesThatBecomeHostMemoryAreCopiedAsSuchEvenInOneRunWithTheGpus)
 TEST_F(Gpu, DeregistrationWaitsForCopiesInFlightAndThenHoldsNothingOfCuda) {
   pieces.mr.reset();
   stand_in::stall(0, true);
-  for (int count = 0; count < 8; ++count) write(whole.piece(0, 1 << 20));
+  const ibv_sge target = whole.piece(0, 1 << 20);
+  for (int count = 0; count < 8; ++count) write(target);
   ASSERT_TRUE(gpu_gets_a_copy());
   std::future<void> deregistered = std::async(std::launch::async, [&] { whole.mr.reset(); });
   EXPECT_EQ(deregistered.wait_for(100ms), std::future_status::timeout);
@@ -260,8 +261,9 @@ TEST_F(Gpu, DeregistrationWaitsForCopiesInFlightAndThenHoldsNothingOfCuda) {
   deregistered.get();
   const stand_in::Counts after = stand_in::counts();
   EXPECT_EQ(after.streams + after.pinned_areas, 0);
+  write(target);  // The other eight may all have come before the deregistration.
   ibv_wc_status status = IBV_WC_SUCCESS;
-  for (int count = 0; count < 8 && status == IBV_WC_SUCCESS; ++count) status = a.next_send().status;
+  for (int count = 0; count < 9 && status == IBV_WC_SUCCESS; ++count) status = a.next_send().status;
   EXPECT_EQ(status, IBV_WC_REM_ACCESS_ERR);
   EXPECT_EQ(stand_in::counts().copies, after.copies);
 }
