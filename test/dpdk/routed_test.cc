@@ -48,9 +48,9 @@ class RoutedLab : public Lab {
 
 /// One QP that writes to node 0 without end. It stops at its first error.
 struct Transfer {
-  Transfer(const Lab& lab, int sender)
-      : server(lab.serve(0, program, port)),
-        client(lab.start(sender, program + Command{"-p", port, "127.0.0.1"})) {}
+  Transfer(const Lab& lab, int sender, const Command& more = {})
+      : server(lab.serve(0, program + more, port)),
+        client(lab.start(sender, program + more + Command{"-p", port, "127.0.0.1"})) {}
 
   Command program{"ib_write_bw", "-F", "-u", "20", "--run_infinitely"};
   std::string port = free_port();
@@ -135,7 +135,11 @@ TEST_P(RoutedTest, ThreeSendersShareOneShapedPort) {
       geteuid() != 0) {
     GTEST_SKIP() << "this kernel lets only root mark ECN";
   }
-  const std::array transfers{Transfer(lab, 1), Transfer(lab, 2), Transfer(lab, 3)};
+  // The daemons map this memory. With any other, a sender also waits for its program's copier, so
+  // on a busy machine the CPU's scheduler would decide the shares.
+  const Command mapped{"--mmap=/dev/zero"};
+  const std::array transfers{Transfer(lab, 1, mapped), Transfer(lab, 2, mapped),
+                             Transfer(lab, 3, mapped)};
   // From one status of the receiver, so that all three are of one moment.
   const auto received = [&] {
     std::vector<double> bytes;
@@ -158,6 +162,7 @@ TEST_P(RoutedTest, ThreeSendersShareOneShapedPort) {
     total = std::reduce(shares.begin(), shares.end());
     return total > 200e6 && std::ranges::all_of(shares, is_fair);
   })) << testing::PrintToString(shares);
+  EXPECT_EQ(lab.device(1).at("clients").at(0).at("route_bytes").at("staged"), 0);
   RecordProperty("shares", format("{:.3f} {:.3f} {:.3f}", 3 * shares[0] / total,
                                   3 * shares[1] / total, 3 * shares[2] / total));
   EXPECT_GT(lab.routers().at("plane0-leaf0").at("marked"), 0);
