@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Counts the tests in Meson's log, and fails for a skip that is not allowed.
+"""Counts the tests in Meson's log, shows those that failed, and fails for a skip not allowed.
 
 Usage: test/checks/summary.py TESTLOG.JSON SANITIZER_REPORTS
 
@@ -21,6 +21,11 @@ PASSED = re.compile(r"^\[       OK \]|^Done \d+ runs| \.\.\. ok$", re.M)
 GOOGLE_SKIP = re.compile(r"^(.*)\n+\[  SKIPPED \] (\S+).*\(\d+ ms\)$", re.M)
 PYTHON_SKIP = re.compile(r"^(.*) \.\.\. skipped ['\"](.*)['\"]$", re.M)
 
+# A GoogleTest test's name and what it printed, up to the next test or the end of the program.
+GOOGLE_TEST = re.compile(r"^\[ RUN +\] (\S+)\n(.*?)(?=^\[ RUN +\]|^\[-{10}\]|\Z)", re.M | re.S)
+GOOGLE_NO_FAILURE = re.compile(r"\[(       OK|  SKIPPED) \]")
+MAX_FAILURE_CHARACTERS = 4000
+
 # GoogleTest's DISABLED_ tests never begin, and neither does a program that Meson counts as skipped.
 DISABLED = re.compile(r"YOU HAVE (\d+ DISABLED TESTS?)")
 
@@ -32,10 +37,17 @@ def allowed_reasons(listing: str) -> Iterator[str]:
             yield from map(str.strip, patterns.splitlines())
 
 
+def google_failures(output: str) -> list[str]:
+    """Returns each failed test's name and output, for a reader who has only the end of the log."""
+    return [f"FAILED: {name}\n{text[:MAX_FAILURE_CHARACTERS]}".strip()
+            for name, text in GOOGLE_TEST.findall(output) if not GOOGLE_NO_FAILURE.search(text)]
+
+
 def summarize(log: str, listing: str, reports: int) -> tuple[list[str], int]:
     """Returns the lines to print, and the number of failures."""
     passed, failed = 0, reports
     skips: list[tuple[str, str]] = []
+    failures: list[str] = []
     for program in map(json.loads, log.splitlines()):
         output = program.get("stdout", "") + program.get("stderr", "")
         own = [(name, reason) for reason, name in GOOGLE_SKIP.findall(output)]
@@ -43,6 +55,7 @@ def summarize(log: str, listing: str, reports: int) -> tuple[list[str], int]:
         passes = len(PASSED.findall(output))
         passed += passes
         failed += max(len(BEGUN.findall(output)) - passes - len(own), 0)  # Or never ended.
+        failures += google_failures(program.get("stdout", ""))
         skips += own + [(program["name"], reason) for reason in DISABLED.findall(output)]
         if program["result"] == "SKIP":
             skips.append((program["name"], output.strip().rpartition("\n")[2]))
@@ -50,7 +63,7 @@ def summarize(log: str, listing: str, reports: int) -> tuple[list[str], int]:
     allowed = list(allowed_reasons(listing))
     listed = [skip for skip in skips if any(re.search(each, skip[1]) for each in allowed)]
     unlisted = [skip for skip in skips if skip not in listed]
-    lines = [f"skipped: {name}: {reason}" for name, reason in listed]
+    lines = [f"skipped: {name}: {reason}" for name, reason in listed] + failures
     lines += [f"FAILED: {name} was skipped, and test/{ALLOWED.name} does not allow it: {reason}"
               for name, reason in unlisted]
     failed += len(unlisted)
@@ -58,6 +71,6 @@ def summarize(log: str, listing: str, reports: int) -> tuple[list[str], int]:
 
 
 if __name__ == "__main__":
-    text, failures = summarize(Path(sys.argv[1]).read_text(), ALLOWED.read_text(), int(sys.argv[2]))
+    text, failed = summarize(Path(sys.argv[1]).read_text(), ALLOWED.read_text(), int(sys.argv[2]))
     print(*text, sep="\n")
-    sys.exit(failures > 0)
+    sys.exit(failed > 0)

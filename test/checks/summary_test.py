@@ -60,6 +60,12 @@ class SummaryTest(unittest.TestCase):
         self.assertEqual(totals(log_of(PASS + "[ RUN      ] A.Hangs\n"), reports=2),
                          "1 passed, 3 failed, 0 skipped")
 
+    def test_a_failed_or_unfinished_test_is_named_with_its_output(self) -> None:
+        failure = "a.cc:1: Failure\n[  FAILED  ] A.Fails (1 ms)"
+        log = log_of(f"[ RUN      ] A.Fails\n{failure}\n{PASS}[ RUN      ] A.Hangs\n")
+        self.assertEqual(summary.summarize(log, LISTING, 0)[0][:-1],
+                         [f"FAILED: A.Fails\n{failure}", "FAILED: A.Hangs"])
+
     def test_the_real_list_allows_a_download_to_be_skipped_only_if_not_asked_for(self) -> None:
         log = log_of(skip("NCCL 2 is left out; ask with test/run --nccl"))
         for prefix, expected in (("", "0 failed, 1 skipped"), ("/nccl", "1 failed, 0 skipped")):
