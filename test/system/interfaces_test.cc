@@ -206,6 +206,25 @@ TEST_F(InterfacesTest, ACqIsResizedUnderTrafficAndLosesNothing) {
   }
 }
 
+// The peer has no receives yet, so the CQ is empty at each resize.
+TEST_F(InterfacesTest, ACqKeepsRoomForTheSignaledSendsThatAreUnderWay) {
+  connect(a, b);
+  RcQp on_other_cq(hca_a);
+  RcQp its_peer(hca_b);
+  connect(on_other_cq, its_peer);
+  ASSERT_EQ(on_other_cq.post(IBV_WR_SEND, {}), 0);
+  ibv_send_wr unsignaled{.opcode = IBV_WR_SEND};
+  ibv_send_wr* bad = nullptr;
+  ASSERT_EQ(ibv_post_send(a.qp.get(), &unsignaled, &bad), 0);
+  for (int count = 0; count < 3; ++count) ASSERT_EQ(a.post(IBV_WR_SEND, {}), 0);
+
+  EXPECT_EQ(ibv_resize_cq(a.send_cq.get(), 2), EINVAL);
+  ASSERT_EQ(ibv_resize_cq(a.send_cq.get(), 3), 0);
+  for (int count = 0; count < 4; ++count) ASSERT_EQ(b.receive({}), 0);
+  for (uint64_t id = 0; id < 3; ++id) ASSERT_EQ(a.next_send().wr_id, id);
+  EXPECT_EQ(ibv_resize_cq(a.send_cq.get(), 1), 0);
+}
+
 TEST_F(InterfacesTest, AQpIsReusedAfterEachErrorAndReset) {
   lab.set({"--loss=1", "--reorder=5"});
   for (uint32_t round = 0; round < 10; ++round) {

@@ -33,6 +33,29 @@ Qp* first_with_work(List<Qp>& list, bool (*has_work)(const Qp&)) {
   return list.front();
 }
 
+/// The CQ's signaled sends whose completions have not been polled, whether or not those have come.
+/// The caller holds the context's `tables` and the CQ's `polling`.
+int64_t unpolled_signaled_sends(Cq& cq) {
+  int64_t count = 0;
+  for (Qp* qp : cq.context->qps) {
+    if (qp == nullptr || qp->verbs().send_cq != &cq.verbs()) continue;
+    const uint32_t posted = qp->header().sends_posted;
+    for (uint32_t at = qp->sends.retired; static_cast<int32_t>(posted - at) > 0; ++at) {
+      if ((qp->send_wqe(at).flags & channel::SendWqe::kSignaled) != 0) ++count;
+    }
+  }
+  return count;
+}
+
+// Returns an errno. A NIC completes a short send before its CQ can be resized, and so refuses to
+// shrink the CQ too far. Here the send may still wait for a copier, and would then overflow the CQ.
+int require_room_for_sends(Cq& cq, int cqe) {
+  const Lock tables(cq.context->tables);
+  const Lock polling(cq.polling);
+  if (cqe >= cq.verbs().cqe || unpolled_signaled_sends(cq) <= cqe) return 0;
+  return refuse(EINVAL, "the CQ has more signaled sends than its new size; first poll some");
+}
+
 }  // namespace
 
 bool Cq::find_cqe() {
@@ -257,8 +280,8 @@ int ibv_resize_cq(ibv_cq* cq, int cqe) {
   if (made == nullptr) return errno;
   Cq& own = Cq::of(cq);
   Cq& spare = Cq::of(made);
-  int error = 0;
-  {
+  int error = require_room_for_sends(own, cqe);
+  if (error == 0) {
     const Lock polling(own.polling);
     const Lock arming(own.arming);
     const channel::SwapCqRings request{cq->handle, made->handle, static_cast<uint32_t>(cqe)};
