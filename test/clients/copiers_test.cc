@@ -393,9 +393,7 @@ void expect_ending_waits_with_no_daemon(const Ending& ending, int signal) {
   child.hear<bool>();
   ASSERT_EQ(own.qp.post(IBV_WR_SEND, own.buffer), 0);
   child.hear<uint64_t>();
-  const Fd daemon = open_process(lab.pid(1));
-  ASSERT_TRUE(signal_process(daemon, signal));
-  ASSERT_TRUE(await_readable(daemon.get(), kPatience));
+  lab.end_daemon(1, signal);
   std::this_thread::sleep_for(200ms);  // Time for a call that does not wait to return.
   child.tell(true);
   child.hear<bool>();

@@ -191,7 +191,7 @@ TEST_P(RoutedTest, AGatewayThatChangesItsMacInSilenceIsFoundAgain) {
 
 TEST_F(NamespaceTest, AFlappingLinkLosesNothingAndARestartedNodeIsReachedAgain) {
   const RoutedLab lab({"--planes=1"});
-  ASSERT_EQ(kill(lab.pid(0), SIGKILL), 0);
+  lab.end_daemon(0);
   ASSERT_TRUE(succeeded(lab.command({"restart", "0"})));
   const Hca a(lab.socket(0));
   const Hca b(lab.socket(1));

@@ -19,13 +19,6 @@ namespace {
 
 using testing::HasSubstr;
 
-/// Returns when it has gone.
-void end_daemon(const Lab& lab, int node, int signal = SIGKILL) {
-  const Fd daemon = open_process(lab.pid(node));
-  ASSERT_TRUE(signal_process(daemon, signal));
-  ASSERT_TRUE(await_readable(daemon.get(), kPatience));
-}
-
 /// However late this thread runs, no poll that begins after the deadline may find nothing.
 ibv_wc completion_by(ibv_cq* cq, Nanos deadline) {
   for (ibv_wc completion{};;) {
@@ -98,7 +91,7 @@ TEST_P(SignalTest, APollerGetsWhatHadCompletedThenFlushesAndCanCleanUp) {
   ASSERT_EQ(b.next_send().status, IBV_WC_SUCCESS);
   for (int id = 0; id < 256; ++id) ASSERT_EQ(send(), 0);  // The peer has no receive for them.
 
-  end_daemon(lab, 0, GetParam());
+  lab.end_daemon(0, GetParam());
   const Nanos deadline = monotonic_now() + 1s;
   for (int id = 0; id < 256; ++id) {
     ASSERT_THAT(completion_by(a.send_cq.get(), deadline), IsFlushOf(id));
@@ -136,7 +129,7 @@ TEST_P(SignalTest, ThreadsThatAreAsleepWakeWithinASecond) {
     ibv_get_async_event(hca_a.context.get(), &event);
     return event.event_type;
   });
-  end_daemon(lab, 0, GetParam());
+  lab.end_daemon(0, GetParam());
   EXPECT_EQ(completion.wait_for(1s), std::future_status::ready);
   EXPECT_EQ(fatal.wait_for(1s), std::future_status::ready);
   EXPECT_EQ(completion.get(), 0);
@@ -150,7 +143,7 @@ TEST_F(OrphanTest, AnEventLoopHearsOfEachFlushAndIsOtherwiseLeftAlone) {
   Poller loop;
   loop.add(channel->fd);
   ASSERT_EQ(a.receive(memory_a.whole()), 0);
-  end_daemon(lab, 0);
+  lab.end_daemon(0);
 
   for (const int id : {0, 1}) {
     const auto ready = loop.wait(0s);
@@ -171,7 +164,7 @@ TEST_F(OrphanTest, AUserOfAnSrqIsWokenAndItsPollFails) {
   ibv_srq_init_attr init{.attr = {.max_wr = 4, .max_sge = 1}};
   Handle<ibv_srq> srq(ibv_create_srq(hca_a.pd.get(), &init), ibv_destroy_srq);
   use_channel(srq.get());
-  end_daemon(lab, 0);
+  lab.end_daemon(0);
   EXPECT_EQ(take_cq_event(), 0);
   ibv_wc completion{};
   EXPECT_EQ(ibv_poll_cq(a.receive_cq.get(), 1, &completion), -1);
@@ -204,7 +197,7 @@ TEST(Orphans, UnchangedProgramsEndByThemselves) {
     return busy == programs.size();
   }));
 
-  end_daemon(lab, 0);
+  lab.end_daemon(0);
   std::vector<Result> results;
   for (Program& program : programs) {
     EXPECT_GE(results.emplace_back(program.finish()).status, 0) << results.back();
@@ -232,7 +225,7 @@ TEST(Orphans, RdmaCmReportsTheDevicesRemovalAndLaterFindsTheNewDaemon) {
     return rdma_get_request(blocking, &requested) == 0 ? 0 : errno;
   });
 
-  end_daemon(lab, 1);
+  lab.end_daemon(1);
   EXPECT_EQ(request.get(), ENODEV);
   rdma_cm_event* event = nullptr;
   ASSERT_TRUE(await_readable(channel->fd, 0s));
@@ -280,7 +273,7 @@ TEST_P(WireTest, EitherNodeRestartsAndItsLinksComeBack) {
         Traffic traffic(survivor, doomed, 2);
         const std::future<void> killer = std::async(std::launch::async, [&] {
           eventually([&] { return lab.counter(node, "rx_data_packets") > 1000; });
-          end_daemon(lab, node);
+          lab.end_daemon(node);
         });
         EXPECT_THROW(for (;;) traffic.run(1, 100, 256 << 10), std::runtime_error);
         killer.wait();
@@ -319,7 +312,7 @@ TEST_P(WireTest, ADeadPeersErrorComesWhenTimeoutAndRetryCountSay) {
   const auto limit_of = [](int timeout, int retries) {
     return 4096ns * (retries + 1) * (1 << timeout);
   };
-  end_daemon(lab, 1);
+  lab.end_daemon(1);
   EXPECT_GE(time_to_fail(nodes.a, IBV_WR_RDMA_WRITE), limit_of(14, 2));
 
   for (const auto& each :

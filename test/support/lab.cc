@@ -144,6 +144,13 @@ Result Lab::run_pair(const Command& program) const {
   return served.status != 0 ? served : client;
 }
 
+void Lab::end_daemon(int node, int signal) const {
+  const Fd daemon = open_process(pid(node));
+  if (!signal_process(daemon, signal) || !await_readable(daemon.get(), kPatience)) {
+    throw std::runtime_error(format("the daemon of node {} did not end", node));
+  }
+}
+
 std::string Lab::socket(int node) const { return scratch / format("lab/node{}.sock", node); }
 
 std::string Lab::log(int node) const { return read_file(scratch / format("lab/node{}.log", node)); }
