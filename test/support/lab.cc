@@ -102,7 +102,7 @@ Lab::Lab(const Command& options, const std::string& settings) {
 Lab::~Lab() { command({"down"}); }
 
 Lab& Lab::shared() {
-  static Lab lab;
+  static Lab lab({}, "profiles: [{name: fixed-window}]");
   lab.set({"--loss=0", "--reorder=0", "--duplicate=0", "--corrupt=0", "--delay=0", "--rate=0"});
   return lab;
 }

@@ -157,4 +157,21 @@ void connect(RcQp& a, RcQp& b, const LinkOptions& options) {
   b.connect(a.hca.gid, a.qp->qp_num, options);
 }
 
+void post_ahead_of_any_answer(RcQp& from, RcQp& to, ibv_send_wr& list) {
+  const auto set_loss = [&](double loss) {
+    const braid_qp_faults faults{.loss = loss};
+    ASSERT_EQ(braid_set_qp_faults(to.qp.get(), &faults), 0);
+  };
+  uint32_t packets = 0;
+  for (const ibv_send_wr* each = &list; each != nullptr; each = each->next) ++packets;
+
+  set_loss(1);
+  ibv_send_wr* bad = nullptr;
+  ASSERT_EQ(ibv_post_send(from.qp.get(), &list, &bad), 0);
+  braid_qp_info info{};
+  ASSERT_TRUE(eventually(
+      [&] { return braid_query_qp(from.qp.get(), &info) == 0 && info.in_flight == packets; }));
+  set_loss(0);
+}
+
 }  // namespace braid::test

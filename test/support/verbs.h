@@ -102,6 +102,11 @@ class RcQp {
 
 void connect(RcQp& a, RcQp& b, const LinkOptions& options = {});
 
+/// Posts a list of one-packet requests, and has `to` drop their packets until all have been sent.
+/// So the refusal of one request cannot hold back a later one. `from` needs the profile
+/// `fixed-window`, since any other may have a window of one packet.
+void post_ahead_of_any_answer(RcQp& from, RcQp& to, ibv_send_wr& list);
+
 /// Clients of nodes 0 and 1, each with 1 MiB and a QP that is not connected yet.
 struct TwoNodes {
   explicit TwoNodes(Lab& used = Lab::shared()) : lab(used) {}

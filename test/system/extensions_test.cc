@@ -121,7 +121,8 @@ TEST_F(ExtensionsTest, RnrAndErrorsStayInTheirTag) {
 }
 
 TEST_F(ExtensionsTest, AnUnorderedQueueLetsAWriteOvertakeUnlessItIsFenced) {
-  const braid_qp_options unordered{BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES};
+  const braid_qp_options unordered{BRAID_QP_UNORDERED_SENDS | BRAID_QP_UNORDERED_RECEIVES,
+                                   "fixed-window"};
   ASSERT_EQ(braid_set_qp_options(a.qp.get(), &unordered), 0);
   ASSERT_EQ(braid_set_qp_options(b.qp.get(), &unordered), 0);
   connect(a, b);
@@ -130,7 +131,6 @@ TEST_F(ExtensionsTest, AnUnorderedQueueLetsAWriteOvertakeUnlessItIsFenced) {
   ASSERT_EQ(a.post(IBV_WR_RDMA_WRITE, memory_a.piece(0, 8), memory_b.whole()), 0);
   ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
 
-  // Posted as one list, so that the writes are on their way before the send is refused.
   ibv_sge piece = memory_a.piece(0, 64);
   std::array<ibv_send_wr, 3> requests{};
   for (size_t id = 0; id < requests.size(); ++id) {
@@ -142,8 +142,7 @@ TEST_F(ExtensionsTest, AnUnorderedQueueLetsAWriteOvertakeUnlessItIsFenced) {
                     .send_flags = IBV_SEND_SIGNALED | (id == 1 ? BRAID_SEND_COMPLETION_FENCE : 0),
                     .wr = {.rdma = {memory_b.address(), memory_b.mr->rkey}}};
   }
-  ibv_send_wr* bad = nullptr;
-  ASSERT_EQ(ibv_post_send(a.qp.get(), requests.data(), &bad), 0);
+  ASSERT_NO_FATAL_FAILURE(post_ahead_of_any_answer(a, b, requests.front()));
   EXPECT_EQ(a.next_send().wr_id, 2);
   piece = memory_b.piece(4096, 64);
   ibv_recv_wr receive{.sg_list = &piece, .num_sge = 1};

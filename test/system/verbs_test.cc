@@ -60,6 +60,8 @@ TEST_F(VerbsTest, AWritePastTheRegionTouchesNothing) {
 }
 
 TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
+  const braid_qp_options one_fixed_flow{.profile = "fixed-window", .max_flows = 1};
+  ASSERT_EQ(braid_set_qp_options(a.qp.get(), &one_fixed_flow), 0);
   connect(a, b);
   ASSERT_EQ(write(8), 0);  // Nothing overtakes a QP's first message.
   ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
@@ -69,8 +71,7 @@ TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
                       .opcode = IBV_WR_RDMA_WRITE,
                       .wr = {.rdma = {memory_b.address(), memory_b.mr->rkey}}};
   ibv_send_wr waits{.next = &arrives, .sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
-  ibv_send_wr* bad = nullptr;
-  ASSERT_EQ(ibv_post_send(a.qp.get(), &waits, &bad), 0);
+  ASSERT_NO_FATAL_FAILURE(post_ahead_of_any_answer(a, b, waits));
   braid_flow_info flow{};
   ASSERT_TRUE(eventually(
       [&] { return braid_query_flow(a.qp.get(), 0, &flow) == 0 && flow.delivered > 1; }));
