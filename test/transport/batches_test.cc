@@ -168,6 +168,22 @@ TEST_F(LateMover, StalledClientsShareALimitAndDelayNobodyElse) {
   EXPECT_LT(now - posted_at, 200us);
 }
 
+TEST_F(LateMover, TheManyBatchesOfAStallAreFreedAfterIt) {
+  std::vector<Endpoint*> writers;
+  std::vector<FakeClient*> stalled;
+  while (writers.size() < 2 * BatchPool::kMaxSpares) {
+    stalled.push_back(&b.add_client());
+    stalled.back()->movers[0].stalled = true;
+    writers.push_back(&a.add_qp());
+    connect(*writers.back(), b.add_qp());
+    writers.back()->write(local.sge(0, kMtu), b.add_buffer(kMtu).whole());
+  }
+  ASSERT_TRUE(run_until([&] { return b.engine.batch_pool().size() >= writers.size(); }));
+  for (FakeClient* client : stalled) client->movers[0].stalled = false;
+  for (Endpoint* writer : writers) ASSERT_TRUE(await_sends(*writer, 1));
+  EXPECT_EQ(b.engine.batch_pool().size(), BatchPool::kMaxSpares);
+}
+
 TEST_F(LateMover, APausedQueueBecomesIdleUnderLoadAndResumes) {
   BatchQueue& batches = b.clients.front().batches;
   b.memory.delay = [] { return 20us; };

@@ -84,6 +84,21 @@ struct Batch {
                        [](const Copy& copy) { return copy.failed; });
   }
 
+  /// Empties a batch that has retired. The vectors keep their memory, apart from `heap`.
+  void clear() {
+    datagrams.clear();
+    arrivals.clear();
+    ud_arrivals.clear();
+    sources.clear();
+    copies.clear();
+    started = finished = 0;
+    has_failures = false;
+    if (!is_late) return;
+    is_late = is_spilled = false;
+    heap = std::vector<uint8_t>();
+    late_link.unlink();
+  }
+
   Link<Batch> link{this};
   Direction direction = Direction::kReceive;
   uint8_t plane = 0;

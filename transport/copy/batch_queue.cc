@@ -16,10 +16,7 @@ constexpr int kLoadDelaySamples = 8;
 BatchQueue::~BatchQueue() { assert(is_idle()); }
 
 Batch& BatchQueue::open() {
-  if (pool_.spare.empty()) pool_.spare.push_back(pool_.all.emplace_back().link);
-  open_ = pool_.spare.front();
-  open_->direction = pool_.direction;
-  open_->plane = pool_.plane;
+  open_ = &pool_.take();
   batches_.push_back(open_->link);
   pool_.busy.enlist(busy_link);
   return *open_;
@@ -81,21 +78,8 @@ void BatchQueue::wake_room_waiters() {
   while (Waiter* waiter = woken.pop_front()) waiter->resume();
 }
 
-// The vectors keep their memory, apart from that of spilled packets.
 inline void BatchQueue::recycle(Batch& batch) {
-  batch.datagrams.clear();
-  batch.arrivals.clear();
-  batch.ud_arrivals.clear();
-  batch.sources.clear();
-  batch.copies.clear();
-  batch.started = batch.finished = 0;
-  batch.has_failures = false;
-  if (batch.is_late) {
-    batch.is_late = batch.is_spilled = false;
-    batch.heap = std::vector<uint8_t>();
-    batch.late_link.unlink();
-  }
-  pool_.spare.push_front(batch.link);
+  pool_.give_back(batch);
   if (is_idle()) busy_link.unlink();
 }
 

@@ -2,34 +2,11 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 
+#include "transport/copy/batch_pool.h"
 #include "transport/copy/copy_runner.h"
 
 namespace braid {
-
-class BatchQueue;
-
-/// The batches of one engine, and the queues that have any.
-struct BatchPool {
-  /// The batches in flight keep at most as many of the ports' buffers as kFullQueues full queues.
-  /// Beyond that, the oldest are spilled.
-  static constexpr size_t kFullQueues = 4;
-
-  bool is_overfull() const { return buffers > kFullQueues * queue_limit; }
-
-  size_t queue_limit = 0;  // See EngineSettings::batch_buffers.
-
-  // Of the burst that is being planned.
-  Batch::Direction direction = Batch::Direction::kReceive;
-  uint8_t plane = 0;
-
-  List<BatchQueue> busy;  // The queues that have a batch open or in flight.
-  size_t buffers = 0;     // In the batches that are in flight, and have not been spilled.
-  List<Batch> late;       // The late ones among those batches, oldest first.
-  std::deque<Batch> all;  // Grows only at a new high-water mark.
-  List<Batch> spare;      // The most recently used first, since it is still in the cache.
-};
 
 /// One client's batches on one engine. They are numbered from 1, and retire in that order. Clients
 /// have a queue each, so that none waits for another's movers.
