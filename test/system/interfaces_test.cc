@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
+#include <future>
 #include <thread>
 
 #include "drivers/os/system.h"
@@ -223,6 +224,46 @@ TEST_F(InterfacesTest, ACqKeepsRoomForTheSignaledSendsThatAreUnderWay) {
   for (int count = 0; count < 4; ++count) ASSERT_EQ(b.receive({}), 0);
   for (uint64_t id = 0; id < 3; ++id) ASSERT_EQ(a.next_send().wr_id, id);
   EXPECT_EQ(ibv_resize_cq(a.send_cq.get(), 1), 0);
+}
+
+TEST_F(InterfacesTest, ACqKeepsRoomForSuchSendsBesideTheReceivesThatItHolds) {
+  ibv_cq* const cq = a.send_cq.get();
+  ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .cap = {2, 2, 1, 1}, .qp_type = IBV_QPT_RC};
+  a.qp.reset(ibv_create_qp(hca_a.pd.get(), &init));
+  connect(a, b);
+  for (int count = 0; count < 2; ++count) {
+    ASSERT_EQ(a.receive({}), 0);
+    ASSERT_EQ(b.post(IBV_WR_SEND, {}), 0);
+    ASSERT_EQ(b.next_send().status, IBV_WC_SUCCESS);
+    ASSERT_EQ(a.post(IBV_WR_SEND, {}), 0);
+  }
+  a.state();  // Returns only once the worker has ended the pass that completed the receives.
+  EXPECT_EQ(ibv_resize_cq(cq, 3), EINVAL);
+  EXPECT_EQ(ibv_resize_cq(cq, 4), 0);
+}
+
+// In a child, which the alarm ends if its threads wait for each other.
+TEST_F(InterfacesTest, AResizeThatWaitsForAnExtendedPollLetsThatThreadMakeQps) {
+  const auto make_qps_in_a_poll = [&] {
+    alarm(kPatience / 1s);
+    const Hca hca(lab.socket(0));
+    ibv_cq_init_attr_ex init{.cqe = 8};
+    ibv_cq_ex* const extended = ibv_create_cq_ex(hca.context.get(), &init);
+    ibv_cq* const cq = ibv_cq_ex_to_cq(extended);
+    ibv_qp_init_attr both{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+    RcQp looped(hca);
+    looped.qp.reset(ibv_create_qp(hca.pd.get(), &both));
+    looped.connect(hca.gid, looped.qp->qp_num);
+    looped.post(IBV_WR_RDMA_WRITE, {});
+    for (ibv_poll_cq_attr none{}; ibv_start_poll(extended, &none) != 0;) continue;
+
+    std::future<int> resized = std::async(std::launch::async, ibv_resize_cq, cq, 4);
+    int made = 0;
+    while (made < 100 && ibv_create_qp(hca.pd.get(), &both) != nullptr) ++made;
+    ibv_end_poll(extended);
+    _exit(made == 100 && resized.get() == 0 ? 0 : 1);
+  };
+  EXPECT_EXIT(make_qps_in_a_poll(), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(InterfacesTest, AQpIsReusedAfterEachErrorAndReset) {

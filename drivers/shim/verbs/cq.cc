@@ -33,27 +33,13 @@ Qp* first_with_work(List<Qp>& list, bool (*has_work)(const Qp&)) {
   return list.front();
 }
 
-/// The CQ's signaled sends whose completions have not been polled, whether or not those have come.
-/// The caller holds the context's `tables` and the CQ's `polling`.
-int64_t unpolled_signaled_sends(Cq& cq) {
-  int64_t count = 0;
-  for (Qp* qp : cq.context->qps) {
-    if (qp == nullptr || qp->verbs().send_cq != &cq.verbs()) continue;
-    const uint32_t posted = qp->header().sends_posted;
-    for (uint32_t at = qp->sends.retired; static_cast<int32_t>(posted - at) > 0; ++at) {
-      if ((qp->send_wqe(at).flags & channel::SendWqe::kSignaled) != 0) ++count;
-    }
+uint32_t unpolled_signaled_sends(const Qp& qp) {
+  const uint32_t posted = qp.header().sends_posted;
+  uint32_t count = 0;
+  for (uint32_t at = qp.sends.retired; static_cast<int32_t>(posted - at) > 0; ++at) {
+    if ((qp.send_wqe(at).flags & channel::SendWqe::kSignaled) != 0) ++count;
   }
   return count;
-}
-
-// Returns an errno. A NIC completes a short send before its CQ can be resized, and so refuses to
-// shrink the CQ too far. Here the send may still wait for a copier, and would then overflow the CQ.
-int require_room_for_sends(Cq& cq, int cqe) {
-  const Lock tables(cq.context->tables);
-  const Lock polling(cq.polling);
-  if (cqe >= cq.verbs().cqe || unpolled_signaled_sends(cq) <= cqe) return 0;
-  return refuse(EINVAL, "the CQ has more signaled sends than its new size; first poll some");
 }
 
 }  // namespace
@@ -80,6 +66,20 @@ bool Cq::has_cqe(bool solicited_only) const {
     }
   }
   return false;
+}
+
+int64_t Cq::entries_needed() const {
+  int64_t count = 0;
+  for (const Qp* qp = senders.front(); qp != nullptr; qp = qp->sender_link.next()) {
+    count += unpolled_signaled_sends(*qp);
+  }
+  for (uint32_t left = workers; left != 0; left &= left - 1) {
+    const uint32_t worker = std::countr_zero(left);
+    for (uint32_t position = consumed[worker]; has_cqe_at(worker, position); ++position) {
+      if (ring(worker).entry(position, depth).sends_retired == 0) ++count;
+    }
+  }
+  return count;
 }
 
 bool Cq::pop(ibv_wc& completion) {
@@ -169,6 +169,25 @@ void Cq::discard(Qp& qp) {
   }
   consumed[worker] = oldest_kept;
   own.consumed.store(oldest_kept, std::memory_order_release);
+}
+
+// A NIC completes a short send before its CQ can be resized, and so refuses to shrink the CQ too
+// far. Here the send may still wait for a copier, so it is counted before it has completed.
+int Cq::swap_rings(Cq& spare, int cqe) {
+  const Lock lock(polling);
+  const Lock no_arming(arming);
+  if (cqe < verbs().cqe && entries_needed() > cqe) {
+    return refuse(EINVAL,
+                  "the CQ's completions and its signaled sends that are under way need more than "
+                  "its new size; first wait for some, and poll them");
+  }
+  const channel::SwapCqRings request{verbs().handle, spare.verbs().handle,
+                                     static_cast<uint32_t>(cqe)};
+  if (const int error = context->daemon.call(request).error) return error;
+  std::swap(memory, spare.memory);
+  depth = spare.depth;
+  verbs().cqe = spare.verbs().cqe;
+  return 0;
 }
 
 bool Cq::flush_next(ibv_wc& completion) {
@@ -278,20 +297,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
   ibv_cq* made = ibv_create_cq(cq->context, cqe, nullptr, nullptr, 0);
   if (made == nullptr) return errno;
-  Cq& own = Cq::of(cq);
-  Cq& spare = Cq::of(made);
-  int error = require_room_for_sends(own, cqe);
-  if (error == 0) {
-    const Lock polling(own.polling);
-    const Lock arming(own.arming);
-    const channel::SwapCqRings request{cq->handle, made->handle, static_cast<uint32_t>(cqe)};
-    error = own.context->daemon.call(request).error;
-    if (error == 0) {
-      std::swap(own.memory, spare.memory);
-      own.depth = spare.depth;
-      cq->cqe = made->cqe;
-    }
-  }
+  const int error = Cq::of(cq).swap_rings(Cq::of(made), cqe);
   ibv_destroy_cq(made);
   return result(error);
 }

@@ -35,6 +35,10 @@ struct Cq {
   /// Whether any ring has a CQE that has not been polled. The caller holds `arming`.
   bool has_cqe(bool solicited_only) const;
 
+  /// The receive completions that the CQ holds, and the signaled sends that have not been polled,
+  /// whether or not those have completed. The caller holds `polling` and `arming`.
+  int64_t entries_needed() const;
+
   /// Takes the next completion, and retires its WQEs. The caller holds `polling`.
   bool pop(ibv_wc& completion);
 
@@ -45,6 +49,10 @@ struct Cq {
 
   /// Drops the completions of a QP that has been reset or destroyed.
   void discard(Qp& qp);
+
+  /// Moves the CQEs to the rings of `spare`, an unused CQ that was made for `cqe` entries, and
+  /// gives `spare` the old rings. Returns an errno.
+  int swap_rings(Cq& spare, int cqe);
 
   // For an orphaned context; see orphan.h.
 
@@ -75,6 +83,8 @@ struct Cq {
   uint32_t turn = 0;  // The worker whose ring was read last.
   std::array<uint32_t, channel::kMaxWorkers> consumed{};
   ibv_wc current{};  // Between ibv_start_poll and ibv_end_poll.
+
+  List<Qp> senders;  // The QPs whose send CQ this is, under `arming`.
 
   // Under `arming`, and empty until the context is orphaned.
   List<Qp> unflushed_sends;

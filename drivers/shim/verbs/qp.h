@@ -60,7 +60,8 @@ struct Qp {
   bool signals_all = false;
   WorkRing sends{this};
   WorkRing receives{this};
-  uint32_t async_events = 0;  // Given to the program, under the context's `tables`.
+  Link<Qp> sender_link{this};  // In its send CQ's `senders`.
+  uint32_t async_events = 0;   // Given to the program, under the context's `tables`.
 
   // Between ibv_wr_start and ibv_wr_complete.
   channel::SendWqe* building = nullptr;

@@ -132,6 +132,8 @@ ibv_qp* create_qp_ex(ibv_context* verbs, ibv_qp_init_attr_ex* init) {
   context.qps[channel::slot_of(created.reply.handle)] = qp.get();
   for (ibv_cq* cq : {init->send_cq, init->recv_cq}) ++Cq::of(cq).qps;
   if (request.adds_tag != 0) context.has_tags = true;
+  const Lock arming(Cq::of(init->send_cq).arming);
+  Cq::of(init->send_cq).senders.push_back(qp->sender_link);
   return &qp.release()->verbs();
 }
 
@@ -198,6 +200,8 @@ int ibv_destroy_qp(ibv_qp* qp) {
     discard_completions(own);
     for (ibv_cq* cq : {qp->send_cq, qp->recv_cq}) --Cq::of(cq).qps;
     context.qps[channel::slot_of(qp->handle)] = nullptr;
+    const Lock arming(Cq::of(qp->send_cq).arming);
+    own.sender_link.unlink();
   }
   finds_daemon_gone(context);  // The copiers must then halt, since the daemon could not drain them.
   await_acknowledgments(*qp, qp->events_completed, own.async_events);
