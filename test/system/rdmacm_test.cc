@@ -181,6 +181,28 @@ TEST_F(CmTest, PrivateDataAndDepthsCrossAndDisconnectingFlushes) {
   EXPECT_EQ(next(RDMA_CM_EVENT_DISCONNECTED).id, request.id);
 }
 
+TEST_F(CmTest, APeerThatMayRunOutOfRnrRetriesIsAskedToWaitAsLongAsOnLinux) {
+  const auto rnr_timer_of = [](rdma_cm_id* id) {
+    ibv_qp_attr attributes{};
+    ibv_qp_init_attr init{};
+    EXPECT_EQ(ibv_query_qp(id->qp, &attributes, IBV_QP_MIN_RNR_TIMER, &init), 0);
+    return attributes.min_rnr_timer;
+  };
+  rdma_cm_id* active = connect_to(listen());
+  rdma_cm_id* passive = next(RDMA_CM_EVENT_CONNECT_REQUEST).id;
+  ibv_qp_attr before_answer{.qp_state = IBV_QPS_RTR};
+  int mask = 0;
+  ASSERT_EQ(rdma_init_qp_attr(passive, &before_answer, &mask), 0);
+  EXPECT_EQ(before_answer.min_rnr_timer, 0);
+
+  add_qp(passive);
+  rdma_conn_param answer{.rnr_retry_count = 6};
+  ASSERT_EQ(rdma_accept(passive, &answer), 0);
+  for (int end = 0; end < 2; ++end) next(RDMA_CM_EVENT_ESTABLISHED);
+  EXPECT_EQ(rnr_timer_of(passive), 0);
+  EXPECT_EQ(rnr_timer_of(active), 12);  // It asked its peer to retry for ever.
+}
+
 TEST_F(CmTest, AServerMayTakeMoreRequestsThanItsBacklogBeforeItAnswersAny) {
   constexpr int kRequests = 20;
   const sockaddr_in server = listen();

@@ -5,7 +5,9 @@
 namespace braid::shim::cm {
 namespace {
 
-constexpr uint8_t kRnrTimer = 12;
+constexpr uint8_t kRetryForever = 7;
+constexpr uint8_t kShortRnrTimer = 12;
+constexpr uint8_t kLongestRnrTimer = 0;
 
 int attach(CmOffer& offer, const void* data, uint8_t length, uint8_t limit) {
   if (data == nullptr) length = 0;
@@ -39,9 +41,18 @@ int prepare_offer(Id& id, const rdma_conn_param* param, uint8_t data_limit) {
     ours.responder_resources = param->responder_resources;
   if (param->initiator_depth != RDMA_MAX_INIT_DEPTH) ours.initiator_depth = param->initiator_depth;
   if (!id.is_passive) ours.retry_count = std::min<uint8_t>(param->retry_count, 7);
-  ours.rnr_retry_count = std::min<uint8_t>(param->rnr_retry_count, 7);
+  ours.rnr_retry_count = std::min(param->rnr_retry_count, kRetryForever);
   ours.flow_control = param->flow_control;
   return attach(ours, param->private_data, param->private_data_len, data_limit);
+}
+
+// Linux always sets the longest timer, and programs that allow few retries count on that. A peer
+// that retries for ever gets a short one, so that a lost RNR-Cancel delays it little. A server with
+// a QP of its own moves that QP to RTR before it says how often the peer should retry.
+uint8_t rnr_timer_for(const Id& id) {
+  const bool has_made_offer = !id.is_passive || id.cm.qp != nullptr;
+  return has_made_offer && id.ours.rnr_retry_count == kRetryForever ? kShortRnrTimer
+                                                                    : kLongestRnrTimer;
 }
 
 // Each end says how often the other should retry after an RNR.
@@ -68,7 +79,7 @@ int describe_state(const Id& id, ibv_qp_attr& qp, int& mask) {
     qp.dest_qp_num = id.theirs.qp_number;
     qp.rq_psn = id.theirs.psn;
     qp.max_dest_rd_atomic = id.ours.responder_resources;
-    qp.min_rnr_timer = kRnrTimer;
+    qp.min_rnr_timer = rnr_timer_for(id);
     mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   } else {
