@@ -13,7 +13,7 @@ OWN_TREE = Path(__file__).resolve().parents[2] / "build"
 NOBODY = "65534"
 
 NEEDED = ("apps/braid", "apps/braidd", "perf/micro/cores", "perf/nccl/nccl_proxy")
-ALSO_COPIED = ("drivers/*/*.so*", "perf/micro/*")
+ALSO_COPIED = ("drivers/*/*.so*", "perf/micro/*", "perf/collectives/*")
 
 
 def can_switch_users() -> bool:

@@ -53,3 +53,10 @@ class Details:
             return 100 * share
 
         self.group.detail("of the frames that reached node 0, those lost", "%", seen)
+
+
+def add_stream(group: Group, label: str, nodes: Nodes, take: Take) -> int:
+    """Adds a rate of Braid's, and under it the workers' CPU time."""
+    index = group.add(label, "Gb/s", take)
+    Details(group, nodes, take)
+    return index

@@ -1,59 +1,62 @@
-"""Open MPI's collectives over UCX on a lab's udp wire, beside the same program over loopback TCP.
-Every result is checked."""
+"""Open MPI's all-reduce between two ranks, driven by perf/collectives/mpi_all_reduce.cc."""
 
-import argparse
 import os
-import platform
+from collections.abc import Callable
+from contextlib import ExitStack
 
+from . import slices, tcp
 from .build import Build
-from .lab import Lab, running_lab
-from .processes import Failure, progress, run, run_main
+from .lab import Lab
+from .processes import scratch_directory
 
-PROGRAM = Build().program("perf/collectives/mpi_collectives")
+PROGRAM = "perf/collectives/mpi_all_reduce"
 OVER_TCP = ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "osc", "sm"]
-COLUMNS: list[tuple[str, list[str], list[str]]] = [
-    ("TCP", ["--loss=0"], OVER_TCP),
-    ("Braid", ["--loss=0"], []),
-    ("Braid, 1% loss", ["--loss=1", "--reorder=5"], []),
-]
+OVER_UCX_TCP = ["-x", "UCX_TLS=tcp,self", "--mca", "pml", "ucx",
+                "--mca", "opal_common_ucx_tls", "any", "--mca", "opal_common_ucx_devices", "any"]
 
-# Microseconds and Gb/s, by collective and size.
-Results = dict[tuple[str, int], tuple[float, float]]
+# In front of a rank's command, this runs it on the lab's node of the same number.
+ON_OWN_NODE = ["sh", "-c", 'exec braid lab exec --quiet $OMPI_COMM_WORLD_RANK -- "$@"', "sh"]
 
-
-def measure(lab: Lab, ranks: int, rounds: int, mpirun_options: list[str]) -> Results:
-    rank = f'exec braid lab exec --quiet $OMPI_COMM_WORLD_RANK -- "$0" {rounds}'
-    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", str(ranks)]
-    output = run(lab.on(0, [*mpirun, *mpirun_options, "sh", "-c", rank, PROGRAM]))
-    rows = (line.split() for line in output.splitlines())
-    return {(name, int(size)): (float(time), float(gbps)) for name, size, time, gbps in rows}
+# Turns the end of mpirun's command line, which is a rank's command, into the whole.
+Launcher = Callable[[list[str]], list[str]]
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(prog="perf/mpi-benchmark", description=__doc__)
-    parser.add_argument("--ranks", type=int, default=4, choices=range(2, 17), metavar="2-16")
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 31), metavar="1-30")
-    options = parser.parse_args()
-
-    columns = {}
-    with running_lab(Build(), "--wire", "udp", "--nodes", str(options.ranks)) as lab:
-        for name, faults, mpirun_options in COLUMNS:
-            progress(name)
-            run([*lab.prefix, "set", *faults])
-            before = lab.counters(0)["rx_payload_bytes"]
-            columns[name] = measure(lab, options.ranks, options.rounds, mpirun_options)
-            if (lab.counters(0)["rx_payload_bytes"] == before) != (mpirun_options == OVER_TCP):
-                raise Failure(f"the run for {name} took the other transport")
-
-    print(f"\nLinux {platform.release()}, {len(os.sched_getaffinity(0))} cores, {options.ranks} "
-          f"ranks; medians of {options.rounds} rounds, as time and bus bandwidth\n")
-    print(f"{'':<12}{'bytes':>9}" + "".join(f"{name:>26}" for name in columns))
-    for collective, size in columns["TCP"]:
-        cells = (column[collective, size] for column in columns.values())
-        print(f"{collective:<12}{size:>9}"
-              + "".join(f"{time:>11.0f} us{gbps:>7.3f} Gb/s" for time, gbps in cells))
-    return True
+def mpirun(ranks: int) -> list[str]:
+    """With Open MPI's defaults, which bind each of two ranks to a core and have it spin."""
+    return ["mpirun", "--allow-run-as-root", "-n", str(ranks)]
 
 
-if __name__ == "__main__":
-    run_main(main)
+def on_braid(lab: Lab) -> Launcher:
+    return lambda rank: lab.on(0, [*mpirun(2), *ON_OWN_NODE, *rank])
+
+
+def on_loopback(host: int, transport: list[str]) -> Launcher:
+    """`host` is the holder of a namespace that has only its loopback."""
+    interfaces = ["--mca", "btl_tcp_if_include", "lo", "--mca", "oob_tcp_if_include", "lo"]
+    return lambda rank: [*tcp.inside(host), *mpirun(2), *interfaces, *transport, *rank]
+
+
+class AllReduce:
+    """A job that stays set up, and makes all-reduces of one size when asked."""
+
+    def __init__(self, build: Build, stack: ExitStack, launcher: Launcher, size: int) -> None:
+        self.size = size  # In bytes.
+        self.calls = 0  # So far.
+        directory = stack.enter_context(scratch_directory())
+        directory.chmod(0o777)
+        fifo = directory / "slices"
+        os.mkfifo(fifo)
+        fifo.chmod(0o666)
+        rank = ["setpriv", "--pdeathsig", "KILL", build.program(PROGRAM), str(size), str(fifo)]
+        self.process = slices.start(stack, ["env", f"--chdir={directory}", f"TMPDIR={directory}",
+                                            f"HOME={directory}", *launcher(rank)])
+        slices.answers([self.process])
+
+    def microseconds(self, milliseconds: int) -> float:
+        mean, calls = slices.ask_for_lines([self.process], milliseconds)[0].split()
+        self.calls += int(calls)
+        return float(mean)
+
+    def gbps(self, milliseconds: int) -> float:
+        """With two ranks, this is also what nccl-tests calls the bus bandwidth."""
+        return 8e-3 * self.size / self.microseconds(milliseconds)

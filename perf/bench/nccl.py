@@ -63,10 +63,7 @@ def on_braid(lab: Lab, *changes: str) -> Place:
 
 
 def on_loopback(stack: ExitStack, algorithm: str) -> Place:
-    host = tcp.inside(stack.enter_context(tcp.namespace()))
-    run([*host, "ip", "link", "set", "lo", "up"])
-    run([*host, "ip", "route", "replace", "table", "local", "local", "127.0.0.1", "dev", "lo",
-         "congctl", algorithm])
+    host = tcp.inside(tcp.loopback(stack, algorithm))
     return lambda _, command: [*host, "NCCL_SOCKET_IFNAME=lo", *command]
 
 

@@ -8,6 +8,7 @@ from enum import Enum, auto
 Take = Callable[[int], float]
 
 SLICE_MS = 100
+ONE_SLICE_A_ROUND = 60_000
 
 
 class Kind(Enum):

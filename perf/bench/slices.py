@@ -29,10 +29,15 @@ def answers(processes: Sequence[Process]) -> list[str]:
     return [lines[process] for process in processes]
 
 
-def ask(processes: Sequence[Process], milliseconds: int) -> list[float]:
+def ask_for_lines(processes: Sequence[Process], milliseconds: int) -> list[str]:
+    """Has them all run one slice, at the same time."""
     for process in processes:
         print(milliseconds, file=process.stdin, flush=True)
-    return [float(line) for line in answers(processes)]
+    return answers(processes)
+
+
+def ask(processes: Sequence[Process], milliseconds: int) -> list[float]:
+    return [float(line) for line in ask_for_lines(processes, milliseconds)]
 
 
 def sliced(process: Process, peer: Process | None = None) -> Take:

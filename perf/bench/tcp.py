@@ -76,6 +76,20 @@ def namespace(beside: int | None = None) -> Iterator[int]:
         yield holder.pid
 
 
+def loopback(stack: ExitStack, algorithm: str) -> int:
+    """A namespace that has only its loopback, on which TCP uses that congestion control."""
+    host = stack.enter_context(namespace())
+    run([*inside(host), "ip", "link", "set", "lo", "up"])
+    run([*inside(host), "ip", "route", "replace", "table", "local", "local", "127.0.0.1",
+         "dev", "lo", "congctl", algorithm])
+    return host
+
+
+def loopback_bytes(pid: int) -> int:
+    """What the loopback of that namespace has carried, headers included."""
+    return int(Path(f"/proc/{pid}/net/dev").read_text().split("lo:")[1].split()[0])
+
+
 def join(addresses: dict[int, str], name: str, offloads: bool = False) -> None:
     """Puts a veth pair between two namespaces."""
     first, second = addresses

@@ -13,6 +13,7 @@ like_the_daemon = measured + {'link_args': daemon_link_arguments}
 micro_programs = [
   all_reduce,
   nccl_proxy,
+  sliced_mpi_programs,
   executable('cores', 'cores.cc', dependencies: drivers, kwargs: measured),
   executable('engine', 'engine.cc', dependencies: [drivers, google_benchmark], kwargs: like_the_daemon),
   executable('queue_pairs', 'queue_pairs.cc', dependencies: [lab_client, cli11], kwargs: measured),

@@ -1,6 +1,7 @@
 // Streams messages from one node of a lab to another. For each slice, it prints the Gb/s.
 
 #include <CLI/CLI.hpp>
+#include <queue>
 
 #include "drivers/os/error.h"
 #include "drivers/os/system.h"
@@ -17,66 +18,83 @@ struct Options {
   uint32_t message_bytes = 1 << 20;
   uint32_t list = 1;
   uint32_t qps = 1;
+  uint32_t outstanding = 0;  // Lists, over all the QPs. With 0, Stream chooses.
+  bool time_whole = false;
   uint32_t mebibytes = 1;
   bool shared = false;
   uint32_t idle_qps = 0;
   uint32_t idle_bytes = 64;
 };
 
+/// Keeps a fixed number of lists outstanding, however many QPs there are. The QPs take turns.
 class Stream {
  public:
   explicit Stream(const Options& options)
       : options_(options),
         memory_bytes_(size_t{options.mebibytes} << 20),
-        lists_(std::max(2U, std::min(kQueuedBytes / options.message_bytes, kMostQueued) /
-                                options.list / options.qps)),
+        most_outstanding_(options.outstanding > 0 ? options.outstanding : usual_outstanding()),
         poster_((is_read() ? options.to : options.from).c_str(), memory_bytes_, options.shared,
-                options.qps * lists_),
+                most_outstanding_),
         peer_((is_read() ? options.from : options.to).c_str(), memory_bytes_, options.shared,
-              options.qps * lists_),
+              most_outstanding_),
         requests_(options.list),
         pieces_(options.list) {
-    for (uint32_t qp = 0; qp < options.qps; ++qp) {
-      poster_.connect_to(peer_, lists_ * options.list, lists_);
-    }
-    for (uint32_t left = options.idle_qps; left > 0; --left) {
-      if (outstanding_ == options.qps * lists_) drain();
-      poster_.connect_to(peer_, 1);
-      post(poster_.qps.size() - 1, options.idle_bytes);
-    }
+    const uint32_t depth = (most_outstanding_ + options.qps - 1) / options.qps;
+    for (uint32_t qp = 0; qp < options.qps; ++qp) add_qp(depth, options.message_bytes);
+    for (uint32_t qp = 0; qp < options.idle_qps; ++qp) add_qp(1, options.idle_bytes);
     drain();
+    turns_ = {};
+    for (uint32_t turn = 0; turn < depth * options.qps; ++turn) turns_.push(turn % options.qps);
   }
 
-  // From one completion to a later one, with the queues full throughout.
+  // The clock runs from one completion to a later one, with the queues full throughout, so that a
+  // loss at the very end costs no timeout. Thousands of QPs advance side by side and complete in
+  // bunches, though, and then only the whole, from empty queues to empty queues, is exact.
   double gbps_over(Nanos duration) {
-    for (uint32_t i = 0; i < options_.qps * lists_; ++i) {
-      post(i % options_.qps, options_.message_bytes);
-    }
     stream_for(kWarmUp);
+    if (options_.time_whole) drain();
     const Nanos start = monotonic_now();
-    const uint64_t bytes = stream_for(duration) * options_.list * options_.message_bytes;
+    const uint64_t completed_before = completed_;
+    stream_for(duration);
+    if (options_.time_whole) drain();
     const Nanos elapsed = monotonic_now() - start;
+    const uint64_t lists = completed_ - completed_before;
     drain();
-    return gbps(bytes, elapsed);
+    return gbps(lists * options_.list * options_.message_bytes, elapsed);
   }
 
  private:
-  // The most that is queued, unless that leaves a QP fewer than two lists.
-  static constexpr uint32_t kQueuedBytes = 32 << 20;
-  static constexpr uint32_t kMostQueued = 1024;
+  uint32_t usual_outstanding() const {
+    constexpr uint32_t kMostBytes = 32 << 20;
+    constexpr uint32_t kMostMessages = 1024;
+    const uint32_t messages = std::min(kMostBytes / options_.message_bytes, kMostMessages);
+    return std::max(2U, messages / options_.list);
+  }
 
   bool is_read() const { return options_.opcode == IBV_WR_RDMA_READ; }
   bool is_send() const { return options_.opcode == IBV_WR_SEND; }
 
-  /// Replaces each list that completes, and returns how many did.
-  uint64_t stream_for(Nanos duration) {
-    const Nanos end = monotonic_now() + duration;
-    for (uint64_t lists = 0;;) {
-      const std::span<const ibv_wc> completions = poll();
-      for (const ibv_wc& completion : completions) post(completion.wr_id, options_.message_bytes);
-      lists += completions.size();
-      if (!completions.empty() && monotonic_now() >= end) return lists;
+  /// Adds a QP with room for `depth` lists, and has it carry one, so that no slice is its first
+  /// use.
+  void add_qp(uint32_t depth, uint32_t message_bytes) {
+    if (outstanding_ == most_outstanding_) drain();
+    poster_.connect_to(peer_, depth * options_.list, depth);
+    post(poster_.qps.size() - 1, message_bytes);
+  }
+
+  void fill() {
+    for (; outstanding_ < most_outstanding_; turns_.pop()) {
+      post(turns_.front(), options_.message_bytes);
     }
+  }
+
+  /// Keeps the queues full, and returns at the first completion after that time.
+  void stream_for(Nanos duration) {
+    const Nanos end = monotonic_now() + duration;
+    do {
+      fill();
+      while (outstanding_ == most_outstanding_) poll();
+    } while (monotonic_now() < end);
   }
 
   /// Posts a list, whose last request is signaled with the QP's index.
@@ -100,12 +118,13 @@ class Stream {
     ++outstanding_;
   }
 
-  std::span<const ibv_wc> poll() {
+  void poll() {
     const std::span<const ibv_wc> completions = poster_.poll();
+    for (const ibv_wc& completion : completions) turns_.push(completion.wr_id);
     outstanding_ -= completions.size();
+    completed_ += completions.size();
     if (is_send()) unpolled_receives_ += std::ssize(completions);
     while (unpolled_receives_ > 0) unpolled_receives_ -= std::ssize(peer_.poll());
-    return completions;
   }
 
   void drain() {
@@ -114,12 +133,14 @@ class Stream {
 
   const Options options_;
   const size_t memory_bytes_;
-  const uint32_t lists_;  // In each QP's queue.
+  const uint32_t most_outstanding_;  // Lists.
   Node poster_;
   Node peer_;
   std::vector<ibv_send_wr> requests_;
   std::vector<ibv_sge> pieces_;
+  std::queue<uint32_t> turns_;  // A QP's index for each list that it has room for; the next first.
   size_t offset_ = 0;
+  uint64_t completed_ = 0;         // Lists.
   uint32_t outstanding_ = 0;       // Lists.
   int64_t unpolled_receives_ = 0;  // Negative while receives are ahead of their sends' completions.
 };
@@ -138,7 +159,9 @@ int main(int argc, char** argv) try {
   app.add_option("--operation", options.opcode)->transform(CLI::CheckedTransformer(opcodes));
   app.add_option("--bytes", options.message_bytes, "Of each message");
   app.add_option("--list", options.list, "Writes or reads in one post");
-  app.add_option("--qps", options.qps);
+  app.add_option("--qps", options.qps)->check(CLI::PositiveNumber);
+  app.add_option("--outstanding", options.outstanding, "Lists, over all the QPs");
+  app.add_flag("--time-whole", options.time_whole, "Time the filling and draining of the queues");
   app.add_option("--mebibytes", options.mebibytes, "Of memory at each end");
   app.add_flag("--shared", options.shared, "Shareable memory");
   app.add_option("--idle-qps", options.idle_qps, "More QPs, which carry one message each");
