@@ -40,9 +40,11 @@ class Stream {
         requests_(options.list),
         pieces_(options.list) {
     const uint32_t depth = (most_outstanding_ + options.qps - 1) / options.qps;
-    for (uint32_t qp = 0; qp < options.qps; ++qp) add_qp(depth, options.message_bytes);
-    for (uint32_t qp = 0; qp < options.idle_qps; ++qp) add_qp(1, options.idle_bytes);
-    drain();
+    for (uint32_t qp = 0; qp < options.qps + options.idle_qps; ++qp) {
+      const uint32_t lists = qp < options.qps ? depth : 1;
+      poster_.connect_to(peer_, lists * options.list, lists);
+    }
+    use_each_qp();
     turns_ = {};
     for (uint32_t turn = 0; turn < depth * options.qps; ++turn) turns_.push(turn % options.qps);
   }
@@ -74,12 +76,13 @@ class Stream {
   bool is_read() const { return options_.opcode == IBV_WR_RDMA_READ; }
   bool is_send() const { return options_.opcode == IBV_WR_SEND; }
 
-  /// Adds a QP with room for `depth` lists, and has it carry one, so that no slice is its first
-  /// use.
-  void add_qp(uint32_t depth, uint32_t message_bytes) {
-    if (outstanding_ == most_outstanding_) drain();
-    poster_.connect_to(peer_, depth * options_.list, depth);
-    post(poster_.qps.size() - 1, message_bytes);
+  /// Has every QP carry one list, so that no slice is its first use.
+  void use_each_qp() {
+    for (size_t qp = 0; qp < poster_.qps.size(); ++qp) {
+      while (outstanding_ == most_outstanding_) poll();
+      post(qp, qp < options_.qps ? options_.message_bytes : options_.idle_bytes);
+    }
+    drain();
   }
 
   void fill() {
