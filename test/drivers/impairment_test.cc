@@ -186,6 +186,13 @@ TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
   EXPECT_EQ(pass_through({.rate_gbps = 40}).marked, 0);
 }
 
+// Packets arrive at 33 Gb/s. If losses came first, the survivors would still fill the link.
+TEST(Impairment, ALostPacketHasUsedTheBottleneck) {
+  const Seen seen = pass_through({.loss = 0.5, .rate_gbps = 10});
+  const auto bits = static_cast<double>(seen.numbers.size() * kPacketBytes * 8);
+  EXPECT_NEAR(bits / static_cast<double>(seen.last_at.count()), 9.84 / 2, 0.3);
+}
+
 TEST(Impairment, AHigherClassOvertakesAtABottleneckAndStillTakesItsTime) {
   NullPort port;
   Impairment::Bottleneck bottleneck{};

@@ -13,7 +13,7 @@ size_t Impairment::impair_all(std::span<Datagram> burst, size_t arrived, Nanos n
   const bool queues = settings_.holds_packets() || !held_.empty();
   size_t count = 0;
   for (const Datagram& datagram : burst.first(arrived)) {
-    if (!survives(datagram, now) || (queues && !hold(datagram, now))) {
+    if (!(queues ? hold(datagram, now) : survives(datagram, now))) {
       release({&datagram, 1});
     } else if (!queues) {
       burst[count++] = datagram;
@@ -55,6 +55,8 @@ bool Impairment::survives(const Datagram& datagram, Nanos now) {
   return true;
 }
 
+// Returns false if the datagram is dropped. The bottleneck comes before the losses, so that a lost
+// packet has used the link, as it has on a real one.
 bool Impairment::hold(Datagram datagram, Nanos now) {
   PortCounters& counters = port_.counters;
   const std::optional<Nanos> through = is_full() ? std::nullopt : pass_bottleneck(datagram, now);
@@ -62,6 +64,7 @@ bool Impairment::hold(Datagram datagram, Nanos now) {
     ++counters.injected_overflows;
     return false;
   }
+  if (!survives(datagram, now)) return false;
 
   Nanos due = *through + settings_.delay;
   if (chance(settings_.reorder)) {
