@@ -71,7 +71,7 @@ braid_commands = static_library(
   'braid/run/run.cc',
   cpp_args: default_wire,
   cpp_pch: precompiled / 'programs.h',
-  dependencies: [daemon_config, libpcap, pugixml],
+  dependencies: [admin, daemon_config, libpcap, pugixml],
   override_options: light_optimization,
 )
 

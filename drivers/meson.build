@@ -88,6 +88,16 @@ drivers = declare_dependency(
   dependencies: driver_dependencies,
 )
 
+admin = declare_dependency(
+  link_with: static_library(
+    'admin',
+    'admin/control.cc',
+    dependencies: drivers,
+    override_options: light_optimization,
+  ),
+  dependencies: drivers,
+)
+
 if get_option('dpdk')
   libdpdk = dependency('libdpdk', kwargs: system)
   dpdk_sources = [
