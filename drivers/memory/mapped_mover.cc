@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "drivers/memory/word_copy.h"
+#include "drivers/os/bare/word_copy.h"
 
 namespace braid {
 namespace {

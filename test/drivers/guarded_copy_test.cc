@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "drivers/os/error.h"
@@ -22,6 +23,12 @@ constexpr int kWrong = 1;
 constexpr int kHandled = 7;
 
 void set_action(int number, struct sigaction action) { sigaction(number, &action, nullptr); }
+
+void copy_all(uint8_t* target, Bytes source) { std::ranges::copy(source, target); }
+
+bool guarded_copy(uint8_t* target, const uint8_t* source, size_t bytes) {
+  return CopyGuard().copy(copy_all, target, {source, bytes});
+}
 
 /// Memory that is good, protected, and beyond the end of its file.
 class GuardedCopy : public testing::Test {
@@ -69,6 +76,17 @@ TEST_F(GuardedCopy, SurvivesFaultsOnAThreadThatBlocksEverySignal) {
     copy_with_faults_under(calling(SIG_DFL));
     pthread_sigmask(SIG_SETMASK, nullptr, &mask);
     _exit(sigismember(&mask, SIGSEGV) == 1 ? 0 : kWrong);
+  };
+  EXPECT_EXIT(run(), ExitedWithCode(0), "");
+}
+
+TEST_F(GuardedCopy, OneGuardMakesCopiesUntilTheFirstFaultAndNoneAfterIt) {
+  const auto run = [&] {
+    CopyGuard guard;
+    const bool as_expected =
+        guard.copy(copy_all, pages.data(), source) && guard.copy(copy_all, pages.data(), source) &&
+        !guard.copy(copy_all, closed(), source) && !guard.copy(copy_all, closed(), source);
+    _exit(as_expected ? 0 : kWrong);
   };
   EXPECT_EXIT(run(), ExitedWithCode(0), "");
 }

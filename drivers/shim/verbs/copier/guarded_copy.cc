@@ -6,9 +6,6 @@
 #include <array>
 #include <atomic>
 #include <csetjmp>
-#include <csignal>
-#include <cstdint>
-#include <cstring>
 
 namespace braid::shim {
 namespace {
@@ -76,34 +73,44 @@ bool has_handler(const FaultSignal& signal) {
          (current.sa_flags & SA_SIGINFO) != 0;
 }
 
-bool copy_or_fault(void* to, const void* from, size_t bytes) {
-  CopyUnderWay copy{reinterpret_cast<uintptr_t>(to), reinterpret_cast<uintptr_t>(from), bytes};
-  if (sigsetjmp(copy.after_fault, 0) != 0) {
-    under_way = nullptr;
-    return false;
-  }
-  under_way = &copy;
-  std::memcpy(to, from, bytes);
-  under_way = nullptr;
-  return true;
+bool has_handlers() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install_handler);
+  return std::ranges::all_of(fault_signals, has_handler);
 }
 
 }  // namespace
 
-bool guarded_copy(void* to, const void* from, size_t bytes) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, install_handler);
-  if (!std::ranges::all_of(fault_signals, has_handler)) return false;
-
-  // The kernel kills a process whose thread faults with the signal blocked.
+// The kernel kills a process whose thread faults with the signal blocked.
+CopyGuard::CopyGuard() : has_handlers_(has_handlers()) {
+  if (!has_handlers_) return;
   sigset_t faults;
-  sigset_t before;
   sigemptyset(&faults);
   for (const FaultSignal& signal : fault_signals) sigaddset(&faults, signal.number);
-  pthread_sigmask(SIG_UNBLOCK, &faults, &before);
-  const bool copied = copy_or_fault(to, from, bytes);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return copied;
+  pthread_sigmask(SIG_UNBLOCK, &faults, &programs_mask_);
+}
+
+CopyGuard::~CopyGuard() {
+  if (has_handlers_) pthread_sigmask(SIG_SETMASK, &programs_mask_, nullptr);
+}
+
+// The jump out of the handler leaves the signal blocked, so a second fault would be fatal.
+bool CopyGuard::copy(Function function, uint8_t* target, Bytes source) {
+  if (!has_handlers_ || has_faulted_) return false;
+  CopyUnderWay copy;
+  copy.to = reinterpret_cast<uintptr_t>(target);
+  copy.from = reinterpret_cast<uintptr_t>(source.data());
+  copy.bytes = source.size();
+  if (sigsetjmp(copy.after_fault, 0) == 0) {
+    under_way.store(&copy, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    function(target, source);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  } else {
+    has_faulted_ = true;
+  }
+  under_way.store(nullptr, std::memory_order_relaxed);
+  return !has_faulted_;
 }
 
 }  // namespace braid::shim

@@ -1,14 +1,33 @@
 #pragma once
 
-#include <cstddef>
+#include <csignal>
+#include <cstdint>
+
+#include "transport/base/bytes.h"
 
 namespace braid::shim {
 
-/// A memcpy that returns false if a page faults, having copied any part of the bytes.
+/// While it exists, its thread can make copies that fail, and do not crash, when a page faults.
 ///
-/// The first call installs a handler of SIGSEGV and SIGBUS, which passes every other such signal on
-/// to the program's. Once the program has replaced that handler, this copies nothing and returns
-/// false. Each call makes four system calls, so it suits only long copies.
-bool guarded_copy(void* to, const void* from, size_t bytes);
+/// The first guard installs a handler of SIGSEGV and SIGBUS, which passes every other such signal
+/// on to the program's. Once the program has replaced that handler, a new guard copies nothing. A
+/// guard takes four system calls, so it suits only a long copy or many short ones.
+class CopyGuard {
+ public:
+  using Function = void (*)(uint8_t* target, Bytes source);
+
+  CopyGuard();
+  CopyGuard(const CopyGuard&) = delete;
+  ~CopyGuard();
+
+  /// False if a page faults, by when `function` may have copied any part of the bytes. Every later
+  /// call then fails too.
+  bool copy(Function function, uint8_t* target, Bytes source);
+
+ private:
+  const bool has_handlers_;
+  bool has_faulted_ = false;
+  sigset_t programs_mask_;
+};
 
 }  // namespace braid::shim

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "drivers/os/bare/word_copy.h"
 #include "drivers/shim/common/support.h"
 #include "drivers/shim/verbs/copier/guarded_copy.h"
 
@@ -16,7 +17,11 @@ using channel::StagingHeader;
 using Kind = StagedCopy::Kind;
 
 constexpr uint32_t kWordBytes = 8;
-constexpr uint32_t kShortestGuardedCopy = 64 << 10;
+
+// The kernel takes longer over this many bytes, or this many pieces, than a CopyGuard takes to
+// make.
+constexpr uint32_t kBytesToGuard = 32 << 10;
+constexpr uint32_t kPiecesToGuard = 32;
 
 // Held for each reduction in this process, so that those of two copiers lose nothing to each other.
 pthread_mutex_t reductions = PTHREAD_MUTEX_INITIALIZER;
@@ -41,7 +46,27 @@ uint32_t piece_bytes(const StagedCopy& copy, uint32_t at) {
 
 bool shares_call(const StagedCopy& last, const StagedCopy& next) {
   const bool same_way = last.kind == Kind::kLoad ? next.kind == Kind::kLoad : is_store(next.kind);
-  return same_way && next.length < kShortestGuardedCopy && next.offset == last.offset + last.length;
+  return same_way && next.offset == last.offset + last.length;
+}
+
+bool is_plain(const StagedCopy& copy) { return copy.kind == Kind::kLoad || is_store(copy.kind); }
+
+bool begins_with_enough_to_guard(std::span<const StagedCopy> copies) {
+  uint32_t bytes = 0;
+  uint32_t pieces = 0;
+  for (const StagedCopy& copy : copies) {
+    if (!is_plain(copy)) break;
+    bytes += copy.length;
+    pieces += copy.kind == Kind::kStoreAscending ? (copy.length + kWordBytes - 1) / kWordBytes : 1;
+    if (bytes >= kBytesToGuard || pieces >= kPiecesToGuard) return true;
+  }
+  return false;
+}
+
+// The fence keeps a kStoreInOrder behind the earlier copies.
+void copy_in_any_order(uint8_t* target, Bytes source) {
+  std::atomic_thread_fence(std::memory_order_release);
+  std::memcpy(target, source.data(), source.size());
 }
 
 // Has the kernel add zero to the word atomically, which fails if the program may not write there.
@@ -67,7 +92,9 @@ Copied HostCopies::make(std::span<const StagedCopy> copies) {
   const StagedCopy& first = copies.front();
   if (first.is_atomic()) return apply_atomic(first);
   if (first.kind == Kind::kReduce) return reduce(first);
-  if (first.length >= kShortestGuardedCopy && copy_directly(first)) return {1};
+  if (begins_with_enough_to_guard(copies)) {
+    if (const size_t count = copy_directly(copies)) return {count};
+  }
   return needs_fences(first) ? transfer_fenced(first) : transfer(copies);
 }
 
@@ -83,12 +110,23 @@ bool HostCopies::load_into(uint64_t address, MutableBytes into) const {
   return loaded == std::ssize(into);
 }
 
-// After a fault the kernel makes the copy again, and so finds how many of its bytes are good.
-bool HostCopies::copy_directly(const StagedCopy& copy) const {
-  void* const in_program = pointer_to(copy.address);
-  uint8_t* const in_ring = ring_ + copy.offset;
-  if (copy.kind == Kind::kLoad) return guarded_copy(in_ring, in_program, copy.length);
-  return copy.kind == Kind::kStore && guarded_copy(in_program, in_ring, copy.length);
+// Returns how many of the first copies it has made. It stops after a run's worth, so that the
+// worker hears of them. After a fault the kernel makes the copy again, and so finds its good bytes.
+size_t HostCopies::copy_directly(std::span<const StagedCopy> copies) const {
+  CopyGuard guard;
+  size_t count = 0;
+  uint32_t bytes = 0;
+  for (const StagedCopy& copy : copies) {
+    if (!is_plain(copy) || bytes >= StagedCopy::kMaxBytes) break;
+    auto* target = static_cast<uint8_t*>(pointer_to(copy.address));
+    uint8_t* source = ring_ + copy.offset;
+    if (copy.kind == Kind::kLoad) std::swap(target, source);
+    const auto function = copy.kind == Kind::kStoreAscending ? copy_ascending : copy_in_any_order;
+    if (!guard.copy(function, target, {source, copy.length})) break;
+    bytes += copy.length;
+    ++count;
+  }
+  return count;
 }
 
 Copied HostCopies::transfer(std::span<const StagedCopy> copies) {

@@ -14,9 +14,9 @@ namespace braid::shim {
 /// Makes staged copies to and from the program's host memory.
 ///
 /// The kernel moves the bytes, as reads and writes of the ring's file. So a page that is unmapped
-/// or protected gives an error and not a signal, whatever handlers the program has. The
-/// kernel takes twice as long over memory that is not cached, so a long copy first tries
-/// guarded_copy.
+/// or protected gives an error and not a signal, whatever handlers the program has. The kernel
+/// takes twice as long over memory that is not cached, and is slower still over short pieces. So a
+/// long copy, or many short ones, are first tried under a CopyGuard.
 class HostCopies {
  public:
   // x86 shows the kernel's copies of separate pieces in order. Other processors need a fence, and
@@ -31,7 +31,7 @@ class HostCopies {
   HostCopies(int file, uint8_t* ring, bool shows_stores_in_order = kShowsStoresInOrder)
       : file_(file), ring_(ring), shows_stores_in_order_(shows_stores_in_order) {}
 
-  /// Makes or fails at least the first of the copies, and as many more as fit one system call.
+  /// Makes or fails at least the first of the copies, and as many more as are cheaper together.
   Copied make(std::span<const channel::StagedCopy> copies);
 
   /// For a few bytes that are not in the ring. Returns whether all could be read.
@@ -39,7 +39,7 @@ class HostCopies {
 
  private:
   bool needs_fences(const channel::StagedCopy& copy) const;
-  bool copy_directly(const channel::StagedCopy& copy) const;
+  size_t copy_directly(std::span<const channel::StagedCopy> copies) const;
   Copied transfer(std::span<const channel::StagedCopy> copies);
   Copied transfer_fenced(const channel::StagedCopy& store) const;
   size_t add_pieces(const channel::StagedCopy& copy, size_t count);
