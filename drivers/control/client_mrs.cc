@@ -120,9 +120,10 @@ std::shared_ptr<MappedFile> ClientMrs::map_mr(const channel::Register& request,
 
 // Every engine has every key, so a key is taken in all of them or in none.
 uint32_t ClientMrs::add_under_new_key(const Mr& mr) {
+  const uint32_t promise = mr.relaxed_ordering || mr.reduction ? 0 : kAscendingKey;
   uint32_t key = 0;
   for (bool added = false; !added;) {
-    key = std::max(secure_random(), kUcxFlushKey + 1);
+    key = std::max(secure_random() & ~kAscendingKey, kUcxFlushKey + 1) | promise;
     workers_.on_each([&](ClientView& each) { added = add_to(each, key, mr); });
   }
   return key;

@@ -222,7 +222,7 @@ uint32_t FakeHost::add_relaxed_key(const Buffer& buffer) {
 uint32_t FakeHost::add_sum_key(const Buffer& buffer) {
   Mr mr = mr_of(buffer);
   mr.reduction = {Reduction::Operator::kSum, Reduction::Type::kInt32};
-  const uint32_t key = buffer.key | 1U << 31;
+  const uint32_t key = buffer.key | 1U << 29;
   engine.mrs().add(key, mr);
   return key;
 }

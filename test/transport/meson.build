@@ -4,6 +4,7 @@ test(
     'transport_test',
     'base_test.cc',
     'batches_test.cc',
+    'coalescing_test.cc',
     'codec_test.cc',
     'conformance_test.cc',
     'congestion_test.cc',

@@ -10,6 +10,7 @@ namespace braid {
 #define BRAID_COUNTERS(X)                                                                        \
   X(tx_data_packets, "Data packets sent, retransmissions included")                              \
   X(tx_payload_bytes, "Payload bytes sent, retransmissions included")                            \
+  X(tx_coalesced_writes, "Writes that shared a packet with the adjacent write before them")      \
   X(tx_retransmits, "Data packets sent again under the same FSN")                                \
   X(tx_sack_retransmits, "Retransmissions because an acknowledgment showed a hole")              \
   X(tx_timeout_retransmits, "Retransmissions because a flow timed out")                          \

@@ -17,6 +17,10 @@ enum Access : uint8_t {
   kRemoteAtomic = 8,
 };
 
+/// With this bit in a key, its owner promises that a write of up to kMaxTailBytes appears in
+/// ascending order. A requester may then send several adjacent writes as one.
+inline constexpr uint32_t kAscendingKey = 1U << 31;
+
 /// A memory region. One key serves as its lkey and its rkey.
 struct Mr {
   Mover* mover = nullptr;

@@ -68,11 +68,13 @@ struct OutboundMessage {
   State state = State::kLive;
   Status status = Status::kSuccess;  // The message's own error, if it has one.
   Flags flags;
-  bool returned = false;    // Some of it came back to be sent under a new FSN.
-  bool ends_first = false;  // A send whose last packet goes first and alone. See send_end.h.
+  bool returned = false;      // Some of it came back to be sent under a new FSN.
+  bool ends_first = false;    // A send whose last packet goes first and alone. See send_end.h.
+  bool is_joined = false;     // An earlier message carries its payload. See WriteCoalescer.
+  uint16_t joined_bytes = 0;  // The part of `length` that belongs to later requests.
   uint16_t msn = 0;
   uint16_t csn = 0;
-  uint32_t packets = 0;  // Zero for a request that never reaches the wire.
+  uint32_t packets = 0;  // Zero for a request that needs no packet of its own.
   uint32_t sent = 0;
   uint32_t acknowledged = 0;
   uint32_t offset = 0;  // Of this message within its work request.

@@ -45,27 +45,44 @@ void Requester::post(const SendRequest& request) {
 
   // The wire forbids an empty plain write, so it only waits for its turn to complete.
   const bool empty_write = request.operation == Operation::kWrite && bytes == 0;
-  if (first->status == Status::kSuccess && !empty_write) {
+  if (first->status != Status::kSuccess || empty_write) {
+    coalescer_.close();
+  } else {
     std::copy_n(request.inline_data.data(), request.inline_data.size(), first->inline_data.data());
-    const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_.mtu;
-    OutboundMessage* part = first;
-    for (uint64_t offset = 0;; offset += longest) {
-      part->offset = offset;
-      part->length = std::min(longest, bytes - offset);
-      part->remote_address += offset;
-      number(*part);
-      if (!part->has_sequel()) break;
-      part->flags.completion_fenced = true;
-      part = &enqueue(request);
-      // The end of a write must appear last, and the responder orders only within one message.
-      part->flags.fenced = part->flags.completion_fenced = true;
-    }
+    if (joins_earlier_write(*first, bytes)) return;
+    split_into_messages(*first, request, bytes);
   }
 
   if (unsent_ == nullptr) unsent_ = skip_local(first);
   if (aborted_msn_) abort_from(first);
   if (first->packets == 0) tag_.unsettle();
   qp_.on_tag_ready(tag_);
+}
+
+// A joined request completes in its turn, right after the message that carries it. So an unordered
+// queue, whose requests may each complete early, joins none.
+bool Requester::joins_earlier_write(OutboundMessage& request, uint64_t bytes) {
+  request.length = bytes;
+  request.is_joined = !unordered_ && !aborted_msn_ && coalescer_.join(request, qp_.mtu);
+  if (request.is_joined) ++context_.counters.tx_coalesced_writes;
+  return request.is_joined;
+}
+
+void Requester::split_into_messages(OutboundMessage& first, const SendRequest& request,
+                                    uint64_t bytes) {
+  const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_.mtu;
+  OutboundMessage* part = &first;
+  for (uint64_t offset = 0;; offset += longest) {
+    part->offset = offset;
+    part->length = std::min(longest, bytes - offset);
+    part->remote_address += offset;
+    number(*part);
+    if (!part->has_sequel()) break;
+    part->flags.completion_fenced = true;
+    part = &enqueue(request);
+    // The end of a write must appear last, and the responder orders only within one message.
+    part->flags.fenced = part->flags.completion_fenced = true;
+  }
 }
 
 OutboundMessage& Requester::enqueue(const SendRequest& request) {
@@ -138,6 +155,7 @@ Fragment Requester::take_fragment() {
 }
 
 void Requester::start(OutboundMessage& message) {
+  coalescer_.close(message);
   sent_msn_end_ = message.msn + 1;
   message.started_at = context_.now;
   message.ends_first = is_send(message.operation) && message.packets > 1 && !qp_.marking_shown;
@@ -222,6 +240,7 @@ void Requester::fail_unanswered_read() {
 }
 
 void Requester::abort_from(OutboundMessage* first) {
+  coalescer_.close();
   for (OutboundMessage* message = first; message != nullptr; message = message->queue_link.next()) {
     if (message->is_aborted()) break;
     message->state = OutboundMessage::State::kAborted;
@@ -316,17 +335,20 @@ std::optional<Status> Requester::settle() {
 
 bool Requester::flush(Status status) {
   const bool had_requests = !queue_.empty();
+  bool executed = false;  // A joined request shares the fate of the message before it.
   while (OutboundMessage* message = queue_.front()) {
     const bool ends_request = !message->has_sequel();
-    complete(*message, status);
+    if (!message->is_joined) executed = is_executed(*message);
+    complete(*message, status, status == Status::kFlushed && executed);
     if (ends_request) status = Status::kFlushed;
   }
   request_timer_.cancel();
   return had_requests;
 }
 
-void Requester::complete(OutboundMessage& message, Status status) {
+void Requester::complete(OutboundMessage& message, Status status, bool fully_executed) {
   assert(qp_.batches->has_retired(message.batch));
+  if (status == Status::kSuccess) coalescer_.on_success(message);
   if (!message.has_sequel()) {
     ++unreported_;
     if (message.flags.signaled || status != Status::kSuccess) {
@@ -334,9 +356,9 @@ void Requester::complete(OutboundMessage& message, Status status) {
           {.id = message.id,
            .status = status,
            .operation = message.operation,
-           .length = message.offset + message.length,
+           .length = message.offset + message.length - message.joined_bytes,
            .requests = std::exchange(unreported_, 0),
-           .fully_executed = status == Status::kFlushed && is_executed(message)});
+           .fully_executed = fully_executed});
     }
   }
   if (unsent_ == &message) unsent_ = skip_local(message.queue_link.next());

@@ -6,6 +6,7 @@
 
 #include "transport/message/context.h"
 #include "transport/message/rnr_hold.h"
+#include "transport/message/write_coalescer.h"
 
 namespace braid {
 
@@ -77,6 +78,8 @@ class Requester final : private CopyOwner {
   bool may_complete(const OutboundMessage* message) const;
   Status validate(const SendRequest& request, const SgeList& sges, uint64_t bytes) const;
   OutboundMessage& enqueue(const SendRequest& request);
+  bool joins_earlier_write(OutboundMessage& request, uint64_t bytes);
+  void split_into_messages(OutboundMessage& first, const SendRequest& request, uint64_t bytes);
   void number(OutboundMessage& message);
   bool may_advance() const;
   void start(OutboundMessage& message);
@@ -85,7 +88,7 @@ class Requester final : private CopyOwner {
   void free_read_slot(OutboundMessage& message);
   OutboundMessage* find_awaiting(uint16_t msn) const;
   Verdict reject_response(OutboundMessage& read, const wire::DataPacket& packet);
-  void complete(OutboundMessage& message, Status status);
+  void complete(OutboundMessage& message, Status status, bool fully_executed = false);
   void watch_oldest();
   void on_request_timeout();
 
@@ -105,6 +108,7 @@ class Requester final : private CopyOwner {
   bool numbered_ = false;                // start_at has been called.
   bool unordered_ = false;
   Psn psn_ = Psn::kUntried;
+  WriteCoalescer coalescer_;
   std::unique_ptr<RnrHold> hold_;  // Made at the first BRNR, which most tags never get.
   Timer request_timer_ = Timer::calling<&Requester::on_request_timeout>(this);
 };

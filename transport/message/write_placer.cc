@@ -1,8 +1,8 @@
 #include "transport/message/write_placer.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
-#include <bitset>
-#include <optional>
 
 namespace braid {
 namespace {
@@ -10,20 +10,18 @@ namespace {
 constexpr uint32_t kCacheLineBytes = 64;
 constexpr uint32_t kWordBytes = 8;
 
-/// One bit for each byte of a copy.
-using ByteMask = std::bitset<wire::kMaxMtu>;
+/// Ranges of a copy's bytes, each as its begin and its end.
+using Ranges = absl::InlinedVector<std::pair<uint32_t, uint32_t>, 16>;
 
-/// Marks the bytes of `copy` that `newer` has already placed.
-void mark_placed(const InboundMessage& newer, const Copy& copy, uint32_t mtu,
-                 std::optional<ByteMask>& mask) {
+/// Adds the ranges of `copy` that `newer` has already placed.
+void add_placed(const InboundMessage& newer, const Copy& copy, uint32_t mtu, Ranges& ranges) {
   const uint32_t placeable = newer.length - (newer.executed_batch != 0 ? 0 : newer.tail_bytes);
   const uint64_t end = std::min(copy.address + copy.length, newer.address + placeable);
   for (uint64_t from = std::max(copy.address, newer.address); from < end;) {
     const uint64_t posn = (from - newer.address) / mtu;
     const uint64_t to = std::min(end, newer.address + (posn + 1) * mtu);
     if (newer.is_whole() || newer.arrived.contains(posn)) {
-      if (!mask) mask.emplace();
-      *mask |= ~ByteMask() >> (mask->size() - (to - from)) << (from - copy.address);
+      ranges.emplace_back(from - copy.address, to - copy.address);
     }
     from = to;
   }
@@ -43,15 +41,19 @@ Copy part_of(Copy copy, uint32_t from, uint32_t to) {
   return copy;
 }
 
+/// Whether all of the write appears in ascending order. The key's promise counts too, since the key
+/// outlives a change of its MR to relaxed ordering.
+bool ascends(const InboundMessage& write) {
+  return write.length <= kMaxTailBytes && (write.is_strict() || (write.rkey & kAscendingKey) != 0);
+}
+
 /// Fixes where the write goes and how much of it is tail.
 void begin(InboundMessage& write, const Mr& mr) {
   write.address = mr.translate(write.remote_address);
   using enum InboundMessage::Ordering;
   write.ordering = mr.reduction ? kNone : mr.relaxed_ordering ? kRelaxed : kStrict;
   if (write.ordering == kNone) return;
-  write.tail_bytes = write.is_strict() && write.length <= kMaxTailBytes
-                         ? write.length
-                         : end_from_word(write, kCacheLineBytes);
+  write.tail_bytes = ascends(write) ? write.length : end_from_word(write, kCacheLineBytes);
 }
 
 }  // namespace
@@ -83,12 +85,11 @@ void WritePlacer::place(InboundMessage& write, const Mr& mr, uint32_t offset, By
         mr.reduction ? Copy::Kind::kReduce : Copy::Kind::kStore);
 }
 
-// A short strict write ascends throughout. Programs poll the very last byte of any other write, so
-// its last word ascends. No more of it does, because a GPU needs a copy for each such word.
+// Programs poll the very last byte of a write, so its last word always ascends. No more of a long
+// or relaxed write does, because a GPU needs a copy for each such word.
 void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
   const Bytes tail(write.tail.data(), write.tail_bytes);
-  const bool is_short = write.is_strict() && write.length <= kMaxTailBytes;
-  const uint32_t ascending = is_short ? tail.size() : end_from_word(write, kWordBytes);
+  const uint32_t ascending = ascends(write) ? tail.size() : end_from_word(write, kWordBytes);
   if (ascending < tail.size()) {
     store(write, mr, write.length - tail.size(), tail.first(tail.size() - ascending),
           Copy::Kind::kStore);
@@ -101,20 +102,22 @@ void WritePlacer::store_tail(InboundMessage& write, const Mr& mr) {
 [[gnu::noinline]] void WritePlacer::spare_newer_bytes(std::vector<Copy>& copies,
                                                       int position) const {
   const Copy copy = copies.back();
-  std::optional<ByteMask> overwritten;
+  Ranges overwritten;
   for (int later = position + 1; later < strict_end_; ++later) {
     const InboundMessage* newer = window_.at(later);
     if (newer != nullptr && is_write(newer->operation) && newer->is_strict()) {
-      mark_placed(*newer, copy, qp_.mtu, overwritten);
+      add_placed(*newer, copy, qp_.mtu, overwritten);
     }
   }
-  if (!overwritten) return;
+  if (overwritten.empty()) return;
   copies.pop_back();
-  for (uint32_t from = 0, to = 0; from < copy.length; from = to) {
-    const bool skip = overwritten->test(from);
-    while (to < copy.length && overwritten->test(to) == skip) ++to;
-    if (!skip) copies.push_back(part_of(copy, from, to));
+  std::ranges::sort(overwritten);
+  uint32_t from = 0;
+  for (const auto& [begin, end] : overwritten) {
+    if (from < begin) copies.push_back(part_of(copy, from, begin));
+    from = std::max(from, end);
   }
+  if (from < copy.length) copies.push_back(part_of(copy, from, copy.length));
 }
 
 }  // namespace braid

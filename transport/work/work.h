@@ -122,6 +122,9 @@ class SgeList {
 
   uint64_t bytes() const { return bytes_; }
 
+  /// Null unless there is exactly one.
+  const Sge* only() const { return count_ == 1 ? sges_.data() : nullptr; }
+
   /// Calls `visit(Sge)` for each piece of a range, until it returns false.
   template <class Visitor>
   bool for_each_piece(uint64_t offset, uint64_t length, Visitor visit) const {
@@ -147,6 +150,12 @@ class SgeList {
 
 /// The engine copies what the spans point to before the post returns.
 struct SendRequest {
+  uint64_t bytes() const {
+    uint64_t total = inline_data.size();
+    for (const Sge& sge : sges) total += sge.length;
+    return total;
+  }
+
   uint64_t id = 0;
   Operation operation = Operation::kSend;
   bool signaled = true;
