@@ -15,7 +15,7 @@ namespace braid::channel {
 /// A shim and a daemon work together only if they have the same version. Raise it with any change
 /// to this file, cm_protocol.h, rings.h or staging.h; test/clients/channel_version.py checks that
 /// you did.
-inline constexpr uint32_t kVersion = 5;
+inline constexpr uint32_t kVersion = 6;
 
 /// The errno of a request that cannot be answered until the client's copier has caught up. The
 /// client's next request must be the same one.

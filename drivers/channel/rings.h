@@ -18,9 +18,6 @@ namespace braid::channel {
 
 inline constexpr size_t kCacheLine = 64;
 
-/// A message this long is part of a bulk transfer, for which cores matter more than microseconds.
-inline constexpr uint32_t kBulkBytes = 256 << 10;
-
 /// Tells one worker which of a client's queues have new WQEs, so that idle ones cost nothing.
 ///
 /// The client publishes its WQEs, rings, and then reads `worker`. The worker changes `worker`, and
@@ -66,6 +63,15 @@ struct Doorbell {
   }
 };
 
+/// Lets a client's threads sleep until a worker has a completion for any of its CQs.
+///
+/// A thread sets `asleep` and then reads `announced`. A worker adds to `announced` and then reads
+/// `asleep`. So at least one sees the other.
+struct PollerSignal {
+  std::atomic<uint32_t> announced;  // Changes after new completions, unless they can wait.
+  std::atomic<uint32_t> asleep;     // A futex, which the worker then clears.
+};
+
 /// What an open device shares with all of its workers. Followed by a Doorbell for each.
 struct alignas(kCacheLine) ClientHeader {
   static constexpr size_t bytes_for(uint32_t workers) {
@@ -74,8 +80,8 @@ struct alignas(kCacheLine) ClientHeader {
 
   Doorbell& doorbell(uint32_t worker) { return reinterpret_cast<Doorbell*>(this + 1)[worker]; }
 
-  std::atomic<uint32_t> heartbeat;      // Each watching worker adds ten a second.
-  std::atomic<uint32_t> poller_asleep;  // A futex, which a worker clears after a completion.
+  std::atomic<uint32_t> heartbeat;  // Each watching worker adds ten a second.
+  PollerSignal pollers;
 
   /// The client has taken a record lock on this file. The kernel drops such a lock at exit and at
   /// exec, and gives it to no child, so the daemon can tell whether the program is still there.
@@ -186,7 +192,8 @@ struct alignas(kCacheLine) Cqe {
   ibv_wc completion;
   uint32_t queue;                  // The handle of the QP or tag.
   uint16_t sends_retired;          // How many send WQEs it retires; zero for a receive.
-  uint16_t solicited;              // It counts for a CQ that is armed for solicited events.
+  uint8_t solicited;               // It counts for a CQ that is armed for solicited events.
+  uint8_t in_stream;               // More are on their way, so a poller may sleep at once.
   std::atomic<uint32_t> sequence;  // Its position plus one, stored last.
 };
 static_assert(kMaxQueueDepth <= UINT16_MAX, "one completion may retire a whole send queue");

@@ -12,16 +12,16 @@ CompletionQueue::CompletionQueue(uint32_t handle, RingMemory memory, uint32_t de
   }
 }
 
-bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, uint32_t queue,
-                           uint32_t sends_retired, bool solicited) {
+bool CompletionQueue::push(uint32_t worker, const ibv_wc& completion, const Context& context) {
   Producer& producer = producers_[worker];
   if (!has_room(producer)) return false;
-  solicited |= completion.status != IBV_WC_SUCCESS;
+  const bool solicited = context.solicited || completion.status != IBV_WC_SUCCESS;
   channel::Cqe& cqe = producer.ring->entry(producer.produced, depth_);
   cqe.completion = completion;
-  cqe.queue = queue;
-  cqe.sends_retired = sends_retired;
+  cqe.queue = context.queue;
+  cqe.sends_retired = context.sends_retired;
   cqe.solicited = solicited ? 1 : 0;
+  cqe.in_stream = context.in_stream ? 1 : 0;
   cqe.sequence.store(++producer.produced, std::memory_order_release);
   if (channel_) notify(solicited);
   return true;

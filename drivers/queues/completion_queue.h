@@ -28,9 +28,16 @@ class CompletionQueue : public RefCounted {
 
   uint32_t handle() const { return handle_; }
 
+  /// What a channel::Cqe has beside its completion.
+  struct Context {
+    uint32_t queue = 0;
+    uint32_t sends_retired = 0;
+    bool solicited = false;
+    bool in_stream = false;
+  };
+
   /// Called on `worker`'s thread. False once any of the rings has overflowed, which is permanent.
-  bool push(uint32_t worker, const ibv_wc& completion, uint32_t queue, uint32_t sends_retired,
-            bool solicited);
+  bool push(uint32_t worker, const ibv_wc& completion, const Context& context);
 
   /// Disarms the CQ and raises its event, if it is armed. Of several threads that call it at once,
   /// only one raises the event.

@@ -74,9 +74,7 @@ bool WorkQueue::take_sends(uint32_t& allowance) {
     Sges sges;
     SendRequest request = read_send(wqe, at + sizeof wqe, capacity_, sges);
     if (is_ucx_flush(request)) request.sges = {};
-    if (request.signaled) {
-      for (const Sge& sge : request.sges) backlog_.add(sge.length);
-    }
+    if (request.signaled) backlog_.add(request.bytes());
     make_room_after(request);
     post(request, wqe);
   }
@@ -183,8 +181,9 @@ void WorkQueue::report(CompletionQueue& cq, ibv_wc& result, uint32_t sends_retir
     set_state(IBV_QPS_ERR);  // A program that sees an error must find the QP in the error state.
   }
   scheduler_.on_completion();
-  client_.pollers.on_completion(result);
-  if (!cq.push(client_.worker, result, handle_, sends_retired, solicited)) {
+  const bool in_stream = client_.pollers.is_part_of_stream(result);
+  client_.pollers.on_completion(in_stream);
+  if (!cq.push(client_.worker, result, {handle_, sends_retired, solicited, in_stream})) {
     fail_soon(Status::kLocalOperation);
   }
 }

@@ -31,7 +31,7 @@ class WorkSource {
 
  protected:
   WorkSource(channel::ClientHeader& shared, uint32_t worker)
-      : header(&shared), doorbell(&shared.doorbell(worker)), pollers(shared.poller_asleep) {}
+      : header(&shared), doorbell(&shared.doorbell(worker)), pollers(shared.pollers) {}
   ~WorkSource() = default;
 
  private:

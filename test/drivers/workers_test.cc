@@ -161,8 +161,7 @@ class SharedCqTest : public testing::Test {
     threads.reserve(kWorkers);
     for (uint32_t worker = 0; worker < kWorkers; ++worker) {
       threads.emplace_back([this, worker, count] {
-        for (uint32_t n = 0; n < count; ++n)
-          taken += cq.push(worker, {n}, worker, 1, false) ? 1 : 0;
+        for (uint32_t n = 0; n < count; ++n) taken += cq.push(worker, {n}, {worker, 1}) ? 1 : 0;
       });
     }
     return threads;
@@ -207,7 +206,7 @@ TEST_F(SharedCqTest, AnOverflowIsReportedOnceAndStopsEveryWorker) {
   EXPECT_EQ(bytes_waiting(async_reader), sizeof(channel::AsyncEvent));
   for (uint32_t worker = 0; worker < kWorkers; ++worker) {
     header.ring(worker, kDepth).consumed = kDepth;
-    EXPECT_FALSE(cq.push(worker, {}, 0, 1, false));
+    EXPECT_FALSE(cq.push(worker, {}, {0, 1}));
   }
 }
 

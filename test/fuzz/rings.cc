@@ -240,8 +240,8 @@ class Client final : QueueScheduler {
   EventFlusher event_flusher_;
   const AsyncEvents events_{event_flusher_, Account::unlimited()};
   CompletionChannel channel_{1, event_flusher_, Account::unlimited()};
-  std::atomic<uint32_t> poller_asleep_ = 0;
-  PollerWaker pollers_{poller_asleep_};
+  channel::PollerSignal poller_signal_{};
+  PollerWaker pollers_{poller_signal_};
   const ClientContext owner_{"fuzzer", events_, 0, pollers_, host_.engine.own_batches()};
   // Either without limit, or with nothing beyond each queue's reserve.
   RequestBudget budget_{

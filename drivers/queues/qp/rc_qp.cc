@@ -296,8 +296,7 @@ void TagQueue::post(SendRequest& request, const channel::SendWqe& wqe) {
   if ((wqe.flags & channel::SendWqe::kMayLoadEarly) != 0) {
     consider_early_load(request, (wqe.flags & channel::SendWqe::kLoadedEarly) != 0);
   }
-  uint64_t bytes = 0;
-  for (const Sge& sge : request.sges) bytes += sge.length;
+  const uint64_t bytes = request.bytes();
   const uint64_t longest = uint64_t{wire::kMaxPacketsPerMessage} * qp_->mtu();
   if (bytes > longest && bytes <= kMaxRequestBytes &&
       !reserve_messages((bytes + longest - 1) / longest)) {

@@ -73,6 +73,11 @@ struct Context {
 
   channel::ClientHeader& header() const { return header_memory.as<channel::ClientHeader>(); }
 
+  /// Changes whenever a worker announces a completion, and whenever the program polls one.
+  uint32_t completion_stamp() const {
+    return header().pollers.announced.load() + completions.load(std::memory_order_relaxed);
+  }
+
   verbs_context verbs{};
   Daemon daemon;
   Fd header_file;  // Kept open for its lock.

@@ -10,11 +10,11 @@
 namespace braid::shim {
 namespace {
 
-constexpr Nanos kLongestGapInPolling = 5us;  // A thread that takes longer is doing other work.
-constexpr Nanos kPollingBeforeSleep = 60us;  // About a round trip, which a sleep would lengthen.
+constexpr Nanos kLongestGapInPolling = 5us;   // A thread that takes longer is doing other work.
+constexpr Nanos kPollingBeforeSleep = 200us;  // Outlasts a round trip to a peer that must wake.
 constexpr Nanos kLongestSleep = 200us;
 
-// A poller sleeps at once after a bulk message, or with this many sends queued. The workers then
+// A poller sleeps at once in a stream, or with this many sends queued on one QP. The workers then
 // need the half of a core that a yielding thread would still get.
 constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
@@ -91,6 +91,7 @@ bool Cq::pop(ibv_wc& completion) {
   completion = cqe.completion;
   Qp& qp = *context->qps[channel::slot_of(cqe.queue)];
   const uint32_t sends = cqe.sends_retired;
+  const bool in_stream = cqe.in_stream != 0;
   // The CQE is freed before its WQEs, or a request posted in their place could overflow the CQ.
   from.consumed.store(++consumed[turn], std::memory_order_release);
   sends > 0 ? qp.sends.retire(sends) : qp.receives.retire(1);
@@ -101,9 +102,8 @@ bool Cq::pop(ibv_wc& completion) {
                                std::memory_order_relaxed);
     const uint32_t backlog =
         qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
-    context->in_bulk.store(
-        completion.byte_len >= channel::kBulkBytes || (sends > 0 && backlog >= kBulkRequests),
-        std::memory_order_relaxed);
+    context->in_bulk.store(in_stream || (sends > 0 && backlog >= kBulkRequests),
+                           std::memory_order_relaxed);
   }
   return true;
 }
@@ -130,27 +130,28 @@ void Cq::yield_core() {
     context->waiting_since.store(now, std::memory_order_relaxed);
   }
   const Nanos waited = now - context->waiting_since.load(std::memory_order_relaxed);
-  if (context->in_bulk.load(std::memory_order_relaxed)) {
-    // The program may have other CQs to poll, and requests to post. It has nothing else to do only
-    // if it finds this CQ empty twice, with no completion on this device in between.
-    const uint32_t completions = context->completions.load(std::memory_order_relaxed);
-    if (found_empty_at.exchange(completions, std::memory_order_relaxed) != completions) return;
+  const bool in_bulk = context->in_bulk.load(std::memory_order_relaxed);
+
+  // The program may have other CQs to poll, and requests to post. It has nothing else to do only
+  // if it finds this CQ empty twice, with no completion on this device in between.
+  const uint32_t seen = context->completion_stamp();
+  const bool is_idle = found_empty_at.exchange(seen, std::memory_order_relaxed) == seen;
+  if (in_bulk && !is_idle) return;
+  if (in_bulk) {
     context->in_bulk.store(false, std::memory_order_relaxed);
-    sleep_until_completion(kSleepInBulk);
-  } else if (waited < kPollingBeforeSleep) {
-    sched_yield();
+    sleep_until_completion(seen, kSleepInBulk);
+  } else if (is_idle && waited >= kPollingBeforeSleep) {
+    sleep_until_completion(seen, std::min(waited / 2, kLongestSleep));
   } else {
-    sleep_until_completion(std::min(waited / 2, kLongestSleep));
+    sched_yield();
   }
   context->polled_at.store(read_clock(CLOCK_MONOTONIC), std::memory_order_relaxed);
 }
 
-void Cq::sleep_until_completion(Nanos limit) {
-  std::atomic<uint32_t>& asleep = context->header().poller_asleep;
+void Cq::sleep_until_completion(uint32_t seen, Nanos limit) {
+  std::atomic<uint32_t>& asleep = context->header().pollers.asleep;
   asleep.store(1);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (const Lock lock(polling); find_cqe()) return;
-  futex_wait(asleep, 1, limit);
+  if (context->completion_stamp() == seen) futex_wait(asleep, 1, limit);
 }
 
 // The other QPs' CQEs move up towards the newest, so that the ring has room again without a poll.

@@ -45,7 +45,7 @@ struct Cq {
   /// Called after a poll that found nothing, without `polling`.
   void yield_core();
   bool help_copiers() const;
-  void sleep_until_completion(Nanos limit);
+  void sleep_until_completion(uint32_t seen, Nanos limit);
 
   /// Drops the completions of a QP that has been reset or destroyed.
   void discard(Qp& qp);
@@ -69,7 +69,7 @@ struct Cq {
   uint32_t depth = 0;
   std::atomic<uint32_t> workers = 0;  // A bit for each worker that has had a QP of this CQ.
 
-  // The context's count of `completions` when a poll in a bulk transfer last found nothing here.
+  // The context's `completion_stamp` when a poll last found nothing here.
   std::atomic<uint32_t> found_empty_at = 0;
 
   // The program has taken an event and has not polled since. Its next poll will find whatever is
