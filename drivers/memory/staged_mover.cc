@@ -4,9 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
-
-#include "drivers/os/bare/futex.h"
 
 namespace braid {
 namespace {
@@ -16,7 +13,6 @@ using channel::StagedCopy;
 using channel::StagingHeader;
 
 constexpr uint32_t kRoomBytes = StagingHeader::kFileBytes - StagingHeader::kFirstByte;
-constexpr uint32_t kStreamBytes = 32 << 10;  // Fewer suggest a short message, which must not wait.
 static_assert(sizeof(AtomicOperands) == sizeof(channel::StagedAtomic));
 
 uint32_t offset_of(uint64_t position) { return StagingHeader::kFirstByte + position % kRoomBytes; }
@@ -79,34 +75,12 @@ void StagedMover::stage_waiting() {
   header().worker_core.store(sched_getcpu(), std::memory_order_relaxed);
   header().posted.store(finished_ + runs_.size());
   const uint64_t bytes = end_ - runs_.front().position;
-  const bool has_backlog = bytes >= StagedCopy::kMaxBytes || !waiting_.empty();
-  wakeups_.backlog_ |= has_backlog;
-  if (bytes >= kStreamBytes && !has_backlog) {
-    posted_in_pass_ = true;
-    wakeups_.deferred_.enlist(deferred_link_);
-  } else {
-    wake_copier();
-  }
-}
-
-void StagedMover::wake_copier() {
-  deferred_link_.unlink();
-  wakeups_.woken_ = true;
-  std::atomic<uint32_t>& asleep = header().copier_asleep;
-  if (asleep.load() != 0 && asleep.exchange(0) != 0) futex_wake_all(asleep);
-}
-
-void StagedMover::Wakeups::end_pass() {
-  StagedMover* next = deferred_.front();
-  while (StagedMover* mover = next) {
-    next = mover->deferred_link_.next();
-    if (!std::exchange(mover->posted_in_pass_, false)) mover->wake_copier();
-  }
+  waker_.on_posted(bytes, bytes >= StagedCopy::kMaxBytes || !waiting_.empty());
 }
 
 void StagedMover::abandon() {
   abandoned_ = true;
-  deferred_link_.unlink();
+  waker_.cancel();
 }
 
 // Stages as many of the first copies as make one run and have room, and returns how many.
@@ -143,6 +117,7 @@ Mover::Progress StagedMover::poll() {
   const bool stopped = header().stopped.load() != 0;
   Progress progress;
   size_t finished = std::min<size_t>(header().finished.load() - finished_, runs_.size());
+  if (finished > 0) waker_.on_finished(finished == runs_.size());
   for (; finished > 0; --finished, ++finished_) {
     progress.succeeded += finish(runs_.pop_front(), UINT32_MAX);
   }

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <utility>
-
 #include "drivers/channel/staging.h"
-#include "transport/base/list.h"
+#include "drivers/memory/copier_waker.h"
 #include "transport/base/ring.h"
 #include "transport/copy/mover.h"
 
@@ -17,36 +15,13 @@ namespace braid {
 /// believes only the copier's count, which can harm no other client.
 class StagedMover final : public Mover {
  public:
-  /// Decides when the movers of one worker wake their copiers.
-  ///
-  /// A wake-up costs as much as copying a dozen packets. So while each pass of the worker adds to a
-  /// stream, the copier sleeps on until a full run is waiting.
-  class Wakeups {
-   public:
-    /// Wakes each copier that was given nothing since the last call.
-    void end_pass();
-
-    /// The worker must not sleep while this is true.
-    bool has_deferred() const { return !deferred_.empty(); }
-
-    /// Whether a copier has had a full run waiting since the last call. The worker should then
-    /// yield: a copier on the same core would otherwise fall behind until packets are refused.
-    bool take_backlog() { return std::exchange(backlog_, false); }
-
-    /// Whether a copier has been woken since the last call.
-    bool take_woken() { return std::exchange(woken_, false); }
-
-   private:
-    friend class StagedMover;
-    List<StagedMover> deferred_;
-    bool backlog_ = false;
-    bool woken_ = false;
-  };
-
-  explicit StagedMover(Wakeups& wakeups) : wakeups_(wakeups) {}
+  explicit StagedMover(CopierWaker::Group& wakers) : waker_(wakers) {}
 
   /// `ring` is the mapped file, and outlives the mover. No copy starts before this call.
-  void attach(uint8_t* ring) { ring_ = ring; }
+  void attach(uint8_t* ring) {
+    ring_ = ring;
+    waker_.attach(header().copier_asleep);
+  }
 
   /// Stops waiting for the copier. Each unfinished copy fails, and so does each later one.
   void abandon();
@@ -70,15 +45,12 @@ class StagedMover final : public Mover {
   }
 
   void stage_waiting();
-  void wake_copier();
   size_t stage_run(std::span<const Copy> copies);
   bool has_room_until(uint64_t position) const;
   size_t finish(const Run& run, uint32_t good_bytes);
   void drop_all();
 
-  Wakeups& wakeups_;
-  Link<StagedMover> deferred_link_{this};
-  bool posted_in_pass_ = false;
+  CopierWaker waker_;
   uint8_t* ring_ = nullptr;
   Ring<std::span<const Copy>> waiting_;  // For room in the ring.
   Ring<Run> runs_;                       // In the ring, oldest first.

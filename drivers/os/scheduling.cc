@@ -31,6 +31,15 @@ void pin_this_thread(int cpu) {
   sched_setaffinity(0, sizeof cpus, &cpus);
 }
 
+void leave_this_core() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(sched_getcpu(), &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 void name_this_thread(const std::string& name) {
   pthread_setname_np(pthread_self(), name.substr(0, kMaxThreadName).c_str());
 }
@@ -43,11 +52,12 @@ Nanos thread_cpu_time() {
 
 // Checks for a context switch, because the clock alone would also count time that a hypervisor
 // took.
-Nanos yield_core() {
+Nanos yield_core(Nanos negligible) {
   const long preemptions = times_preempted();
   const Nanos before = monotonic_now();
   sched_yield();
-  return times_preempted() != preemptions ? monotonic_now() - before : 0ns;
+  const Nanos lost = monotonic_now() - before;
+  return lost > negligible && times_preempted() != preemptions ? lost : 0ns;
 }
 
 }  // namespace braid

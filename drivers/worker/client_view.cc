@@ -7,7 +7,7 @@ ClientView::ClientView(Worker& worker, channel::ClientHeader& shared, std::mutex
                        std::shared_ptr<Account> account)
     : WorkSource(shared, worker.index()),
       worker_(worker),
-      movers_{MappedMover(reductions), StagedMover(worker.copier_wakeups())},
+      movers_{MappedMover(reductions), StagedMover(worker.copier_wakers())},
       batches_(worker.batch_pool()),
       context_{std::move(label), events, worker.index(), pollers, batches_},
       budget_(std::move(account), context_.label) {

@@ -10,9 +10,9 @@ namespace braid::device {
 
 /// What a worker does with its core while it has no work.
 ///
-/// Polling on a shared core keeps the program that we wait for from running, so there it mostly
-/// sleeps at once. A `prompt` worker yields instead, because a core that has gone idle can take
-/// milliseconds to wake, above all in a virtual machine.
+/// Polling on a shared core keeps the program that we wait for from running, so there it yields for
+/// a few round trips, and then sleeps. A `prompt` worker yields for far longer, because a core that
+/// has gone idle can take milliseconds to wake, above all in a virtual machine.
 class IdlePolicy {
  public:
   enum class Step : uint8_t {
@@ -24,6 +24,9 @@ class IdlePolicy {
 
   /// At 25 Gb/s, a ring drains by 38 full packets in this time, of the hundreds that it holds.
   static constexpr Nanos kPauseTime = 50us;
+
+  /// A yield that takes longer than this was to a thread that does not yield in turn.
+  static constexpr Nanos kLongestYield = 500us;
 
   IdlePolicy(Idle idle, bool shares_core) : idle_(idle), shares_core_(shares_core) {}
 
@@ -49,7 +52,8 @@ class IdlePolicy {
   Step after_empty_pass(Nanos now, bool prompt, bool backed_up) const {
     if (idle_ == Idle::kSpin || (!shares_core_ && quiet_for(now) < kLingerOnOwnCore))
       return Step::kPoll;
-    const bool stays_awake = yields_freely(now, prompt) && now - traffic_at_ < kLingerWhenPrompt;
+    const Nanos linger = prompt ? kLingerWhenPrompt : kLingerOnSharedCore;
+    const bool stays_awake = yields_freely(now) && now - traffic_at_ < linger;
     const bool in_stream = now - streamed_at_ < kLingerInStream;
     if (in_stream && backed_up && !prompt) return Step::kPause;
     return in_stream || stays_awake ? Step::kYield : Step::kSleep;
@@ -57,12 +61,17 @@ class IdlePolicy {
 
   /// Whether to yield instead of sleeping. After a completion, a yield spares the program a wait
   /// for the end of the worker's time slice.
-  bool yields_freely(Nanos now, bool prompt) const {
-    return prompt && shares_core_ && now >= crowded_until_;
-  }
+  bool yields_freely(Nanos now) const { return shares_core_ && now >= crowded_until_; }
+
+  /// Whether the worker stays awake for a while after traffic.
+  bool may_poll(Nanos now) const { return !shares_core_ || yields_freely(now); }
 
  private:
   static constexpr Nanos kLingerOnOwnCore = 1ms;
+
+  // Outlasts a round trip in which the peer has to be woken. Otherwise, once one end had slept, the
+  // two would go on waking each other.
+  static constexpr Nanos kLingerOnSharedCore = 200us;
 
   // Long enough to outlast a peer whose core the hypervisor has taken.
   static constexpr Nanos kLingerWhenPrompt = 10ms;
@@ -74,7 +83,6 @@ class IdlePolicy {
   // A yield that loses more than kLongestYield stops yields for `backoff_` times the loss, less
   // kGrace, so that a kernel thread that runs once does not count as spinning. Each retry loses a
   // time slice, so `backoff_` doubles until retries are too rare to show in a 99th percentile.
-  static constexpr Nanos kLongestYield = 500us;
   static constexpr Nanos kGrace = 200ms;
   static constexpr Nanos kRelapse = 20ms;
   static constexpr int kLeastBackoff = 32;

@@ -79,6 +79,7 @@ Worker::Worker(const DeviceSettings& settings, WorkerGroup& group, uint32_t inde
       alone_(settings.workers == 1),
       cpu_(settings.cpus.empty() ? std::nullopt : std::optional(settings.cpus[index])),
       idle_(settings.idle, settings.shares_cores()),
+      core_share_(secure_random()),
       planes_(planes_of(settings, group, index)),
       datapath_(engine_settings(settings, planes_), settings.planes.front().port.framing()),
       started_at_(monotonic_now()) {
@@ -141,20 +142,21 @@ void Worker::run() {
     if (busy) busy_for_ += now_ - pass_began;
     pass_began = now_;
     if (now_ >= maintain_at_) maintain();
+    copier_wakers_.begin_pass(now_, idle_.may_poll(now_));
     busy = receive();
     if (!alone_) share_receive_rate();
     busy |= sources_.take_work(now_);
     busy |= datapath_.poll();
     if (full_bursts_ % kMaxBurstsBeforeTimers == 0) engine_.run_timers();
     for (size_t plane = 0; plane < planes_.size(); ++plane) busy |= transmit(plane);
-    copier_wakeups_.end_pass();
-    busy |= copier_wakeups_.has_deferred();
+    copier_wakers_.end_pass();
+    busy |= copier_wakers_.has_stream();
     if (busy) idle_.on_traffic(now_);
     busy |= serve_call();
     const bool completed = sources_.wake_pollers();
     busy_cpu_.end_pass(busy);
-    if (copier_wakeups_.take_backlog() && idle_.shares_core()) std::this_thread::yield();
-    if (completed && idle_.yields_freely(now_, engine_.has_prompt_qps())) yield_core();
+    if (copier_wakers_.take_backlog() && idle_.shares_core()) std::this_thread::yield();
+    if (completed && engine_.has_prompt_qps() && idle_.yields_freely(now_)) yield_core();
 
     if (busy) {
       idle_.on_work(now_);
@@ -197,7 +199,7 @@ bool Worker::receive() {
     most = std::max(most, burst.size());
   }
   full_bursts_ = is_large(most) ? full_bursts_ + 1 : 0;
-  if (full_bursts_ > 0) idle_.on_large_burst(now_);
+  if (full_bursts_ > 0) on_large_burst();
   return most > 0;
 }
 
@@ -231,7 +233,7 @@ bool Worker::transmit(uint8_t index) {
   }
   const size_t sent = plane.port->send(outgoing, now_);
   outgoing.erase(outgoing.begin(), outgoing.begin() + static_cast<ptrdiff_t>(sent));
-  if (is_large(sent)) idle_.on_large_burst(now_);
+  if (is_large(sent)) on_large_burst();
   plane.backed_up = sent == 0;
   return sent > 0;
 }
@@ -263,17 +265,28 @@ void Worker::maintain() {
   limit_hints();
 }
 
+void Worker::on_large_burst() {
+  idle_.on_large_burst(now_);
+  if (!idle_.shares_core()) return;
+  core_share_.on_large_burst();
+  if (core_share_.is_due(now_) && core_share_.end_period(now_, thread_cpu_time()))
+    leave_this_core();
+}
+
 void Worker::pass_time() {
   const bool backed_up = std::ranges::all_of(planes_, &Plane::backed_up);
   const IdlePolicy::Step step = idle_.after_empty_pass(now_, engine_.has_prompt_qps(), backed_up);
-  if (step == IdlePolicy::Step::kPause) std::this_thread::sleep_for(IdlePolicy::kPauseTime);
+  if (step == IdlePolicy::Step::kPause) {
+    std::this_thread::sleep_for(IdlePolicy::kPauseTime);
+    core_share_.on_sleep(IdlePolicy::kPauseTime);
+  }
   if (step == IdlePolicy::Step::kYield) yield_core();
   if (step == IdlePolicy::Step::kSleep) rest();
 }
 
 void Worker::yield_core() {
-  if (idle_.yields_freely(now_, engine_.has_prompt_qps())) {
-    idle_.on_yield(now_, braid::yield_core());
+  if (idle_.yields_freely(now_)) {
+    idle_.on_yield(now_, braid::yield_core(IdlePolicy::kLongestYield));
   } else {
     std::this_thread::yield();
   }
@@ -281,12 +294,13 @@ void Worker::yield_core() {
 
 // The worker sleeps only after a whole pass has found nothing with the wake-ups already on.
 void Worker::rest() {
+  copier_wakers_.stop_waiting();
   if (!wakeups_on_) {
     set_wakeups(true);
     return;
   }
   const Nanos time_left = next_deadline() - now_;
-  const bool copier_may_wait = copier_wakeups_.take_woken() && idle_.shares_core();
+  const bool copier_may_wait = copier_wakers_.take_woken() && idle_.shares_core();
   if (time_left < kShortestSleep || !sources_.prepare_to_sleep()) {
     // A run of near deadlines must not keep a copier from the core for a whole time slice.
     if (copier_may_wait) std::this_thread::yield();
@@ -294,7 +308,9 @@ void Worker::rest() {
   }
   const std::span<const epoll_event> events = poller_.wait(time_left);
   set_wakeups(false);
-  sources_.unpark(events, monotonic_now());
+  const Nanos woke_at = monotonic_now();
+  core_share_.on_sleep(woke_at - now_);
+  sources_.unpark(events, woke_at);
 }
 
 void Worker::set_wakeups(bool on) {

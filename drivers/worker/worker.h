@@ -10,9 +10,10 @@
 #include <thread>
 
 #include "drivers/common/owner_thread.h"
-#include "drivers/memory/staged_mover.h"
+#include "drivers/memory/copier_waker.h"
 #include "drivers/os/poller.h"
 #include "drivers/worker/busy_cpu_meter.h"
+#include "drivers/worker/core_share.h"
 #include "drivers/worker/idle_policy.h"
 #include "drivers/worker/watch_list.h"
 #include "drivers/worker/worker_group.h"
@@ -59,7 +60,7 @@ class Worker {
 
   uint32_t index() const { return index_; }
   BatchPool& batch_pool() { return engine_.batch_pool(); }  // Any thread may make a queue from it.
-  StagedMover::Wakeups& copier_wakeups() { return copier_wakeups_; }  // And a mover.
+  CopierWaker::Group& copier_wakers() { return copier_wakers_; }  // And a mover.
   Engine& engine() { return own_thread_.guard(engine_); }
   std::deque<Plane>& planes() { return planes_; }
   QpFaultTable& qp_faults() { return own_thread_.guard(qp_faults_); }
@@ -82,6 +83,7 @@ class Worker {
   bool serve_call();
   void report_memory_faults();
   void maintain();
+  void on_large_burst();
   void pass_time();
   void yield_core();
   void rest();
@@ -96,13 +98,14 @@ class Worker {
   const bool alone_;  // The device has no other worker.
   const std::optional<int> cpu_;
   IdlePolicy idle_;
+  CoreShare core_share_;
   std::deque<Plane> planes_;
   Datapath datapath_;
   Engine& engine_ = datapath_.engine();
   QpFaultTable qp_faults_;
   Poller poller_;
   WatchList sources_{poller_, own_thread_};
-  StagedMover::Wakeups copier_wakeups_;
+  CopierWaker::Group copier_wakers_;
   std::array<Datagram, Engine::kMaxBurst> arrivals_;  // A port's burst, and those handed over.
   HandoffCounters handoffs_;
   std::atomic<std::packaged_task<void()>*> call_ = nullptr;

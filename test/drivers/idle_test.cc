@@ -7,6 +7,7 @@
 
 #include "drivers/os/scheduling.h"
 #include "drivers/os/system.h"
+#include "drivers/worker/core_share.h"
 #include "drivers/worker/idle_policy.h"
 #include "drivers/worker/worker.h"
 #include "perf/null_port.h"
@@ -34,14 +35,14 @@ TEST(IdlePolicy, OnItsOwnCoreAWorkerPollsAndNeverYields) {
     EXPECT_EQ(spinning.after_empty_pass(kNow + 1h, prompt, !kBackedUp), kPoll);
     EXPECT_EQ(pinned.after_empty_pass(kNow + 999us, prompt, !kBackedUp), kPoll);
     EXPECT_EQ(pinned.after_empty_pass(kNow + 1ms, prompt, !kBackedUp), kSleep);
-    EXPECT_FALSE(pinned.yields_freely(kNow, prompt));
+    EXPECT_FALSE(pinned.yields_freely(kNow));
   }
 }
 
-TEST(IdlePolicy, OnASharedCoreItSleepsAtOnceOutsideAStream) {
+TEST(IdlePolicy, OnASharedCoreItYieldsBrieflyAndForLongerInAStream) {
   IdlePolicy policy = just_worked(Idle::kAdaptive, true);
-  EXPECT_EQ(policy.after_empty_pass(kNow, !kPrompt, !kBackedUp), kSleep);
-  EXPECT_FALSE(policy.yields_freely(kNow, !kPrompt));
+  EXPECT_EQ(policy.after_empty_pass(kNow + 199us, !kPrompt, !kBackedUp), kYield);
+  EXPECT_EQ(policy.after_empty_pass(kNow + 200us, !kPrompt, !kBackedUp), kSleep);
   policy.on_large_burst(kNow);
   EXPECT_EQ(policy.after_empty_pass(kNow + 499us, !kPrompt, !kBackedUp), kYield);
   EXPECT_EQ(policy.after_empty_pass(kNow + 500us, !kPrompt, !kBackedUp), kSleep);
@@ -68,24 +69,61 @@ TEST(IdlePolicy, LongYieldsEndThatUntilTheyArePaidFor) {
   IdlePolicy policy = just_worked(Idle::kAdaptive, true);
   for (int count = 0; count < 1000; ++count) policy.on_yield(kNow, 500us);
   policy.on_yield(kNow, 5ms);
-  EXPECT_TRUE(policy.yields_freely(kNow, kPrompt));
+  EXPECT_TRUE(policy.yields_freely(kNow));
   policy.on_yield(kNow, 2ms);
   EXPECT_EQ(policy.after_empty_pass(kNow, kPrompt, !kBackedUp), kSleep);
-  EXPECT_FALSE(policy.yields_freely(kNow + 23ms, kPrompt));
-  EXPECT_TRUE(policy.yields_freely(kNow + 24ms, kPrompt));
+  EXPECT_EQ(policy.after_empty_pass(kNow, !kPrompt, !kBackedUp), kSleep);
+  EXPECT_FALSE(policy.may_poll(kNow));
+  EXPECT_FALSE(policy.yields_freely(kNow + 23ms));
+  EXPECT_TRUE(policy.yields_freely(kNow + 24ms));
   policy.on_yield(kNow, 1h);
-  EXPECT_TRUE(policy.yields_freely(kNow + 2s, kPrompt));
+  EXPECT_TRUE(policy.yields_freely(kNow + 2s));
 }
 
 TEST(IdlePolicy, BesideAThreadThatSpinsLongYieldsBecomeRare) {
   IdlePolicy policy = just_worked(Idle::kAdaptive, true);
   int long_yields = 0;
   for (Nanos now = kNow; now < kNow + 20s; now += 1ms) {
-    if (!policy.yields_freely(now, kPrompt)) continue;
+    if (!policy.yields_freely(now)) continue;
     policy.on_yield(now, 2ms);
     ++long_yields;
   }
   EXPECT_THAT(long_yields, testing::AllOf(testing::Gt(10), testing::Lt(20)));
+}
+
+/// How often in 1,000 periods of a stream the worker moves.
+int moves_with(Nanos running, Nanos asleep) {
+  CoreShare share(1);
+  int moves = 0;
+  for (int period = 1; period <= 1000; ++period) {
+    const Nanos now = period * CoreShare::kPeriod;
+    EXPECT_FALSE(share.is_due(now));
+    while (!share.is_due(now)) share.on_large_burst();
+    share.on_sleep(asleep);
+    if (share.end_period(now, period * running)) ++moves;
+  }
+  return moves;
+}
+
+TEST(CoreShare, AWorkerThatWaitsForItsCoreHalfTheTimeMovesHalfTheTime) {
+  constexpr Nanos kPeriod = CoreShare::kPeriod;
+  EXPECT_NEAR(moves_with(kPeriod / 2, 0ns), 500, 100);
+  EXPECT_EQ(moves_with(kPeriod * 2 / 3, 0ns), 0);
+  EXPECT_EQ(moves_with(kPeriod / 4, kPeriod * 3 / 4), 0);
+}
+
+TEST(LeaveThisCore, KeepsTheThreadsAffinity) {
+  std::jthread([] {
+    for (const bool pinned : {false, true}) {
+      if (pinned) pin_this_thread(sched_getcpu());
+      cpu_set_t before;
+      cpu_set_t after;
+      ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+      leave_this_core();
+      ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+      EXPECT_TRUE(CPU_EQUAL(&before, &after));
+    }
+  }).join();
 }
 
 /// Has one packet when it is told to, and sees how its worker polls and when that sleeps.
@@ -179,7 +217,7 @@ TEST(YieldCore, SeesAThreadThatSpinsOnTheSameCore) {
   std::jthread([&] {
     pin_this_thread(cpu);
     const Nanos give_up_at = monotonic_now() + 60s;
-    while (lost < 10ms && monotonic_now() < give_up_at) lost += yield_core();
+    while (lost < 10ms && monotonic_now() < give_up_at) lost += yield_core(0ns);
   }).join();
   EXPECT_GE(lost, 10ms);
 }

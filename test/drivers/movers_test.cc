@@ -188,7 +188,7 @@ class StagedMemory : public testing::Test {
     size_t succeeded = 0;
     for (bool failed = false; !failed && succeeded < copies; std::this_thread::yield()) {
       const Mover::Progress progress = mover.poll();
-      wakeups.end_pass();
+      wakers.end_pass();
       succeeded += progress.succeeded;
       failed = progress.failed;
     }
@@ -201,8 +201,8 @@ class StagedMemory : public testing::Test {
 
   const SharedMemory ring{"ring", StagingHeader::kFileBytes};
   StagingHeader& header = ring.mapping.as<StagingHeader>();
-  StagedMover::Wakeups wakeups;
-  StagedMover mover{wakeups};
+  CopierWaker::Group wakers;
+  StagedMover mover{wakers};
   const SharedMemory pages{"program", kBytes};
   const MutableBytes program{pages.mapping.data(), kBytes};
   std::vector<uint8_t> source = std::vector<uint8_t>(kBytes);
@@ -254,17 +254,77 @@ TEST_F(StagedMemory, AStreamWakesTheCopierForAFullRunOrAfterAPassThatAddsNothing
     header.copier_asleep = 1;
     if (count > 0) mover.start(left.first(count));
     left = left.subspan(count);
-    wakeups.end_pass();
+    wakers.end_pass();
     return header.copier_asleep == 0;
   };
   EXPECT_TRUE(wakes_in_pass_with(1));
   EXPECT_FALSE(wakes_in_pass_with(kBurst));
   EXPECT_TRUE(wakes_in_pass_with(0));
   EXPECT_FALSE(wakes_in_pass_with(kBurst));
-  EXPECT_FALSE(wakeups.take_backlog());
+  EXPECT_FALSE(wakers.take_backlog());
   EXPECT_TRUE(wakes_in_pass_with(kBurst));
-  EXPECT_TRUE(wakeups.take_backlog());
-  EXPECT_FALSE(wakeups.has_deferred());
+  EXPECT_TRUE(wakers.take_backlog());
+  EXPECT_FALSE(wakers.has_stream());
+}
+
+class ShortCopies : public StagedMemory {
+ protected:
+  /// Makes a pass at `now`, and returns whether that woke the copier.
+  bool pass_wakes(bool posts, bool may_wait = true) {
+    header.copier_asleep = 1;
+    wakers.begin_pass(now, may_wait);
+    if (posts) mover.start(store_);
+    mover.poll();
+    wakers.end_pass();
+    return header.copier_asleep == 0;
+  }
+
+  void finish_copies() {
+    header.finished = header.posted.load();
+    mover.poll();
+  }
+
+  /// Lets a wait end in vain, and returns how many copies then wake the copier at once.
+  int wakes_after_a_vain_wait() {
+    now += CopierWaker::kWaitForPoller;
+    EXPECT_TRUE(pass_wakes(false));
+    int count = 0;
+    for (finish_copies(); pass_wakes(true); finish_copies()) ++count;
+    return count;
+  }
+
+  Nanos now = 1s;
+
+ private:
+  const std::vector<Copy> store_ = packets(Kind::kStore, source, 64);
+};
+
+TEST_F(ShortCopies, AreLeftToAPollerUntilTheWaitEnds) {
+  EXPECT_FALSE(pass_wakes(true));
+  finish_copies();
+  now += 1s;
+  EXPECT_FALSE(pass_wakes(false));
+
+  EXPECT_FALSE(pass_wakes(true));
+  now += CopierWaker::kWaitForPoller - 1ns;
+  EXPECT_FALSE(pass_wakes(true));
+  now += 1ns;
+  EXPECT_TRUE(pass_wakes(false));
+}
+
+TEST_F(ShortCopies, WaitEverMoreRarelyForAProgramThatDoesNotPoll) {
+  EXPECT_FALSE(pass_wakes(true));
+  for (const int wakes : {4, 16, 64, 256, 1024, 1024}) EXPECT_EQ(wakes_after_a_vain_wait(), wakes);
+  finish_copies();
+  EXPECT_FALSE(pass_wakes(true));
+  EXPECT_EQ(wakes_after_a_vain_wait(), 4);
+}
+
+TEST_F(ShortCopies, DoNotWaitForAWorkerThatSleeps) {
+  EXPECT_TRUE(pass_wakes(true, false));
+  EXPECT_FALSE(pass_wakes(true));
+  wakers.stop_waiting();
+  EXPECT_EQ(header.copier_asleep, 0);
 }
 
 TEST_F(StagedMemory, AFaultInAMergedRunFailsItsOwnCopyAndDropsAllLaterOnes) {
