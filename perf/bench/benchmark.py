@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from . import host, report, slices
+from . import host, needs, report, slices
 from .build import OWN_TREE, Build, deployed
 from .estimates import FEWEST_ROUNDS, Verdict
 from .groups import GROUPS, Setup
@@ -26,7 +26,7 @@ TIGHT = 0.025
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/benchmark", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP",
-                        help=f"any of {', '.join(GROUPS)}; by default, all")
+                        help=f"any of {', '.join(GROUPS)}; by default, all that can run here")
     parser.add_argument("--rounds", type=int, default=20, choices=range(1, 100), metavar="1-99",
                         help="the most times that a group is set up and measured (default 20); "
                         f"a verdict takes {FEWEST_ROUNDS}")
@@ -42,8 +42,8 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure(setup: Setup, builds: list[Build], options: argparse.Namespace,
-            observe: Callable[[], host.Conditions]) -> list[Verdict]:
-    """Runs one group, and prints its table."""
+            observe: Callable[[], host.Conditions]) -> tuple[list[Verdict], bool]:
+    """Runs one group, and prints its table. Returns its verdicts, and whether it skipped rows."""
     results = Results()
     for number in range(1, options.rounds + 1):
         with ExitStack() as stack:
@@ -51,10 +51,17 @@ def measure(setup: Setup, builds: list[Build], options: argparse.Namespace,
             groups = [setup(build, stack) for build in builds[::step]][::step]
             results.rounds.append(run_round(groups, options.seconds, observe))
         judgements = report.judge(groups[0], results, len(builds))
-        if number >= ENOUGH_ROUNDS and all(each.figure.is_within(TIGHT) for each in judgements):
+        is_tight = all(each.figure.is_within(TIGHT) for each in judgements)
+        if not groups[0].measures or (number >= ENOUGH_ROUNDS and is_tight):
             break
     print(report.table(groups[0], results, len(builds)), flush=True)
-    return [each.verdict() for each in judgements]
+    return [each.verdict() for each in judgements], bool(groups[0].skips)
+
+
+def lacks(names: list[str], trees: list[Path]) -> dict[str, str]:
+    """By the name of each group that cannot run, why not."""
+    return {name: lack for name in names for tree in trees
+            if (lack := needs.first_lack(Build(tree), GROUPS[name][1]))}
 
 
 def main() -> bool:
@@ -64,19 +71,33 @@ def main() -> bool:
         raise Failure("it takes two cores")
     os.umask(0o022)  # The jobs' user must be able to read what is made for it.
 
+    if lack := needs.first_lack(Build(), needs.ALWAYS):
+        raise Failure(lack)
+    trees = [tree for tree in (OWN_TREE, options.against) if tree]
+    names = options.groups or list(GROUPS)
+    skipped = lacks(names, trees)
+    if options.groups and skipped:
+        raise Failure("\n".join(f"{name} cannot run: {why}" for name, why in skipped.items()))
+
     verdicts: Counter[Verdict] = Counter()
+    incomplete = list(skipped)
     with ExitStack() as stack:
-        builds = [stack.enter_context(deployed(tree))
-                  for tree in (OWN_TREE, options.against) if tree]
+        builds = [stack.enter_context(deployed(tree)) for tree in trees]
         probe = slices.sliced(slices.start(stack, [builds[0].micro("cores")]))
         users = ("Jobs run as another user than the daemons." if builds[0].as_job else
                  "Jobs run as the daemons' own user; only root can switch users.")
-        print(f"Linux {platform.release()}, {cores} cores. {users}\n"
-              "Each figure has its 95% confidence interval.\n")
-        for name in options.groups or GROUPS:
+        print(f"Linux {platform.release()}, {cores} cores. {users}",
+              "Each figure has its 95% confidence interval.",
+              *(f"Skipped {name}: {why}" for name, why in skipped.items()), "",
+              sep="\n", flush=True)
+        for name in (name for name in names if name not in skipped):
             progress(f"Measuring {name}")
-            verdicts.update(measure(GROUPS[name], builds, options, partial(host.observe, probe)))
+            own, has_skips = measure(GROUPS[name][0], builds, options, partial(host.observe, probe))
+            verdicts.update(own)
+            incomplete += [name] if has_skips else []
     print("Targets: " + ", ".join(f"{verdicts[each]} {each.value.lower()}" for each in Verdict))
+    if incomplete:
+        print(f"Skipped, wholly or in part: {', '.join(incomplete)}")
     return verdicts[Verdict.MISSED] == 0
 
 

@@ -14,6 +14,12 @@ def totals(device: Any) -> dict[str, int]:
     counts = dict(device["counters"])
     counts["data_packets"] = counts["rx_data_packets"] + counts["tx_data_packets"]
     counts["busy_cpu_ns"] = sum(worker["busy_cpu_ns"] for worker in device["workers"])
+    counts["handed_off"] = sum(worker["handed_off"] for worker in device["workers"])
+    counts["qp_bytes"] = 0
+    counts.update({f"qp_bytes of {worker}": 0 for worker in range(len(device["workers"]))})
+    for qp in (qp for client in device["clients"] for qp in client["qps"]):
+        for name in ("qp_bytes", f"qp_bytes of {qp['worker']}"):
+            counts[name] += qp.get("sent_bytes", 0) + qp.get("received_bytes", 0)
     routes = [client["route_bytes"] for client in device["clients"]]
     counts["mapped_bytes"] = sum(each["mapped"] for each in routes)
     counts["moved_bytes"] = sum(sum(each.values()) for each in routes)
@@ -21,7 +27,7 @@ def totals(device: Any) -> dict[str, int]:
 
 
 class Details:
-    """Adds the CPU time of each node's one worker, and more rows on request."""
+    """Adds the CPU time of each node's workers, and more rows on request."""
 
     def __init__(self, group: Group, nodes: Nodes, take: Take) -> None:
         self.group = group
@@ -44,6 +50,24 @@ class Details:
     def add_route(self) -> None:
         self.group.detail("of its bytes, those in memory that the daemon mapped", "%",
                           lambda time: 100 * self.ratio(0, "mapped_bytes", "moved_bytes", time))
+
+    def add_spread(self, workers: int, handed_off: bool) -> None:
+        """Fails unless every worker carried bytes, and packets were handed off as is expected."""
+        def least_share(milliseconds: int) -> float:
+            share = min(self.ratio(node, f"qp_bytes of {worker}", "qp_bytes", milliseconds)
+                        for node in (0, 1) for worker in range(workers))
+            if share == 0:
+                raise Failure(f"one of {workers} workers carried nothing")
+            return 100 * share * workers
+
+        def handoffs(milliseconds: int) -> float:
+            share = self.ratio(0, "handed_off", "rx_frames", milliseconds)
+            if not math.isclose(share, handed_off, abs_tol=0.1):
+                raise Failure(f"{share:.0%} of packets were handed off, and not {handed_off:.0%}")
+            return 100 * share
+
+        self.group.detail("the least busy worker's bytes, against an equal share", "%", least_share)
+        self.group.detail("of the frames that reached node 0, those handed off", "%", handoffs)
 
     def add_loss(self, percent: float) -> None:
         def seen(milliseconds: int) -> float:

@@ -1,13 +1,11 @@
 """Two hosts and a router that drops packets, in namespaces. TCP and Braid cross the same links."""
 
-import json
 from contextlib import ExitStack
-from pathlib import Path
 
 from . import tcp
 from .build import Build
 from .lab import Nodes
-from .processes import run, scratch_directory, started, wait_until
+from .processes import run, scratch_directory
 from .rows import Take
 
 WIRE = "veth, MTU 4200, offloads off, through a router that drops with nftables"
@@ -27,19 +25,11 @@ class KernelWire(Nodes):
             addresses = {host: f"{self.address(node)}/30", self.router: f"{gateway}/30"}
             tcp.join(addresses, f"wire{node}")
             run([*tcp.inside(host), "ip", "route", "add", "default", "via", gateway])
-            self.start_daemon(node, stack)
+            port = {"driver": "udp", "address": self.address(node)}
+            self.start_daemon(node, stack, {"ports": [port]}, tcp.inside(host))
 
     def address(self, node: int) -> str:
         return f"192.0.2.{4 * node + 1}"
-
-    def start_daemon(self, node: int, stack: ExitStack) -> None:
-        port = {"driver": "udp", "address": self.address(node)}
-        config = self.directory / f"node{node}.yaml"
-        config.write_text(json.dumps(
-            {"socket": self.socket(node), "devices": [{"name": "braid0", "ports": [port]}]}))
-        command = [self.build.program("apps/braidd"), "--config", str(config)]
-        daemon = stack.enter_context(started(self.pair.on(node, command)))
-        wait_until(Path(self.socket(node)).exists, daemon)
 
     def loss_seen_by(self, take: Take) -> Take:
         def percent(milliseconds: int) -> float:

@@ -1,18 +1,21 @@
 """Two daemons, and Debian's perftest between the nodes of a lab."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .build import Build
-from .processes import Failure, output_of, run, scratch_directory, started, wait_for_listener
+from .processes import (Failure, Process, output_of, run, scratch_directory, started,
+                        wait_for_listener, wait_until)
 
 WIRE = "DPDK vhost and virtio rings"
 
@@ -40,11 +43,30 @@ class Nodes:
     def socket(self, node: int) -> str:
         return str(self.directory / f"node{node}.sock")
 
+    def start_daemon(self, node: int, stack: contextlib.ExitStack, device: dict[str, Any],
+                     prefix: Sequence[str] = (), **settings: str) -> Process:
+        """Without a lab. `device` has the keys of its one device, and `settings` its own."""
+        config = self.directory / f"node{node}.yaml"
+        config.write_text(json.dumps(
+            {"socket": self.socket(node), "devices": [{"name": "braid0", **device}], **settings}))
+        daemon = stack.enter_context(started([
+            *prefix, "env", "--unset=LD_LIBRARY_PATH", f"RUNTIME_DIRECTORY={self.directory}",
+            self.build.program("apps/braidd"), "--config", str(config)]))
+        wait_until(lambda: self.answers(node), daemon)
+        return daemon
+
     def device(self, node: int) -> Any:
         """The first in `braid status --json`."""
         status = run(["env", f"BRAID_SOCKET={self.socket(node)}", self.build.program("apps/braid"),
                       "status", "--json"])
         return json.loads(status)["devices"][0]
+
+    def answers(self, node: int) -> bool:
+        """A daemon makes its socket first, and answers only once its ports have started."""
+        try:
+            return bool(self.device(node))
+        except Failure:
+            return False
 
     def counters(self, node: int) -> dict[str, int]:
         return dict(self.device(node)["counters"])

@@ -1,7 +1,10 @@
 """The programs of perf/micro."""
 
+from __future__ import annotations
+
 import json
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from . import slices
@@ -10,9 +13,17 @@ from .lab import Lab, Nodes
 from .processes import output_of, run, scratch_directory, started, wait_until
 from .rows import Take
 
+CpuPair = tuple[int, int]  # For end 0 and for end 1.
 
-def on_own_core(end: int) -> list[str]:
-    return ["taskset", "--cpu-list", str(sorted(os.sched_getaffinity(0))[end])]
+
+def first_cpus() -> CpuPair:
+    first, second, *_ = sorted(os.sched_getaffinity(0))
+    return first, second
+
+
+def on_cpus(cpus: Sequence[int]) -> list[str]:
+    """A command's prefix. With no CPUs, the command may run on any."""
+    return ["taskset", "--cpu-list", ",".join(map(str, cpus))] if cpus else []
 
 
 def counter(build: Build, name: str, case: str, key: str, scale: float = 1) -> Take:
@@ -25,24 +36,31 @@ def counter(build: Build, name: str, case: str, key: str, scale: float = 1) -> T
     return take
 
 
-def wire(build: Build, stack: ExitStack, what: str, mebibytes: int = 1) -> Take:
-    """The figure that end 0 of the bare vhost wire prints."""
+def wire_ends(build: Build, stack: ExitStack, what: str, mebibytes: int,
+              cpus: CpuPair) -> slices.Ends:
     directory = stack.enter_context(scratch_directory())
     socket = directory / "vhost"
 
     def end(number: int) -> list[str]:
-        return [*on_own_core(number), "env", f"XDG_RUNTIME_DIR={directory}", build.micro("wire"),
-                what, str(socket), str(number), str(mebibytes)]
+        return [*on_cpus([cpus[number]]), "env", f"RUNTIME_DIRECTORY={directory}",
+                build.micro("wire"), what, str(socket), str(number), str(mebibytes)]
 
     first = slices.start(stack, end(0))
     wait_until(socket.exists, first)
-    return slices.sliced(first, peer=slices.start(stack, end(1)))
+    return slices.Ends(first, slices.start(stack, end(1)))
 
 
-def stream(nodes: Nodes, stack: ExitStack, *options: str, source: int = 1) -> Take:
+def wire(build: Build, stack: ExitStack, what: str, mebibytes: int = 1) -> Take:
+    """The figure that end 0 of the bare vhost wire prints."""
+    return slices.together([wire_ends(build, stack, what, mebibytes, first_cpus())])
+
+
+def stream(nodes: Nodes, stack: ExitStack, *options: str, source: int = 1,
+           cpus: Sequence[int] = ()) -> Take:
     """The Gb/s of queue_pairs, with those options."""
     command = [nodes.build.micro("queue_pairs"), nodes.socket(source), nodes.socket(1 - source)]
-    return slices.sliced(slices.start(stack, [*nodes.build.as_job, *command, *options]))
+    return slices.sliced(slices.start(stack, [*on_cpus(cpus), *nodes.build.as_job, *command,
+                                              *options]))
 
 
 def short_writes(lab: Lab, milliseconds: int) -> list[str]:

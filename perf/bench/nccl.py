@@ -15,6 +15,7 @@ from .lab import Lab
 from .processes import Failure, run, scratch_directory
 from .rows import Take
 
+PROGRAM = "perf/nccl/nccl_proxy"
 LIBRARY = "libnccl.so.2"
 
 # Turns a command into one that runs it where that rank is.
@@ -49,7 +50,7 @@ def ranks(build: Build, stack: ExitStack, place: Place, transport: str, traffic:
     meeting.chmod(0o777)
     libraries = readable_copy(build)
     both = [slices.start(stack, ["env", f"LD_LIBRARY_PATH={libraries}", *place(rank, [
-        build.program("perf/nccl/nccl_proxy"), str(libraries / LIBRARY), transport, fetched()[1],
+        build.program(PROGRAM), str(libraries / LIBRARY), transport, fetched()[1],
         str(rank), str(meeting), traffic])]) for rank in (0, 1)]
     slices.answers(both)
     if traffic == "stream":

@@ -102,7 +102,7 @@ def describe_host(results: Results) -> list[str]:
 
 
 def table(group: Group, results: Results, builds: int) -> str:
-    lines = [f"{group.title}; {len(results.rounds)} rounds"]
+    lines = [group.title + (f"; {len(results.rounds)} rounds" if group.measures else "")]
     for build in range(builds):
         if builds > 1:
             lines.append(" The other build" if build else " This build")
@@ -116,4 +116,5 @@ def table(group: Group, results: Results, builds: int) -> str:
         for target in group.targets:
             lines.append(judge_target(group, results, target).row())
             lines += describe_placings(group, results, target)
+    lines += [f"  Skipped {skip}" for skip in group.skips]
     return "\n".join([*lines, *describe_host(results), ""])

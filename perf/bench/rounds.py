@@ -4,6 +4,8 @@ A round sets every contender up afresh, and then makes sweeps. A sweep gives eac
 next sweep goes the other way, so that a drift in the host favours nobody.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -45,6 +45,7 @@ class Group:
     slice_ms: int = SLICE_MS  # Longer for figures that a short slice cannot give.
     measures: list[Measure] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
+    skips: list[str] = field(default_factory=list)  # Rows that were left out, each with why.
 
     def add(self, label: str, unit: str, take: Take, kind: Kind = Kind.BRAID) -> int:
         self.measures.append(Measure(label, unit, take, kind))

@@ -1,13 +1,21 @@
 """Programs that stay set up, and measure a slice of time when asked. See perf/micro/slices.h."""
 
+from __future__ import annotations
+
 import select
 import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from .processes import PATIENCE_SECONDS, Failure, Process, output_of, started
 from .rows import Take
+
+
+class Ends(NamedTuple):
+    measuring: Process
+    peer: Process | None = None  # It may spin, so it runs only during slices.
 
 
 def start(stack: ExitStack, command: list[str]) -> Process:
@@ -40,18 +48,25 @@ def ask(processes: Sequence[Process], milliseconds: int) -> list[float]:
     return [float(line) for line in ask_for_lines(processes, milliseconds)]
 
 
-def sliced(process: Process, peer: Process | None = None) -> Take:
-    """Waits until the program is ready. Its peer, which may spin, runs only during its slices."""
-    def signal_peer(number: int) -> None:
-        if peer:
+def together(contenders: Sequence[Ends]) -> Take:
+    """Waits until the programs are ready. A slice runs them all at once, and adds their figures."""
+    measuring = [each.measuring for each in contenders]
+    peers = [each.peer for each in contenders if each.peer]
+
+    def signal_peers(number: int) -> None:
+        for peer in peers:
             peer.send_signal(number)
 
     def take(milliseconds: int) -> float:
-        signal_peer(signal.SIGCONT)
-        figure = ask([process], milliseconds)[0]
-        signal_peer(signal.SIGSTOP)
+        signal_peers(signal.SIGCONT)
+        figure = sum(ask(measuring, milliseconds))
+        signal_peers(signal.SIGSTOP)
         return figure
 
-    answers([process])
-    take(1)  # The peer may have had more to set up.
+    answers(measuring)
+    take(1)  # The peers may have had more to set up.
     return take
+
+
+def sliced(process: Process) -> Take:
+    return together([Ends(process)])

@@ -1,5 +1,7 @@
 """Kernel TCP in network namespaces, which need no privilege."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Iterator
@@ -10,11 +12,11 @@ from pathlib import Path
 
 from . import micro, slices
 from .build import Build
-from .processes import Failure, run, started, wait_for_listener, wait_until
+from .processes import run, started, wait_for_listener, wait_until
 from .rows import Take
 
 WIRE = "veth, MTU 4200"
-ALGORITHMS = ["cubic", "bbr"]
+ALGORITHMS = ["cubic", "bbr"]  # A target that is met against only one would mean nothing.
 OFFLOADS = ("tso", "gso", "gro", "sg", "tx", "rx")
 LOSS_RULES = """
 flush ruleset
@@ -39,30 +41,33 @@ class VethPair:
     def on(self, end: int, command: list[str]) -> list[str]:
         return [*inside(self.pids[end]), *command]
 
-    def measure(self, build: Build, stack: ExitStack, what: str, algorithm: str = "cubic") -> Take:
-        """The figure of perf/micro/tcp. For short messages, each end has a core of its own."""
+    def ends(self, build: Build, stack: ExitStack, what: str, algorithm: str,
+             cpus: micro.CpuPair | None) -> slices.Ends:
+        """Those of perf/micro/tcp. Without `cpus`, the scheduler places them."""
         port = next(self.ports)
 
         def command(end: int, role: str) -> list[str]:
-            core = [] if what == "stream" else micro.on_own_core(end)
-            return self.on(end, [*core, build.micro("tcp"), what, self.address, str(port), role])
+            return self.on(end, [*micro.on_cpus([cpus[end]] if cpus else []), build.micro("tcp"),
+                                 what, self.address, str(port), role])
 
         server = slices.start(stack, command(1, "server"))
         wait_for_listener(server, port)
-        return slices.sliced(slices.start(stack, command(0, algorithm)), peer=server)
+        return slices.Ends(slices.start(stack, command(0, algorithm)), server)
+
+    def measure(self, build: Build, stack: ExitStack, what: str, algorithm: str = "cubic") -> Take:
+        """The figure of perf/micro/tcp. For short messages, each end has a core of its own."""
+        cpus = None if what == "stream" else micro.first_cpus()
+        return slices.together([self.ends(build, stack, what, algorithm, cpus)])
 
 
-def algorithms() -> list[str]:
-    """CUBIC and BBR. A target that is met against only one of them would mean nothing."""
-    loaded = Path("/proc/sys/net/ipv4/tcp_available_congestion_control").read_text().split()
-    if missing := [name for name in ALGORITHMS if name not in loaded]:
-        raise Failure(f"this kernel lacks TCP's {missing[0]}; as root: modprobe tcp_{missing[0]}")
-    return ALGORITHMS
+def search_path() -> str:
+    """An ordinary user's PATH may lack the directories of ip and nft."""
+    return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 
 
 def inside(pid: int) -> list[str]:
-    path = f"PATH={os.environ['PATH']}:/usr/sbin:/sbin"
-    return ["nsenter", "-t", str(pid), "--user", "--net", "--preserve-credentials", "env", path]
+    return ["nsenter", "-t", str(pid), "--user", "--net", "--preserve-credentials",
+            "env", f"PATH={search_path()}"]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <future>
 #include <span>
 #include <vector>
 
@@ -38,12 +39,27 @@ struct Node {
     return qps.back().get();
   }
 
-  /// Adds a QP here that sends, and one there that receives.
-  void connect_to(Node& peer, uint32_t sends, uint32_t receives = 1) {
-    ibv_qp* sender = add_qp(sends, 1);
-    ibv_qp* receiver = peer.add_qp(1, receives);
-    sweep::connect(receiver, adapter.gid, sender->qp_num, peer.adapter.mtu);
-    sweep::connect(sender, peer.adapter.gid, receiver->qp_num, adapter.mtu);
+  void add_qps(uint32_t count, uint32_t sends, uint32_t receives) {
+    for (; count > 0; --count) add_qp(sends, receives);
+  }
+
+  /// Connects the last `count` QPs here to the last `count` of the peer, in order.
+  void connect_last(uint32_t count, const Node& peer) const {
+    for (; count > 0; --count) {
+      sweep::connect(qps[qps.size() - count].get(), peer.adapter.gid,
+                     peer.qps[peer.qps.size() - count]->qp_num, adapter.mtu);
+    }
+  }
+
+  /// Adds `count` QPs here that send, and as many there that receive. A call to a daemon is mostly
+  /// waiting, so the two nodes make theirs at the same time.
+  void connect_to(Node& peer, uint32_t sends, uint32_t receives = 1, uint32_t count = 1) {
+    auto there = std::async(std::launch::async, [&] { peer.add_qps(count, 1, receives); });
+    add_qps(count, sends, 1);
+    there.get();
+    there = std::async(std::launch::async, [&] { peer.connect_last(count, *this); });
+    connect_last(count, peer);
+    there.get();
   }
 
   ibv_sge piece(size_t offset, uint32_t bytes) const {

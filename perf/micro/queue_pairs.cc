@@ -19,6 +19,7 @@ struct Options {
   uint32_t list = 1;
   uint32_t qps = 1;
   uint32_t outstanding = 0;  // Lists, over all the QPs. With 0, Stream chooses.
+  uint32_t shift = 0;
   bool time_whole = false;
   uint32_t mebibytes = 1;
   bool shared = false;
@@ -40,10 +41,9 @@ class Stream {
         requests_(options.list),
         pieces_(options.list) {
     const uint32_t depth = (most_outstanding_ + options.qps - 1) / options.qps;
-    for (uint32_t qp = 0; qp < options.qps + options.idle_qps; ++qp) {
-      const uint32_t lists = qp < options.qps ? depth : 1;
-      poster_.connect_to(peer_, lists * options.list, lists);
-    }
+    peer_.add_qps(options.shift, 1, 1);
+    poster_.connect_to(peer_, depth * options.list, depth, options.qps);
+    poster_.connect_to(peer_, options.list, 1, options.idle_qps);
     use_each_qp();
     turns_ = {};
     for (uint32_t turn = 0; turn < depth * options.qps; ++turn) turns_.push(turn % options.qps);
@@ -105,7 +105,7 @@ class Stream {
     for (size_t index = 0; index < requests_.size(); ++index) {
       if (offset_ + bytes > memory_bytes_) offset_ = 0;
       const ibv_sge remote = peer_.piece(offset_, bytes);
-      if (is_send()) peer_.post_receive(qp, remote);
+      if (is_send()) peer_.post_receive(options_.shift + qp, remote);
       const bool last = index + 1 == requests_.size();
       pieces_[index] = poster_.piece(offset_, bytes);
       requests_[index] = {.wr_id = qp,
@@ -164,6 +164,9 @@ int main(int argc, char** argv) try {
   app.add_option("--list", options.list, "Writes or reads in one post");
   app.add_option("--qps", options.qps)->check(CLI::PositiveNumber);
   app.add_option("--outstanding", options.outstanding, "Lists, over all the QPs");
+  app.add_option(
+      "--shift", options.shift,
+      "Unused QPs that the peer makes first, which move its others on by as many workers");
   app.add_flag("--time-whole", options.time_whole, "Time the filling and draining of the queues");
   app.add_option("--mebibytes", options.mebibytes, "Of memory at each end");
   app.add_flag("--shared", options.shared, "Shareable memory");

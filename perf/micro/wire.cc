@@ -1,9 +1,12 @@
 // One end of the lab's vhost wire, spinning, with no daemon or program around it.
 //
 // Usage: wire stream|frames|sends SOCKET END MEBIBYTES
+//        wire port SOCKET END
 //
-// End 0 starts first. For each slice, it prints the Gb/s of a stream over that much memory, or a
-// round trip in microseconds. End 1 runs until it is killed.
+// End 0 starts first, and end 1 once SOCKET exists. For each slice, end 0 prints the Gb/s of a
+// stream over that much memory, or a round trip in microseconds. End 1 runs until it is killed.
+//
+// `port` only prints the configuration of a daemon's port at that end of such a wire, as JSON.
 
 #include <array>
 #include <cstdio>
@@ -195,17 +198,34 @@ void serve(End& end, const std::string& what, bool measures) {
   serve_slices([&](Nanos duration) { return end.receive_stream_gbps(duration); });
 }
 
+PortSettings port_at(int end, const std::string& socket) {
+  return {.device = dpdk::vhost_wire_device(end, 0, socket),
+          .address = address_of(end),
+          .descriptors = dpdk::kVhostWireRing};
+}
+
+void print_port(const PortSettings& port) {
+  std::cout << format(R"({{"driver": "dpdk", "device": "{}", "address": "{}", "descriptors": {}}})",
+                      port.device, port.address.to_string(), port.descriptors);
+}
+
 int run(int argc, char** argv) {
-  if (argc != 5) throw UsageError("usage: wire stream|frames|sends SOCKET END MEBIBYTES");
-  const std::string what = argv[1];
+  const std::string what = argc > 1 ? argv[1] : "";
+  if (argc != (what == "port" ? 4 : 5)) throw UsageError("see the head of wire.cc for its usage");
   const std::string socket = argv[2];
   const int end = std::stoi(argv[3]);
+  if (what == "port") {
+    print_port(port_at(end, socket));
+    return 0;
+  }
   const size_t mebibytes = std::stoul(argv[4]);
-  const PortSettings settings{.device = dpdk::vhost_wire_device(end, 0, socket),
-                              .address = address_of(end),
-                              .descriptors = dpdk::kVhostWireRing};
+  // vhost listens before its port has started, when a peer must not connect yet. So its socket gets
+  // its name only afterwards.
+  const std::string first_name = end == 0 ? socket + ".starting" : socket;
+  const PortSettings settings = port_at(end, first_name);
   const dpdk::Eal eal({}, {&settings, 1});
   const auto queues = dpdk::open_port(settings);
+  if (end == 0) checked(std::rename(first_name.c_str(), socket.c_str()), "rename");
   End own(*queues.front(), end, mebibytes << 20);
   serve(own, what, end == 0);
   return 0;

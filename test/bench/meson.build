@@ -14,3 +14,14 @@ test(
   workdir: meson.current_source_dir(),
   timeout: 600,
 )
+
+test(
+  'bench_workers',
+  python,
+  args: [unittest, 'workers_test'],
+  env: {'PYTHONPATH': meson.project_source_root() / 'perf', 'BRAID_TEST_BUILD': meson.project_build_root()},
+  depends: [braid, braidd, preload, sanitized ? [] : micro_programs],
+  workdir: meson.current_source_dir(),
+  is_parallel: false,
+  timeout: 1200,
+)

@@ -1,5 +1,7 @@
 """Groups that measure what collective libraries send."""
 
+from __future__ import annotations
+
 from contextlib import ExitStack
 from functools import partial
 
@@ -20,8 +22,8 @@ def lossy_lab(build: Build, stack: ExitStack, percent: int) -> Lab:
 def nccl_group(build: Build, stack: ExitStack) -> Group:
     group = Group(f"NCCL's transports as its proxy drives them, with no GPU; Braid on {WIRE}")
     clean, lossy = (lossy_lab(build, stack, percent) for percent in (0, 1))
-    loopbacks = {name: nccl.on_loopback(stack, name) for name in tcp.algorithms()}
-    pairs = {name: tcp.veth_pair(stack) for name in tcp.algorithms()}
+    loopbacks = {name: nccl.on_loopback(stack, name) for name in tcp.ALGORITHMS}
+    pairs = {name: tcp.veth_pair(stack) for name in tcp.ALGORITHMS}
     links = {name: nccl.on_lossy_link(pair, name, 1) for name, pair in pairs.items()}
     ranks = partial(nccl.ranks, build, stack)
 
@@ -63,7 +65,7 @@ def nccl_group(build: Build, stack: ExitStack) -> Group:
 def mpi_group(build: Build, stack: ExitStack) -> Group:
     group = Group(f"Open MPI's all-reduce between two ranks; Braid on {WIRE}, TCP on loopback")
     lab = stack.enter_context(running_lab(build))
-    hosts = {name: tcp.loopback(stack, name) for name in tcp.algorithms()}
+    hosts = {name: tcp.loopback(stack, name) for name in tcp.ALGORITHMS}
 
     def on_braid() -> int:
         return sum(lab.counters(node)["rx_payload_bytes"] for node in (0, 1))

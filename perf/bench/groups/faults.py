@@ -40,7 +40,7 @@ def kernel_wire_loss(build: Build, stack: ExitStack) -> Group:
     group = Group(f"Braid's udp port and TCP on one wire: {kernel_wire.WIRE}")
     for percent in (0, 1):
         wire = kernel_wire.KernelWire(build, stack, percent)
-        cubic, bbr = (wire.pair.measure(build, stack, "stream", name) for name in tcp.algorithms())
+        cubic, bbr = (wire.pair.measure(build, stack, "stream", name) for name in tcp.ALGORITHMS)
         rates = []
         for name, kind, take in (("TCP (cubic)", Kind.RIVAL, cubic),
                                  ("Braid", Kind.BRAID, micro.stream(wire, stack, source=0)),

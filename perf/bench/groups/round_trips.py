@@ -10,9 +10,9 @@ from ..rows import Group
 
 
 def latency(build: Build, stack: ExitStack) -> Group:
-    group = Group(f"64 B round trips on {WIRE}; TCP on {tcp.WIRE}")
+    group = Group(f"64 B round trips on {WIRE}; TCP on {tcp.WIRE}, offloads on")
     lab = stack.enter_context(running_lab(build))
-    pair = tcp.veth_pair(stack)
+    pair = tcp.veth_pair(stack, offloads=True)
     port = group.add("Port to port", "us", micro.wire(build, stack, "frames"))
     engine = group.add("Engine to engine", "us", micro.wire(build, stack, "sends"))
     polled = group.rival("TCP, busy-polled", "us", pair.measure(build, stack, "polled"))
@@ -31,11 +31,13 @@ def slow_pages(build: Build, stack: ExitStack) -> Group:
     group = Group(f"The longest 64 B round trip of a bystander, on {WIRE}", slice_ms=1000)
     lab = stack.enter_context(running_lab(build))
     group.add("Alone", "ms", partial(micro.longest_round_trip_ms, lab, None))
-    if build.as_job:  # Only root can make pages slow.
-        for label, page_ms in (("pages take 10 ms each", 10), ("page never comes", 1_000_000)):
-            longest = group.add(f"Beside a client whose {label}", "ms",
-                                partial(micro.longest_round_trip_ms, lab, page_ms))
-            group.at_most(50, f"When a client's {label}", longest)
+    if not build.as_job:
+        group.skips.append("the slow pages: only root can make them")
+        return group
+    for label, page_ms in (("pages take 10 ms each", 10), ("page never comes", 1_000_000)):
+        longest = group.add(f"Beside a client whose {label}", "ms",
+                            partial(micro.longest_round_trip_ms, lab, page_ms))
+        group.at_most(50, f"When a client's {label}", longest)
     return group
 
 

@@ -17,7 +17,7 @@ def bandwidth(build: Build, stack: ExitStack) -> Group:
     def kernel(label: str, pair: tcp.VethPair) -> list[int]:
         return [group.rival(f"TCP ({name}), {label}", "Gb/s",
                             pair.measure(build, stack, "stream", name))
-                for name in reversed(tcp.algorithms())]
+                for name in reversed(tcp.ALGORITHMS)]
 
     fast_tcp = kernel("offloads on", tcp.veth_pair(stack, offloads=True))
     shared = add_stream(group, "Shareable memory", lab, micro.stream(lab, stack, "--shared"))
@@ -62,7 +62,7 @@ def operations(build: Build, stack: ExitStack) -> Group:
 
 
 def small_messages(build: Build, stack: ExitStack) -> Group:
-    group = Group(f"64 B messages on {WIRE}; TCP on {tcp.WIRE}")
+    group = Group(f"64 B messages on {WIRE}; TCP on {tcp.WIRE}, offloads on")
     lab = stack.enter_context(running_lab(build))
 
     def in_millions(gbps: Take) -> Take:
@@ -71,8 +71,9 @@ def small_messages(build: Build, stack: ExitStack) -> Group:
     writes = micro.stream(lab, stack, "--bytes", "64", "--list", "64")
     braid = group.add("Writes, in lists of 64", "M/s", in_millions(writes))
     Details(group, lab, writes)
+    pair = tcp.veth_pair(stack, offloads=True)
     kernel = group.rival("TCP, TCP_NODELAY, one send each", "M/s",
-                         in_millions(tcp.veth_pair(stack).measure(build, stack, "rate")))
+                         in_millions(pair.measure(build, stack, "rate")))
     group.at_least(20, "Braid against TCP", braid, kernel)
     return group
 
