@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <thread>
 
+#include "drivers/memory/word_copy.h"
 #include "drivers/os/bare/huge_pages.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
@@ -113,6 +114,17 @@ class End {
     return &memory()[offset_];
   }
 
+  bool is_uncached() { return memory().size() > kHugePageBytes; }
+
+  // Out of the cache, non-temporal stores are the faster, and the daemon uses them too.
+  void store(const uint8_t* payload, size_t bytes) {
+    if (is_uncached()) {
+      stream_whole_words({.target = next_payload(), .source = payload}, bytes);
+    } else {
+      std::memcpy(next_payload(), payload, bytes);
+    }
+  }
+
   // The packets are in the first of the buffers that the port has just offered.
   void send(std::span<const Datagram> packets, Nanos now) {
     port_.take_buffers(packets.size());
@@ -138,9 +150,9 @@ class End {
         const uint8_t* upcoming = &packet != &burst.back() ? std::next(&packet)->data : nullptr;
         if (!wire::is_intact(packet.bytes(), upcoming))
           throw std::runtime_error("a frame came damaged");
-        std::memcpy(next_payload(), packet.data + kHeaderBytes,
-                    packet.size - kHeaderBytes - wire::kMcrcBytes);
+        store(packet.data + kHeaderBytes, packet.size - kHeaderBytes - wire::kMcrcBytes);
       }
+      if (is_uncached()) finish_streaming();
       port_.release(burst);
       packets += burst.size();
     }
