@@ -12,8 +12,8 @@
 #include <cstdio>
 #include <thread>
 
-#include "drivers/memory/word_copy.h"
 #include "drivers/os/bare/huge_pages.h"
+#include "drivers/os/bare/word_copy.h"
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "drivers/port/dpdk/binding.h"
@@ -84,11 +84,11 @@ class End {
     transmit();
   }
 
-  // The acknowledgment leaves with the next message, as it does when a program answers at once.
+  // As in a worker, the acknowledgment leaves in the pass that delivers the message.
   void await_message() {
     if (host_ == nullptr) start_engine();
     host_->post_receive();
-    for (const uint64_t before = host_->received;; transmit()) {
+    for (const uint64_t before = host_->received; host_->received == before; transmit()) {
       const Nanos now = monotonic_now();
       host_->engine.set_time(now);
       if (const std::span<Datagram> burst = receive(now); !burst.empty()) {
@@ -96,7 +96,6 @@ class End {
         port_.release(host_->datapath.spent(0));
         host_->datapath.spent(0).clear();
       }
-      if (host_->received != before) return;
       host_->engine.run_timers();
     }
   }
