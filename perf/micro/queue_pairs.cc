@@ -16,6 +16,7 @@ struct Options {
   std::string to;
   ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE;
   uint32_t message_bytes = 1 << 20;
+  uint32_t gap = 0;
   uint32_t list = 1;
   uint32_t qps = 1;
   uint32_t outstanding = 0;  // Lists, over all the QPs. With 0, Stream chooses.
@@ -115,7 +116,7 @@ class Stream {
                           .opcode = options_.opcode,
                           .send_flags = last ? unsigned{IBV_SEND_SIGNALED} : 0U,
                           .wr = {.rdma = {remote.addr, remote.lkey}}};
-      offset_ += bytes;
+      offset_ += bytes + options_.gap;
     }
     poster_.post(qp, requests_.front());
     ++outstanding_;
@@ -161,6 +162,7 @@ int main(int argc, char** argv) try {
       {"write", IBV_WR_RDMA_WRITE}, {"read", IBV_WR_RDMA_READ}, {"send", IBV_WR_SEND}};
   app.add_option("--operation", options.opcode)->transform(CLI::CheckedTransformer(opcodes));
   app.add_option("--bytes", options.message_bytes, "Of each message");
+  app.add_option("--gap", options.gap, "Bytes between one message's memory and the next's");
   app.add_option("--list", options.list, "Writes or reads in one post");
   app.add_option("--qps", options.qps)->check(CLI::PositiveNumber);
   app.add_option("--outstanding", options.outstanding, "Lists, over all the QPs");

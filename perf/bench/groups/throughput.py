@@ -68,13 +68,18 @@ def small_messages(build: Build, stack: ExitStack) -> Group:
     def in_millions(gbps: Take) -> Take:
         return lambda milliseconds: 1000 * gbps(milliseconds) / (8 * 64)
 
-    writes = micro.stream(lab, stack, "--bytes", "64", "--list", "64")
-    braid = group.add("Writes, in lists of 64", "M/s", in_millions(writes))
-    Details(group, lab, writes)
+    def add_writes(label: str, *options: str) -> int:
+        writes = micro.stream(lab, stack, "--bytes=64", "--list=64", *options)
+        index = group.add(f"Writes in lists of 64, {label}", "M/s", in_millions(writes))
+        Details(group, lab, writes)
+        return index
+
+    braid = add_writes("adjacent, so that 8 share a packet")
     pair = tcp.veth_pair(stack, offloads=True)
     kernel = group.rival("TCP, TCP_NODELAY, one send each", "M/s",
                          in_millions(pair.measure(build, stack, "rate")))
-    group.at_least(20, "Braid against TCP", braid, kernel)
+    add_writes("64 B apart, a packet each", "--gap=64")
+    group.at_least(20, "Adjacent writes against TCP", braid, kernel)
     return group
 
 
