@@ -48,6 +48,14 @@ void prefetch_ends(Bytes frame) {
   rte_prefetch0(frame.data() + frame.size() - 1);
 }
 
+// Prefetches the lines that a short frame will be written to, which the device has last read.
+void prefetch_for_headers(rte_mbuf* mbuf) {
+  constexpr size_t kBytes = 3 * size_t{RTE_CACHE_LINE_SIZE};
+  for (size_t at = 0; at < kBytes; at += RTE_CACHE_LINE_SIZE) {
+    __builtin_prefetch(rte_pktmbuf_mtod(mbuf, uint8_t*) + at, 1);
+  }
+}
+
 class DpdkPort final : public Port {
  public:
   DpdkPort(const PortSettings& settings, std::shared_ptr<Ethdev> ethdev, uint16_t queue)
@@ -114,6 +122,7 @@ class DpdkPort final : public Port {
       packet.data != nullptr ? route(packet, now) : rte_pktmbuf_free(mbuf_of(packet));
     }
     send_backlog(now);
+    refill();  // Now, so that the prefetches have ended when the next packet is written.
     return packets.size();
   }
 
@@ -179,6 +188,7 @@ class DpdkPort final : public Port {
       rte_mbuf* mbuf = mbufs[spent_ - 1];
       buffers_[spent_ - 1] = {.data = rte_pktmbuf_mtod(mbuf, uint8_t*) + kDatagramOffset,
                               .buffer = mbuf};
+      prefetch_for_headers(mbuf);
     }
     return true;
   }
