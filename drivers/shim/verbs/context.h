@@ -71,6 +71,10 @@ struct Context {
     if (references.fetch_sub(1) == 1) Dispose()(this);
   }
 
+  /// A poller sleeps at once in a stream, or with this many sends queued on one QP. The workers
+  /// then need the half of a core that a yielding thread would still get.
+  static constexpr uint32_t kBulkRequests = 32;
+
   channel::ClientHeader& header() const { return header_memory.as<channel::ClientHeader>(); }
 
   /// Changes whenever a worker announces a completion, and whenever the program polls one.
@@ -91,7 +95,7 @@ struct Context {
   std::atomic<bool> orphaned = false;      // The daemon has gone, and the shim has taken over.
   std::atomic<Nanos> polled_at = 0ns;      // When the last poll returned, if it found nothing,
   std::atomic<Nanos> waiting_since = 0ns;  // and when that run of polls began.
-  std::atomic<bool> in_bulk = false;       // The last completion was part of a bulk transfer.
+  std::atomic<bool> in_bulk = false;       // The last completion or post was part of a stream.
   std::atomic<uint32_t> completions = 0;   // Polled so far, where cores are shared.
   std::atomic<bool> has_tags = false;
   std::atomic<bool> closed = false;

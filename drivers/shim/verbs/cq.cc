@@ -13,10 +13,6 @@ namespace {
 constexpr Nanos kLongestGapInPolling = 5us;   // A thread that takes longer is doing other work.
 constexpr Nanos kPollingBeforeSleep = 200us;  // Outlasts a round trip to a peer that must wake.
 constexpr Nanos kLongestSleep = 200us;
-
-// A poller sleeps at once in a stream, or with this many sends queued on one QP. The workers then
-// need the half of a core that a yielding thread would still get.
-constexpr uint32_t kBulkRequests = 32;
 constexpr Nanos kSleepInBulk = 500us;
 
 // The difference is negative if the daemon has cut the client off, which wipes its rings.
@@ -102,7 +98,7 @@ bool Cq::pop(ibv_wc& completion) {
                                std::memory_order_relaxed);
     const uint32_t backlog =
         qp.header().sends_posted.load(std::memory_order_relaxed) - qp.sends.retired;
-    context->in_bulk.store(in_stream || (sends > 0 && backlog >= kBulkRequests),
+    context->in_bulk.store(in_stream || (sends > 0 && backlog >= Context::kBulkRequests),
                            std::memory_order_relaxed);
   }
   return true;

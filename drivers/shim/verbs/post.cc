@@ -207,6 +207,9 @@ void Qp::publish_sends() {
   if (sends.written == first + 1 && sends.retired == first) load_early(*this, send_wqe(first));
   header().sends_posted.store(sends.written);
   doorbell_bit.ring_for_sends();
+  if (context->shares_cores && sends.written - first >= Context::kBulkRequests) {
+    context->in_bulk.store(true, std::memory_order_relaxed);
+  }
   if (context->orphaned) flush_posted(*this);
 }
 
