@@ -41,6 +41,19 @@ void add_time(CLI::App& command, const char* name, Target& target, const char* p
       ->type_name("TIME");
 }
 
+/// Adds the last positional: a program and its arguments, each exactly as it was given.
+inline CLI::Option* add_words(CLI::App& command, std::vector<std::string>& words,
+                              const char* purpose) {
+  command.positionals_at_end();
+  // An option that takes extra arguments splits a word in square brackets, such as "[ -e a,b ]".
+  // This one instead expects more words than there can be, and accepts fewer.
+  constexpr int kCountless = 1 << 28;
+  return command.add_option("COMMAND", words, purpose)
+      ->type_size(kCountless)
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
 /// Checks a range, and does not show it in --help.
 template <class Integer>
 CLI::Validator within(Integer least, Integer most) {

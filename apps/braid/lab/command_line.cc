@@ -106,8 +106,7 @@ void define_lab_routers(CLI::App& lab) {
         routers().execute_in(chosen.first, chosen.second);
       });
   enter.add_option("NAME", where.first, "Such as plane0-leaf1 or plane1-spine0")->required();
-  enter.add_option("COMMAND", where.second, "The program and its arguments, after --")->required();
-  enter.positionals_at_end();
+  add_words(enter, where.second, "The program and its arguments, after --")->required();
 }
 
 }  // namespace

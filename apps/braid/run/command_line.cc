@@ -19,9 +19,7 @@ void add_program(CLI::App& command, RunOptions& program) {
   add_settings(command, program);
   command.add_flag("--preload")->description("Has no effect: the shims are always preloaded");
   command.add_flag("--quiet", program.quiet, "Do not warn if it ends without opening a device");
-  command.add_option("COMMAND", program.command, "The program and its arguments, after --")
-      ->required();
-  command.positionals_at_end();
+  add_words(command, program.command, "The program and its arguments, after --")->required();
 }
 
 void define_run(CLI::App& app) {
