@@ -134,6 +134,8 @@ void define_lab(CLI::App& app) {
   };
   add_for_node("address", "Print a node's address",
                [](uint32_t node) { fmt::print("{}\n", Lab().address(node)); });
+  add_for_node("socket", "Print the socket of a node's daemon",
+               [](uint32_t node) { fmt::print("{}\n", Lab().socket(node)); });
   add_for_node("pid", "Print the pid of a node's daemon",
                [](uint32_t node) { fmt::print("{}\n", Lab().pid(node)); });
   add_for_node("restart", "Start a node's daemon again, whether or not it has died",

@@ -80,18 +80,21 @@ std::string Lab::address(uint32_t node) const {
   return all[node];
 }
 
-pid_t Lab::pid(uint32_t node) const {
+std::string Lab::socket(uint32_t node) const {
   address(node);
-  const pid_t found = daemon_at(file(node, "sock"));
+  return file(node, "sock");
+}
+
+pid_t Lab::pid(uint32_t node) const {
+  const pid_t found = daemon_at(socket(node));
   if (found != 0) return found;
   throw std::runtime_error(
       format("node {}'s daemon is not running; see {}", node, file(node, "log").string()));
 }
 
 Environment Lab::environment(uint32_t node, bool gpu_memory) const {
-  address(node);
-  const std::string socket = file(node, "sock");
-  Environment environment = shim_environment(socket, job_settings_in_lab(socket, node, gpu_memory));
+  const std::string path = socket(node);
+  Environment environment = shim_environment(path, job_settings_in_lab(path, node, gpu_memory));
   environment[kVariable] = directory_;
   environment["PATH"] = with_first("PATH", program_directory());
   return environment;

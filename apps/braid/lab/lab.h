@@ -62,6 +62,7 @@ class Lab {
 
   const std::filesystem::path& directory() const { return directory_; }
   std::string address(uint32_t node) const;
+  std::string socket(uint32_t node) const;
   pid_t pid(uint32_t node) const;
   Environment environment(uint32_t node, bool gpu_memory) const;
   void set_faults(const FaultChanges& changes) const;
