@@ -30,6 +30,7 @@ daemon = declare_dependency(
     'braidd/server/listener.cc',
     'braidd/node/metrics.cc',
     'braidd/node/node.cc',
+    'braidd/node/port_faults.cc',
     'braidd/node/reload.cc',
     'braidd/server/server.cc',
     'braidd/server/session.cc',

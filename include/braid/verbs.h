@@ -99,6 +99,7 @@ struct braid_qp_faults {
   uint64_t seed; /* the same seed loses the same packets of a sequence */
   uint64_t
       mean_burst_ns; /* unless 0, a run lasts this long, and `loss` is a fraction of the time */
+  double reorder;    /* the fraction that is held back for a random time of up to 100 us */
 };
 
 /* Since the QP was first given faults. */
@@ -107,6 +108,7 @@ struct braid_fault_counts {
   uint64_t dropped;   /* as `loss` asked */
   uint64_t bursts;    /* runs of those */
   uint64_t overflows; /* dropped as well, because too many were being delayed */
+  uint64_t reordered; /* as `reorder` asked */
 };
 
 enum braid_reduce_op { BRAID_REDUCE_SUM = 1, BRAID_REDUCE_MIN, BRAID_REDUCE_MAX };

@@ -177,6 +177,34 @@ TEST(QpFaults, DelayOnlyTheirQpAndOutliveNoBuffer) {
   EXPECT_EQ(port.held, 0);
 }
 
+TEST(QpFaults, ReorderAtTheirRateAndLoseNothing) {
+  CountingPort port;
+  QpFaultTable table;
+  QpFaults faults(table, 0);
+  faults.configure({.reorder = 0.1});
+  Impairment::Bottleneck bottleneck{};
+  Impairment impairment(port, bottleneck, 1);
+  std::array<Datagram, Port::kBurst> burst;
+  std::vector<uint16_t> numbers;
+  for (Nanos now{}; port.left > 0 || impairment.next_deadline() != kNever; now += 1us) {
+    const size_t count = impairment.apply(table, burst, port.receive(burst, now), now);
+    for (size_t i = 0; i < count; ++i) numbers.push_back(burst[i].envelope.source_port);
+  }
+  EXPECT_EQ(numbers.size(), 5000);
+  EXPECT_FALSE(std::ranges::is_sorted(numbers));
+  EXPECT_NEAR(faults.counts.reordered, 500, 80);
+}
+
+TEST(FaultSettings, AddUpAlongAPath) {
+  const FaultSettings first{.loss = 0.5, .delay = 1us, .rate_gbps = 10, .burst = {.packets = 4}};
+  const FaultSettings both = first.followed_by({.loss = 0.5, .delay = 2us, .rate_gbps = 40});
+  EXPECT_EQ(both.loss, 0.75);
+  EXPECT_EQ(both.delay, 3us);
+  EXPECT_EQ(both.rate_gbps, 10);
+  EXPECT_EQ(first.followed_by({}).rate_gbps, 10);
+  EXPECT_EQ(first.followed_by({}).burst, first.burst);
+}
+
 TEST(Impairment, ABottleneckHoldsItsRateAndMarksOnlyWhenItQueues) {
   const Seen seen = pass_through({.rate_gbps = 10});
   const auto bits = static_cast<double>(seen.numbers.size() * kPacketBytes * 8);

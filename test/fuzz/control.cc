@@ -344,7 +344,7 @@ class Connection {
     static const json kEveryKey = json::parse(R"({"device": "braid0", "plane": 1, "count": 4,
         "port": "braid0:1", "drained": true, "retiring": false, "address": "127.0.0.2",
         "tickets": [1, 2], "loss": 0.25, "reorder": 0.25, "duplicate": 0.25, "corrupt": 0.25,
-        "delay_ns": 1000, "rate_gbps": 1})");
+        "delay_ns": 1000, "rate_gbps": 1, "qp_faults_uid": 1})");
     static const json kOddValues = json::parse(R"([null, true, false, 0, -1, 2, 1e-300, 1e300,
         -1e300, 18446744073709551615, "", "0", "::1", "127.1.0.2", [], [-1, 1e300], {}])");
     json request = kEveryKey;
@@ -353,8 +353,8 @@ class Connection {
       *entry = kOddValues[input_.below(kOddValues.size())];
       if (entry->is_null()) request.erase(entry);
     }
-    request["command"] = input_.one_of({"set_faults", "send_echoes", "read_echoes", "drain",
-                                        "capture", "retire", "reload", "status"});
+    request["command"] = input_.one_of({"set_faults", "hold_faults", "send_echoes", "read_echoes",
+                                        "drain", "capture", "retire", "reload", "status"});
     const std::string text = request.dump();
     exchange(Type::kCommand, {text.begin(), text.end()});
   }

@@ -106,6 +106,24 @@ Json send_echoes(Device& device, const Json& request) {
   return sent;
 }
 
+/// `faults` with those changed that the request names.
+FaultSettings changed(FaultSettings faults, const Json& request) {
+  for (const auto& [key, chance] : {std::pair("loss", &faults.loss),
+                                    {"reorder", &faults.reorder},
+                                    {"duplicate", &faults.duplicate},
+                                    {"corrupt", &faults.corrupt}}) {
+    *chance = request.value(key, *chance);
+    require(*chance >= 0 && *chance <= 1, "a share of the packets is from 0 to 1");
+  }
+  faults.burst.packets = request.value("burst", faults.burst.packets);
+  if (request.contains("burst_ns")) faults.burst.time = Nanos(whole(request.at("burst_ns")));
+  require(faults.burst.is_valid(), "a mean burst is at most 1000 packets, or 1s");
+  if (request.contains("delay_ns")) faults.delay = Nanos(whole(request.at("delay_ns")));
+  require(faults.delay >= 0s && faults.delay <= FaultSettings::kMaxDelay, "a delay is at most 1s");
+  faults.rate_gbps = request.value("rate_gbps", faults.rate_gbps);
+  return faults;
+}
+
 }  // namespace
 
 Commands::~Commands() {
@@ -154,6 +172,7 @@ Json Commands::dispatch(const std::string& command, const Json& request) {
   if (command == "drain") return drain(node_, request);
   if (command == "capture") return start_capture(request);
   if (command == "set_faults") return set_faults(request);
+  if (command == "hold_faults") return hold_faults(request);
   throw Refusal(EOPNOTSUPP, "braidd " BRAID_VERSION " does not know this command");
 }
 
@@ -181,6 +200,11 @@ void Commands::require_faults_allowed() const {
   require(node_.config.allow_faults, "the configuration does not have allow_faults: true", EPERM);
 }
 
+void Commands::require_qp_faults_allowed() const {
+  const std::optional<PortFaults::Hold>& hold = node_.faults.hold();
+  if (!hold || hold->qp_faults_user != caller_.uid) require_faults_allowed();
+}
+
 Json Commands::set_faults(const Json& request) {
   require_faults_allowed();
   Device& device = find_device(request);
@@ -188,21 +212,27 @@ Json Commands::set_faults(const Json& request) {
   const size_t first = whole(request.value("plane", Json(0U)));
   require(first < planes, "there is no such plane");
   for (size_t plane = first; plane < (request.contains("plane") ? first + 1 : planes); ++plane) {
-    FaultSettings faults = device.faults(plane);
-    faults.loss = request.value("loss", faults.loss);
-    faults.burst.packets = request.value("burst", faults.burst.packets);
-    if (request.contains("burst_ns")) faults.burst.time = Nanos(whole(request.at("burst_ns")));
-    require(faults.burst.is_valid(), "a mean burst is at most 1000 packets, or 1s");
-    faults.reorder = request.value("reorder", faults.reorder);
-    faults.duplicate = request.value("duplicate", faults.duplicate);
-    faults.corrupt = request.value("corrupt", faults.corrupt);
-    if (request.contains("delay_ns")) faults.delay = Nanos(whole(request.at("delay_ns")));
-    faults.rate_gbps = request.value("rate_gbps", faults.rate_gbps);
-    require(faults.delay >= 0s && faults.delay <= FaultSettings::kMaxDelay,
-            "a delay is at most 1s");
-    device.set_faults(plane, faults);
+    node_.faults.set_standing(device, plane,
+                              changed(node_.faults.standing(device, plane), request));
   }
   return Json::object();
+}
+
+// Replaces all that this connection held before.
+Json Commands::hold_faults(const Json& request) {
+  require_faults_allowed();
+  const std::optional<PortFaults::Hold>& current = node_.faults.hold();
+  require(!current || current->holder == this, "another sweep holds this daemon's faults", EBUSY);
+  PortFaults::Hold hold{.holder = this, .faults = changed({}, request)};
+  if (request.contains("device")) hold.device = &find_device(request);
+  if (request.contains("qp_faults_uid")) hold.qp_faults_user = whole(request.at("qp_faults_uid"));
+  node_.faults.set_hold(hold);
+  return Json::object();
+}
+
+void Commands::release_faults() {
+  const std::optional<PortFaults::Hold>& current = node_.faults.hold();
+  if (current && current->holder == this) node_.faults.set_hold(std::nullopt);
 }
 
 Json Commands::read_echoes(const Json& request) {

@@ -16,7 +16,8 @@ namespace braid::daemon {
 nlohmann::ordered_json status_of(Node& node, DeviceSet devices,
                                  absl::FunctionRef<bool(uid_t)> is_shown);
 
-/// What `braid` asks of the daemon over one connection. A capture ends with the connection.
+/// What `braid` asks of the daemon over one connection. A capture, and the faults that
+/// "hold_faults" adds, end with the connection.
 class Commands {
  public:
   Commands(Node& node, const Caller& caller) : node_(node), caller_(caller) {}
@@ -25,18 +26,23 @@ class Commands {
   /// `request` is a JSON object with a "command". Throws a Refusal.
   device::Answer run(Bytes request);
 
-  /// Throws a Refusal unless this caller may inject faults.
-  void require_faults_allowed() const;
+  /// Throws a Refusal unless this caller may inject faults into its own QPs.
+  void require_qp_faults_allowed() const;
+
+  /// Removes the faults that this connection holds, if any.
+  void release_faults();
 
  private:
   using Json = nlohmann::ordered_json;
 
+  void require_faults_allowed() const;
   Fd file_holding(const std::string& text);
   void truncate_reply();
   device::Device& find_device(const Json& request) const;
   Json dispatch(const std::string& command, const Json& request);
   Json start_capture(const Json& request);
   Json set_faults(const Json& request);
+  Json hold_faults(const Json& request);
   Json read_echoes(const Json& request);
 
   Node& node_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "apps/braidd/node/metrics.h"
+#include "apps/braidd/node/port_faults.h"
 #include "apps/common/config/daemon_config.h"
 #include "drivers/control/client.h"
 #include "drivers/control/cm/manager.h"
@@ -32,6 +33,7 @@ struct Node {
   Metrics metrics;
   std::optional<dpdk::Eal> eal;
   std::deque<device::Device> devices;
+  PortFaults faults{devices};
   cm::Manager rdma_cm;
   std::shared_ptr<device::Account> account;  // The daemon's.
   std::map<uid_t, std::weak_ptr<device::Account>> user_accounts;

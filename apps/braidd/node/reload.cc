@@ -48,7 +48,8 @@ void apply_faults(const Config& fresh, const std::set<std::string>& changed, Nod
       const std::string prefix = fmt::format("devices[{}].ports[{}].faults.", index, plane);
       const auto first = changed.lower_bound(prefix);
       if (!forbidden && (first == changed.end() || !first->starts_with(prefix))) continue;
-      node.devices[index].set_faults(plane, fresh.devices[index].planes[plane].faults);
+      node.faults.set_standing(node.devices[index], plane,
+                               fresh.devices[index].planes[plane].faults);
     }
   }
 }
@@ -61,6 +62,7 @@ void apply_daemon_settings(const Config& config, Node& node) {
   node.config.metrics = config.metrics;
   node.config.log_level = config.log_level;
   node.config.allow_faults = config.allow_faults;
+  if (!config.allow_faults && node.faults.hold()) node.faults.set_hold(std::nullopt);
 }
 
 Reloaded reload(Node& node) {

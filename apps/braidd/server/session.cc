@@ -99,6 +99,7 @@ Session::Session(Fd socket, Node& node, const std::optional<DeviceSet>& for_jobs
 }
 
 void Session::end() {
+  commands_.release_faults();
   PageWork work = close_device().page_work;
   if (work.is_long()) background_.start([work = std::move(work)]() mutable { work.run(); });
   node_.rdma_cm.release(this, monotonic_now());
@@ -176,7 +177,7 @@ Answer Session::answer(const channel::Message& request) {
     case Type::kCloseDevice:
       return close_device();
     case Type::kSetQpFaults:
-      commands_.require_faults_allowed();
+      commands_.require_qp_faults_allowed();
       [[fallthrough]];
     default:
       require(client_ != nullptr, "no device is open", EPROTO);

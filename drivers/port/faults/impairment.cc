@@ -2,6 +2,18 @@
 
 namespace braid {
 
+FaultSettings FaultSettings::followed_by(const FaultSettings& next) const {
+  const auto either = [](double first, double second) { return first + second * (1 - first); };
+  const auto [slower, faster] = std::minmax(rate_gbps, next.rate_gbps);
+  return {.loss = either(loss, next.loss),
+          .reorder = either(reorder, next.reorder),
+          .duplicate = either(duplicate, next.duplicate),
+          .corrupt = either(corrupt, next.corrupt),
+          .delay = delay + next.delay,
+          .rate_gbps = slower > 0 ? slower : faster,
+          .burst = next.loss > 0 ? next.burst : burst};
+}
+
 Impairment::~Impairment() {
   for (DelayLine* line : {&held_, &held_for_qps_}) {
     for (Datagram datagram; line->take({&datagram, 1}, kNever) > 0;) release({&datagram, 1});
@@ -29,13 +41,17 @@ size_t Impairment::apply_to_qps(const QpFaultTable& table, std::span<Datagram> b
     QpFaults* faults = table.find(datagram);
     if (faults != nullptr && faults->loses(now)) {
       release({&datagram, 1});
-    } else if (faults == nullptr || faults->delay() == 0ns) {
+      continue;
+    }
+    const Nanos wait =
+        faults == nullptr ? 0ns : faults->delay() + (faults->reorders() ? lateness() : 0ns);
+    if (wait == 0ns) {
       burst[count++] = datagram;
     } else if (is_full()) {
       ++faults->counts.overflows;
       release({&datagram, 1});
     } else {
-      held_for_qps_.hold(datagram, now + faults->delay());
+      held_for_qps_.hold(datagram, now + wait);
     }
   }
   return count + held_for_qps_.take(burst.subspan(count), now);

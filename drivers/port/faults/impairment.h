@@ -25,6 +25,10 @@ struct FaultSettings {
     return reorder > 0 || duplicate > 0 || delay > 0ns || rate_gbps > 0;
   }
 
+  /// The faults of a path that has these and then `next`. If both lose packets, the losses come in
+  /// the bursts of `next`.
+  FaultSettings followed_by(const FaultSettings& next) const;
+
   double loss = 0;
   double reorder = 0;
   double duplicate = 0;

@@ -53,6 +53,7 @@ class QpFaults {
   void configure(const braid_qp_faults& faults) {
     loss_.configure(faults.loss, burst_of(faults));
     delay_ = Nanos(faults.delay_ns);
+    reorder_ = faults.reorder;
     random_.seed(faults.seed);
   }
 
@@ -68,6 +69,13 @@ class QpFaults {
     return true;
   }
 
+  /// Returns whether a packet that was not lost is held back, and counts it if so.
+  bool reorders() {
+    if (reorder_ == 0 || !std::bernoulli_distribution(reorder_)(random_)) return false;
+    ++counts.reordered;
+    return true;
+  }
+
   braid_fault_counts counts{};
 
  private:
@@ -75,6 +83,7 @@ class QpFaults {
   const uint32_t qp_number_;
   LossModel loss_;
   Nanos delay_{};
+  double reorder_ = 0;
   std::mt19937_64 random_;
 };
 
