@@ -57,8 +57,11 @@ TEST_F(ExtensionsTest, FaultsTouchOnlyTheirQp) {
   connect(other_a, other_b);
   braid_fault_counts counts{};
   EXPECT_EQ(braid_query_qp_faults(b.qp.get(), &counts), ENOENT);
-  for (const braid_qp_faults wrong :
-       {braid_qp_faults{.loss = 1.5}, {.loss = NAN}, {.mean_burst = 1e9}, {.delay_ns = ~0UL}}) {
+  for (const braid_qp_faults wrong : {braid_qp_faults{.loss = 1.5},
+                                      {.loss = NAN},
+                                      {.reorder = 2},
+                                      {.mean_burst = 1e9},
+                                      {.delay_ns = ~0UL}}) {
     EXPECT_EQ(braid_set_qp_faults(b.qp.get(), &wrong), EINVAL);
   }
 

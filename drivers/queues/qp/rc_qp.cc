@@ -211,6 +211,7 @@ void RcQp::set_options(TagQueue& queue, const braid_qp_options& options) {
 
 void RcQp::set_faults(QpFaultTable& table, const braid_qp_faults& faults) {
   require(faults.loss >= 0 && faults.loss <= 1, "a loss is a fraction from 0 to 1");
+  require(faults.reorder >= 0 && faults.reorder <= 1, "reordering is a fraction from 0 to 1");
   require(burst_of(faults).is_valid(), "a mean burst is at most 1000 packets, or 1s");
   require(faults.delay_ns <= BRAID_MAX_FAULT_DELAY_NS, "a delay is at most 1s");
   if (faults_ == nullptr) faults_ = std::make_unique<QpFaults>(table, number());
