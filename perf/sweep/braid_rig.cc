@@ -1,74 +1,34 @@
 #include "perf/sweep/braid_rig.h"
 
-#include "drivers/os/format.h"
-#include "drivers/os/layout.h"
-#include "drivers/os/system.h"
-#include "perf/sweep/remote.h"
-#include "transport/congestion/profile.h"
+#include <algorithm>
 
 namespace braid::sweep {
 namespace {
 
-std::string braid_program() { return program_directory() / "braid"; }
-
-Command end_on_node(const char* node) {
-  return {braid_program(), "lab", "exec", "--quiet", node, "--", end_program(), "verbs", ""};
-}
+Command lab_end() { return {end_program(), "verbs", ""}; }
 
 }  // namespace
 
-Command local_end(const Options& options) {
-  return {braid_program(), "run", "--quiet", "--", end_program(), "verbs", options.device};
-}
-
-BraidRig::PrivateLab::PrivateLab() {
-  if (mkdtemp(directory_.data()) == nullptr) throw_errno("cannot make a directory for the lab");
-}
-
-BraidRig::PrivateLab::~PrivateLab() {
-  try {
-    output_of({braid_program(), "lab", "down"}, environment());
-    std::filesystem::remove_all(directory_);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "braid: cannot remove the lab in %s: %s\n", directory_.c_str(),
-                 error.what());
-  }
-}
-
-void BraidRig::PrivateLab::up(const Options& options) const {
-  Command command{braid_program(), "lab", "up", format("--exit-with={}", getpid()),
-                  format("--planes={}", options.planes)};
-  if (!options.wire.empty()) command.push_back("--wire=" + options.wire);
-  std::string settings = options.settings;
-  if (settings.empty()) {
-    settings = directory_ + "/profiles.yaml";
-    write_file(settings,
-               format("profiles: [{{name: {}}}]", fmt::join(kBuiltinProfiles, "}, {name: ")));
-  }
-  command.push_back("--settings=" + settings);
-  output_of(command, environment());
-}
-
-BraidRig::BraidRig(const Options& options, const StopSignals& signals) {
-  if (options.peer.empty()) {
-    lab_.emplace().up(options);
-    initiator_.emplace("the initiator", end_on_node("1"), lab_->environment(), signals);
-    target_.emplace("the target", end_on_node("0"), lab_->environment(), signals);
-  } else {
-    const ControlAddress peer("--peer", options.peer);
-    initiator_.emplace("this host", local_end(options), Environment(), signals);
-    target_.emplace("the peer", peer.connect(signals), signals);
+BraidRig::BraidRig(const Options& options, Cluster& cluster)
+    : cluster_(cluster),
+      initiator_(cluster.is_lab() ? cluster.start("the initiator", 1, lab_end())
+                                  : cluster.start("this host", 0, local_end(options))),
+      lab_target_(cluster.is_lab() ? cluster.start("the target", 0, lab_end()) : nullptr),
+      target_(lab_target_ ? *lab_target_ : cluster.first_peer()) {
+  if (std::ranges::none_of(options.points(), &Point::has_qp_faults)) return;
+  // A QP that is never connected finds out whether the faults are allowed.
+  const Trial probe{{.operation = "write", .size = 1, .loss_percent = 1}};
+  for (Agent* end : {initiator_.get(), &target_}) {
+    end->call({{"do", "open"}, {"trial", probe}, {"target", false}});
   }
 }
 
 Sample BraidRig::measure(const Trial& trial) {
-  Pair pair(*initiator_, *target_, trial);
+  // The QPs' own faults come after those of the port, so a lost packet has used the link.
+  cluster_.hold({.rate_gbps = trial.point.rate_gbps});
+  Pair pair(*initiator_, target_, trial);
   pair.connect();
   return pair.measure();
-}
-
-Json BraidRig::describe() const {
-  return {{"initiator", initiator_->description()}, {"target", target_->description()}};
 }
 
 }  // namespace braid::sweep

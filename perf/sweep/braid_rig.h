@@ -1,45 +1,28 @@
 #pragma once
 
-#include <filesystem>
-#include <optional>
+#include <memory>
 
-#include "perf/sweep/options.h"
-#include "perf/sweep/pair.h"
+#include "perf/sweep/cluster.h"
 
 namespace braid::sweep {
 
-/// The command that starts an end on the daemon at $BRAID_SOCKET.
-Command local_end(const Options& options);
-
-/// Braid between the two nodes of a lab that ends with it, or between this host's daemon and a
-/// peer's.
+/// The sweep's own traffic: between two nodes of a lab, or from this host to a peer.
 class BraidRig final : public Rig {
  public:
-  BraidRig(const Options& options, const StopSignals& signals);
+  /// Throws at once if the points need faults and a daemon refuses them.
+  BraidRig(const Options& options, Cluster& cluster);
 
   Sample measure(const Trial& trial) override;
 
-  /// The machine and the device of each end.
-  Json describe() const;
+  /// The machine, the device and the user of each end.
+  const Json& initiator() const { return initiator_->description(); }
+  const Json& target() const { return target_.description(); }
 
  private:
-  class PrivateLab {
-   public:
-    PrivateLab();
-    PrivateLab(const PrivateLab&) = delete;
-    PrivateLab& operator=(const PrivateLab&) = delete;
-    ~PrivateLab();
-
-    void up(const Options& options) const;
-    Environment environment() const { return {{"BRAID_LAB", directory_}}; }
-
-   private:
-    std::string directory_ = "/tmp/braid-sweep-XXXXXX";  // $TMPDIR may be too long for a socket.
-  };
-
-  std::optional<PrivateLab> lab_;
-  std::optional<Agent> initiator_;
-  std::optional<Agent> target_;
+  Cluster& cluster_;
+  std::unique_ptr<Agent> initiator_;
+  std::unique_ptr<Agent> lab_target_;
+  Agent& target_;
 };
 
 }  // namespace braid::sweep

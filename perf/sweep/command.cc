@@ -1,17 +1,18 @@
 #include "perf/sweep/command.h"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
-#include <numeric>
 
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
 #include "perf/sweep/braid_rig.h"
+#include "perf/sweep/conditions.h"
+#include "perf/sweep/job_rig.h"
+#include "perf/sweep/notes.h"
 #include "perf/sweep/output.h"
 #include "perf/sweep/remote.h"
 #include "perf/sweep/report.h"
 #include "perf/sweep/sim_rig.h"
+#include "perf/sweep/table.h"
 #include "perf/sweep/tcp_rig.h"
 
 namespace braid::sweep {
@@ -21,61 +22,79 @@ using Document = nlohmann::ordered_json;
 
 constexpr unsigned kPollsPerSignalCheck = 64;
 
-// Each needed retransmission stands for at least one lost packet.
-bool lost_more_than_injected(const Row& row) {
-  const Counts counts = row.total().counts;
-  return row.point.is_braid() && counts.needed_retransmits > counts.dropped + counts.overflows;
+// A failure under faults is a result. It is an error with no loss, reordering or delay to cause it,
+// and so is a QP that neither moves nor fails.
+bool is_error(const Row& row) {
+  if (!row.failure || !row.point.is_braid()) return false;
+  return !row.point.has_qp_faults() || row.outcome() == Outcome::kNothingMoved;
+}
+
+std::string progress_of(const Point& point, const Sample& sample) {
+  if (sample.outcome != Outcome::kMeasured) return name_of(sample.outcome);
+  if (!point.is_job()) return format("{:.3g} Gb/s", sample.gbps());
+  const std::string time = format_time(sample.elapsed);
+  return sample.job_figure ? format("{:g}, in {}", *sample.job_figure, time) : time;
 }
 
 class Sweep {
  public:
   explicit Sweep(const Options& options)
-      : options_(options), method_(options.method()), output_(options) {
+      : options_(options),
+        method_(options.method()),
+        effort_(options.effort()),
+        conditions_(options),
+        output_(options) {
     for (const Point& point : options.points()) rows_.push_back({point});
   }
 
   void run() {
     try {
-      measure_all();
+      options_.sim ? simulate_all() : measure_all();
     } catch (const std::exception& error) {
       // Ctrl-C also ends the ends, and whatever fails for that reason is not the cause.
       if (signals_.interrupt(0s)) {
         report("interrupted");
         throw Interrupted();
       }
-      notes_.push_back(format("The sweep failed{}: {}.", under_way_, error.what()));
+      notes_.push_back(format("The sweep failed{}{}: {}.", under_way_.empty() ? "" : " at ",
+                              under_way_, error.what()));
       report("failed");
       throw;
     }
-    const auto stalled = std::ranges::find_if(
-        rows_, [](const Row& row) { return row.stalled && row.point.is_braid(); });
-    report(stalled == rows_.end() ? "complete" : "failed");
-    if (stalled == rows_.end()) return;
-    const Nanos waited = options_.sim ? method_.duration : method_.timeout;
-    throw std::runtime_error(
-        format("nothing moved for {} at {}", format_time(waited), describe(stalled->point)));
+    const auto wrong = std::ranges::find_if(rows_, is_error);
+    report(wrong == rows_.end() ? "complete" : "failed");
+    if (wrong == rows_.end()) return;
+    throw std::runtime_error(format("{} ({})", wrong->failure->failure, describe(wrong->point)));
   }
 
  private:
   void measure_all() {
-    if (options_.sim) return simulate_all();
-    BraidRig braid(options_, signals_);
-    ends_ = braid.describe();
+    Cluster cluster(options_, signals_);
+    conditions_.daemons = cluster.description();
+    for (const Json& daemon : cluster.description()) {
+      if (daemon.at("had_faults") != true) continue;
+      note(format("The daemon of {} has faults of its own, and the sweep's come on top of them.",
+                  daemon.at("name").get<std::string>()));
+    }
+    if (!options_.job.empty()) {
+      JobRig job(options_, cluster, [this](const std::string& text) {
+        output_.log(format("==== {} ====\n{}\n", under_way_, text));
+      });
+      conditions_.initiator = job.launcher();
+      return take_turns(job, nullptr);
+    }
+    BraidRig braid(options_, cluster);
+    conditions_.initiator = braid.initiator();
+    conditions_.target = braid.target();
+    planes_ = braid.initiator().at("device").at("plane_gbps").size();
     const std::unique_ptr<TcpRig> tcp = add_tcp();
     take_turns(braid, tcp.get());
   }
 
   void simulate_all() {
-    std::vector<Point> points;
-    for (const Row& row : rows_) {
-      Point point = row.point;
-      point.operation = point.profile = "";
-      point.flows = 0;
-      if (std::ranges::count(points, point) == 0) points.push_back(point);
-    }
+    const std::vector<Point> points = points_for_others();
     for (const std::string_view rival : SimRig::kRivals) {
-      if (options_.no_tcp && rival == "dctcp") continue;
-      for (const Point& point : points) rows_.emplace_back(Row{point}).point.transport = rival;
+      if (!options_.no_tcp || rival != "dctcp") add_rows(rival, points);
     }
     notes_.emplace_back(
         "Every figure is simulated. The rivals are models, with the parameters `scaled` and a "
@@ -87,35 +106,24 @@ class Sweep {
   }
 
   void take_turns(Rig& braid, Rig* others) {
-    // Every point has a turn in each repeat, and the order swings to and fro, so that a drift in
-    // the machine's speed falls on all alike.
-    std::vector<size_t> order(rows_.size());
-    std::iota(order.begin(), order.end(), 0);
+    Schedule schedule(rows_, effort_, !options_.sim);
     const Nanos began_at = monotonic_now();
-    const size_t trials = order.size() * options_.repeats;
-    for (size_t done = 0; done < trials; std::ranges::reverse(order)) {
-      for (const size_t index : order) {
-        Row& row = rows_[index];
-        ++done;
-        if (row.stalled) continue;
-        measure(row.point.is_braid() ? braid : *others, row, uint64_t{options_.seed} << 32 | done);
-        output_.save(document("unfinished"));
-        fmt::print(
-            stderr, "[{}/{}, {} s left] {}: {}\n", done, trials,
-            (monotonic_now() - began_at) / done * (trials - done) / 1s, describe(row.point),
-            row.stalled ? "nothing moved" : format("{:.3g} Gb/s", row.samples.back().gbps()));
-      }
+    uint64_t seed = uint64_t{options_.seed} << 32;
+    while (const auto turn = schedule.next(monotonic_now() - began_at)) {
+      const Point& point = rows_[turn->row].point;
+      under_way_ = describe(point);
+      Sample sample = (point.is_braid() ? braid : *others)
+                          .measure({point, method_, ++seed, turn->is_reference});
+      const std::string result = progress_of(point, sample);
+      schedule.record(std::move(sample));
+      output_.save(document("unfinished"));
+      fmt::print(stderr, "[round {}, {} s left] {}: {}\n", schedule.round(),
+                 schedule.time_left(monotonic_now() - began_at) / 1s, std::exchange(under_way_, {}),
+                 result);
     }
-  }
-
-  void measure(Rig& rig, Row& row, uint64_t seed) {
-    under_way_ = " at " + describe(row.point);
-    try {
-      row.samples.push_back(rig.measure({row.point, method_, seed}));
-    } catch (const NothingMoved&) {
-      row.mark_stalled();
-    }
-    under_way_.clear();
+    if (!schedule.ran_out_of_time()) return;
+    notes_.push_back(format("The budget of {} ended before every interval was tight.",
+                            format_time(*effort_.budget)));
   }
 
   /// Adds TCP's rows, or a note on why not.
@@ -125,41 +133,59 @@ class Sweep {
       note("TCP is left out: it runs only beside the lab, not between two hosts.");
       return nullptr;
     }
-    const std::vector<Point> points = points_for_tcp();
+    std::vector<Point> points = points_for_others();
+    if (std::erase_if(points, std::not_fn(TcpRig::can_match)) > 0) {
+      note(format(
+          "TCP is left out where there is burst loss, reordering or delay, which nftables cannot "
+          "add, and beyond {} QPs.",
+          TcpRig::kMaxConnections));
+    }
     if (points.empty()) return nullptr;
     std::unique_ptr<TcpRig> tcp;
     try {
-      tcp = std::make_unique<TcpRig>(signals_);
+      tcp = std::make_unique<TcpRig>(signals_, planes_);
     } catch (const std::runtime_error& error) {
       if (signals_.interrupt(0s)) throw Interrupted();
       note(format("TCP is left out: it needs user namespaces, ip, ethtool and nft ({}).",
                   error.what()));
       return nullptr;
     }
+    const auto has_link = [](const Point& point) { return point.rate_gbps > 0; };
+    if (std::ranges::any_of(points, has_link) && !tcp->can_limit_rate()) {
+      std::erase_if(points, has_link);
+      note("TCP is left out where there is a --rate: it needs tc, and the kernel's tbf.");
+    }
     for (const char* algorithm : {"cubic", "bbr"}) {
-      if (tcp->algorithms().at(algorithm) != true) {
+      if (tcp->algorithms().at(algorithm) == true) {
+        add_rows(algorithm, points);
+      } else {
         note(format("TCP's {} is left out: this kernel has not loaded it.", algorithm));
-        continue;
       }
-      for (const Point& point : points) rows_.emplace_back(Row{point}).point.transport = algorithm;
     }
     return tcp;
   }
 
-  std::vector<Point> points_for_tcp() {
+  /// Braid's points, without what only Braid has.
+  std::vector<Point> points_for_others() const {
     std::vector<Point> points;
-    bool left_out = false;
     for (const Row& row : rows_) {
-      const Point point{.size = row.point.size, .loss_percent = row.point.loss_percent};
-      if (!row.point.burst.is_independent() || row.point.delay > 0s) {
-        left_out = true;
-      } else if (std::ranges::count(points, point) == 0) {
-        points.push_back(point);
-      }
+      Point point = row.point;
+      point.operation = point.profile = "";
+      point.flows = 0;
+      if (std::ranges::count(points, point) == 0) points.push_back(point);
     }
-    if (left_out)
-      note("TCP is left out where there is burst loss or delay, which nftables cannot add.");
     return points;
+  }
+
+  /// Each row goes after the last one of its link's rate.
+  void add_rows(std::string_view transport, const std::vector<Point>& points) {
+    for (Point point : points) {
+      point.transport = transport;
+      const auto last = std::find_if(rows_.rbegin(), rows_.rend(), [&](const Row& row) {
+        return row.point.rate_gbps == point.rate_gbps;
+      });
+      rows_.insert(last.base(), Row{point});
+    }
   }
 
   void note(const std::string& text) {
@@ -167,85 +193,37 @@ class Sweep {
     notes_.push_back(text);
   }
 
-  Document settings() const {
-    const bool in_lab = options_.peer.empty() && !options_.sim;
-    const bool has_tcp = rows_.back().point.is_kernel_tcp();
-    const std::string wire = options_.wire.empty() ? BRAID_DEFAULT_WIRE : options_.wire;
-    return {{"mode", options_.sim ? "sim"
-                     : in_lab     ? "lab"
-                                  : "peer"},
-            {"fabric", options_.sim ? Document(SimRig::kFabric) : Document()},
-            {"wire", in_lab ? Document(wire) : Document()},
-            {"tcp_wire", has_tcp ? Document(TcpRig::kWire) : Document()},
-            {"lab_settings", lab_settings_},
-            {"memory", method_.shared_memory ? "shared" : "ordinary"},
-            {"repeats", options_.repeats},
-            {"goodput_seconds", method_.duration / 1.0s},
-            {"warm_up_seconds", method_.warm_up() / 1.0s},
-            {"latency_seconds", method_.latency_time() / 1.0s},
-            {"timeout_seconds", method_.timeout / 1.0s},
-            {"seed", options_.seed}};
-  }
-
   Document document(const char* status) const {
-    return {{"format", "braid-sweep"},
-            {"version", kFormatVersion},
-            {"simulated", options_.sim},
-            {"status", status},
-            {"started", format("{:%FT%TZ}", fmt::gmtime(started_))},
-            {"machine", ends_.at("initiator").at("machine")},
-            {"device", ends_.at("initiator").at("device")},
-            {"target", ends_.at("target")},
-            {"settings", settings()},
-            {"notes", notes_},
-            {"points", summarize(rows_, method_)}};
+    Document whole = conditions_.document(status, rows_);
+    whole["notes"] = notes_;
+    whole["points"] = summarize(rows_, method_, effort_.precision);
+    return whole;
   }
 
   // With nothing finished, earlier results stay even under --overwrite.
   void report(const char* status) {
-    const Document points = summarize(rows_, method_);
-    if (points.empty()) return;
-    if (!options_.sim && std::ranges::any_of(rows_, lost_more_than_injected)) {
-      notes_.emplace_back(
-          "The path lost packets of its own: more were resent of need than were dropped here.");
-    }
-    output_.save(document(status));
-    fmt::print("{}\n{}", heading(), as_table(points));
+    if (std::ranges::none_of(rows_, &Row::was_tried)) return;
+    std::ranges::move(notes_on_results(rows_, effort_.precision), std::back_inserter(notes_));
+    if (!options_.sim) std::ranges::move(notes_on_path(rows_, planes_), std::back_inserter(notes_));
+    const Document whole = document(status);
+    output_.save(whole);
+    fmt::print("{}\n{}", conditions_.heading(rows_), as_table(whole.at("points")));
     if (!notes_.empty()) fmt::print("\n{}\n", fmt::join(notes_, "\n"));
     std::fflush(stdout);
     if (std::ranges::all_of(rows_, [](const Row& row) { return row.samples.empty(); })) return;
     output_.draw();
   }
 
-  std::string heading() const {
-    const Document chosen = settings();
-    const Trial first{rows_.front().point, method_};
-    const bool one_size = std::ranges::all_of(
-        rows_, [&](const Row& row) { return row.point.size == first.point.size; });
-    std::string text = "Braid to " + options_.peer;
-    if (options_.sim) {
-      text = format("SIMULATED: two hosts, {}", SimRig::kFabric);
-    } else if (options_.peer.empty()) {
-      text = format("Braid in a lab on the {} wire", chosen.at("wire").get<std::string>());
-    }
-    if (!chosen.at("tcp_wire").is_null()) text += format("; TCP on {}", TcpRig::kWire);
-    text += format(". Repeats: {} of {}.\n", options_.repeats, format_time(method_.duration));
-    if (!one_size) return text;
-    return text + format("Goodput of {} messages; latency of {} ones, from post to completion.\n",
-                         format_size(first.point.size), format_size(first.latency_size()));
-  }
-
   const Options& options_;
   const Method method_;
-  const std::time_t started_ = std::time(nullptr);
-  const Document lab_settings_ =
-      options_.settings.empty() ? Document() : Document(read_file(options_.settings));
+  const Effort effort_;
   const StopSignals signals_;
+  Conditions conditions_;
   Output output_;
   std::vector<Row> rows_;
-  Json ends_{{"initiator", {{"machine", nullptr}, {"device", nullptr}}}, {"target", nullptr}};
+  uint32_t planes_ = 1;  // Of the initiator's device.
   std::vector<std::string> notes_;
-  std::string under_way_;
+  std::string under_way_;  // Describes the point that is being measured, if one is.
 };
 
 }  // namespace

@@ -1,9 +1,12 @@
 sweep_common = static_library(
   'sweep_common',
+  'daemon.cc',
+  'end/job_output.cc',
   'end/payloads.cc',
   'link.cc',
+  'pattern.cc',
   'trial.cc',
-  dependencies: drivers,
+  dependencies: admin,
   override_options: light_optimization,
 )
 
@@ -18,6 +21,7 @@ verbs_adapter = static_library(
 sweep_end = executable(
   'braid-sweep-end',
   'end/connection.cc',
+  'end/job_runner.cc',
   'end/main.cc',
   'end/tcp_end.cc',
   'end/verbs_end.cc',
@@ -34,15 +38,24 @@ sweep = declare_dependency(
   link_with: static_library(
     'sweep',
     'braid_rig.cc',
+    'cluster.cc',
     'command.cc',
+    'conditions.cc',
+    'job_rig.cc',
+    'lab.cc',
+    'notes.cc',
     'options.cc',
     'output.cc',
     'pair.cc',
     'remote.cc',
     'report.cc',
     'results.cc',
+    'schedule.cc',
     'sim_rig.cc',
+    'statistics.cc',
+    'table.cc',
     'tcp_rig.cc',
+    'user.cc',
     cpp_args: default_wire,
     cpp_pch: precompiled / 'programs.h',
     link_with: sweep_common,
@@ -52,4 +65,4 @@ sweep = declare_dependency(
   dependencies: simulator,
 )
 
-install_data('plot.py', install_dir: data_directory / 'sweep')
+install_data('plot.py', 'result_file.py', install_dir: data_directory / 'sweep')

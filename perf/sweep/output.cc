@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 constexpr const char* kJson = "sweep.json";
 constexpr const char* kCsv = "sweep.csv";
 constexpr const char* kPlot = "sweep.png";
+constexpr const char* kLog = "job-output.log";
 constexpr const char* kComparison = "comparison.png";
 
 void require_absent(const fs::path& directory, std::initializer_list<const char*> names) {
@@ -54,15 +55,26 @@ void plot(const fs::path& image, Command results) {
 
 Output::Output(const Options& options) : directory_(options.out), may_replace_(options.overwrite) {
   require_writable(directory_);
-  if (!may_replace_) require_absent(directory_, {kJson, kCsv, kPlot});
+  if (!may_replace_) require_absent(directory_, {kJson, kCsv, kPlot, kLog});
 }
 
-void Output::save(const nlohmann::ordered_json& document) {
+void Output::claim_directory() {
   // Another sweep may have begun there meanwhile.
   if (!may_replace_) require_absent(directory_, {kJson});
   may_replace_ = true;
   fs::create_directories(directory_);
-  fs::remove(directory_ / kPlot);  // It shows another result.
+}
+
+void Output::log(const std::string& text) {
+  claim_directory();
+  if (!log_.is_open()) log_.open(directory_ / kLog);
+  if (!(log_ << text << std::flush)) throw_errno("cannot write " + (directory_ / kLog).string());
+}
+
+void Output::save(const nlohmann::ordered_json& document) {
+  claim_directory();
+  if (!log_.is_open()) fs::remove(directory_ / kLog);  // It is another sweep's.
+  fs::remove(directory_ / kPlot);                      // It shows another result.
   replace_file(directory_ / kJson,
                document.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
   replace_file(directory_ / kCsv, as_csv(document.at("points")));

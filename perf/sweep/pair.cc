@@ -14,7 +14,6 @@
 namespace braid::sweep {
 namespace {
 
-constexpr Nanos kReplyLimit = 30s;
 constexpr Nanos kProgramLimit = 2min;
 constexpr Nanos kPhaseLimit = 24h;  // The initiator has a watchdog of its own.
 
@@ -61,6 +60,12 @@ Agent::~Agent() {
   ::send(link_.fd(), Link::kFarewell.data(), Link::kFarewell.size(), MSG_NOSIGNAL);
 }
 
+void Agent::dismiss(Nanos limit) noexcept {
+  shutdown(link_.fd(), SHUT_WR);
+  pollfd hang_up{link_.fd(), POLLRDHUP};
+  TEMP_FAILURE_RETRY(poll(&hang_up, 1, limit / 1ms));
+}
+
 Fd Agent::start(const Command& command, const Environment& environment) {
   std::array<int, 2> sockets{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()), "socketpair");
@@ -70,9 +75,7 @@ Fd Agent::start(const Command& command, const Environment& environment) {
   return ours;
 }
 
-void Agent::greet() {
-  description_ = call({{"do", "hello"}, {"version", kLinkVersion}}, kReplyLimit);
-}
+void Agent::greet() { description_ = call({{"do", "hello"}, {"version", kLinkVersion}}); }
 
 Json Agent::call(const Json& request, Nanos limit, Agent* partner) {
   send(request);
@@ -100,9 +103,13 @@ Json Agent::receive() {
     const std::string words = errors_ ? content_of(errors_) : "";
     throw std::runtime_error(words.empty() ? name_ + " has gone" : words);
   }
-  if (reply->contains("stalled")) throw NothingMoved();
+  if (reply->contains("failed")) {
+    throw TrialFailed(
+        reply->at("failed") == Outcome::kQpFailed ? Outcome::kQpFailed : Outcome::kNothingMoved,
+        printable(reply->value("why", "")));
+  }
   if (!reply->contains("error")) return std::move(*reply);
-  const std::string why = format("{}: {}", name_, reply->at("error").get<std::string>());
+  const std::string why = format("{}: {}", name_, printable(reply->at("error").get<std::string>()));
   if (reply->value("usage", false)) throw UsageError(why);
   throw std::runtime_error(why);
 }
@@ -111,7 +118,7 @@ Pair::Pair(Agent& initiator, Agent& target, const Trial& trial)
     : initiator_(initiator),
       target_(target),
       trial_(trial),
-      patience_(trial.method.timeout + kReplyLimit) {}
+      patience_(trial.method.timeout + Agent::kReplyLimit) {}
 
 void Pair::connect() {
   const auto open = [&](Agent& end) {
@@ -130,20 +137,24 @@ Sample Pair::measure() {
     const Json stream = run_phase("stream", trial_.point.size, sample);
     sample.bytes = stream.at("bytes");
     sample.elapsed = stream.at("elapsed");
-    sample.latency = run_phase("ping", trial_.latency_size(), sample).at("latency");
-
-    // With the clock stopped and the faults still on, every byte of every message is compared.
-    for (const Nanos until = monotonic_now() + trial_.method.checking_time();
-         trial_.point.is_braid();) {
-      run_phase("round", trial_.point.size, sample);
-      if (monotonic_now() >= until) break;
+    if (!trial_.goodput_only) {
+      sample.latency = run_phase("ping", trial_.latency_size(), sample).at("latency");
+      if (trial_.point.is_braid()) check_data(sample);
     }
-  } catch (const NothingMoved&) {
-    close(sample);
-    throw;
+  } catch (const TrialFailed& failure) {
+    sample.outcome = failure.outcome;
+    sample.failure = failure.what();
   }
   close(sample);
   return sample;
+}
+
+// With the clock stopped and the faults still on, every byte of every message is compared.
+void Pair::check_data(Sample& sample) {
+  const Nanos until = monotonic_now() + trial_.method.checking_time();
+  do {
+    run_phase("round", trial_.point.size, sample);
+  } while (monotonic_now() < until);
 }
 
 Json Pair::run_phase(const char* phase, uint32_t size, Sample& sample) {
@@ -164,7 +175,7 @@ void Pair::close(Sample& sample) {
     const Json report = end->call({{"do", "close"}}, patience_);
     sample.counts += report.at("counts").get<Counts>();
     sample.flows_used = std::max(sample.flows_used, report.value("flows", 0U));
-    sample.profile = report.value("profile", "");
+    sample.profile = printable(report.value("profile", ""));
   }
 }
 

@@ -25,6 +25,8 @@ std::string output_of(const Command& command, const Environment& environment = {
 /// Stands for one end, which has answered the greeting.
 class Agent {
  public:
+  static constexpr Nanos kReplyLimit = 30s;
+
   /// Starts it on this machine. `name` goes before its errors.
   Agent(std::string name, const Command& command, const Environment& environment,
         const StopSignals& signals);
@@ -42,7 +44,10 @@ class Agent {
   void send(const Json& request) { link_.send(request); }
 
   /// Throws what the end reports, or what `partner` does meanwhile.
-  Json call(const Json& request, Nanos limit, Agent* partner = nullptr);
+  Json call(const Json& request, Nanos limit = kReplyLimit, Agent* partner = nullptr);
+
+  /// Tells the end that no more requests come, and waits for it to finish.
+  void dismiss(Nanos limit) noexcept;
 
  private:
   Fd start(const Command& command, const Environment& environment);
@@ -64,11 +69,12 @@ class Pair {
 
   void connect();
 
-  /// Also disconnects, even if nothing moved.
+  /// Also disconnects, whatever the outcome.
   Sample measure();
 
  private:
   Json run_phase(const char* phase, uint32_t size, Sample& sample);
+  void check_data(Sample& sample);
   void close(Sample& sample);
 
   Agent& initiator_;

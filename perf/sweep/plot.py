@@ -1,22 +1,21 @@
 """Draws one or more results of `braid sweep`: plot.py IMAGE RESULT..."""
 
-import json
 import math
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-FORMAT_VERSION = 1
-EXIT_USAGE = 2
+from result_file import ESTIMATES, LATENCIES, TRANSPORTS, Point, Result, WrongFile, read_result
 
-Point = dict[str, Any]
+EXIT_USAGE = 2
 
 
 def size_text(size: float) -> str:
@@ -38,24 +37,28 @@ SETTINGS = {
     "loss_percent": Setting("packet loss in each direction", "{:g}%".format, "{} loss"),
     "size_bytes": Setting("message size", size_text, "{} messages"),
     "delay_us": Setting("delay added in each direction", "{:g} µs".format, "{} delay"),
+    "reorder_percent": Setting("reordering in each direction", "{:g}%".format, "{} reordered"),
     "burst": Setting("the mean run of losses", "{:g}".format, "runs of {}"),
     "burst_us": Setting("the mean time of a run of losses", "{:g} µs".format, "runs of {}"),
+    "qps": Setting("QPs, or TCP connections", "{:g}".format, "{} QPs"),
     "flows": Setting("flows", lambda flows: f"{flows:g}" if flows else "all", "{} flows"),
     "operation": Setting("", str, "{}"),
     "profile": Setting("", str, "{} profile"),
 }
-UNREMARKABLE = {"delay_us": 0, "burst": 1, "burst_us": 0, "flows": 0}
-
-TRANSPORTS = {
-    "braid": "Braid",
-    "tcp-cubic": "TCP CUBIC",
-    "tcp-bbr": "TCP BBR",
-    "roce": "RoCEv2",
-    "roce-4qp": "RoCEv2, 4 QPs",
-    "homa": "Homa",
-    "ttpoe": "TTPoE",
-    "dctcp": "DCTCP",
+UNREMARKABLE = {
+    "delay_us": 0, "reorder_percent": 0, "burst": 1, "burst_us": 0, "qps": 1, "flows": 0
 }
+
+# The verdicts that get a caption. A share of lossless that is noise is also left off its line.
+NOISE = "noise"
+DOUBTS = {
+    NOISE: "× is noise, and no finding: it varied too much, or was faster with loss than without.",
+    "no bytes on Braid": "Braid carried no bytes, so the faults cannot have touched the job.",
+}
+SHARE = "of_lossless_percent"
+NOISE_STYLE: dict[str, Any] = {"marker": "x", "linestyle": "none", "alpha": 0.6, "clip_on": False}
+HIGHEST_SHARE = 118  # A mark for noise above this is drawn here.
+
 RIVAL_COLOURS = {
     "tcp-cubic": "#d55e00",
     "tcp-bbr": "#6f6f6f",
@@ -70,97 +73,12 @@ LARGE_MARKERS = {"tcp-cubic": 6.5, "roce": 7, "homa": 9}  # Their lines often li
 MARKERS = "osD^vP"
 LINE_STYLES = ("-", "--", ":", "-.")
 
-BANDS = ("goodput_gbps", "of_lossless_percent")
-FIGURES = (
-    *(band + end for band in BANDS for end in ("", "_min", "_max")),
-    *(f"latency_{percentile}_us" for percentile in ("p50", "p99", "p999")),
-    "latency_size_bytes",
-)
-
-
-@dataclass
-class Result:
-    name: str
-    caption: str
-    simulated: bool
-    points: list[Point]
-
 
 @dataclass
 class Line:
     label: str
     style: dict[str, Any]
     points: list[Point]
-
-
-class WrongFile(Exception):
-    pass
-
-
-def number_in(record: Any, key: str) -> float:
-    value = record[key]
-    if type(value) not in (int, float) or not 0 <= value < 1e15:
-        raise ValueError(f"{key} is {json.dumps(value)}, and not a number from 0 up")
-    return float(value)
-
-
-def check_point(point: Point) -> None:
-    if point["transport"] not in TRANSPORTS:
-        raise ValueError(f"the transport {point['transport']!r} is unknown")
-    point.setdefault("burst_us", 0)  # The first release has no such field.
-    for key in ("loss_percent", "size_bytes", "delay_us", "burst", "burst_us"):
-        number_in(point, key)
-    for key in ("flows", *FIGURES):
-        if point[key] is not None:
-            number_in(point, key)
-    for key in ("operation", "profile"):
-        if not isinstance(point[key], str | None):
-            raise ValueError(f"{key} is {json.dumps(point[key])}, and not a name")
-
-
-def caption_of(document: Any) -> str:
-    machine, settings = document["machine"], document["settings"]
-    repeats, seconds = number_in(settings, "repeats"), number_in(settings, "goodput_seconds")
-    if document.get("simulated"):
-        parts = [f"Simulated: {settings['fabric']}", "the rivals are models"]
-    else:
-        wire = settings["wire"]
-        where = f"on the lab's {wire} wire" if wire else "between two daemons"
-        parts = [
-            f"{machine['processor']}, {number_in(machine, 'cpus'):g} CPUs",
-            f"Braid {where}, {settings['memory']} memory",
-            *([f"TCP on {settings['tcp_wire']}"] if settings["tcp_wire"] else []),
-        ]
-    parts += [
-        f"median and range of {repeats:g} × {seconds:g} s",
-        *([] if document["status"] == "complete" else [f"this sweep is {document['status']}"]),
-    ]
-    return "  ·  ".join(parts)
-
-
-def read_result(path: Path) -> Result:
-    path = path / "sweep.json" if path.is_dir() else path
-    try:
-        document = json.loads(path.read_bytes())
-        if not isinstance(document, dict) or document.get("format") != "braid-sweep":
-            raise ValueError("it is not a result of `braid sweep`")
-        if document["version"] != FORMAT_VERSION:
-            raise ValueError(f"its format is version {document['version']!r}, not {FORMAT_VERSION}")
-        for point in document["points"]:
-            check_point(point)
-        if all(point["goodput_gbps"] is None for point in document["points"]):
-            raise ValueError("it has no point where anything moved")
-        name = path.resolve().parent.name if path.name == "sweep.json" else path.stem
-        simulated = bool(document.get("simulated"))
-        return Result(name, caption_of(document), simulated, document["points"])
-    except OSError as error:
-        raise WrongFile(f"{path}: {error.strerror}") from error
-    except KeyError as error:
-        raise WrongFile(f"{path}: the field {error} is missing") from error
-    except json.JSONDecodeError as error:
-        raise WrongFile(f"{path}: it is not JSON: {error}") from error
-    except (ValueError, TypeError, RecursionError) as error:
-        raise WrongFile(f"{path}: {error}") from error
 
 
 def phrases(point: Point, keys: list[str]) -> list[str]:
@@ -194,40 +112,78 @@ def make_lines(results: list[Result], keys: list[str]) -> list[Line]:
     return list(lines.values())
 
 
+def band_end(point: Point, key: str, of_interval: str, of_range: str) -> float | None:
+    end: float | None = point[key + of_interval]
+    return end if end is not None else point[key + of_range]
+
+
+def is_noise(point: Point, key: str) -> bool:
+    return key == SHARE and point["verdict"] == NOISE and point["loss_percent"] > 0
+
+
 class Chart:
     """The swept values are evenly spaced, since they include 0 and span decades."""
 
-    def __init__(self, lines: list[Line], x_key: str) -> None:
-        self.lines, self.x_key = lines, x_key
+    def __init__(self, lines: list[Line], x_key: str, rate_gbps: float) -> None:
+        """Only the points on a link of that rate are drawn."""
+        self.x_key = x_key
         values = {point[x_key] for line in lines for point in line.points} - {None}
         self.values = sorted(values, key=lambda x: math.inf if (x_key, x) == ("flows", 0) else x)
+        self.lines = [
+            replace(line, points=points)
+            for line in lines
+            if (points := [point for point in line.points if point["rate_gbps"] == rate_gbps])
+        ]
 
-    def series(self, line: Line, key: str) -> tuple[list[int], list[float]]:
-        """A point with no figure is a gap. One with no x, as TCP has no flows, is at every x."""
-        found = {
-            x: math.nan if point[key] is None else point[key]
-            for point in line.points
+    def placed(self, line: Line) -> list[tuple[int, Point]]:
+        """A point with no x, as TCP has no flows, is at every x."""
+        return [
+            (x, point)
             for x, value in enumerate(self.values)
+            for point in line.points
             if point[self.x_key] in (value, None)
-        }
-        return sorted(found), [found[x] for x in sorted(found)]
+        ]
+
+    def series(
+        self, line: Line, key: str, ends: tuple[str, str] | None = None
+    ) -> tuple[list[int], list[float]]:
+        """The figures, or one end of their bands. One that is missing or noise is a gap."""
+        def figure(point: Point) -> float:
+            value: float | None = band_end(point, key, *ends) if ends else point[key]
+            return math.nan if value is None or is_noise(point, key) else value
+
+        placed = self.placed(line)
+        return [x for x, _ in placed], [figure(point) for _, point in placed]
 
     def has(self, key: str) -> bool:
         return any(point[key] is not None for line in self.lines for point in line.points)
 
-    def draw(self, panel: Any, key: str, title: str, logarithmic: bool = False) -> None:
+    def draw(self, panel: Any, key: str, title: str) -> None:
         panel.set_title(title, loc="left", fontsize=10.5, fontweight="bold")
         for line in self.lines:
             x, y = self.series(line, key)
-            panel.plot(x, y, label=line.label, **line.style)
-            if key in BANDS:
-                low, high = (self.series(line, key + end)[1] for end in ("_min", "_max"))
+            panel.plot(x, y, **line.style)
+            if key in ESTIMATES:
+                low = self.series(line, key, ("_low", "_min"))[1]
+                high = self.series(line, key, ("_high", "_max"))[1]
                 panel.fill_between(x, low, high, color=line.style["color"], alpha=0.14, linewidth=0)
-        self.frame(panel, logarithmic and self.has(key))
+                self.mark_gaps(panel, line, key)
+        self.frame(panel, key in LATENCIES and self.has(key))
         if not self.has(key):
             panel.set_yticks([])
-            why = "no lossless point" if key in BANDS else "too few samples"
+            why = "too few samples" if key in LATENCIES else "no figures"
             panel.text(0.5, 0.5, why, transform=panel.transAxes, ha="center", color="grey")
+
+    def mark_gaps(self, panel: Any, line: Line, key: str) -> None:
+        """Says why a line has no point: it failed, or it is noise."""
+        colour = line.style["color"]
+        place = {"xycoords": ("data", "axes fraction"), "xytext": (0, 6), "rotation": 90}
+        look = {"textcoords": "offset points", "ha": "center", "fontsize": 8, "parse_math": False}
+        for x, point in self.placed(line):
+            if point["outcome"] != "measured":
+                panel.annotate(point["outcome"], (x, 0), color=colour, **place, **look)
+            elif point[key] is not None and is_noise(point, key):
+                panel.plot(x, min(point[key], HIGHEST_SHARE), color=colour, **NOISE_STYLE)
 
     def frame(self, panel: Any, logarithmic: bool) -> None:
         setting = SETTINGS[self.x_key]
@@ -248,6 +204,9 @@ class Chart:
             panel.set_ylim(bottom=0)
 
     def label_first_line(self, panel: Any, key: str, pattern: str) -> None:
+        """Writes Braid's figures above its line, if it has only one."""
+        if sum(line.points[0]["transport"] == "braid" for line in self.lines) != 1:
+            return
         line = self.lines[0]
         place = {"xytext": (0, 8), "textcoords": "offset points", "ha": "center", "zorder": 5}
         halo = withStroke(linewidth=3, foreground="white")
@@ -255,7 +214,7 @@ class Chart:
         for x, y in zip(*self.series(line, key)):
             if math.isfinite(y):
                 panel.annotate(pattern.format(y), (x, y), **place, **look)
-        panel.set_ylim(top=1.05 * panel.get_ylim()[1])
+        panel.set_ylim(top=1.08 * panel.get_ylim()[1])
 
 
 def time_text(microseconds: float, _position: object) -> str:
@@ -263,62 +222,107 @@ def time_text(microseconds: float, _position: object) -> str:
     return f"{microseconds:g} µs" if microseconds < 1e3 else f"{microseconds / unit:g} {name}"
 
 
-def draw_latency(chart: Chart, panels: list[Any], points: list[Point]) -> None:
+def link_text(rate_gbps: float, rates: list[float]) -> str:
+    if rate_gbps > 0:
+        return f", {rate_gbps:g} Gb/s link"
+    return ", CPU or wire as the limit" if len(rates) > 1 else ""
+
+
+def draw_latency(chart: Chart, panels: list[Any]) -> None:
+    points = [point for line in chart.lines for point in line.points]
     sizes = {point["latency_size_bytes"] for point in points} - {None}
     subject = f"Latency of {size_text(sizes.pop())}" if len(sizes) == 1 else "Latency"
-    percentiles = {"latency_p50_us": "p50", "latency_p99_us": "p99", "latency_p999_us": "p99.9"}
-    times = [point[key] for point in points for key in percentiles if point[key]] or [1]
-    for panel, (key, name) in zip(panels, percentiles.items()):
-        chart.draw(panel, key, f"{subject}, {name}", logarithmic=True)
+    times = [point[key] for point in points for key in LATENCIES if point[key]] or [1]
+    for panel, (key, name) in zip(panels, LATENCIES.items()):
+        chart.draw(panel, key, f"{subject}, {name}")
         decades = math.floor(math.log10(min(times))), math.floor(math.log10(max(times))) + 1
         panel.set_ylim(10 ** decades[0], 10 ** decades[1])
 
 
-def draw(results: list[Result]) -> Any:
-    points = [point for result in results for point in result.points]
-    varied = [key for key in SETTINGS if len({point[key] for point in points} - {None}) > 1]
-    x_key = next((key for key in varied if SETTINGS[key].axis), "loss_percent")
-    chart = Chart(make_lines(results, [key for key in varied if key != x_key]), x_key)
+def draw_speed(chart: Chart, row: Any, is_job: bool, link: str) -> None:
+    """Fills a row of the figure, for one rate of the link."""
+    panels = [("goodput_gbps", "Goodput (Gb/s)"), (SHARE, "Share of its own lossless rate (%)")]
+    if is_job:
+        figure = ("job_figure", "The job's figure")
+        panels = [
+            figure if chart.has("job_figure") else ("job_seconds", "The job's time (s)"),
+            (SHARE, "Lossless speed kept (%)"),
+            ("needed_retransmits_percent", "Packets resent (%)"),
+        ]
+    for panel, (key, title) in zip(row.subplots(1, len(panels)), panels):
+        chart.draw(panel, key, title + link)
+        chart.label_first_line(panel, key, "{:.0f}" if key == SHARE else "{:.3g}")
 
+
+def captions_of(results: list[Result], points: list[Point]) -> str:
     captions = [f"{each.name}: {each.caption}" for each in results]
     if len({each.caption for each in results}) == 1:
         captions = [results[0].caption]
-    if any(point["goodput_gbps"] and point["latency_p999_us"] is None for point in points):
+    verdicts = {point["verdict"] for point in points}
+    captions += [meaning for verdict, meaning in DOUBTS.items() if verdict in verdicts]
+    if len({point["rate_gbps"] for point in points}) > 1 and not results[0].is_job:
+        captions.append("The latencies belong to the row above them.")
+    lacks_tail = any(point["goodput_gbps"] and point["latency_p999_us"] is None for point in points)
+    if lacks_tail and not results[0].is_job:
         captions.append("A latency is left out where there were too few samples for it.")
-    legend_rows = math.ceil(len(chart.lines) / 3)
-    heights = [0.25 * legend_rows + 0.1, 3.9, 2.5, 0.18 * len(captions) + 0.1]
-    figure = Figure(figsize=(12, sum(heights) + 0.4), layout="constrained")
-    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.07)
-    legend, top, bottom, foot = figure.subfigures(4, 1, height_ratios=heights)
+    return "\n".join(captions)
 
-    rate, share = top.subplots(1, 2)
-    chart.draw(rate, "goodput_gbps", "Goodput (Gb/s)")
-    chart.draw(share, "of_lossless_percent", "Goodput, as a share of its own lossless rate (%)")
-    if sum(line.points[0]["transport"] == "braid" for line in chart.lines) == 1:
-        chart.label_first_line(rate, "goodput_gbps", "{:.3g}")
-        chart.label_first_line(share, "of_lossless_percent", "{:.0f}")
-    draw_latency(chart, bottom.subplots(1, 3), points)
 
-    fixed = [
-        key
-        for key in SETTINGS
-        if key not in (*varied, x_key) and points[0][key] != UNREMARKABLE.get(key)
-    ]
-    title = f"Goodput and latency against {SETTINGS[x_key].axis.split(' in each')[0]}"
+def title_of(results: list[Result], x_key: str, varied: list[str]) -> str:
+    first = results[0].points[0]
+    others = [key for key in SETTINGS if key not in (*varied, x_key)]
+    fixed = [key for key in others if first[key] != UNREMARKABLE.get(key)]
+    subject = "The job" if results[0].is_job else "Goodput and latency"
+    title = f"{subject} against {SETTINGS[x_key].axis.split(' in each')[0]}"
     if all(result.simulated for result in results):
         title = f"Simulated {title.lower()}"
-    conditions = ", ".join(phrases(points[0], fixed))
-    figure.suptitle(f"{title} ({conditions})" if conditions else title, parse_math=False)
-    labels = [line.label.replace("$", r"\$") for line in chart.lines]
-    legend.legend(rate.get_lines(), labels, loc="center", ncol=3, frameon=False, handlelength=3)
+    conditions = ", ".join(phrases(first, fixed))
+    return f"{title} ({conditions})" if conditions else title
+
+
+def draw(results: list[Result]) -> Any:
+    is_job = results[0].is_job
+    points = [point for result in results for point in result.points]
+    varied = [key for key in SETTINGS if len({point[key] for point in points} - {None}) > 1]
+    x_key = next((key for key in varied if SETTINGS[key].axis), "loss_percent")
+    lines = make_lines(results, [key for key in varied if key != x_key])
+    rates = sorted({point["rate_gbps"] for point in points}, key=lambda gbps: gbps or math.inf)
+
+    handles = [Line2D([], [], **line.style) for line in lines]
+    labels = [line.label.replace("$", r"\$") for line in lines]
+    if any(is_noise(point, SHARE) for point in points):
+        handles.append(Line2D([], [], color="black", **NOISE_STYLE))
+        labels.append(NOISE)
+    columns = 4 if len(lines) == 3 else 3  # Noise does not start a second row.
+
+    captions = captions_of(results, points)
+    heights = [
+        0.25 * math.ceil(len(labels) / columns) + 0.1,
+        *[3.9 if len(rates) == 1 else 3.0] * len(rates),
+        *([] if is_job else [2.5]),
+        0.15 * len(captions.splitlines()) + 0.15,
+    ]
+    figure = Figure(figsize=(12, sum(heights) + 0.4), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.07)
+    legend, *rows, foot = figure.subfigures(len(heights), 1, height_ratios=heights)
+    for row, rate in zip(rows, rates):
+        draw_speed(Chart(lines, x_key, rate), row, is_job, link_text(rate, rates))
+    if not is_job:
+        draw_latency(Chart(lines, x_key, rates[-1]), rows[-1].subplots(1, 3))
+
+    figure.suptitle(title_of(results, x_key, varied), parse_math=False)
+    look = {"loc": "center", "ncol": columns, "frameon": False, "handlelength": 3}
+    legend.legend(handles, labels, **look)
     small = {"fontsize": 8, "color": "#555555", "parse_math": False}
-    foot.text(0.5, 0.5, "\n".join(captions), ha="center", va="center", **small)
+    foot.text(0.5, 0.5, captions, ha="center", va="center", **small)
     return figure
 
 
 def main(image: Path, paths: list[Path]) -> int:
     try:
         results = [read_result(path) for path in paths]
+        if len({result.is_job for result in results}) > 1:
+            raise WrongFile("a job's result cannot be drawn with one of the sweep's own traffic")
     except WrongFile as error:
         print(f"braid: {error}", file=sys.stderr)
         return EXIT_USAGE

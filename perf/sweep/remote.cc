@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "drivers/os/format.h"
-#include "perf/sweep/braid_rig.h"
+#include "perf/sweep/cluster.h"
 
 namespace braid::sweep {
 namespace {

@@ -27,7 +27,7 @@ class ControlAddress {
   net::Endpoint endpoint_{};
 };
 
-/// Is the target of one sweep.
+/// Lends this host's daemon to one sweep.
 void serve(const Options& options);
 
 }  // namespace braid::sweep

@@ -1,10 +1,10 @@
 #include "perf/sweep/report.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "drivers/os/format.h"
 
@@ -16,9 +16,13 @@ using Document = nlohmann::ordered_json;
 constexpr std::array<std::pair<const char*, uint32_t>, 3> kPercentiles{
     {{"p50", 500}, {"p99", 990}, {"p999", 999}}};
 
-// More digits would only be noise.
-Document figure(std::optional<double> value) {
-  return value ? Document(std::stod(format("{:.5g}", *value))) : Document();
+// More digits would only be noise. A figure that a job printed has as many as it chose.
+constexpr int kDigits = 5;
+constexpr int kJobFigureDigits = 12;
+
+Document figure(std::optional<double> value, int digits = kDigits) {
+  if (!value || !std::isfinite(*value)) return {};
+  return std::strtod(format("{:.{}g}", *value, digits).c_str(), nullptr);
 }
 
 Document ratio(double part, uint64_t whole) {
@@ -30,14 +34,25 @@ Document unless_empty(const T& value) {
   return value == T() ? Document() : Document(value);
 }
 
-void add_range(Document& json, const std::string& name, const std::optional<Spread>& spread) {
-  json[name + "_min"] = spread ? figure(spread->min) : Document();
-  json[name + "_max"] = spread ? figure(spread->max) : Document();
+using MaybeEstimate = std::optional<Estimate>;
+
+void add_range(Document& json, const std::string& name, const MaybeEstimate& estimate,
+               int digits = kDigits) {
+  json[name + "_min"] = estimate ? figure(estimate->min, digits) : Document();
+  json[name + "_max"] = estimate ? figure(estimate->max, digits) : Document();
 }
 
-void add_spread(Document& json, const std::string& name, const std::optional<Spread>& spread) {
-  json[name] = spread ? figure(spread->median) : Document();
-  add_range(json, name, spread);
+void add_median(Document& json, const std::string& name, const MaybeEstimate& estimate,
+                int digits = kDigits) {
+  json[name] = estimate ? figure(estimate->median, digits) : Document();
+  add_range(json, name, estimate, digits);
+}
+
+void add_interval(Document& json, const std::string& name, const MaybeEstimate& estimate,
+                  int digits = kDigits) {
+  const bool known = estimate && estimate->interval;
+  json[name + "_low"] = known ? figure(estimate->interval->low, digits) : Document();
+  json[name + "_high"] = known ? figure(estimate->interval->high, digits) : Document();
 }
 
 void add_counts(Document& json, const Counts& counts) {
@@ -64,38 +79,70 @@ Document summary_of(const Sample& sample) {
     json[format("latency_{}_us", name)] = figure(sample.latency.percentile(per_mille));
   }
   add_counts(json, sample.counts);
+  json["of_lossless_percent"] = figure(sample.share_of_lossless());
+  if (sample.job_figure) json["job_figure"] = *sample.job_figure;
   return json;
 }
 
-Document summary_of(const Row& row, const Row* lossless, const Method& method) {
+void add_job(Document& json, const Row& row, const Sample& total) {
+  const MaybeEstimate seconds = row.estimate([](const Sample& run) { return run.elapsed / 1.0s; });
+  const MaybeEstimate picked = row.estimate([](const Sample& run) { return run.job_figure; });
+  add_median(json, "job_seconds", seconds);
+  add_interval(json, "job_seconds", seconds);
+  add_median(json, "job_figure", picked, kJobFigureDigits);
+  add_interval(json, "job_figure", picked, kJobFigureDigits);
+  const size_t runs = std::max<size_t>(row.samples.size(), 1);
+  const auto timeouts = total.counters.find("tx_timeout_retransmits");
+  json["megabytes_per_run"] = ratio(total.bytes / 1e6, runs);
+  json["timeouts_per_run"] = ratio(timeouts != total.counters.end() ? timeouts->second : 0, runs);
+  json["counters"] = total.counters;
+}
+
+// New fields go last, since they are the columns of the CSV file too.
+Document summary_of(const Row& row, const Method& method, double precision) {
   const Point& point = row.point;
   const Trial trial{point, method};
   const Sample total = row.total();
   Document json{{"transport", point.is_kernel_tcp() ? "tcp-" + point.transport : point.transport},
                 {"operation", unless_empty(point.operation)},
                 {"profile", unless_empty(total.profile.empty() ? point.profile : total.profile)},
-                {"flows", point.is_braid() ? Document(point.flows) : Document()},
-                {"size_bytes", point.size},
+                {"flows", point.is_braid() && !point.is_job() ? Document(point.flows) : Document()},
+                {"size_bytes", unless_empty(point.size)},
                 {"delay_us", point.delay / 1.0us},
                 {"burst", point.burst.packets},
                 {"loss_percent", point.loss_percent},
-                {"outcome", row.stalled ? "nothing moved" : "measured"},
+                {"outcome", name_of(row.outcome())},
                 {"repeats", row.samples.size()}};
-  add_spread(json, "goodput_gbps", row.goodput_gbps());
-  add_spread(json, "of_lossless_percent",
-             lossless != nullptr ? row.goodput_against(*lossless) : std::nullopt);
-  json["latency_size_bytes"] = trial.latency_size();
+  const MaybeEstimate goodput = row.estimate([](const Sample& sample) { return sample.gbps(); });
+  const MaybeEstimate share = row.share_of_lossless();
+  add_median(json, "goodput_gbps", goodput);
+  add_median(json, "of_lossless_percent", share);
+  json["latency_size_bytes"] = unless_empty(trial.latency_size());
   json["latency_samples"] = total.latency.samples();
-  for (const auto& [percentile, per_mille] : kPercentiles) {
-    const std::string name = format("latency_{}_us", percentile);
-    json[name] = figure(total.latency.percentile(per_mille));
-    add_range(json, name, row.latency_us(per_mille));
+  for (const auto& percentile : kPercentiles) {
+    const std::string name = format("latency_{}_us", percentile.first);
+    const auto time = [&](const Sample& each) {
+      return each.latency.percentile(percentile.second);
+    };
+    json[name] = row.failure ? Document() : figure(time(total));
+    add_range(json, name, row.estimate(time));
   }
   add_counts(json, total.counts);
-  json["depth"] = point.is_kernel_tcp() ? Document() : Document(trial.depth());
+  json["depth"] = point.is_kernel_tcp() || point.is_job() ? Document() : Document(trial.depth());
   json["flows_used"] = unless_empty(total.flows_used);
   json["verified_bytes"] = total.verified_bytes;
   json["burst_us"] = point.burst.time / 1.0us;
+  json["rate_gbps"] = point.rate_gbps;
+  json["reorder_percent"] = point.reorder_percent;
+  json["qps"] = point.is_job() ? Document() : Document(point.qps);
+  json["reordered_packets"] = total.counts.reordered;
+  add_interval(json, "goodput_gbps", goodput);
+  add_interval(json, "of_lossless_percent", share);
+  json["goodput_gbps_overall"] = goodput ? figure(total.gbps()) : Document();
+  const std::optional<Verdict> verdict = row.verdict(precision);
+  json["verdict"] = verdict ? Document(name_of(*verdict)) : Document();
+  json["failure"] = unless_empty(total.failure);
+  if (point.is_job()) add_job(json, row, total);
   json["samples"] = Document::array();
   for (const Sample& sample : row.samples) json["samples"].push_back(summary_of(sample));
   return json;
@@ -108,80 +155,12 @@ std::string csv_cell(const Document& value) {
   return '"' + absl::StrReplaceAll(text, {{"\"", "\"\""}}) + '"';
 }
 
-std::string three_digits(const Document& value) {
-  if (value.is_null()) return "-";
-  const double number = value;
-  if (number >= 1) return format("{:.{}f}", number, number >= 99.95 ? 0 : number >= 9.995 ? 1 : 2);
-  return number == 0 ? "0" : number < 1e-4 ? format("{:.6f}", number) : format("{:#.2g}", number);
-}
-
-/// A column of the table: two lines of heading, and then the points.
-using Column = std::vector<std::string>;
-
-std::string show_setting(const std::string& key, const Document& value) {
-  if (value.is_null()) return "-";
-  if (value.is_string()) return value;
-  if (key == "size_bytes") return format_size(value);
-  if (key == "flows" && value == 0) return "all";
-  return format("{:g}", value.get<double>());
-}
-
-// Only those in which the points differ, and always the first and the last.
-std::vector<Column> setting_columns(const Document& points) {
-  constexpr std::array<std::array<const char*, 3>, 9> kSettings{{{"transport", "", "transport"},
-                                                                 {"operation", "", "operation"},
-                                                                 {"profile", "", "profile"},
-                                                                 {"flows", "", "flows"},
-                                                                 {"size_bytes", "", "size"},
-                                                                 {"delay_us", "delay", "us"},
-                                                                 {"burst", "", "burst"},
-                                                                 {"burst_us", "burst", "us"},
-                                                                 {"loss_percent", "loss", "%"}}};
-  std::vector<Column> columns;
-  for (const auto& setting : kSettings) {
-    const auto& [key, above, below] = setting;
-    Column column{above, below};
-    bool shown = &setting == &kSettings.front() || &setting == &kSettings.back();
-    for (const Document& point : points) {
-      column.push_back(show_setting(key, point.at(key)));
-      shown |= !point.at(key).is_null() && point.at(key) != points.front().at(key);
-    }
-    if (shown) columns.push_back(std::move(column));
-  }
-  return columns;
-}
-
-std::vector<Column> figure_columns(const Document& points) {
-  constexpr std::array<std::array<const char*, 3>, 10> kFigures{
-      {{"loss_seen_percent", "seen", "%"},
-       {"goodput_gbps", "median", "Gb/s"},
-       {"goodput_gbps_min", "min", "Gb/s"},
-       {"goodput_gbps_max", "max", "Gb/s"},
-       {"of_lossless_percent", "% of", "lossless"},
-       {"latency_p50_us", "p50", "us"},
-       {"latency_p99_us", "p99", "us"},
-       {"latency_p999_us", "p99.9", "us"},
-       {"needed_retransmits_percent", "resent %", "needed"},
-       {"spurious_retransmits_percent", "resent %", "spurious"}}};
-  std::vector<Column> columns;
-  for (const auto& [key, above, below] : kFigures) {
-    Column& column = columns.emplace_back(Column{above, below});
-    for (const Document& point : points) column.push_back(three_digits(point.at(key)));
-  }
-  Column& remarks = columns.emplace_back(2);
-  for (const Document& point : points) {
-    remarks.push_back(point.at("outcome") == "measured" ? "" : point.at("outcome"));
-  }
-  return columns;
-}
-
 }  // namespace
 
-Document summarize(const std::vector<Row>& rows, const Method& method) {
+Document summarize(const std::vector<Row>& rows, const Method& method, double precision) {
   Document points = Document::array();
   for (const Row& row : rows) {
-    if (!row.stalled && row.samples.empty()) continue;
-    points.push_back(summary_of(row, find_lossless(rows, row), method));
+    if (row.was_tried()) points.push_back(summary_of(row, method, precision));
   }
   return points;
 }
@@ -189,7 +168,7 @@ Document summarize(const std::vector<Row>& rows, const Method& method) {
 std::string as_csv(const Document& points) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : points.front().items()) {
-    if (!value.is_array()) keys.push_back(key);
+    if (!value.is_structured()) keys.push_back(key);
   }
   std::string text = format("{}\n", fmt::join(keys, ","));
   for (const Document& point : points) {
@@ -197,21 +176,6 @@ std::string as_csv(const Document& points) {
     text.back() = '\n';
   }
   return text;
-}
-
-std::string as_table(const Document& points) {
-  std::vector<Column> columns = setting_columns(points);
-  std::ranges::move(figure_columns(points), std::back_inserter(columns));
-  std::vector<std::string> lines(columns.front().size());
-  for (const Column& column : columns) {
-    const size_t width = std::ranges::max(column, {}, &std::string::size).size();
-    for (size_t i = 0; i < lines.size(); ++i) {
-      lines[i] += &column == &columns.front() ? format("{:<{}}", column[i], width)
-                                              : format("  {:>{}}", column[i], width);
-    }
-  }
-  for (std::string& line : lines) absl::StripTrailingAsciiWhitespace(&line);
-  return format("{}\n", fmt::join(lines, "\n"));
 }
 
 }  // namespace braid::sweep

@@ -1,4 +1,4 @@
-// The results as JSON, CSV and a table, which all show the same figures.
+// The results as JSON, from which the CSV file, the table and the plot are made.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -9,13 +9,13 @@
 
 namespace braid::sweep {
 
-/// Raised when a field of sweep.json changes its meaning or goes. plot.py names it too.
+/// Raised when a field of sweep.json changes its meaning or goes. result_file.py names it too.
 inline constexpr int kFormatVersion = 1;
 
 /// `points` in sweep.json: the rows that have been tried.
-nlohmann::ordered_json summarize(const std::vector<Row>& rows, const Method& method);
+nlohmann::ordered_json summarize(const std::vector<Row>& rows, const Method& method,
+                                 double precision);
 
 std::string as_csv(const nlohmann::ordered_json& points);
-std::string as_table(const nlohmann::ordered_json& points);
 
 }  // namespace braid::sweep

@@ -1,42 +1,56 @@
 #include "perf/sweep/results.h"
 
 #include <algorithm>
+#include <array>
 
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
 
 namespace braid::sweep {
+namespace {
 
-std::optional<Spread> Spread::of(std::vector<double> values) {
-  if (values.empty()) return std::nullopt;
-  std::ranges::sort(values);
-  const double median = (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-  return Spread{median, values.front(), values.back()};
+// Other programs on the daemons count too, so one run without packets is proof enough.
+bool carried_nothing(const Row& row) {
+  return row.point.is_job() && std::ranges::any_of(row.samples, [](const Sample& sample) {
+           return sample.counts.data_packets == 0;
+         });
 }
 
-std::optional<Spread> Row::goodput_gbps() const {
-  std::vector<double> rates(samples.size());
-  std::ranges::transform(samples, rates.begin(), &Sample::gbps);
-  return Spread::of(std::move(rates));
+}  // namespace
+
+void Row::add(Sample sample) {
+  if (sample.outcome == Outcome::kMeasured) return samples.push_back(std::move(sample));
+  failure = std::move(sample);
+  samples.clear();
 }
 
-std::optional<Spread> Row::goodput_against(const Row& lossless) const {
-  std::vector<double> shares(std::min(samples.size(), lossless.samples.size()));
-  for (size_t i = 0; i < shares.size(); ++i) {
-    shares[i] = 100 * samples[i].gbps() / lossless.samples[i].gbps();
-  }
-  return Spread::of(std::move(shares));
-}
-
-std::optional<Spread> Row::latency_us(uint32_t per_mille) const {
-  std::vector<double> times;
+std::optional<Estimate> Row::estimate(
+    absl::FunctionRef<std::optional<double>(const Sample&)> figure) const {
+  std::vector<double> values;
   for (const Sample& sample : samples) {
-    if (const auto time = sample.latency.percentile(per_mille)) times.push_back(*time);
+    if (const std::optional<double> value = figure(sample)) values.push_back(*value);
   }
-  return Spread::of(std::move(times));
+  return Estimate::of(std::move(values));
+}
+
+std::optional<Estimate> Row::share_of_lossless() const {
+  if (carried_nothing(*this)) return std::nullopt;
+  return estimate([](const Sample& sample) { return sample.share_of_lossless(); });
+}
+
+std::optional<Verdict> Row::verdict(double precision) const {
+  if (samples.empty()) return std::nullopt;
+  if (carried_nothing(*this)) return Verdict::kNoTraffic;
+  std::optional<Estimate> percent = point.loss_percent > 0 ? share_of_lossless() : std::nullopt;
+  if (const auto speed = estimate([](const Sample& each) { return each.speed(); });
+      speed && !percent) {
+    percent = estimate([&](const Sample& each) { return 100 * each.speed() / speed->median; });
+  }
+  return percent ? judge(*percent, precision) : Verdict::kNoise;
 }
 
 Sample Row::total() const {
+  if (failure) return *failure;
   Sample sum;
   for (const Sample& sample : samples) {
     sum.bytes += sample.bytes;
@@ -46,6 +60,7 @@ Sample Row::total() const {
     sum.verified_bytes += sample.verified_bytes;
     sum.flows_used = std::max(sum.flows_used, sample.flows_used);
     sum.profile = sample.profile;
+    for (const auto& [name, value] : sample.counters) sum.counters[name] += value;
   }
   return sum;
 }
@@ -59,14 +74,29 @@ const Row* find_lossless(const std::vector<Row>& rows, const Row& row) {
 
 std::string describe(const Point& point) {
   std::string text = point.is_kernel_tcp() ? "tcp " + point.transport : point.transport;
-  if (point.is_braid()) text += " " + point.operation;
-  if (!point.profile.empty()) text += ", " + point.profile;
+  if (point.is_braid()) text = point.is_job() ? "the job" : text + " " + point.operation;
+  if (!point.profile.empty()) text += ", " + printable(point.profile);
+  if (point.qps != 1)
+    text += format(", {} {}", point.qps, point.is_braid() ? "QPs" : "connections");
   if (point.flows != 0) text += format(", {} flow{}", point.flows, point.flows == 1 ? "" : "s");
-  text += ", " + format_size(point.size);
+  if (!point.is_job()) text += ", " + format_size(point.size);
+  if (point.rate_gbps > 0) text += format(", {:g} Gb/s link", point.rate_gbps);
+  if (point.reorder_percent > 0) text += format(", {:g}% reordered", point.reorder_percent);
   if (point.delay > 0s) text += format(", {} delay", format_time(point.delay));
   text += format(", {:g}% loss", point.loss_percent);
   if (!point.burst.is_independent()) text += " in bursts of " + point.burst.to_string();
   return text;
+}
+
+const char* name_of(Outcome outcome) {
+  constexpr std::array kNames{"measured",   "nothing moved", "QP failed",
+                              "job failed", "timed out",     "no figure"};
+  return kNames.at(static_cast<size_t>(outcome));
+}
+
+const char* name_of(Verdict verdict) {
+  constexpr std::array kNames{"tight", "rough", "too few repeats", "noise", "no bytes on Braid"};
+  return kNames.at(static_cast<size_t>(verdict));
 }
 
 std::string format_size(uint32_t bytes) {

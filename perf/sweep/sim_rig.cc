@@ -77,7 +77,13 @@ Sample SimRig::measure(const Trial& trial) {
   const sim::Progress progress = [this](double /*part*/) { poll_(); };
   sim::Scenario scenario = scenario_of(trial);
   const sim::Metrics bulk = sim::simulate(scenario, progress).metrics;
-  if (*bulk["failed_operations"] > 0 || *bulk["goodput_gbps"] == 0) throw NothingMoved();
+  if (*bulk["failed_operations"] > 0) {
+    return {.outcome = Outcome::kQpFailed, .failure = "a completion failed"};
+  }
+  if (*bulk["goodput_gbps"] == 0) {
+    return {.outcome = Outcome::kNothingMoved,
+            .failure = "nothing moved for " + format_time(scenario.duration)};
+  }
 
   Sample sample{.elapsed = scenario.duration};
   sample.bytes =

@@ -1,8 +1,10 @@
 #include "perf/sweep/tcp_rig.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "drivers/os/format.h"
+#include "drivers/port/faults/impairment.h"
 
 namespace braid::sweep {
 namespace {
@@ -11,7 +13,7 @@ constexpr const char* kTargetAddress = "192.0.2.1";
 constexpr const char* kInitiatorAddress = "192.0.2.2";
 constexpr int kLossSteps = 100'000'000;
 
-// An ordinary user's path leaves out ip, ethtool and nft.
+// An ordinary user's path leaves out ip, tc, ethtool and nft.
 Environment with_system_path() {
   const char* path = std::getenv("PATH");
   return {{"PATH", format("{}:/usr/sbin:/sbin", path != nullptr ? path : "/usr/bin:/bin")}};
@@ -37,19 +39,45 @@ void bring_up(const Agent& end, const char* address) {
 
 }  // namespace
 
-TcpRig::TcpRig(const StopSignals& signals)
+TcpRig::TcpRig(const StopSignals& signals, uint32_t planes)
     : target_("TCP's target",
               {"unshare", "--map-root-user", "--net", end_program(), "tcp", kTargetAddress},
               with_system_path(), signals),
       initiator_("TCP's initiator",
                  inside(target_, {"unshare", "--net", end_program(), "tcp", kTargetAddress}),
-                 with_system_path(), signals) {
+                 with_system_path(), signals),
+      planes_(planes) {
   run_inside(target_, {"ip", "link", "add", "wire", "type", "veth", "peer", "name", "wire", "netns",
                        std::to_string(initiator_.pid())});
   bring_up(target_, kTargetAddress);
   bring_up(initiator_, kInitiatorAddress);
   set_loss(50);  // Whether this kernel can.
   set_loss(0);
+}
+
+bool TcpRig::can_limit_rate() try {
+  set_rate(1);
+  return true;
+} catch (const std::runtime_error&) {
+  return false;
+}
+
+// The bottleneck is at the sender, so the drop on receipt comes after it. It has the queue of
+// Braid's, and charges for the same framing: a preamble, a checksum and a gap.
+void TcpRig::set_rate(double gbps) {
+  if (gbps == gbps_) return;
+  // The bucket must cover a late timer, or TCP would get less than the rate.
+  constexpr double kBucketNs = 500'000;
+  constexpr double kLeastBucketBytes = 16 << 10;
+  Command command{"tc", "qdisc", gbps > 0 ? "replace" : "delete", "dev", "wire", "root"};
+  if (gbps > 0) {
+    command.insert(command.end(),
+                   {"tbf", "rate", format("{:.0f}bit", gbps * 1e9), "overhead", "24", "burst",
+                    format("{:.0f}", std::max(gbps / 8 * kBucketNs, kLeastBucketBytes)), "limit",
+                    format("{:.0f}", Impairment::kQueueBytes * planes_)});
+  }
+  for (const Agent* end : {&target_, &initiator_}) run_inside(*end, command);
+  gbps_ = gbps;
 }
 
 // The drop is on receipt, like Braid's, so the sender is not told of it.
@@ -82,9 +110,10 @@ Counts TcpRig::count_packets() const {
 
 Sample TcpRig::measure(const Trial& trial) {
   Pair pair(initiator_, target_, trial);
+  set_rate(trial.point.rate_gbps * planes_);
   set_loss(0);  // The handshake is not what is measured.
   pair.connect();
-  set_loss(trial.point.loss_percent);
+  if (trial.point.loss_percent > 0) set_loss(trial.point.loss_percent);
   Sample sample = pair.measure();
   sample.counts += count_packets();
   return sample;

@@ -12,9 +12,20 @@ namespace braid::sweep {
 class TcpRig final : public Rig {
  public:
   static constexpr const char* kWire = "veth, MTU 4200, no TSO or GRO";
+  static constexpr uint32_t kMaxConnections = 256;
 
-  /// Throws when this host cannot make them.
-  explicit TcpRig(const StopSignals& signals);
+  /// Whether nftables and tbf can give TCP the faults of this point.
+  static bool can_match(const Point& point) {
+    return point.burst.is_independent() && point.delay == 0s && point.reorder_percent == 0 &&
+           point.qps <= kMaxConnections;
+  }
+
+  /// Throws when this host cannot make them. Braid has a bottleneck on each of its `planes`, so
+  /// TCP's one is that many times as fast.
+  TcpRig(const StopSignals& signals, uint32_t planes);
+
+  /// Whether this host has tc, and its kernel has tbf.
+  bool can_limit_rate();
 
   /// Each congestion control, and whether the kernel offers it.
   const Json& algorithms() const { return target_.description().at("device"); }
@@ -22,11 +33,14 @@ class TcpRig final : public Rig {
   Sample measure(const Trial& trial) override;
 
  private:
+  void set_rate(double gbps);
   void set_loss(double percent) const;
   Counts count_packets() const;
 
   Agent target_;
   Agent initiator_;
+  const uint32_t planes_;
+  double gbps_ = 0;  // Of the bottleneck that is in place.
 };
 
 }  // namespace braid::sweep

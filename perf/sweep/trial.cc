@@ -26,18 +26,29 @@ void require(bool condition, const std::string& rule) {
 
 uint32_t Trial::depth() const {
   if (method.depth != 0) return method.depth;
-  return std::clamp(kUsualBytesInFlight / point.size, 2U, kUsualMostDepth);
+  const uint32_t one_for_each_qp =
+      std::min<uint64_t>(point.qps, Method::kMaxBytesInFlight / point.size);
+  return std::max(std::clamp(kUsualBytesInFlight / point.size, 2U, kUsualMostDepth),
+                  one_for_each_qp);
 }
 
 uint32_t Trial::latency_size() const {
   return method.latency_size != 0 ? method.latency_size : point.size;
 }
 
+void Point::validate_faults() const {
+  require(loss_percent >= 0 && loss_percent <= 100, "--loss is from 0 to 100 percent");
+  require(reorder_percent >= 0 && reorder_percent <= 100, "--reorder is from 0 to 100 percent");
+  require(burst.is_valid(), format("--burst takes {}", Burst::kExpected));
+  require(delay >= 0s && delay <= Nanos(BRAID_MAX_FAULT_DELAY_NS), "--delay is at most 1s");
+  require(rate_gbps == 0 || (rate_gbps >= 0.01 && rate_gbps <= 3200),
+          "--rate is from 10M to 3200G, or 0 for no bottleneck");
+}
+
 void Trial::validate() const {
-  require(point.loss_percent >= 0 && point.loss_percent <= 100, "--loss is from 0 to 100 percent");
-  require(point.burst.is_valid(), format("--burst takes {}", Burst::kExpected));
-  require(point.delay >= 0s && point.delay <= Nanos(BRAID_MAX_FAULT_DELAY_NS),
-          "--delay is at most 1s");
+  point.validate_faults();
+  require(point.qps >= 1 && point.qps <= Point::kMaxQps,
+          format("--qps is from 1 to {}", Point::kMaxQps));
   require(!point.is_braid() || point.operation == "write" || point.operation == "read" ||
               point.operation == "send",
           format("--operation takes write, read or send, not '{}'", point.operation));
@@ -87,7 +98,24 @@ Counts& Counts::operator+=(const Counts& other) {
   data_packets += other.data_packets;
   needed_retransmits += other.needed_retransmits;
   spurious_retransmits += other.spurious_retransmits;
+  reordered += other.reordered;
   return *this;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (size_t at = 0; at < text.size(); ++at) {
+    uint8_t byte = text[at];
+    // U+0080 to U+009F are control characters too.
+    const bool is_c1 = byte == 0xc2 && at + 1 < text.size() && (text[at + 1] & 0xe0) == 0x80;
+    if (is_c1) byte = text[++at];
+    if (is_c1 || (byte < ' ' && byte != '\t') || byte == 0x7f) {
+      shown += format("\\x{:02x}", byte);
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
 }
 
 }  // namespace braid::sweep

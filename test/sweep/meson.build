@@ -3,6 +3,7 @@ test(
   executable(
     'sweep_test',
     'figures_test.cc',
+    'job_test.cc',
     'sweep_test.cc',
     cpp_pch: precompiled_for_few['system_tests.h'],
     dependencies: [system_support, sweep],
@@ -10,5 +11,14 @@ test(
   ),
   depends: [braid, braidd, sweep_end],
   is_parallel: false,
+  timeout: 600,
+)
+
+test(
+  'sweep-plot',
+  python,
+  args: [unittest, 'plot_test'],
+  env: {'PYTHONPATH': meson.project_source_root() / 'perf/sweep'},
+  workdir: meson.current_source_dir(),
   timeout: 600,
 )

@@ -1,8 +1,8 @@
 // `braid sweep`, as users run it.
 
-#include <absl/strings/match.h>
+#include "test/sweep/sweep_test.h"
+
 #include <absl/strings/str_split.h>
-#include <gmock/gmock.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 
@@ -10,7 +10,7 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
-#include "perf/sweep/braid_rig.h"
+#include "perf/sweep/cluster.h"
 #include "perf/sweep/remote.h"
 #include "test/support/verbs.h"
 
@@ -51,57 +51,16 @@ struct Offspring {
   fs::path lab;
 };
 
-class SweepTest : public testing::Test {
- protected:
-  // Some tests make a StopSignals, which would leave this program deaf to Ctrl-C.
-  void SetUp() override { pthread_sigmask(SIG_SETMASK, nullptr, &blocked_); }
-  void TearDown() override { pthread_sigmask(SIG_SETMASK, &blocked_, nullptr); }
-
-  Command sweep(const Command& options) const {
-    return Command{built("braid"), "sweep", "--out", scratch / "out"} + options;
-  }
-  Command brief(const Command& options) const {
-    return sweep(Command{"--repeats=1", "--duration=20ms", "--no-tcp"} + options);
-  }
-  json saved() const { return json::parse(read_file(scratch / "out/sweep.json")); }
-  bool has_plot(const std::string& name = "out/sweep.png") const {
-    return fs::exists(scratch / name) && read_file(scratch / name).starts_with("\x89PNG");
-  }
-  static void await_progress(Program& program, const std::string& text) {
-    ASSERT_TRUE(eventually(
-        [&] { return program.has_ended() || absl::StrContains(program.errors_so_far(), text); }));
-    ASSERT_FALSE(program.has_ended()) << program.finish();
-  }
-
-  Program serve(const Lab& lab) const {
-    return lab.start(0, {"braid", "sweep", "--server", address});
-  }
-
-  TemporaryDirectory scratch;
-  const std::string address = "127.0.0.1:" + free_port();
-
- private:
-  sigset_t blocked_{};
-};
-
-// Within five standard deviations, which runs of losses widen.
-void expect_loss_as_asked(const json& point) {
-  const double asked = point.at("loss_percent").get<double>() / 100;
-  const double arrived = point.at("arrived_packets");
-  const double variance = arrived * asked * 2 * point.at("burst").get<double>();
-  EXPECT_GT(arrived, 0) << point;
-  EXPECT_NEAR(point.at("dropped_packets"), arrived * asked, 5 * std::sqrt(variance)) << point;
-}
-
 TEST_F(SweepTest, MeasuresEachOperationAndWritesItsFiles) {
-  const Result result = run(sweep({"--loss=0,5", "--operation=write,read,send", "--size=100000",
-                                   "--repeats=2", "--duration=30ms", "--no-tcp"}));
+  const Result result =
+      run(sweep({"--loss=0,5", "--operation=write,read,send", "--size=100000", "--qps=3",
+                 "--rate=0", "--repeats=2", "--duration=30ms", "--no-tcp"}));
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out, HasSubstr("p99.9"));
-  EXPECT_THAT(result.err, HasSubstr("braid send, 100000 B, 5% loss"));
+  EXPECT_THAT(result.err, HasSubstr("braid send, 3 QPs, 100000 B, 5% loss"));
   // Every point has had a turn before any has its second.
   EXPECT_THAT(result.err,
-              testing::ContainsRegex(R"(\[6/12[^:]*braid send.*\[12/12[^:]*braid write)"));
+              testing::ContainsRegex(R"(\[round 1[^:]*braid send.*\[round 2[^:]*braid write)"));
 
   const json document = saved();
   EXPECT_EQ(document.at("status"), "complete");
@@ -110,6 +69,8 @@ TEST_F(SweepTest, MeasuresEachOperationAndWritesItsFiles) {
   ASSERT_EQ(document.at("points").size(), 6);
   for (const json& point : document.at("points")) {
     EXPECT_EQ(point.at("samples").size(), 2);
+    EXPECT_EQ(point.at("qps"), 3);
+    EXPECT_GT(point.at("of_lossless_percent"), 0);
     EXPECT_GT(point.at("goodput_gbps_min"), 0);
     EXPECT_GE(point.at("latency_samples"), 2);
     EXPECT_GE(point.at("verified_bytes"), 2 * 100'000 * point.at("depth").get<int>());
@@ -125,7 +86,7 @@ TEST_F(SweepTest, MeasuresEachOperationAndWritesItsFiles) {
   EXPECT_EQ(run(brief({"--overwrite", "--profile=absent"})).status, 2);
   EXPECT_EQ(saved(), document);
 
-  fs::copy(scratch / "out/sweep.json", scratch / "earlier.json");
+  fs::copy(data_directory() / "../test/sweep/first-release.json", scratch / "earlier.json");
   EXPECT_TRUE(succeeded(run(sweep({"--plot", scratch / "earlier.json", scratch / "out"}))));
   EXPECT_TRUE(has_plot("out/comparison.png"));
   write_file(scratch / "earlier.json", R"({"format": "braid-sweep", "version": 2})");
@@ -138,7 +99,7 @@ TEST_F(SweepTest, AppliesBurstsDelayFlowsAndProfile) {
   ASSERT_TRUE(
       succeeded(run(sweep({"--loss=10", "--burst=4", "--delay=300us", "--flows=1,3", "--size=1KiB",
                            "--depth=2048", "--profile=default,baseline", "--shared-memory",
-                           "--wire=udp", "--repeats=1", "--duration=50ms"}))));
+                           "--rate=0", "--wire=udp", "--repeats=1", "--duration=50ms"}))));
   const json document = saved();
   EXPECT_THAT(document.at("notes").dump(), HasSubstr("TCP is left out"));
   const json& points = document.at("points");
@@ -153,15 +114,21 @@ TEST_F(SweepTest, AppliesBurstsDelayFlowsAndProfile) {
   }
 }
 
-TEST_F(SweepTest, RunsTcpAtTheSameLoss) {
+TEST_F(SweepTest, RunsTcpOnTheSameLinkAtTheSameLoss) {
   if (run({"unshare", "--map-root-user", "--net", "true"}).status != 0) {
     GTEST_SKIP() << "this host allows no user namespaces";
   }
-  ASSERT_TRUE(succeeded(run(sweep({"--loss=0,2", "--repeats=1", "--duration=100ms"}))));
+  ASSERT_TRUE(
+      succeeded(run(sweep({"--wire=udp", "--loss=0,2", "--rate=400M,0", "--qps=2", "--size=64KiB",
+                           "--depth=8", "--repeats=1", "--duration=100ms"}))));
   const json document = saved();
-  ASSERT_GE(document.at("points").size(), 4) << document.at("notes");
+  ASSERT_GE(document.at("points").size(), 8) << document.at("notes");
   for (const json& point : document.at("points")) {
     EXPECT_GT(point.at("goodput_gbps"), 0);
+    // The bound allows for data that had crossed the link before a late reader began to count.
+    if (point.at("rate_gbps") > 0) {
+      EXPECT_LT(point.at("goodput_gbps"), 1.5) << point;
+    }
     expect_loss_as_asked(point);
     // No packet stood for several.
     EXPECT_LT(point.at("samples")[0].at("bytes"),
@@ -170,27 +137,38 @@ TEST_F(SweepTest, RunsTcpAtTheSameLoss) {
 }
 
 TEST_F(SweepTest, SaysSoWhenTcpCannotRun) {
-  const Result result =
-      run(sweep({"--loss=0", "--repeats=1", "--duration=20ms"}), {{"PATH", scratch / ""}});
+  const Result result = run(sweep({"--wire=udp", "--loss=0", "--repeats=1", "--duration=20ms"}),
+                            {{"PATH", scratch / ""}});
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out, HasSubstr("TCP is left out: it needs user namespaces"));
-  EXPECT_EQ(saved().at("points").size(), 1);
+  // By default there are two curves, and that of the link comes first.
+  const json points = saved().at("points");
+  ASSERT_EQ(points.size(), 2);
+  EXPECT_EQ(points[0].at("rate_gbps"), 8);
+  EXPECT_EQ(points[1].at("rate_gbps"), 0);
 }
 
 TEST_F(SweepTest, APointWhereNothingMovedIsNotAResult) {
-  const Result result = run(brief({"--loss=100", "--timeout=50ms"}));
+  const Result result = run(brief({"--wire=udp", "--loss=100", "--timeout=50ms"}));
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.err, HasSubstr("nothing moved for"));
   EXPECT_EQ(saved().at("status"), "failed");
   EXPECT_EQ(saved().at("points")[0].at("goodput_gbps"), nullptr);
 }
 
-TEST_F(SweepTest, AFailedCompletionFailsTheRunAndKeepsWhatWasFinished) {
-  const Result result = run(brief({"--loss=0,100,1", "--timeout=100s"}));
-  EXPECT_EQ(result.status, 1);
-  EXPECT_THAT(result.err, HasSubstr("a completion failed: transport retry counter exceeded"));
-  EXPECT_EQ(saved().at("status"), "failed");
-  EXPECT_EQ(saved().at("points").size(), 1);
+TEST_F(SweepTest, AFailedQpIsAResultAndTheSweepGoesOn) {
+  const Result result =
+      run(brief({"--wire=udp", "--loss=100,0,1", "--operation=send", "--timeout=100s"}));
+  ASSERT_TRUE(succeeded(result));
+  EXPECT_THAT(result.out, HasSubstr("a completion failed: transport retry counter exceeded"));
+  const json document = saved();
+  EXPECT_EQ(document.at("status"), "complete");
+  const json& points = document.at("points");
+  ASSERT_EQ(points.size(), 3);
+  EXPECT_EQ(points[0].at("outcome"), "QP failed");
+  EXPECT_EQ(points[0].at("loss_seen_percent"), 100);
+  EXPECT_EQ(points[0].at("goodput_gbps"), nullptr);
+  EXPECT_GT(points[2].at("of_lossless_percent"), 0);
 }
 
 TEST_F(SweepTest, SimulatesTheRivalsBesideBraidAndSaysSo) {
@@ -238,7 +216,7 @@ TEST_F(SweepTest, WrongDataFailsTheRun) {
 
 TEST_F(SweepTest, CtrlCKeepsFinishedPointsAndLeavesNothingElse) {
   Program program(Command{"setsid"} + sweep({"--repeats=1000", "--duration=20ms"}));
-  ASSERT_NO_FATAL_FAILURE(await_progress(program, "[2/"));
+  ASSERT_NO_FATAL_FAILURE(await_progress(program, "0.1% loss"));
   const Offspring offspring(program.process().pid());
   ASSERT_GE(offspring.processes.size(), 4);
   ASSERT_TRUE(fs::exists(offspring.lab));
@@ -256,7 +234,7 @@ TEST_F(SweepTest, CtrlCKeepsFinishedPointsAndLeavesNothingElse) {
 
 TEST_F(SweepTest, ItsLabEndsEvenIfItIsKilled) {
   Program program(sweep({"--repeats=1000", "--duration=20ms"}));
-  ASSERT_NO_FATAL_FAILURE(await_progress(program, "[1/"));
+  ASSERT_NO_FATAL_FAILURE(await_progress(program, "[round 1"));
   const Offspring offspring(program.process().pid());
   ASSERT_GE(offspring.processes.size(), 4);
   program.process().signal(SIGKILL);
@@ -316,7 +294,7 @@ TEST_F(SweepTest, ItsFaultsSpareOtherQpsAndEndWhenItIsKilled) {
   expect_spared();
 }
 
-TEST_F(SweepTest, TheDaemonMustAllowFaults) {
+TEST_F(SweepTest, TheDaemonMustAllowFaultsUnlessThereAreNone) {
   const Lab lab({"--wire=udp"});
   const Fd stopped = open_process(lab.pid(0));
   signal_process(stopped, SIGTERM);
@@ -328,11 +306,50 @@ TEST_F(SweepTest, TheDaemonMustAllowFaults) {
   const Program daemon({built("braidd"), "--config", scratch / "strict.yaml"});
   const Environment strict{{"BRAID_SOCKET", scratch / "strict.sock"}};
   ASSERT_TRUE(eventually([&] { return run({built("braid"), "status"}, strict).status == 0; }));
-  for (const char* role : {"--server", "--peer"}) {
-    const Result result = run({built("braid"), "sweep", role, address}, strict);
+  const auto against_strict_daemon = [&](const Command& command) {
+    Program server({built("braid"), "sweep", "--server", address}, strict);
+    await_progress(server, "waiting");
+    const Result result = lab.exec(1, command);
+    server.finish();
+    return result;
+  };
+  for (const Command& faulty : {brief({"--peer", address, "--loss=0,1"}),
+                                sweep({"--peer", address, "--loss=0,1", "--", "true"})}) {
+    const Result result = against_strict_daemon(faulty);
     EXPECT_EQ(result.status, 1);
     EXPECT_THAT(result.err, HasSubstr("allow_faults: true"));
+    EXPECT_FALSE(fs::exists(scratch / "out"));
   }
+  ASSERT_TRUE(succeeded(against_strict_daemon(brief({"--peer", address, "--loss=0"}))));
+  EXPECT_GT(saved().at("points")[0].at("goodput_gbps"), 0);
+}
+
+TEST_F(SweepTest, RootCanRunTheEndsAsAnotherUser) {
+  if (geteuid() != 0 || run({"setpriv", "--reuid=65534", "true"}).status != 0) {
+    GTEST_SKIP() << "only root can be another user";
+  }
+  // That user may be unable to reach the build tree, so the sweep runs from a copy.
+  const fs::path build = program_directory().parent_path();
+  const fs::path copy = scratch / "build";
+  for (const char* folder : {"meson-info", "apps", "drivers/shim", "perf/sweep"}) {
+    fs::create_directories(copy / folder);
+    for (const fs::path& file : fs::directory_iterator(build / folder)) {
+      if (is_regular_file(file) && access(file.c_str(), X_OK) == 0) fs::copy(file, copy / folder);
+    }
+  }
+  ASSERT_TRUE(succeeded(run({"chmod", "-R", "a+rX", scratch / ""})));
+  Command command = brief({"--user=nobody", "--wire=udp", "--loss=5", "--reorder=20"});
+  command.front() = copy / "apps/braid";
+  ASSERT_TRUE(succeeded(run(command)));
+  const json document = saved();
+  EXPECT_EQ(document.at("settings").at("user"), "nobody");
+  EXPECT_EQ(document.at("settings").at("uid"), 65534);
+  EXPECT_EQ(document.at("target").at("uid"), 65534);
+  const json& point = document.at("points")[0];
+  expect_loss_as_asked(point);
+  const double passed =
+      point.at("arrived_packets").get<double>() - point.at("dropped_packets").get<double>();
+  EXPECT_NEAR(point.at("reordered_packets"), passed / 5, 2 * std::sqrt(passed));
 }
 
 TEST_F(SweepTest, OnlyAnAdministratorMayInjectFaults) {
@@ -345,7 +362,18 @@ TEST_F(SweepTest, OnlyAnAdministratorMayInjectFaults) {
   prctl(PR_SET_DUMPABLE, 1);  // Which the change of user cleared.
   const RcQp queue(hca.value());
   const braid_qp_faults faults{.loss = 0.5};
-  EXPECT_EQ(braid_set_qp_faults(queue.qp.get(), &faults), EPERM);
+  const auto inject = [&] { return braid_set_qp_faults(queue.qp.get(), &faults); };
+  EXPECT_EQ(inject(), EPERM);
+
+  // An administrator's sweep lends the right to one user, for as long as it lasts.
+  for (const uid_t user : {65534, 65533}) {
+    {
+      sweep::LocalDaemon daemon(lab.socket(0), "", user);
+      daemon.hold({});
+      EXPECT_EQ(inject(), user == 65534 ? 0 : EPERM);
+    }
+    EXPECT_TRUE(eventually([&] { return inject() == EPERM; }));
+  }
 }
 
 TEST_F(SweepTest, AWrongCallNamesItsCauseAndWritesNothing) {
@@ -366,6 +394,20 @@ TEST_F(SweepTest, AWrongCallNamesItsCauseAndWritesNothing) {
       {{"--sim", "--delay=1ms"}, "50 round trips"},
       {{"--sim", "--profile=absent"}, "not 'absent'"},
       {{"--sim", "--wire=udp"}, "excludes"},
+      {{"--qps=0"}, "--qps is from 1 to 4096"},
+      {{"--reorder=101"}, "--reorder is from 0 to 100"},
+      {{"--rate=8"}, "--rate takes rates such as 8G"},
+      {{"--rate=1M"}, "from 10M"},
+      {{"--rate=1G,2G,3G,4G,5G"}, "at most 4 values"},
+      {{"--precision=0"}, "--precision is from"},
+      {{"--budget=soon"}, "--budget takes a time"},
+      {{"--user=no such user"}, "there is no user"},
+      {{"--pattern=x"}, "needs a job"},
+      {{"--peer=127.0.0.1,127.0.0.2"}, "one address, unless a job"},
+      {{"--size=1", "--", "true"}, "--size does not go with a job"},
+      {{"--pattern=(", "--", "true"}, "not a regular expression"},
+      {{R"(--pattern=(\d+))", "--", "true"}, "write [0-9]"},
+      {{"--wire=udp", "--", "/no/such/job"}, "cannot run /no/such/job"},
       {{"--repeats=0"}, "--repeats"},
       {{"--duration=0"}, "from 1ms"},
       {{"--wire=string"}, "--wire"},

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "drivers/config/units.h"
 #include "drivers/os/system.h"
 #include "perf/sweep/link.h"
 
@@ -38,7 +39,7 @@ class End {
 std::unique_ptr<End> make_verbs_end(const std::string& device);
 std::unique_ptr<End> make_tcp_end(const std::string& address);
 
-/// Throws NothingMoved when progress stops.
+/// Throws TrialFailed when progress stops.
 class Watchdog {
  public:
   explicit Watchdog(Nanos timeout) : timeout_(timeout) {}
@@ -46,7 +47,8 @@ class Watchdog {
   void note(bool progress) {
     const Nanos now = monotonic_now();
     if (progress) moved_at_ = now;
-    if (now - moved_at_ > timeout_) throw NothingMoved();
+    if (now - moved_at_ <= timeout_) return;
+    throw TrialFailed(Outcome::kNothingMoved, "nothing moved for " + format_time(timeout_));
   }
 
  private:

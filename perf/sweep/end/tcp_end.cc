@@ -2,6 +2,7 @@
 // receives the stream, so that it counts only bytes that were delivered in order.
 
 #include <linux/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <vector>
@@ -78,30 +79,35 @@ class TcpEnd final : public End {
     Endpoint own = Endpoint::of(target_, 0);
     socklen_t size = own.size();
     checked(bind(listener_.get(), &own.any, size), "bind");
-    checked(listen(listener_.get(), 2), "listen");
+    checked(listen(listener_.get(), trial.point.qps + 1), "listen");
     checked(getsockname(listener_.get(), &own.any, &size), "getsockname");
     return own.port();
   }
 
   // Latency has a connection of its own, since under loss the stream would take long to drain.
   void join(const Json& port) override {
-    for (Fd* connection : {&stream_, &pings_}) {
-      Fd made =
+    const auto connection = [&] {
+      return with_short_blocks(
           listener_
               ? Fd(checked(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC), "accept"))
-              : connect_to(port);
-      *connection = with_short_blocks(std::move(made));
-    }
+              : connect_to(port));
+    };
+    while (streams_.size() < trial_.point.qps) streams_.push_back(connection());
+    pings_ = connection();
     listener_ = Fd();
   }
 
   void serve(uint32_t size, const Link& link) override {
     for (size_t done = 0; !link.has_input();) {
       for (const Nanos until = monotonic_now() + kLinkPollInterval; monotonic_now() < until;) {
-        done += stream_ ? put(stream_, size - done) : get(pings_, size - done);
+        if (!streams_.empty()) {
+          move_streams(POLLOUT, size);
+          continue;
+        }
+        done += get(pings_, size - done);
         if (done < size) continue;
         done = 0;
-        if (!stream_) put(pings_, 1);
+        put(pings_, 1);
       }
     }
   }
@@ -109,7 +115,7 @@ class TcpEnd final : public End {
   Json stream() override {
     Meter meter(trial_.method);
     for (Watchdog watchdog(trial_.method.timeout); !meter.is_done();) {
-      const size_t bytes = get(stream_, kReadBytes);
+      const size_t bytes = move_streams(POLLIN, kReadBytes);
       meter.on_delivery(bytes);
       watchdog.note(bytes > 0);
     }
@@ -131,14 +137,14 @@ class TcpEnd final : public End {
 
   Json round() override { return Json::object(); }
 
-  // The kernel's data is taken on trust. The first check ends the stream.
+  // The kernel's data is taken on trust. The first check ends the streams.
   uint64_t check(uint64_t /*first*/, uint64_t /*end*/, uint32_t /*size*/) override {
-    retire(stream_);
+    retire_streams();
     return 0;
   }
 
   Json close() override {
-    retire(stream_);
+    retire_streams();
     retire(pings_);
     return {{"counts", counts_}};
   }
@@ -151,11 +157,31 @@ class TcpEnd final : public End {
     return made;
   }
 
-  size_t put(const Fd& socket, size_t bytes) {
-    return moved(send(socket.get(), buffer_.data(), bytes, MSG_NOSIGNAL));
+  size_t put(const Fd& socket, size_t bytes, int flags = 0) {
+    return moved(send(socket.get(), buffer_.data(), bytes, flags | MSG_NOSIGNAL));
   }
-  size_t get(const Fd& socket, size_t bytes) {
-    return moved(recv(socket.get(), buffer_.data(), bytes, 0));
+  size_t get(const Fd& socket, size_t bytes, int flags = 0) {
+    return moved(recv(socket.get(), buffer_.data(), bytes, flags));
+  }
+
+  /// Sends or receives up to `bytes` on each stream that is ready, and returns the sum.
+  size_t move_streams(short event, size_t bytes) {
+    const auto move = event == POLLIN ? &TcpEnd::get : &TcpEnd::put;
+    // A lone stream blocks instead, which saves TCP a system call.
+    if (streams_.size() == 1) return (this->*move)(streams_.front(), bytes, 0);
+    std::vector<pollfd> watched(streams_.size());
+    for (size_t i = 0; i < watched.size(); ++i) watched[i] = {streams_[i].get(), event};
+    poll(watched.data(), watched.size(), kLongestBlock.tv_usec / 1000);
+    size_t sum = 0;
+    for (size_t i = 0; i < watched.size(); ++i) {
+      if (watched[i].revents != 0) sum += (this->*move)(streams_[i], bytes, MSG_DONTWAIT);
+    }
+    return sum;
+  }
+
+  void retire_streams() {
+    for (Fd& stream : streams_) retire(stream);
+    streams_.clear();
   }
 
   // The sender learns of a spurious retransmission from a D-SACK.
@@ -177,7 +203,7 @@ class TcpEnd final : public End {
   Counts counts_;
   std::vector<uint8_t> buffer_;
   Fd listener_;
-  Fd stream_;
+  std::vector<Fd> streams_;  // One for each QP that Braid has.
   Fd pings_;
 };
 

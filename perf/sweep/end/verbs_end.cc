@@ -36,7 +36,8 @@ class Traffic {
         payloads_(trial.depth() * (opcode_ == IBV_WR_SEND ? 2 : 1),
                   std::max(trial.point.size, trial.latency_size())),
         connection_(adapter, with_own_losses(trial, is_target), payloads_.slots(),
-                    payloads_.memory_bytes()) {
+                    payloads_.memory_bytes()),
+        is_done_(payloads_.slots()) {
     payloads_.fill(connection_.memory(), trial.seed);
     if (receives()) post_receives();
   }
@@ -45,16 +46,19 @@ class Traffic {
   bool receives() const { return lands_here_ && opcode_ == IBV_WR_SEND; }
   uint64_t completed() const { return completed_; }
 
-  /// Posts until `depth` are in flight.
+  /// Posts until `depth` have been posted since the oldest that is in flight.
   void fill_queue(uint32_t depth, uint32_t size) {
     while (posted_ - completed_ < depth) {
-      const uint32_t count = std::min<uint64_t>(kBatch, depth - (posted_ - completed_));
+      // A list is for one QP.
+      const uint32_t count =
+          trial.point.qps > 1 ? 1 : std::min<uint64_t>(kBatch, depth - (posted_ - completed_));
+      ibv_qp* qp = connection_.qp_of(posted_);
       for (uint32_t i = 0; i < count; ++i) {
         describe(posted_++, size, requests_[i], pieces_[i]);
         if (i > 0) requests_[i - 1].next = &requests_[i];
       }
       ibv_send_wr* bad = nullptr;
-      require_success(ibv_post_send(connection_.qp(), requests_.data(), &bad), "ibv_post_send");
+      require_success(ibv_post_send(qp, requests_.data(), &bad), "ibv_post_send");
     }
   }
 
@@ -68,10 +72,20 @@ class Traffic {
     return count;
   }
 
+  /// Polls for a target, which may speak only when asked. `check` reports a failure.
+  void poll_quietly(uint32_t size) {
+    try {
+      if (!failure_) poll(size);
+    } catch (const TrialFailed&) {
+      failure_ = std::current_exception();
+    }
+  }
+
   void drain(uint32_t size) { await(posted_, size); }
 
   /// Every byte of the messages that still have their slots.
   uint64_t check(uint64_t first, uint64_t end, uint32_t size) {
+    if (failure_) std::rethrow_exception(failure_);
     if (!lands_here_) return 0;
     if (first > end || size > payloads_.slot_bytes()) throw std::runtime_error("nothing to check");
     if (receives()) await(end, size);
@@ -102,25 +116,34 @@ class Traffic {
       ibv_sge piece = connection_.piece(payloads_.slot_of(posted_), payloads_.slot_bytes());
       ibv_recv_wr request{.wr_id = posted_, .sg_list = &piece, .num_sge = 1};
       ibv_recv_wr* bad = nullptr;
-      require_success(ibv_post_recv(connection_.qp(), &request, &bad), "ibv_post_recv");
+      require_success(ibv_post_recv(connection_.qp_of(posted_), &request, &bad), "ibv_post_recv");
     }
   }
 
   void accept(const ibv_wc& completion, uint32_t size) {
     if (completion.status != IBV_WC_SUCCESS) {
-      throw std::runtime_error(format("a completion failed: {}, for message {}",
-                                      ibv_wc_status_str(completion.status), completion.wr_id));
+      throw TrialFailed(Outcome::kQpFailed,
+                        format("a completion failed: {}", ibv_wc_status_str(completion.status)));
     }
-    if (completion.wr_id != completed_) {
-      throw std::runtime_error(
-          format("message {} completed in place of {}", completion.wr_id, completed_));
+    const uint64_t message = completion.wr_id;
+    if (!is_next_on_its_qp(message)) {
+      throw std::runtime_error(format("message {} completed out of turn", message));
     }
     if (receives() && completion.byte_len != size) {
       throw std::runtime_error(
-          format("message {} has {} bytes, not {}", completed_, completion.byte_len, size));
+          format("message {} has {} bytes, not {}", message, completion.byte_len, size));
     }
-    if (lands_here_) payloads_.spot_check(completed_, size, connection_.mtu_bytes());
-    ++completed_;
+    if (lands_here_) payloads_.spot_check(message, size, connection_.mtu_bytes());
+    is_done_[message % is_done_.size()] = true;
+    for (; is_done_[completed_ % is_done_.size()]; ++completed_) {
+      is_done_[completed_ % is_done_.size()] = false;
+    }
+  }
+
+  bool is_next_on_its_qp(uint64_t message) const {
+    const uint32_t qps = trial.point.qps;
+    return message >= completed_ && message < posted_ && !is_done_[message % is_done_.size()] &&
+           (message < completed_ + qps || is_done_[(message - qps) % is_done_.size()]);
   }
 
   void await(uint64_t end, uint32_t size) {
@@ -132,17 +155,16 @@ class Traffic {
   Payloads payloads_;
   Connection connection_;
   uint64_t posted_ = 0;
-  uint64_t completed_ = 0;
+  uint64_t completed_ = 0;     // Every earlier message has completed.
+  std::vector<bool> is_done_;  // By slot, for the later ones, since QPs overtake each other.
+  std::exception_ptr failure_;
   std::array<ibv_send_wr, kBatch> requests_{};
   std::array<ibv_sge, kBatch> pieces_{};
 };
 
 class VerbsEnd final : public End {
  public:
-  // The QP finds out, before anything is measured, whether faults are allowed.
-  explicit VerbsEnd(const std::string& device) : adapter_(device) {
-    const Connection probe(adapter_, {}, 1, 1);
-  }
+  explicit VerbsEnd(const std::string& device) : adapter_(device) {}
 
   Json describe() override { return adapter_.describe(); }
 
@@ -156,7 +178,7 @@ class VerbsEnd final : public End {
     Traffic& traffic = traffic_.value();
     while (traffic.receives() && !link.has_input()) {
       for (const Nanos until = monotonic_now() + kLinkPollInterval; monotonic_now() < until;) {
-        traffic.poll(size);
+        traffic.poll_quietly(size);
       }
     }
   }

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+namespace braid::sweep {
+
+/// What repeated measurements say of their median.
+struct Estimate {
+  /// With fewer values, even their whole range holds the median less than 95% of the time.
+  static constexpr size_t kFewestForInterval = 6;
+
+  struct Interval {
+    double low;
+    double high;
+  };
+
+  /// Leaves out the values that are not finite. Nullopt if none is left.
+  static std::optional<Estimate> of(std::vector<double> values);
+
+  double median;
+  double min;
+  double max;
+
+  /// Holds the true median at least 95% of the time. Its ends are two of the values, chosen by rank
+  /// as in the sign test, so it assumes no distribution. A host whose speed switches between two
+  /// levels gives nothing like a normal one.
+  std::optional<Interval> interval;
+};
+
+/// How far a point's figures can be trusted.
+enum class Verdict {
+  kTight,      // The interval is as narrow as was asked.
+  kRough,      // It is wider.
+  kTooFew,     // There is no interval yet.
+  kNoise,      // The figures say more about the host than about the faults.
+  kNoTraffic,  // The job sent nothing through Braid.
+};
+
+/// Judges figures that are percentages of a lossless speed. `precision` is the half-width of a
+/// tight interval.
+Verdict judge(const Estimate& percent, double precision);
+
+}  // namespace braid::sweep
