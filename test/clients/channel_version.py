@@ -14,6 +14,7 @@ HEADERS = ["drivers/channel/protocol.h", "drivers/channel/cm_protocol.h", "drive
 DIGESTS = {
     4: "65268f7527b6bb18",
     5: "faa650d1a0bbd507",
+    6: "3cd0af3a21c08f47",
 }
 
 

@@ -359,6 +359,17 @@ TEST_F(StagedMemory, SoDoesAFaultAmongShortStoresThatShareACall) {
   EXPECT_EQ(program[2 * page], 0xff);
 }
 
+TEST_F(StagedMemory, AndAFaultAmongSoManyThatTheyShareAGuard) {
+  constexpr uint32_t kEach = 24;
+  const size_t page = getpagesize();
+  const std::vector copies = packets(Kind::kStoreAscending, source, 3 * page, kEach);
+  protect(page, PROT_READ);
+  const size_t good = perform(copies);
+  ASSERT_EQ(good, page / kEach);
+  EXPECT_TRUE(test::same_bytes(program.first(good * kEach), Bytes(source).first(good * kEach)));
+  EXPECT_EQ(std::ranges::count(program.subspan(page), 0), kBytes - page);
+}
+
 TEST_F(StagedMemory, AtomicsSeeEachOther) {
   store(program.data(), uint64_t{5});
   std::array<AtomicOperands, 3> operands{{{10, 0, 0}, {1, 99, 0}, {2, 15, 0}}};

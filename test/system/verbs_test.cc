@@ -59,6 +59,38 @@ TEST_F(VerbsTest, AWritePastTheRegionTouchesNothing) {
   EXPECT_THAT(memory_b.bytes, Each(0));
 }
 
+TEST_F(VerbsTest, AdjacentWritesOfOneListSharePacketsUnlessTheirRegionIsRelaxed) {
+  constexpr uint32_t kWrites = 128;
+  constexpr uint32_t kEach = 64;
+  connect(a, b);
+  for (const bool relaxed : {false, true}) {
+    const Memory target(hca_b, size_t{kWrites} * kEach,
+                        kFullAccess | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0));
+    std::array<ibv_sge, kWrites> pieces{};
+    std::array<ibv_send_wr, kWrites> list{};
+    for (size_t at = 0; at < kWrites; ++at) {
+      const bool last = at + 1 == kWrites;
+      pieces[at] = memory_a.piece(at * kEach, kEach);
+      list[at] = {.next = last ? nullptr : &list[at + 1],
+                  .sg_list = &pieces[at],
+                  .num_sge = 1,
+                  .opcode = IBV_WR_RDMA_WRITE,
+                  .send_flags = last ? unsigned{IBV_SEND_SIGNALED} : 0U,
+                  .wr = {.rdma = {target.address(at * kEach), target.mr->rkey}}};
+    }
+    const uint64_t before = lab.counter(0, "tx_coalesced_writes");
+    for (const int pass : {1, 2}) {  // The first shows what the key covers.
+      fill_random(memory_a.bytes, pass);
+      ibv_send_wr* bad = nullptr;
+      ASSERT_EQ(ibv_post_send(a.qp.get(), list.data(), &bad), 0);
+      ASSERT_EQ(a.next_send().status, IBV_WC_SUCCESS);
+      EXPECT_TRUE(same_bytes(target.bytes, Bytes(memory_a.bytes).first(target.bytes.size())));
+    }
+    const uint64_t joined = lab.counter(0, "tx_coalesced_writes") - before;
+    EXPECT_TRUE(relaxed ? joined == 0 : joined > kWrites * 3 / 4) << joined;
+  }
+}
+
 TEST_F(VerbsTest, AFlushedRequestSaysWhetherItHadArrived) {
   const braid_qp_options one_fixed_flow{.profile = "fixed-window", .max_flows = 1};
   ASSERT_EQ(braid_set_qp_options(a.qp.get(), &one_fixed_flow), 0);

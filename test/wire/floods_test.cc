@@ -42,7 +42,7 @@ TEST_F(Floods, KeysAndQpNumbersSayNothingOfTheNextOrOfAnotherDaemons) {
       numbers.push_back(RcQp(*each, {1, 1, 1, 1, 0}).qp->qp_num);
     }
   }
-  expect_random(keys, 32);
+  expect_random(keys, 31);  // The top bit is kAscendingKey.
   expect_random(numbers, 24);
 }
 
