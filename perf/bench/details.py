@@ -51,8 +51,8 @@ class Details:
         self.group.detail("of its bytes, those in memory that the daemon mapped", "%",
                           lambda time: 100 * self.ratio(0, "mapped_bytes", "moved_bytes", time))
 
-    def add_spread(self, workers: int, handed_off: bool) -> None:
-        """Fails unless every worker carried bytes, and packets were handed off as is expected."""
+    def add_spread(self, workers: int) -> None:
+        """Fails unless every worker carried bytes."""
         def least_share(milliseconds: int) -> float:
             share = min(self.ratio(node, f"qp_bytes of {worker}", "qp_bytes", milliseconds)
                         for node in (0, 1) for worker in range(workers))
@@ -60,13 +60,16 @@ class Details:
                 raise Failure(f"one of {workers} workers carried nothing")
             return 100 * share * workers
 
+        self.group.detail("the least busy worker's bytes, against an equal share", "%", least_share)
+
+    def add_handoffs(self, expected: bool) -> None:
+        """Fails unless nearly all packets were handed off, or nearly none, as is expected."""
         def handoffs(milliseconds: int) -> float:
             share = self.ratio(0, "handed_off", "rx_frames", milliseconds)
-            if not math.isclose(share, handed_off, abs_tol=0.1):
-                raise Failure(f"{share:.0%} of packets were handed off, and not {handed_off:.0%}")
+            if not math.isclose(share, expected, abs_tol=0.1):
+                raise Failure(f"{share:.0%} of packets were handed off, and not {expected:.0%}")
             return 100 * share
 
-        self.group.detail("the least busy worker's bytes, against an equal share", "%", least_share)
         self.group.detail("of the frames that reached node 0, those handed off", "%", handoffs)
 
     def add_loss(self, percent: float) -> None:

@@ -106,7 +106,9 @@ class Rows:
         index = self.group.add(label, "Gb/s", take)
         details = Details(self.group, self.nodes[workers], take)
         if busy > 1:
-            details.add_spread(workers, handed_off=shifted)
+            details.add_spread(workers)
+        if workers > 1:
+            details.add_handoffs(expected=shifted)
         return index
 
     def add_round_trip(self, workers: int, memory: Memory) -> None:
@@ -141,14 +143,15 @@ def planned_group(build: Build, stack: ExitStack, plan: Plan) -> Group:
         return group
     rows.add_scaling(ORDINARY)
     rows.add_scaling(SHAREABLE)
-    for count in counts[1:]:
-        rows.add_rate(count, SHAREABLE, QPS_A_WORKER * count, shifted=True)
     for count in counts:
         rows.add_raw_limit(count)
     for memory in (SHAREABLE, ORDINARY):
         for count in plan.counts(memory):
             rows.add_rate(count, memory, qps=1)
             rows.add_round_trip(count, memory)
+    # These come last, since a shift also moves the QPs of whatever is set up after it.
+    for count in counts[1:]:
+        rows.add_rate(count, SHAREABLE, QPS_A_WORKER * count, shifted=True)
     if lack := needs.first_lack(build, needs.NAMESPACES):
         group.skips.append(f"TCP: {lack}")
         return group
