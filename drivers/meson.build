@@ -61,7 +61,7 @@ drivers = declare_dependency(
     'queues/work_queue.cc',
     'worker/worker.cc',
     'memory/copier_waker.cc',
-  'memory/mapped_file.cc',
+    'memory/mapped_file.cc',
     'memory/mapped_mover.cc',
     'memory/staged_mover.cc',
     'port/ip/frame.cc',

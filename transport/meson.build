@@ -33,7 +33,7 @@ transport = declare_dependency(
     'message/rnr_hold.cc',
     'message/tag.cc',
     'message/write_coalescer.cc',
-  'message/write_placer.cc',
+    'message/write_placer.cc',
     'multipath/flow_set.cc',
     'multipath/lane_set.cc',
     'qp/context.cc',

@@ -61,7 +61,11 @@ class Sweep {
       report("failed");
       throw;
     }
-    const auto wrong = std::ranges::find_if(rows_, is_error);
+    // A job that has not once succeeded is more likely to be wrong than to be hurt by the faults.
+    const bool job_never_ran =
+        rows_.front().point.is_job() &&
+        std::ranges::all_of(rows_, [](const Row& row) { return row.failure.has_value(); });
+    const auto wrong = job_never_ran ? rows_.begin() : std::ranges::find_if(rows_, is_error);
     report(wrong == rows_.end() ? "complete" : "failed");
     if (wrong == rows_.end()) return;
     throw std::runtime_error(format("{} ({})", wrong->failure->failure, describe(wrong->point)));

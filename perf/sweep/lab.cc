@@ -25,7 +25,10 @@ Lab::Directory::~Directory() {
 }
 
 Lab::Lab(const Options& options, const std::optional<User>& user) {
-  if (options.lab) return;
+  if (options.lab) {
+    if (user) require_access(*user);
+    return;
+  }
   own_.emplace();
   start(options);
   if (user) open_to(*user);
@@ -60,6 +63,18 @@ void Lab::open_to(const User& user) const {
     if (entry.is_regular_file()) share(entry, 0640);
   }
   share(own_->path, 0750);
+}
+
+void Lab::require_access(const User& user) const {
+  const std::string socket = sockets().front();
+  try {
+    output_of(user.running({"test", "-w", socket}), {});
+  } catch (const std::runtime_error&) {
+    throw UsageError(
+        format("{} cannot reach {}; make the lab's directory before `braid lab up`, open to that "
+               "user, or leave out --lab",
+               user.name, socket));
+  }
 }
 
 Command Lab::on_node(uint32_t node, Command command) {

@@ -39,6 +39,7 @@ class Lab {
 
   void start(const Options& options) const;
   void open_to(const User& user) const;
+  void require_access(const User& user) const;
 
   std::optional<Directory> own_;
 };

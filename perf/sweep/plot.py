@@ -58,6 +58,7 @@ DOUBTS = {
 SHARE = "of_lossless_percent"
 NOISE_STYLE: dict[str, Any] = {"marker": "x", "linestyle": "none", "alpha": 0.6, "clip_on": False}
 HIGHEST_SHARE = 118  # A mark for noise above this is drawn here.
+FULL = 0.85  # Of a link's rate, as goodput. Headers take up to a tenth.
 
 RIVAL_COLOURS = {
     "tcp-cubic": "#d55e00",
@@ -222,9 +223,10 @@ def time_text(microseconds: float, _position: object) -> str:
     return f"{microseconds:g} µs" if microseconds < 1e3 else f"{microseconds / unit:g} {name}"
 
 
-def link_text(rate_gbps: float, rates: list[float]) -> str:
+def link_text(chart: Chart, rate_gbps: float, rates: list[float]) -> str:
     if rate_gbps > 0:
-        return f", {rate_gbps:g} Gb/s link"
+        best = max(point["goodput_gbps"] or 0 for line in chart.lines for point in line.points)
+        return f", {rate_gbps:g} Gb/s link" + (", never full" if best < FULL * rate_gbps else "")
     return ", CPU or wire as the limit" if len(rates) > 1 else ""
 
 
@@ -306,7 +308,8 @@ def draw(results: list[Result]) -> Any:
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.07)
     legend, *rows, foot = figure.subfigures(len(heights), 1, height_ratios=heights)
     for row, rate in zip(rows, rates):
-        draw_speed(Chart(lines, x_key, rate), row, is_job, link_text(rate, rates))
+        chart = Chart(lines, x_key, rate)
+        draw_speed(chart, row, is_job, link_text(chart, rate, rates))
     if not is_job:
         draw_latency(Chart(lines, x_key, rates[-1]), rows[-1].subplots(1, 3))
 

@@ -16,6 +16,14 @@ bool carried_nothing(const Row& row) {
          });
 }
 
+/// The row's speeds as shares of lossless or, where it has none, of their own median.
+std::optional<Estimate> percentages_of(const Row& row) {
+  if (const auto share = row.share_of_lossless(); share && row.point.loss_percent > 0) return share;
+  const auto speed = row.estimate([](const Sample& each) { return each.speed(); });
+  if (!speed) return std::nullopt;
+  return row.estimate([&](const Sample& each) { return 100 * each.speed() / speed->median; });
+}
+
 }  // namespace
 
 void Row::add(Sample sample) {
@@ -41,12 +49,14 @@ std::optional<Estimate> Row::share_of_lossless() const {
 std::optional<Verdict> Row::verdict(double precision) const {
   if (samples.empty()) return std::nullopt;
   if (carried_nothing(*this)) return Verdict::kNoTraffic;
-  std::optional<Estimate> percent = point.loss_percent > 0 ? share_of_lossless() : std::nullopt;
-  if (const auto speed = estimate([](const Sample& each) { return each.speed(); });
-      speed && !percent) {
-    percent = estimate([&](const Sample& each) { return 100 * each.speed() / speed->median; });
-  }
+  const std::optional<Estimate> percent = percentages_of(*this);
   return percent ? judge(*percent, precision) : Verdict::kNoise;
+}
+
+bool Row::needs_repeats(double precision) const {
+  if (carried_nothing(*this)) return false;
+  const std::optional<Estimate> percent = percentages_of(*this);
+  return !percent || !is_settled(*percent, precision);
 }
 
 Sample Row::total() const {

@@ -29,6 +29,7 @@ struct Row {
 
   /// Of that share, or else of the speed itself. Nullopt with no samples.
   std::optional<Verdict> verdict(double precision) const;
+  bool needs_repeats(double precision) const;
 
   /// All repeats as one, or the one that failed.
   Sample total() const;

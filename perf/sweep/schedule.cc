@@ -9,10 +9,7 @@ Schedule::Schedule(std::vector<Row>& rows, const Effort& effort, bool host_drift
     : rows_(rows), effort_(effort), host_drifts_(host_drifts) {}
 
 bool Schedule::needs_repeat(const Row& row) const {
-  if (row.failure) return false;
-  if (!effort_.budget) return true;
-  const std::optional<Verdict> verdict = row.verdict(effort_.precision);
-  return verdict != Verdict::kTight && verdict != Verdict::kNoTraffic;
+  return !row.failure && (!effort_.budget || row.needs_repeats(effort_.precision));
 }
 
 void Schedule::plan_round() {

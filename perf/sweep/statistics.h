@@ -9,6 +9,7 @@ namespace braid::sweep {
 struct Estimate {
   /// With fewer values, even their whole range holds the median less than 95% of the time.
   static constexpr size_t kFewestForInterval = 6;
+  static constexpr size_t kFewestToSettle = 10;
 
   struct Interval {
     double low;
@@ -22,10 +23,13 @@ struct Estimate {
   double min;
   double max;
 
-  /// Holds the true median at least 95% of the time. Its ends are two of the values, chosen by rank
-  /// as in the sign test, so it assumes no distribution. A host whose speed switches between two
-  /// levels gives nothing like a normal one.
+  /// A 95% interval for the median. Its ends are two of the values, chosen by rank as in the sign
+  /// test, so it assumes no distribution. A host whose speed switches between two levels gives
+  /// nothing like a normal one.
   std::optional<Interval> interval;
+
+  /// The same at 99.8%, which takes kFewestToSettle values.
+  std::optional<Interval> wide_interval;
 };
 
 /// How far a point's figures can be trusted.
@@ -37,8 +41,12 @@ enum class Verdict {
   kNoTraffic,  // The job sent nothing through Braid.
 };
 
-/// Judges figures that are percentages of a lossless speed. `precision` is the half-width of a
-/// tight interval.
+/// Judges figures that are percentages of a lossless speed. A tight interval reaches no further
+/// than `precision` from the median.
 Verdict judge(const Estimate& percent, double precision);
+
+/// Whether repeating may stop. That takes the wide interval: one who looks after every repeat would
+/// sooner or later find the 95% interval tight by chance, and away from the true median.
+bool is_settled(const Estimate& percent, double precision);
 
 }  // namespace braid::sweep

@@ -23,7 +23,7 @@ TEST(Benchmark, ComparesTwoBuildsAndGivesNoVerdictFromOneRound) {
       python({"-m", "bench.benchmark", "small-messages", "--rounds=1", "--against", build});
   ASSERT_TRUE(succeeded(result));
   EXPECT_THAT(result.out, testing::ContainsRegex(
-                              "The other build\n  Writes, in lists of 64, [a-z0-9, ]+ +[0-9]"));
+                              "The other build\n  Writes in lists of 64, [a-z0-9, ]+ +[0-9]"));
   EXPECT_THAT(result.out, testing::HasSubstr("Targets: 0 met, 2 undecided, 0 missed"));
 }
 

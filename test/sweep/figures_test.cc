@@ -115,12 +115,26 @@ TEST(Estimate, IsJudgedByItsWidthAndByWhetherItCanBeTrue) {
     return judge({median, low, high, {{low, high}}}, 2);
   };
   EXPECT_EQ(of(88, 89, 91), Verdict::kTight);
+  EXPECT_EQ(of(88.9, 89, 92), Verdict::kRough);
   EXPECT_EQ(of(84, 89, 101), Verdict::kRough);
   EXPECT_EQ(of(20, 40, 60), Verdict::kRough);
   EXPECT_EQ(of(60, 90, 130), Verdict::kNoise);
   EXPECT_EQ(of(170, 171, 172), Verdict::kNoise);
   EXPECT_EQ(judge(*Estimate::of({90, 91}), 2), Verdict::kTooFew);
   EXPECT_EQ(judge(*Estimate::of({171}), 2), Verdict::kNoise);
+}
+
+TEST(Estimate, StoppingOnceItIsSettledSeldomEndsFarFromTheTruth) {
+  std::mt19937 random(1);
+  int wrong = 0;
+  for (int sweep = 0; sweep < 200; ++sweep) {
+    std::vector<double> values;
+    do {
+      values.push_back(random() % 2 == 0 ? 70 : 90);  // Any interval on one level alone is wrong.
+    } while (values.size() < 40 && !is_settled(*Estimate::of(values), 2));
+    if (values.size() < 40) ++wrong;
+  }
+  EXPECT_LE(wrong, 6);
 }
 
 TEST(Schedule, PutsALosslessTurnNextToEveryOtherAndSwings) {
@@ -148,7 +162,7 @@ TEST(Schedule, RepeatsOnlyWhatIsNotTightUntilTheBudgetEndsAndCallsItNoise) {
                          return loss == 2 ? 130 + random() % 80 : 100 - loss;
                        }).size();
   EXPECT_EQ(turns, 60);
-  EXPECT_EQ(rows[1].samples.size(), Estimate::kFewestForInterval);
+  EXPECT_EQ(rows[1].samples.size(), Estimate::kFewestToSettle);
   const auto points = summarize(rows, {}, 2);
   EXPECT_EQ(points[1]["verdict"], "tight");
   EXPECT_EQ(points[2]["verdict"], "noise");
@@ -159,7 +173,7 @@ TEST(Schedule, RepeatsOnlyWhatIsNotTightUntilTheBudgetEndsAndCallsItNoise) {
 
   std::vector<Row> steady = curve_of({0, 1});
   const auto constant = [](double, size_t) { return 1; };
-  EXPECT_EQ(take_turns(steady, {.budget = 60s}, constant).size(), 2 * Estimate::kFewestForInterval);
+  EXPECT_EQ(take_turns(steady, {.budget = 60s}, constant).size(), 2 * Estimate::kFewestToSettle);
   steady = curve_of({0, 1, 2, 3});
   EXPECT_EQ(take_turns(steady, {.budget = 0s}, constant).size(), 5);
   EXPECT_EQ(take_turns(steady, {.assured_rounds = 3, .budget = 0s}, constant).size(), 15);

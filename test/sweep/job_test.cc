@@ -81,13 +81,18 @@ TEST_F(JobSweep, AJobThatFailsOrSendsNothingIsAResult) {
   EXPECT_EQ(faults(0).at("loss"), 0);
 }
 
-TEST_F(JobSweep, AJobThatHangsIsTimedOutAndOnlyALosslessFailureIsAnError) {
-  for (const auto& [loss, status] : {std::pair("--loss=1", 0), {"--loss=0", 1}}) {
-    const Result result =
-        lab.exec(0, sweep({"--lab", "--overwrite", loss, "--timeout=20ms", "--", "sleep", "1000"}));
-    EXPECT_EQ(result.status, status) << result;
-    EXPECT_EQ(saved().at("points")[0].at("outcome"), "timed out");
-  }
+TEST_F(JobSweep, AJobThatHangsIsTimedOutAndIsAnErrorIfItNeverSucceeds) {
+  const Result result =
+      lab.exec(0, sweep({"--lab", "--loss=1", "--timeout=20ms", "--", "sleep", "1000"}));
+  EXPECT_EQ(result.status, 1) << result;
+  EXPECT_EQ(saved().at("points")[0].at("outcome"), "timed out");
+}
+
+TEST_F(JobSweep, AUserWhoCannotReachTheLabIsRefused) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can be another user";
+  const Result result = lab.exec(0, sweep({"--lab", "--user=nobody", "--", "true"}));
+  EXPECT_EQ(result.status, 2) << result;
+  EXPECT_THAT(result.err, HasSubstr("nobody cannot reach"));
 }
 
 TEST_F(JobSweep, KilledOnTwoHostsItLeavesOnlyTheOperatorsFaultsAndNoProcess) {

@@ -41,3 +41,8 @@ class PlotTest(unittest.TestCase):
         self.assertEqual([line.get_marker() for line in cpu.lines], ["o", "x"])
         self.assertEqual([text.get_text() for text in cpu.texts], ["100"])
         self.assertLess(max(figures_in(cpu)), 171)
+
+    def test_a_link_that_nothing_filled_says_so(self) -> None:
+        result = read_result(FIRST_RELEASE)
+        result.points = [{**point, "rate_gbps": 400} for point in result.points]
+        self.assertIn("Goodput (Gb/s), 400 Gb/s link, never full", panels_of(result))

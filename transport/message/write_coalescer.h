@@ -8,11 +8,11 @@ namespace braid {
 
 /// Joins a tag's adjacent short writes into one message, so that they share a packet.
 ///
-/// A program cannot tell a joined message from the separate writes:
+/// A joined message has the effect of the separate writes:
 /// - Their bytes appear in the same order, because the key has kAscendingKey and the message is
 ///   short enough to ascend.
 /// - They succeed or fail together, so an error belongs to the first. They lie in one page at each
-///   end, and in a range that the key is known to cover.
+///   end, and in a range that the key has been seen to cover.
 ///
 /// A write never waits for another. It joins only a message that has not been sent yet.
 class WriteCoalescer {
