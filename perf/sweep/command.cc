@@ -4,16 +4,16 @@
 
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
-#include "perf/sweep/braid_rig.h"
-#include "perf/sweep/conditions.h"
-#include "perf/sweep/job_rig.h"
-#include "perf/sweep/notes.h"
-#include "perf/sweep/output.h"
-#include "perf/sweep/remote.h"
-#include "perf/sweep/report.h"
-#include "perf/sweep/sim_rig.h"
-#include "perf/sweep/table.h"
-#include "perf/sweep/tcp_rig.h"
+#include "perf/sweep/results/conditions.h"
+#include "perf/sweep/results/notes.h"
+#include "perf/sweep/results/output.h"
+#include "perf/sweep/results/report.h"
+#include "perf/sweep/results/table.h"
+#include "perf/sweep/rigs/braid_rig.h"
+#include "perf/sweep/rigs/job_rig.h"
+#include "perf/sweep/rigs/remote.h"
+#include "perf/sweep/rigs/sim_rig.h"
+#include "perf/sweep/rigs/tcp_rig.h"
 
 namespace braid::sweep {
 namespace {

@@ -11,7 +11,7 @@
 #include "drivers/os/error.h"
 #include "drivers/os/format.h"
 #include "perf/sweep/pattern.h"
-#include "perf/sweep/sim_rig.h"
+#include "perf/sweep/rigs/sim_rig.h"
 #include "transport/congestion/profile.h"
 
 namespace braid::sweep {

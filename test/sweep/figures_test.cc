@@ -9,10 +9,10 @@
 #include "perf/sweep/end/end.h"
 #include "perf/sweep/end/job_output.h"
 #include "perf/sweep/end/payloads.h"
-#include "perf/sweep/notes.h"
-#include "perf/sweep/report.h"
+#include "perf/sweep/results/notes.h"
+#include "perf/sweep/results/report.h"
+#include "perf/sweep/results/table.h"
 #include "perf/sweep/schedule.h"
-#include "perf/sweep/table.h"
 
 namespace braid::sweep {
 namespace {

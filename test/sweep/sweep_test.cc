@@ -10,8 +10,8 @@
 
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
-#include "perf/sweep/cluster.h"
-#include "perf/sweep/remote.h"
+#include "perf/sweep/rigs/cluster.h"
+#include "perf/sweep/rigs/remote.h"
 #include "test/support/verbs.h"
 
 namespace braid::test {

@@ -1,4 +1,4 @@
-#include "perf/sweep/conditions.h"
+#include "perf/sweep/results/conditions.h"
 
 #include <fmt/chrono.h>
 
@@ -6,9 +6,9 @@
 
 #include "drivers/config/units.h"
 #include "drivers/os/format.h"
-#include "perf/sweep/report.h"
-#include "perf/sweep/sim_rig.h"
-#include "perf/sweep/tcp_rig.h"
+#include "perf/sweep/results/report.h"
+#include "perf/sweep/rigs/sim_rig.h"
+#include "perf/sweep/rigs/tcp_rig.h"
 
 namespace braid::sweep {
 namespace {

@@ -1,4 +1,4 @@
-#include "perf/sweep/notes.h"
+#include "perf/sweep/results/notes.h"
 
 #include <algorithm>
 

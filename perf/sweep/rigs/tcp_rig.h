@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/sweep/pair.h"
+#include "perf/sweep/rigs/pair.h"
 
 namespace braid::sweep {
 

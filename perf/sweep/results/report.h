@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/sweep/results.h"
+#include "perf/sweep/results/results.h"
 
 namespace braid::sweep {
 

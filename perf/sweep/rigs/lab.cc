@@ -1,10 +1,10 @@
-#include "perf/sweep/lab.h"
+#include "perf/sweep/rigs/lab.h"
 
 #include <sys/stat.h>
 
 #include "drivers/os/format.h"
 #include "drivers/os/layout.h"
-#include "perf/sweep/pair.h"
+#include "perf/sweep/rigs/pair.h"
 #include "transport/congestion/profile.h"
 
 namespace braid::sweep {

@@ -1,4 +1,4 @@
-#include "perf/sweep/results.h"
+#include "perf/sweep/results/results.h"
 
 #include <algorithm>
 #include <array>

@@ -1,11 +1,11 @@
-#include "perf/sweep/table.h"
+#include "perf/sweep/results/table.h"
 
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
 
 #include "drivers/os/format.h"
-#include "perf/sweep/results.h"
+#include "perf/sweep/results/results.h"
 
 namespace braid::sweep {
 namespace {

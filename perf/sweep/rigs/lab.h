@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "perf/sweep/options.h"
-#include "perf/sweep/user.h"
+#include "perf/sweep/rigs/user.h"
 
 namespace braid::sweep {
 

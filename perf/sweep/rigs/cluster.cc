@@ -1,9 +1,9 @@
-#include "perf/sweep/cluster.h"
+#include "perf/sweep/rigs/cluster.h"
 
 #include <algorithm>
 
 #include "drivers/os/format.h"
-#include "perf/sweep/remote.h"
+#include "perf/sweep/rigs/remote.h"
 
 namespace braid::sweep {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "perf/sweep/daemon.h"
-#include "perf/sweep/lab.h"
-#include "perf/sweep/pair.h"
+#include "perf/sweep/rigs/lab.h"
+#include "perf/sweep/rigs/pair.h"
 
 namespace braid::sweep {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "perf/sweep/cluster.h"
+#include "perf/sweep/rigs/cluster.h"
 
 namespace braid::sweep {
 

@@ -1,4 +1,4 @@
-#include "perf/sweep/output.h"
+#include "perf/sweep/results/output.h"
 
 #include <unistd.h>
 
@@ -6,7 +6,7 @@
 #include "drivers/os/format.h"
 #include "drivers/os/system.h"
 #include "perf/plot.h"
-#include "perf/sweep/report.h"
+#include "perf/sweep/results/report.h"
 
 namespace braid::sweep {
 namespace {

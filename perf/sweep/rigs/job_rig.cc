@@ -1,4 +1,4 @@
-#include "perf/sweep/job_rig.h"
+#include "perf/sweep/rigs/job_rig.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>

@@ -1,4 +1,4 @@
-#include "perf/sweep/remote.h"
+#include "perf/sweep/rigs/remote.h"
 
 #include <absl/strings/numbers.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "drivers/os/format.h"
-#include "perf/sweep/cluster.h"
+#include "perf/sweep/rigs/cluster.h"
 
 namespace braid::sweep {
 namespace {

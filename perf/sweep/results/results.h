@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "perf/sweep/statistics.h"
+#include "perf/sweep/results/statistics.h"
 #include "perf/sweep/trial.h"
 
 namespace braid::sweep {

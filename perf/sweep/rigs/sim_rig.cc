@@ -1,4 +1,4 @@
-#include "perf/sweep/sim_rig.h"
+#include "perf/sweep/rigs/sim_rig.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "perf/sweep/braid_rig.h"
+#include "perf/sweep/rigs/braid_rig.h"
 
 #include <algorithm>
 

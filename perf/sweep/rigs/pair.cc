@@ -1,4 +1,4 @@
-#include "perf/sweep/pair.h"
+#include "perf/sweep/rigs/pair.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>

@@ -1,4 +1,4 @@
-#include "perf/sweep/report.h"
+#include "perf/sweep/results/report.h"
 
 #include <absl/strings/str_replace.h>
 

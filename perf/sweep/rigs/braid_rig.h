@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "perf/sweep/cluster.h"
+#include "perf/sweep/rigs/cluster.h"
 
 namespace braid::sweep {
 

@@ -1,4 +1,4 @@
-#include "perf/sweep/user.h"
+#include "perf/sweep/rigs/user.h"
 
 #include <absl/strings/numbers.h>
 #include <pwd.h>

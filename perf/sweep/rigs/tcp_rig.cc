@@ -1,4 +1,4 @@
-#include "perf/sweep/tcp_rig.h"
+#include "perf/sweep/rigs/tcp_rig.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "perf/sweep/statistics.h"
+#include "perf/sweep/results/statistics.h"
 
 #include <algorithm>
 #include <cmath>
